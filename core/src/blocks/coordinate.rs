@@ -1,0 +1,107 @@
+//! Integer and real coordinates, and boxes of them.
+
+use core::fmt::Debug;
+use core::ops::{Add, Range, Sub};
+
+/// A coordinate of a grid: `i64` for voxels, or `f64` for a continuous domain.
+pub trait Coordinate: Arithmetic {}
+
+impl Coordinate for i64 {}
+impl Coordinate for f64 {}
+
+/// What a grid computes with. It cannot be named outside the crate, which seals [`Coordinate`].
+pub trait Arithmetic:
+    Copy + Debug + Default + PartialOrd + Add<Output = Self> + Sub<Output = Self> + Send + Sync
+{
+    /// The width of one point.
+    const POINT: Self;
+
+    /// Whether the value is so far from overflow that sums of a few such values are safe.
+    fn is_moderate(self) -> bool;
+
+    fn to_f64(self) -> f64;
+
+    /// Where part `index` of `count` starts in a span that starts at zero.
+    fn cut(span: Self, index: u32, count: u32) -> Self;
+
+    /// The value in `0..period` that differs from this one by whole periods.
+    fn modulo(self, period: Self) -> Self;
+}
+
+impl Arithmetic for i64 {
+    const POINT: Self = 1;
+
+    fn is_moderate(self) -> bool {
+        self.unsigned_abs() <= 1 << 60
+    }
+
+    fn to_f64(self) -> f64 {
+        self as f64
+    }
+
+    /// The last parts take one spare point each, so no two widths differ by more than one.
+    fn cut(span: Self, index: u32, count: u32) -> Self {
+        let (index, count) = (i64::from(index), i64::from(count));
+        span / count * index + (index - (count - span % count)).max(0)
+    }
+
+    fn modulo(self, period: Self) -> Self {
+        self.rem_euclid(period)
+    }
+}
+
+impl Arithmetic for f64 {
+    const POINT: Self = 0.0;
+
+    fn is_moderate(self) -> bool {
+        self.abs() <= 1e290
+    }
+
+    fn to_f64(self) -> f64 {
+        self
+    }
+
+    fn cut(span: Self, index: u32, count: u32) -> Self {
+        span * f64::from(index) / f64::from(count)
+    }
+
+    fn modulo(self, period: Self) -> Self {
+        let rest = self % period;
+        if rest < 0.0 { rest + period } else { rest }
+    }
+}
+
+/// A box. An integer box leaves out `max`, as a `Range` does; a real box holds both of its ends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Bounds<C, const D: usize> {
+    /// The lower corner.
+    pub min: [C; D],
+    /// The upper corner.
+    pub max: [C; D],
+}
+
+impl<C: Coordinate, const D: usize> Bounds<C, D> {
+    /// The width along each axis.
+    pub fn shape(&self) -> [C; D] {
+        core::array::from_fn(|axis| self.max[axis] - self.min[axis])
+    }
+
+    /// The extent along one axis.
+    pub fn range(&self, axis: usize) -> Range<C> {
+        self.min[axis]..self.max[axis]
+    }
+
+    /// Whether the box holds `point`.
+    pub fn contains(&self, point: [C; D]) -> bool {
+        (0..D).all(|axis| holds(&self.range(axis), point[axis]))
+    }
+
+    pub(super) fn from_ranges(range: impl Fn(usize) -> Range<C>) -> Self {
+        let ranges: [_; D] = core::array::from_fn(range);
+        Self { min: ranges.each_ref().map(|r| r.start), max: ranges.each_ref().map(|r| r.end) }
+    }
+}
+
+pub(super) fn holds<C: Coordinate>(range: &Range<C>, point: C) -> bool {
+    point.is_moderate() && range.start <= point && point + C::POINT <= range.end
+}

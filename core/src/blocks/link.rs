@@ -1,0 +1,148 @@
+//! Block names, and the edges between blocks.
+
+use alloc::vec::Vec;
+use core::fmt;
+
+/// The most axes that a grid or a direction can have.
+pub const MAX_AXES: usize = 4;
+
+/// The global name of a block, the same on every rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct BlockId(pub u32);
+
+impl fmt::Display for BlockId {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(formatter)
+    }
+}
+
+/// The far end of an edge, as seen from the near end.
+///
+/// The sender of a message is a `Neighbor` too, and its direction points back at the sender. That
+/// tells two edges to one block apart, as on a periodic axis with two blocks.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Neighbor {
+    pub(super) block: BlockId,
+    pub(super) direction: Steps,
+    pub(super) wrap: Steps,
+}
+
+impl Neighbor {
+    /// An edge to `block` with no direction.
+    #[inline]
+    pub fn new(block: BlockId) -> Self {
+        Self { block, direction: Steps(0), wrap: Steps(0) }
+    }
+
+    /// Sets the direction. Only the sign of each step is kept.
+    #[must_use]
+    pub fn with_direction<const D: usize>(self, direction: [i8; D]) -> Self {
+        Self { direction: Steps::pack(direction), ..self }
+    }
+
+    /// Marks the periodic boundaries that the edge crosses. Only the sign of each step is kept.
+    #[must_use]
+    pub fn with_wrap<const D: usize>(self, wrap: [i8; D]) -> Self {
+        Self { wrap: Steps::pack(wrap), ..self }
+    }
+
+    /// The block at the far end.
+    #[inline]
+    pub fn block(self) -> BlockId {
+        self.block
+    }
+
+    /// The step along each axis that leads to the block: -1, 0 or 1.
+    #[inline]
+    pub fn direction<const D: usize>(self) -> [i8; D] {
+        self.direction.unpack()
+    }
+
+    /// For each axis, -1 or 1 if the edge crosses the lower or upper periodic boundary, or else 0.
+    #[inline]
+    pub fn wrap<const D: usize>(self) -> [i8; D] {
+        self.wrap.unpack()
+    }
+
+    /// The same edge as seen from its far end, given the block at its `near` end.
+    #[inline]
+    #[must_use]
+    pub fn reversed(self, near: BlockId) -> Self {
+        Self { block: near, direction: self.direction.negated(), wrap: self.wrap.negated() }
+    }
+}
+
+impl From<BlockId> for Neighbor {
+    #[inline]
+    fn from(block: BlockId) -> Self {
+        Self::new(block)
+    }
+}
+
+impl fmt::Debug for Neighbor {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter
+            .debug_struct("Neighbor")
+            .field("block", &self.block)
+            .field("direction", &self.direction::<MAX_AXES>())
+            .field("wrap", &self.wrap::<MAX_AXES>())
+            .finish()
+    }
+}
+
+/// One step for each axis: bit `a` is set for +1 on axis `a`, and bit `4 + a` for -1.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Steps(pub(super) u8);
+
+impl Steps {
+    fn pack<const D: usize>(steps: [i8; D]) -> Self {
+        const { assert!(D <= MAX_AXES, "a direction has at most four axes") };
+        let bits =
+            |axis: usize| (u8::from(steps[axis] > 0) | u8::from(steps[axis] < 0) << 4) << axis;
+        Self((0..D).map(bits).sum())
+    }
+
+    #[inline]
+    fn unpack<const D: usize>(self) -> [i8; D] {
+        const { assert!(D <= MAX_AXES, "a direction has at most four axes") };
+        core::array::from_fn(|axis| (self.0 >> axis & 1) as i8 - (self.0 >> (4 + axis) & 1) as i8)
+    }
+
+    #[inline]
+    fn negated(self) -> Self {
+        Self(self.0.rotate_left(4))
+    }
+}
+
+/// A block's edges, in order. They may be one-sided, repeat a block, or lead to the block itself.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Link {
+    neighbors: Vec<Neighbor>,
+}
+
+impl Link {
+    /// A link without edges.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Appends an edge.
+    pub fn push(&mut self, neighbor: impl Into<Neighbor>) {
+        self.neighbors.push(neighbor.into());
+    }
+
+    /// The far end of each edge.
+    #[inline]
+    pub fn neighbors(&self) -> &[Neighbor] {
+        &self.neighbors
+    }
+}
+
+impl<N: Into<Neighbor>> FromIterator<N> for Link {
+    fn from_iter<I: IntoIterator<Item = N>>(neighbors: I) -> Self {
+        let mut neighbors: Vec<Neighbor> = neighbors.into_iter().map(Into::into).collect();
+        neighbors.shrink_to_fit();
+        Self { neighbors }
+    }
+}

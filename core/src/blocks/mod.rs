@@ -1,0 +1,31 @@
+//! Blocks: where they lie, who their neighbours are, when their messages travel, and which of
+//! them stay in memory.
+//!
+//! ```
+//! use gabion_core::blocks::{BlockId, Grid};
+//!
+//! let grid = Grid::new([100, 50]).blocks(12).ghosts(1).decompose()?;
+//! assert_eq!(grid.divisions(), [6, 2]);
+//! assert_eq!(grid.block_at([99, 49]), Some(BlockId(11)));
+//! # Ok::<(), gabion_core::blocks::GridError>(())
+//! ```
+
+mod assigner;
+mod axis;
+mod coordinate;
+mod decomposition;
+mod divisions;
+mod exchange;
+mod grid;
+mod link;
+mod record;
+mod residency;
+
+pub use assigner::Assigner;
+pub use coordinate::{Bounds, Coordinate};
+pub use decomposition::{Cell, Decomposition};
+pub use exchange::{Exchange, ExchangeError, Notice, Turn};
+pub use grid::{Grid, GridError};
+pub use link::{BlockId, Link, MAX_AXES, Neighbor};
+pub use record::{Envelope, Record, Records};
+pub use residency::{Admission, Limits, Residency};

@@ -1,0 +1,126 @@
+//! Small messages, packed one after another into a chunk.
+//!
+//! A record is a 16-byte header and a payload padded to 16 bytes, so every payload in an aligned
+//! chunk can be read in place as a slice of numbers.
+
+use super::link::Steps;
+use super::{BlockId, Neighbor};
+use crate::wire;
+
+/// Who sent a message, to whom, and where it stands among the sender's messages of the round.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Envelope {
+    /// The sender, as the receiver sees it.
+    pub from: Neighbor,
+    /// The receiver.
+    pub to: BlockId,
+    /// How many messages the sender had sent before in this round.
+    pub sequence: u32,
+}
+
+impl Envelope {
+    /// The key by which a block sees its messages: by sender, then in order of sending.
+    #[inline]
+    pub fn order(&self) -> u64 {
+        wire::join(self.sequence, self.from.block.0)
+    }
+
+    #[inline]
+    pub(super) fn encode(&self, payload_bytes: u16) -> [u64; 2] {
+        let [low, high] = payload_bytes.to_le_bytes();
+        let rest = u32::from_le_bytes([low, high, self.from.direction.0, self.from.wrap.0]);
+        [self.order(), wire::join(self.to.0, rest)]
+    }
+
+    #[inline]
+    pub(super) fn decode([order, target]: [u64; 2]) -> (Self, u16) {
+        let ((sequence, from), (to, rest)) = (wire::split(order), wire::split(target));
+        let [low, high, direction, wrap] = rest.to_le_bytes();
+        let from =
+            Neighbor { block: BlockId(from), direction: Steps(direction), wrap: Steps(wrap) };
+        (Self { from, to: BlockId(to), sequence }, u16::from_le_bytes([low, high]))
+    }
+}
+
+/// One message inside a chunk.
+#[derive(Clone, Copy, Debug)]
+pub struct Record<'a> {
+    envelope: Envelope,
+    payload_bytes: usize,
+    bytes: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    /// The size of a header, and the alignment of records within a chunk.
+    pub const HEADER_BYTES: usize = 16;
+
+    /// The space that a record with this much payload takes.
+    #[inline]
+    pub const fn size_for(payload_bytes: usize) -> usize {
+        Self::HEADER_BYTES + payload_bytes.next_multiple_of(Self::HEADER_BYTES)
+    }
+
+    /// The header to put before a payload.
+    #[inline]
+    pub fn header(envelope: &Envelope, payload_bytes: u16) -> [u8; 16] {
+        wire::to_bytes(envelope.encode(payload_bytes))
+    }
+
+    /// The record at the start of `bytes`, or `None` if it is cut short.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Option<Self> {
+        let (envelope, payload_bytes) =
+            Envelope::decode(wire::to_words(bytes.first_chunk::<16>()?));
+        let payload_bytes = usize::from(payload_bytes);
+        Some(Self { envelope, payload_bytes, bytes: bytes.get(..Self::size_for(payload_bytes))? })
+    }
+
+    /// Its addresses.
+    #[inline]
+    pub fn envelope(&self) -> Envelope {
+        self.envelope
+    }
+
+    /// What was sent.
+    #[inline]
+    pub fn payload(&self) -> &'a [u8] {
+        &self.bytes[Self::HEADER_BYTES..][..self.payload_bytes]
+    }
+
+    /// The whole record, to copy it into another chunk.
+    #[inline]
+    pub fn bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+}
+
+/// The records of a chunk, each with its offset. It stops at a record that is cut short.
+#[derive(Clone, Debug)]
+pub struct Records<'a> {
+    chunk: &'a [u8],
+    offset: usize,
+}
+
+impl<'a> Records<'a> {
+    /// Starts at the first record of `chunk`.
+    #[inline]
+    pub fn new(chunk: &'a [u8]) -> Self {
+        Self { chunk, offset: 0 }
+    }
+
+    /// Whether every byte of the chunk has been read as a record.
+    pub fn is_exhausted(&self) -> bool {
+        self.offset == self.chunk.len()
+    }
+}
+
+impl<'a> Iterator for Records<'a> {
+    type Item = (usize, Record<'a>);
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        let (offset, record) = (self.offset, Record::parse(&self.chunk[self.offset..])?);
+        self.offset += record.bytes.len();
+        Some((offset, record))
+    }
+}

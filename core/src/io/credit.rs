@@ -1,0 +1,55 @@
+//! Credit: what one client may have outstanding at one IOC, which fixes the IOC's memory.
+//!
+//! Both ends keep the same account. The client spends before it sends and is refunded by the
+//! reply; the IOC refuses a request that the account does not cover.
+
+/// The account of one client at one IOC.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Credit {
+    request_count: u32,
+    bytes: u64,
+    piece_bytes: u64,
+}
+
+impl Credit {
+    const MAX_REQUEST_COUNT: u32 = 512;
+    const MIN_BYTES: u64 = 64 << 10;
+    /// A client can keep this many of its largest requests in flight, so that the transfer of
+    /// one overlaps the storage call of another.
+    const PIPELINE_DEPTH: u64 = 4;
+    const MAX_PIECE_BYTES: u64 = 1 << 20;
+
+    /// An equal share of an IOC's `memory_bytes` for each of `client_count`, but at least 64 KiB.
+    pub fn share(memory_bytes: u64, client_count: u32) -> Self {
+        let bytes = (memory_bytes / u64::from(client_count.max(1))).max(Self::MIN_BYTES);
+        let piece_bytes = (1 << (bytes / Self::PIPELINE_DEPTH).ilog2()).min(Self::MAX_PIECE_BYTES);
+        // A request's bookkeeping at the IOC takes less than a kibibyte.
+        let request_count = (bytes >> 10).min(Self::MAX_REQUEST_COUNT.into()) as u32;
+        Self { request_count, bytes, piece_bytes }
+    }
+
+    /// The size at which a client cuts a long transfer.
+    pub fn piece_bytes(&self) -> u64 {
+        self.piece_bytes
+    }
+
+    /// Pays for a request that transfers `bytes`, if the account covers it.
+    #[inline]
+    #[must_use]
+    pub fn try_spend(&mut self, bytes: u64) -> bool {
+        let is_covered = self.request_count > 0 && bytes <= self.bytes;
+        if is_covered {
+            self.request_count -= 1;
+            self.bytes -= bytes;
+        }
+        is_covered
+    }
+
+    /// Takes back what an answered request of `bytes` cost.
+    #[inline]
+    pub fn refund(&mut self, bytes: u64) {
+        self.request_count += 1;
+        self.bytes += bytes;
+    }
+}

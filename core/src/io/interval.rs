@@ -1,0 +1,144 @@
+//! An interval index over a fixed set of slots: AVL trees ordered by start.
+//!
+//! Each node knows its subtree's furthest end, and its earliest and latest arrival. A search for
+//! "the latest interval that overlaps mine and arrived before me" can therefore skip a subtree by
+//! place or by time, and stays logarithmic even when thousands of requests hit one range. The
+//! depth of recursion is the tree's height, at most 1.44 log2 of the slot count.
+
+use core::ops::Range;
+
+/// The slot number that stands for no slot.
+pub(super) const NONE: u32 = u32::MAX;
+
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    span: Range<u128>,
+    arrival: u64,
+    children: [u32; 2],
+    height: u8,
+    furthest_end: u128,
+    earliest: u64,
+    latest: u64,
+}
+
+impl Node {
+    #[inline]
+    pub(super) fn new(span: Range<u128>, arrival: u64) -> Self {
+        let (furthest_end, earliest, latest) = (span.end, arrival, arrival);
+        Self { span, arrival, children: [NONE; 2], height: 1, furthest_end, earliest, latest }
+    }
+
+    #[inline]
+    fn key(&self) -> (u128, u64) {
+        (self.span.start, self.arrival)
+    }
+}
+
+/// The nodes of any number of trees. A tree is the slot of its root; edits return the new root.
+pub(super) struct Forest<'a>(pub(super) &'a mut [Node]);
+
+impl Forest<'_> {
+    pub(super) fn insert(&mut self, root: u32, slot: u32) -> u32 {
+        if root == NONE {
+            return slot;
+        }
+        let side = self.side_of(root, slot);
+        self.0[root as usize].children[side] = self.insert(self.child(root, side), slot);
+        self.balance(root)
+    }
+
+    pub(super) fn remove(&mut self, root: u32, slot: u32) -> u32 {
+        if root != slot {
+            let side = self.side_of(root, slot);
+            self.0[root as usize].children[side] = self.remove(self.child(root, side), slot);
+            return self.balance(root);
+        }
+        let [left, right] = self.0[root as usize].children;
+        if left == NONE || right == NONE {
+            return left.min(right);
+        }
+        let mut successor = right;
+        while self.child(successor, 0) != NONE {
+            successor = self.child(successor, 0);
+        }
+        self.0[successor as usize].children = [left, self.remove(right, successor)];
+        self.balance(successor)
+    }
+
+    /// The latest slot that overlaps `slot` and arrived before it: `best`, or one under `root`.
+    pub(super) fn latest_before(&self, root: u32, slot: u32, mut best: u32) -> u32 {
+        let (Some(node), own) = (self.0.get(root as usize), &self.0[slot as usize]) else {
+            return best;
+        };
+        let beats =
+            |best: u32, arrival| self.0.get(best as usize).is_none_or(|b| arrival > b.arrival);
+        if node.furthest_end <= own.span.start
+            || node.earliest >= own.arrival
+            || !beats(best, node.latest)
+        {
+            return best;
+        }
+        if node.span.start < own.span.end {
+            // Among equal starts the later arrivals lie to the right, so a match there prunes most.
+            best = self.latest_before(node.children[1], slot, best);
+            if own.span.start < node.span.end
+                && node.arrival < own.arrival
+                && beats(best, node.arrival)
+            {
+                best = root;
+            }
+        }
+        self.latest_before(node.children[0], slot, best)
+    }
+
+    fn child(&self, slot: u32, side: usize) -> u32 {
+        self.0[slot as usize].children[side]
+    }
+
+    fn side_of(&self, root: u32, slot: u32) -> usize {
+        usize::from(self.0[slot as usize].key() > self.0[root as usize].key())
+    }
+
+    fn heights(&self, slot: u32) -> [u8; 2] {
+        let height = |child: u32| self.0.get(child as usize).map_or(0, |node| node.height);
+        self.0[slot as usize].children.map(height)
+    }
+
+    fn balance(&mut self, root: u32) -> u32 {
+        let [left, right] = self.heights(root);
+        if left.abs_diff(right) < 2 {
+            self.summarize(root);
+            return root;
+        }
+        let heavy = usize::from(right > left);
+        let child = self.child(root, heavy);
+        let inner = self.heights(child);
+        if inner[1 - heavy] > inner[heavy] {
+            self.0[root as usize].children[heavy] = self.raise(child, 1 - heavy);
+        }
+        self.raise(root, heavy)
+    }
+
+    /// Rotates the child on `side` into the place of `root`.
+    fn raise(&mut self, root: u32, side: usize) -> u32 {
+        let child = self.child(root, side);
+        self.0[root as usize].children[side] = self.child(child, 1 - side);
+        self.0[child as usize].children[1 - side] = root;
+        self.summarize(root);
+        self.summarize(child);
+        child
+    }
+
+    fn summarize(&mut self, slot: u32) {
+        let node = &self.0[slot as usize];
+        let mut summary =
+            Node { children: node.children, ..Node::new(node.span.clone(), node.arrival) };
+        for child in node.children.iter().filter_map(|&child| self.0.get(child as usize)) {
+            summary.height = summary.height.max(child.height + 1);
+            summary.furthest_end = summary.furthest_end.max(child.furthest_end);
+            summary.earliest = summary.earliest.min(child.earliest);
+            summary.latest = summary.latest.max(child.latest);
+        }
+        self.0[slot as usize] = summary;
+    }
+}

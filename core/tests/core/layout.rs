@@ -1,0 +1,59 @@
+use gabion_core::io::{Layout, LayoutError, MAX_FILE_BYTES, SubfileIndex};
+use proptest::prelude::*;
+
+/// Numbers of every magnitude up to 2^63.
+fn magnitude() -> impl Strategy<Value = u64> {
+    (0..=MAX_FILE_BYTES, 0..64u32).prop_map(|(number, shift)| number >> shift)
+}
+
+proptest! {
+    #![proptest_config(crate::seeded(2000))]
+
+    #[test]
+    fn offsets_map_both_ways(stripe in magnitude(), count in magnitude(), offset in magnitude()) {
+        let layout = Layout::new(stripe.max(1), (count as u32).max(1)).unwrap();
+        let offset = offset.min(MAX_FILE_BYTES - 1);
+        let (subfile, inner) = layout.locate(offset);
+        prop_assert_eq!(layout.logical_offset(subfile, inner), Some(offset));
+        prop_assert_eq!(layout.subfile_bytes(subfile, offset + 1), inner + 1);
+    }
+
+    #[test]
+    fn subfile_lengths_add_up_and_give_the_length_back(
+        stripe in magnitude(),
+        count in 1..20u32,
+        bytes in magnitude(),
+    ) {
+        let layout = Layout::new(stripe.max(1), count).unwrap();
+        let lengths = (0..count).map(SubfileIndex).map(|i| (i, layout.subfile_bytes(i, bytes)));
+        prop_assert_eq!(lengths.clone().map(|(_, length)| length).sum::<u64>(), bytes);
+        prop_assert_eq!(lengths.map(|(i, n)| layout.logical_bytes(i, n)).max(), Some(Some(bytes)));
+    }
+
+    #[test]
+    fn extents_match_dealing_the_bytes_one_by_one(
+        stripe in 1..9u64,
+        count in 1..5u32,
+        start in 0..100u64,
+        bytes in 0..100u64,
+    ) {
+        let mut lengths = vec![0; count as usize];
+        let dealt = (0..start + bytes).map(|offset| {
+            let subfile = (offset / stripe) as u32 % count;
+            lengths[subfile as usize] += 1;
+            (SubfileIndex(subfile), lengths[subfile as usize] - 1)
+        });
+        let dealt: Vec<_> = dealt.collect();
+        let extents = Layout::new(stripe, count).unwrap().extents(start..start + bytes);
+        let cut = extents.flat_map(|e| (0..e.bytes).map(move |byte| (e.subfile, e.offset + byte)));
+        prop_assert_eq!(&cut.collect::<Vec<_>>()[..], &dealt[start as usize..]);
+    }
+}
+
+#[test]
+fn impossible_layouts_and_offsets_are_refused() {
+    assert_eq!(Layout::new(0, 1), Err(LayoutError::StripeSize));
+    assert_eq!(Layout::new(1, 0), Err(LayoutError::NoSubfiles));
+    let layout = Layout::new(1, 4).unwrap();
+    assert_eq!(layout.logical_offset(SubfileIndex(0), 1 << 61), None);
+}

@@ -1,0 +1,20 @@
+//! The core's state machines, checked against plain models.
+
+#![cfg(feature = "alloc")]
+
+mod collective;
+mod diy;
+mod exchange;
+mod grid;
+mod layout;
+mod queue;
+mod residency;
+mod transfer;
+mod wire;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run, so that a failure can be repeated.
+fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
