@@ -64,6 +64,8 @@ enum Phase {
     Gathered,
     AwaitingVerdict,
     Released(Vec<u8>),
+    /// Ranks disagree, so this collective must never finish.
+    Broken,
 }
 
 /// The collectives of one rank, one after another.
@@ -172,9 +174,10 @@ impl Collective {
         Some(verdict)
     }
 
-    fn compare(&self, child: usize) -> Result<(), CollectiveError> {
+    fn compare(&mut self, child: usize) -> Result<(), CollectiveError> {
         match (&self.phase, self.arrivals[child]) {
             (&Phase::Gathering(ours), Some(theirs)) if ours != theirs => {
+                self.phase = Phase::Broken;
                 Err(CollectiveError::Mismatch { rank: self.seat.children[child], theirs, ours })
             }
             _ => Ok(()),

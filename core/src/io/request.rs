@@ -111,6 +111,13 @@ impl Request {
         self.id
     }
 
+    /// The same request under another name.
+    #[inline]
+    #[must_use]
+    pub fn with_id(self, id: u32) -> Self {
+        Self { id, ..self }
+    }
+
     /// The subfile.
     #[inline]
     pub fn target(&self) -> Target {

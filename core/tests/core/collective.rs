@@ -76,6 +76,19 @@ fn a_child_in_another_collective_is_named_whoever_enters_first() {
 }
 
 #[test]
+fn a_collective_with_a_mismatch_never_finishes() {
+    let mut machines = machines(&Topology::from_names(["a", "b", "c"]), 2);
+    machines[0].handle_entry(GATHER, &[]).unwrap();
+    for (child, call) in [(1, 2), (2, GATHER.call)] {
+        machines[child].handle_entry(Purpose { call, object: 0 }, &[]).unwrap();
+        let up = machines[child].poll_transmit().unwrap();
+        let outcome = machines[0].handle_message(Rank(child as u32), up.head, &[]);
+        assert_eq!(outcome.is_err(), child == 1);
+    }
+    assert_eq!(machines[0].poll_gathered(), None);
+}
+
+#[test]
 fn every_daemon_but_the_head_is_the_child_of_its_parent_alone() {
     for (count, radix) in (1..=300).flat_map(|count| [1, 2, 3, 64].map(|radix| (count, radix))) {
         let tree = RadixTree::new(count, radix);
