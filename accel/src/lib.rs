@@ -1,0 +1,18 @@
+//! Vector kernels without `std`, chosen at run time.
+//!
+//! Every instruction set gives the same bits as the scalar reference, so a result does not depend
+//! on the machine, even in a job whose nodes differ.
+//!
+//! ```
+//! use gabion_accel::Kernels;
+//!
+//! let mut bits = [0];
+//! Kernels::best().mark_above(&[3u8, 9, 4, 7], 5.0, &mut bits);
+//! assert_eq!(bits, [0b1010]);
+//! ```
+
+#![no_std]
+
+mod kernels;
+
+pub use kernels::{Bins, Kernels, Real, Sample, Tap};

@@ -1,0 +1,166 @@
+//! The command line.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, Parser, Subcommand};
+use gabion_volume::{Connectivity, Dtype, Mode};
+
+use crate::values::{List, size};
+
+/// Analyses volumes larger than memory, on threads or under mpirun
+#[derive(Debug, Parser)]
+#[command(name = "gabion", version)]
+pub(crate) struct Arguments {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Print the range, mean, deviation, histogram and exact quantiles
+    Stats(StatsArguments),
+    /// Smooth with a Gaussian, as scipy.ndimage.gaussian_filter does
+    Smooth(SmoothArguments),
+    /// Number the connected components above a threshold, as scipy.ndimage.label does
+    Label(LabelArguments),
+}
+
+impl Command {
+    pub(crate) fn options(&self) -> &Options {
+        match self {
+            Self::Stats(arguments) => &arguments.options,
+            Self::Smooth(arguments) => &arguments.options,
+            Self::Label(arguments) => &arguments.options,
+        }
+    }
+
+    /// The files that the command reads and writes.
+    pub(crate) fn paths(&self) -> Vec<&Path> {
+        match self {
+            Self::Stats(arguments) => vec![&arguments.input.path],
+            Self::Smooth(arguments) => vec![&arguments.input.path, &arguments.output.path],
+            Self::Label(arguments) => vec![&arguments.input.path, &arguments.output.path],
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct StatsArguments {
+    /// The number of equal bins between the least and the greatest value
+    #[arg(long, value_name = "N", default_value_t = 64)]
+    pub(crate) bins: u32,
+    /// Fractions from 0 to 1
+    #[arg(
+        long,
+        value_name = "Q,Q,...",
+        default_value = "0.05,0.5,0.95",
+        allow_hyphen_values = true
+    )]
+    pub(crate) quantiles: List<f64>,
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SmoothArguments {
+    /// The standard deviation in voxels: one for all axes, or one for each
+    #[arg(long, value_name = "S|S,S,S", allow_hyphen_values = true)]
+    pub(crate) sigma: List<f64>,
+    /// Cut the Gaussian at this many standard deviations
+    #[arg(long, value_name = "T", default_value_t = 4.0, allow_negative_numbers = true)]
+    pub(crate) truncate: f64,
+    /// What lies beyond the edges: reflect, nearest, mirror, wrap or constant (zero)
+    #[arg(long, default_value = "reflect")]
+    pub(crate) mode: Mode,
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
+    #[command(flatten)]
+    pub(crate) output: OutputArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct LabelArguments {
+    /// Voxels strictly above this are foreground
+    #[arg(long, value_name = "T", allow_hyphen_values = true)]
+    pub(crate) threshold: f64,
+    /// The neighbours of a voxel: by face, also by edge, or also by corner
+    #[arg(long, value_name = "6|18|26", default_value = "6")]
+    pub(crate) connectivity: Connectivity,
+    /// Smooth first, with this standard deviation for all axes or one for each
+    #[arg(long, value_name = "S|S,S,S", allow_hyphen_values = true)]
+    pub(crate) sigma: Option<List<f64>>,
+    /// Drop components of fewer voxels
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub(crate) min_size: u64,
+    /// Join the two ends of every axis, or of those listed, as in --periodic=0,2
+    #[arg(long, value_name = "AXES", num_args = 0..=1, require_equals = true)]
+    pub(crate) periodic: Option<Option<List<usize>>>,
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
+    #[command(flatten)]
+    pub(crate) output: OutputArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct InputArguments {
+    /// A .npy file of one to three axes, or raw voxels
+    #[arg(id = "IN")]
+    pub(crate) path: PathBuf,
+    /// The shape of a raw IN, slowest axis first
+    #[arg(long, value_name = "Z,Y,X", help_heading = "Input")]
+    pub(crate) shape: Option<List<u64>>,
+    /// The type of a raw IN, by NumPy's names: uint8, float32, '>u2', ...
+    #[arg(long, value_name = "TYPE", value_parser = Dtype::parse_with_order, help_heading = "Input")]
+    pub(crate) dtype: Option<(Dtype, bool)>,
+    /// Which array to read, if IN holds several
+    #[arg(long, value_name = "NAME", help_heading = "Input")]
+    pub(crate) dataset: Option<String>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OutputArguments {
+    /// The .npy file to write. It appears whole or not at all
+    #[arg(id = "OUT")]
+    pub(crate) path: PathBuf,
+    /// Flush OUT to the medium before reporting success
+    #[arg(long)]
+    pub(crate) sync: bool,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Resources")]
+pub(crate) struct Options {
+    /// The budget of one process, such as 256MiB [default: half of what the machine allows]
+    #[arg(long, value_name = "SIZE", value_parser = size)]
+    pub(crate) memory: Option<u64>,
+    /// The threads of each rank [default: its share of the cores]
+    #[arg(long, value_name = "N")]
+    pub(crate) threads: Option<usize>,
+    /// The blocks to cut the volume into [default: chosen from the shape and the budget]
+    #[arg(long, value_name = "N")]
+    pub(crate) blocks: Option<u32>,
+    /// Ranks as threads of this process. Under mpirun the ranks are MPI's
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    pub(crate) ranks: u32,
+    /// Treat each N ranks as a node [default: the ranks of each host]
+    #[arg(long, value_name = "N")]
+    pub(crate) ranks_per_node: Option<u32>,
+    /// Where to put what does not fit the budget [default: the temporary folder]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) spill_dir: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long, help_heading = "Reports")]
+    pub(crate) json: bool,
+    /// Show no progress bar
+    #[arg(long, help_heading = "Reports")]
+    pub(crate) quiet: bool,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE", help_heading = "Reports")]
+    pub(crate) trace: Option<PathBuf>,
+}

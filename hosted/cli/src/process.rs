@@ -1,0 +1,29 @@
+//! The settings that belong to a whole process, and so not to a library.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+
+/// Returns a flag that Ctrl-C or `kill` raises. A second signal ends the process at once.
+pub(crate) fn catch_signals() -> std::io::Result<Arc<AtomicBool>> {
+    let is_interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_default(signal, is_interrupted.clone())?;
+        flag::register(signal, is_interrupted.clone())?;
+    }
+    // A write past `ulimit -f` then fails with an error, and does not kill the process.
+    flag::register(SIGXFSZ, Arc::default())?;
+    Ok(is_interrupted)
+}
+
+/// Makes the memory that a spill frees leave the process. By default glibc learns to keep freed
+/// blocks of up to 32 MiB, apart for each thread, which can add up to several budgets.
+pub(crate) fn return_freed_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: This only sets a tuning parameter, before any other thread exists.
+    unsafe {
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+    }
+}

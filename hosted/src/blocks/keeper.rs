@@ -1,0 +1,167 @@
+//! Carries out the core's residency decisions: it loads and evicts blocks within the budget.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
+
+use gabion_core::blocks::{Admission, BlockId, Limits, Residency};
+use parking_lot::Mutex;
+
+use super::mail::Post;
+use super::spill::{Blob, Loader, Saver, Spill, Store};
+use super::table::{Held, Slot, Table};
+use crate::{Error, Result, World};
+
+/// A block type's [`Spill`] functions, so that only a master with limits needs the trait.
+pub(super) struct Methods<B> {
+    memory_bytes: fn(&B) -> u64,
+    save: fn(&B, &Arc<Store>) -> Result<Blob>,
+    load: fn(&Blob) -> Result<B>,
+}
+
+impl<B: Spill> Methods<B> {
+    pub(super) fn new() -> Self {
+        Self { memory_bytes: B::memory_bytes, save: Saver::save, load: Loader::load }
+    }
+}
+
+pub(super) struct Keeper<B> {
+    world: World,
+    post: Arc<Post>,
+    methods: Methods<B>,
+    limits: Limits,
+    residency: Mutex<Residency>,
+    /// Counts the changes that may end a worker's wait.
+    change_count: AtomicU64,
+    /// The largest block so far, plus one; zero before the first.
+    largest_bytes: AtomicU64,
+    pub(super) load_count: AtomicU64,
+}
+
+impl<B> Keeper<B> {
+    pub(super) fn new(
+        world: &World,
+        post: &Arc<Post>,
+        methods: Methods<B>,
+        limits: Limits,
+    ) -> Self {
+        let [change_count, largest_bytes, load_count] = [0; 3].map(AtomicU64::new);
+        let (world, post, residency) =
+            (world.clone(), post.clone(), Mutex::new(Residency::new(limits)));
+        Self { world, post, methods, limits, residency, change_count, largest_bytes, load_count }
+    }
+
+    pub(super) fn size_of(&self, block: &B) -> u64 {
+        (self.methods.memory_bytes)(block)
+    }
+
+    /// What to set aside for a block that is about to be made. The first is made alone.
+    pub(super) fn estimate_bytes(&self) -> u64 {
+        let unknown_bytes =
+            if self.limits.budget_bytes == u64::MAX { 0 } else { self.limits.room_bytes() };
+        self.largest_bytes.load(Relaxed).checked_sub(1).unwrap_or(unknown_bytes)
+    }
+
+    /// Makes room for block `id` and `extra_bytes`. [`Self::release`] must follow.
+    pub(super) fn admit(
+        &self,
+        table: &Table<B>,
+        id: BlockId,
+        extra_bytes: impl Fn() -> u64,
+    ) -> Result<()> {
+        let mut queues_can_shrink = true;
+        loop {
+            let (seen, extra_bytes) = (self.change_count.load(SeqCst), extra_bytes());
+            let queue_bytes = self.post.queue_bytes();
+            match self.account(|all| all.admit(id, extra_bytes, queue_bytes, queues_can_shrink)) {
+                Admission::Run => return Ok(()),
+                Admission::Evict(victim) => self.evict(table, victim)?,
+                Admission::SpillQueues(bytes) => {
+                    queues_can_shrink = self.spill_queues(table, bytes)?
+                }
+                Admission::Wait => {
+                    let has_changed = || (self.change_count.load(SeqCst) != seen).then_some(());
+                    self.world.endpoint().wait_for(has_changed)?;
+                    queues_can_shrink = true;
+                }
+                Admission::TooLarge(needed_bytes) => return Err(self.too_large(id, needed_bytes)),
+            }
+        }
+    }
+
+    /// Brings an admitted block into memory, unless it is there or not yet made.
+    pub(super) fn load(&self, id: BlockId, held: &mut Held<B>) -> Result<()> {
+        if let (None, Some(blob)) = (&held.block, &held.spilled) {
+            let _span =
+                tracing::info_span!("load", rank = self.world.rank().0, block = id.0).entered();
+            held.block = Some((self.methods.load)(blob)?);
+            self.load_count.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    }
+
+    /// Lets an admitted block be evicted again, and spills whatever its growth has crowded out.
+    pub(super) fn release(&self, table: &Table<B>, slot: &Slot<B>) -> Result<()> {
+        let bytes = slot.held.lock().block.as_ref().map_or(0, |block| self.size_of(block));
+        if bytes > self.limits.room_bytes() {
+            return Err(self.too_large(slot.id, bytes));
+        }
+        slot.bytes.store(bytes, Relaxed);
+        self.largest_bytes.fetch_max(bytes + 1, Relaxed);
+        let keep = self.post.policy.keep(slot.id, bytes);
+        self.account(|all| all.handle_idle(slot.id, bytes, keep));
+        self.announce();
+        while let Some(victim) = self.account(|all| all.poll_eviction(self.post.queue_bytes())) {
+            self.evict(table, victim)?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn forget(&self, id: BlockId) {
+        self.account(|all| all.handle_removal(id));
+    }
+
+    fn evict(&self, table: &Table<B>, id: BlockId) -> Result<()> {
+        let mut held = table.slots[table.locals[&id] as usize].held.lock();
+        if let (Some(block), None) = (&held.block, &held.spilled) {
+            let _span =
+                tracing::info_span!("spill", rank = self.world.rank().0, block = id.0).entered();
+            held.spilled = Some((self.methods.save)(block, &self.post.store)?);
+        }
+        held.block = None;
+        drop(held);
+        self.account(|all| all.handle_spilled(id));
+        self.announce();
+        Ok(())
+    }
+
+    /// Spills first what is needed last. Returns whether it freed anything.
+    fn spill_queues(&self, table: &Table<B>, wanted_bytes: u64) -> Result<bool> {
+        if self.post.spill_all()? > 0 {
+            return Ok(true);
+        }
+        let _span =
+            tracing::info_span!("spill", rank = self.world.rank().0, queue = "delivered").entered();
+        if table.inbox.read().spill_parcels(wanted_bytes)? > 0 {
+            return Ok(true);
+        }
+        table.inbox.try_write().map_or(Ok(false), |mut inbox| Ok(inbox.spill_chunks()? > 0))
+    }
+
+    fn account<T>(&self, change: impl FnOnce(&mut Residency) -> T) -> T {
+        let mut residency = self.residency.lock();
+        let answer = change(&mut residency);
+        self.post.block_bytes.store(residency.held_bytes(), Relaxed);
+        answer
+    }
+
+    fn announce(&self) {
+        self.change_count.fetch_add(1, SeqCst);
+        self.world.endpoint().notify();
+    }
+
+    fn too_large(&self, block: BlockId, needed_bytes: u64) -> Error {
+        let (budget_bytes, room_bytes) = (self.limits.budget_bytes, self.limits.room_bytes());
+        let sufficient_bytes = Limits::budget_for(needed_bytes);
+        Error::Budget { block, needed_bytes, budget_bytes, room_bytes, sufficient_bytes }
+    }
+}

@@ -1,0 +1,96 @@
+//! The messages that have arrived for one round, in no order.
+
+use std::sync::Arc;
+
+use gabion_core::blocks::{BlockId, Envelope, Record, Records};
+use hashbrown::HashMap;
+
+use super::Body;
+use super::chain::{Chain, STAGING_BYTES};
+use crate::Result;
+use crate::blocks::spill::Store;
+use crate::transport::{Buffer, Pool};
+
+/// What it will cost to index a record, for a spill or for the inbox.
+const INDEX_BYTES_PER_RECORD: u64 = 16;
+
+#[derive(Default)]
+pub(super) struct Pile {
+    pub(super) chunks: Vec<Buffer>,
+    /// The number of records in `chunks`.
+    pub(super) record_count: u64,
+    pub(super) chains: HashMap<BlockId, Chain>,
+    pub(super) parcels: Vec<(Envelope, Body)>,
+    /// The parcels before this index are spilled.
+    spilled_parcel_count: usize,
+    chunk_bytes: u64,
+    parcel_bytes: u64,
+}
+
+impl Pile {
+    pub(super) fn add_chunk(&mut self, chunk: Buffer, record_count: u64) {
+        self.chunk_bytes += chunk.memory_bytes();
+        self.record_count += record_count;
+        self.chunks.push(chunk);
+    }
+
+    pub(super) fn add_parcel(&mut self, envelope: Envelope, body: Buffer) {
+        self.parcel_bytes += body.memory_bytes();
+        self.parcels.push((envelope, Body::Resident(body)));
+    }
+
+    /// The memory that is not in use yet, but will be when the pile is indexed.
+    pub(super) fn promised_bytes(&self) -> u64 {
+        self.record_count * INDEX_BYTES_PER_RECORD
+    }
+
+    /// What spilling the chunks would free.
+    pub(super) fn small_bytes(&self) -> u64 {
+        self.chunk_bytes + self.promised_bytes()
+    }
+
+    /// What spilling everything would free.
+    pub(super) fn memory_bytes(&self) -> u64 {
+        self.small_bytes() + self.parcel_bytes
+    }
+
+    pub(super) fn spill_parcels(&mut self, store: &Arc<Store>) -> Result<()> {
+        for (_, body) in &mut self.parcels[self.spilled_parcel_count..] {
+            self.parcel_bytes -= body.spill(store)?;
+            self.spilled_parcel_count += 1;
+        }
+        Ok(())
+    }
+
+    /// Sorts the records by receiver, so that a block can later load its own and no others.
+    pub(super) fn spill_chunks(&mut self, store: &Store, pool: &Arc<Pool>) -> Result<()> {
+        if self.chunks.is_empty() {
+            return Ok(());
+        }
+        let mut places = Vec::with_capacity(self.record_count as usize);
+        for (index, chunk) in (0u32..).zip(&self.chunks) {
+            places.extend(Records::new(chunk).map(|(at, r)| (r.envelope().to, index, at as u32)));
+        }
+        places.sort_unstable();
+        let mut staging = pool.take(STAGING_BYTES);
+        for run in places.chunk_by(|a, b| a.0 == b.0) {
+            let record = |&(_, chunk, at): &(_, u32, u32)| {
+                Record::parse(&self.chunks[chunk as usize][at as usize..])
+            };
+            let chain = self.chains.entry(run[0].0).or_default();
+            chain.append(run.iter().filter_map(record), store, &mut staging)?;
+        }
+        self.chunks.clear();
+        (self.chunk_bytes, self.record_count) = (0, 0);
+        Ok(())
+    }
+
+    /// Empties the pile, and keeps its lists' memory for another round.
+    pub(super) fn clear(&mut self) {
+        self.chunks.clear();
+        self.chains.clear();
+        self.parcels.clear();
+        (self.record_count, self.spilled_parcel_count) = (0, 0);
+        (self.chunk_bytes, self.parcel_bytes) = (0, 0);
+    }
+}

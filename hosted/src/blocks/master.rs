@@ -1,0 +1,336 @@
+//! A rank's blocks, and the calls that add them, run them and exchange their messages.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gabion_core::blocks::{Assigner, BlockId, Cell, Coordinate, Decomposition, Grid, Link};
+
+use super::keeper::Keeper;
+use super::mail::{Inbox, Post};
+use super::pass::Work;
+use super::scheduler::{Run, Scheduler};
+use super::table::Table;
+use super::{Context, MasterBuilder, Pass};
+use crate::error::catch;
+use crate::{Error, Result, World};
+
+/// The blocks of one rank.
+///
+/// A call that names the wrong block is refused, and changes nothing. Any other error, and any
+/// panic in a closure, ends the world.
+pub struct Master<B> {
+    table: Table<B>,
+    keeper: Option<Keeper<B>>,
+    scheduler: Scheduler,
+    post: Arc<Post>,
+    assigner: Assigner,
+    has_own_assigner: bool,
+    /// The block that the caller last borrowed. It is measured again before the next call.
+    lent_local: Option<usize>,
+    world: World,
+}
+
+/// What a master has done so far, on its own rank.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Statistics {
+    /// The bytes of blocks and queues written to the storage.
+    pub spilled_bytes: u64,
+    /// The bytes read back.
+    pub loaded_bytes: u64,
+    /// How often a block was loaded.
+    pub load_count: u64,
+    /// The number of exchanges.
+    pub round_count: u64,
+}
+
+impl<B: Send> Master<B> {
+    /// Starts to describe a master on `world`.
+    pub fn builder(world: &World) -> MasterBuilder<B> {
+        MasterBuilder::new(world)
+    }
+
+    pub(super) fn new(
+        world: World,
+        post: Arc<Post>,
+        scheduler: Scheduler,
+        keeper: Option<Keeper<B>>,
+        assigner: Option<Assigner>,
+    ) -> Self {
+        let (table, has_own_assigner) = (Table::new(Inbox::new(&post)), assigner.is_some());
+        let assigner = assigner.unwrap_or_else(Assigner::round_robin);
+        Self { table, keeper, scheduler, post, assigner, has_own_assigner, lent_local: None, world }
+    }
+
+    /// Adds one block on the rank that the assigner gives it, and returns its local index.
+    ///
+    /// # Errors
+    /// If the block is already here or belongs to another rank, or does not fit the budget.
+    pub fn add(&mut self, id: BlockId, block: B, link: Link) -> Result<usize> {
+        if self.table.locals.contains_key(&id) {
+            return Err(Error::Usage(format!("block {id} has already been added")));
+        }
+        match self.assigner.rank_of(id, self.world.rank_count()) {
+            Some(rank) if rank == self.world.rank() => {}
+            Some(rank) => return Err(Error::Usage(format!("block {id} belongs to rank {rank}"))),
+            None => return Err(unassigned(id)),
+        }
+        self.guard(|this| {
+            let local = this.len();
+            if let Some(keeper) = &this.keeper {
+                keeper.admit(&this.table, id, || keeper.size_of(&block))?;
+            }
+            this.table.push(id, link);
+            this.table.slots[local].held.get_mut().block = Some(block);
+            this.lent_local = Some(local);
+            Ok(local)
+        })
+    }
+
+    /// Makes this rank's share of the blocks `0..block_count`, in parallel and within the budget.
+    /// Every rank makes the same call, but none waits for another.
+    ///
+    /// # Errors
+    /// If the master is not empty, the assigner misses a block, or `make` fails.
+    pub fn add_all(
+        &mut self,
+        block_count: u32,
+        mut link: impl FnMut(BlockId) -> Link,
+        make: impl Fn(BlockId) -> Result<B> + Sync,
+    ) -> Result<()> {
+        if !self.is_empty() {
+            return Err(Error::Usage(
+                "a set of blocks can be added only to an empty master".into(),
+            ));
+        }
+        if !self.has_own_assigner {
+            self.assigner = Assigner::contiguous(block_count);
+        }
+        let (rank, rank_count) = (self.world.rank(), self.world.rank_count());
+        if let Some(id) = self.assigner.first_unassigned(rank_count, block_count) {
+            return Err(unassigned(id));
+        }
+        self.guard(|this| {
+            let ids = this.assigner.blocks_of(rank, rank_count, block_count);
+            ids.into_iter().for_each(|id| this.table.push(id, link(id)));
+            this.run_passes(&[Pass::of(Work::Make(&make))])
+        })
+    }
+
+    /// As [`add_all`](Self::add_all), for the blocks of `grid`, each linked to all that it touches.
+    ///
+    /// # Errors
+    /// Also if the grid cannot be cut as asked.
+    pub fn add_grid<C: Coordinate, const D: usize>(
+        &mut self,
+        grid: &Grid<C, D>,
+        make: impl Fn(&Cell<C, D>) -> Result<B> + Sync,
+    ) -> Result<Decomposition<C, D>> {
+        let grid = grid.decompose()?;
+        self.add_all(grid.block_count(), |id| grid.link(id), |id| make(&grid.cell(id)))?;
+        Ok(grid)
+    }
+
+    /// Takes a block and its link out. Its delivered messages are dropped, and the last block takes
+    /// its local index.
+    ///
+    /// # Errors
+    /// If the block is not on this rank, or cannot be loaded.
+    pub fn release(&mut self, id: BlockId) -> Result<(B, Link)> {
+        let local = self.lend(id)?;
+        self.lent_local = None;
+        let (block, link) = self.guard(|this| this.remove(local))?;
+        Ok((block.expect("a lent block is in memory"), link))
+    }
+
+    /// Drops all blocks, without loading any.
+    ///
+    /// # Errors
+    /// If the world has failed.
+    pub fn clear(&mut self) -> Result<()> {
+        self.guard(|this| (0..this.len()).rev().try_for_each(|local| this.remove(local).map(drop)))
+    }
+
+    /// The number of blocks on this rank.
+    pub fn len(&self) -> usize {
+        self.table.slots.len()
+    }
+
+    /// Whether this rank has no blocks.
+    pub fn is_empty(&self) -> bool {
+        self.table.slots.is_empty()
+    }
+
+    /// This rank's blocks, by local index.
+    pub fn ids(&self) -> impl ExactSizeIterator<Item = BlockId> {
+        self.table.slots.iter().map(|slot| slot.id)
+    }
+
+    /// The block with this local index.
+    ///
+    /// # Panics
+    /// If the index is not below [`len`](Self::len).
+    pub fn id_at(&self, local_index: usize) -> BlockId {
+        self.table.slots[local_index].id
+    }
+
+    /// The local index of block `id`, if it is on this rank.
+    pub fn local_index(&self, id: BlockId) -> Option<usize> {
+        self.table.locals.get(&id).map(|&local| local as usize)
+    }
+
+    /// Borrows a block, and loads it if need be.
+    ///
+    /// # Errors
+    /// If the block is not on this rank, or cannot be loaded.
+    pub fn get(&mut self, id: BlockId) -> Result<&B> {
+        let local = self.lend(id)?;
+        Ok(self.table.slots[local]
+            .held
+            .get_mut()
+            .block
+            .as_ref()
+            .expect("a lent block is in memory"))
+    }
+
+    /// As [`get`](Self::get), to change the block.
+    ///
+    /// # Errors
+    /// If the block is not on this rank, or cannot be loaded.
+    pub fn get_mut(&mut self, id: BlockId) -> Result<&mut B> {
+        let local = self.lend(id)?;
+        let held = self.table.slots[local].held.get_mut();
+        held.spilled = None;
+        Ok(held.block.as_mut().expect("a lent block is in memory"))
+    }
+
+    /// The link of block `id`, if it is on this rank.
+    pub fn link(&self, id: BlockId) -> Option<&Link> {
+        self.local_index(id).map(|local| &self.table.slots[local].link)
+    }
+
+    /// Gives a block a new link, and returns the old one.
+    ///
+    /// # Errors
+    /// If the block is not on this rank.
+    pub fn replace_link(&mut self, id: BlockId, link: Link) -> Result<Link> {
+        let local = self.find(id)?;
+        Ok(std::mem::replace(&mut self.table.slots[local].link, link))
+    }
+
+    /// Runs `work` on each of this rank's blocks, now and in parallel. It waits for no other rank.
+    ///
+    /// # Errors
+    /// If `work` fails or panics on a block, or the world has failed.
+    pub fn for_each(
+        &mut self,
+        work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        self.guard(|this| this.run_passes(&[Pass::of(Work::ChangeBorrowed(&work))]))
+    }
+
+    /// Runs deferred `passes` together: each block is loaded at most once, for all of them in order.
+    ///
+    /// # Errors
+    /// As for [`for_each`](Self::for_each).
+    pub fn run<'f>(&mut self, passes: impl AsRef<[Pass<'f, B>]>) -> Result<()>
+    where
+        B: 'f,
+    {
+        self.guard(|this| this.run_passes(passes.as_ref()))
+    }
+
+    /// Ends the round: delivers all that was sent since the last exchange. *Collective.*
+    ///
+    /// # Errors
+    /// If a message is for a block that does not exist, or the world has failed.
+    pub fn exchange(&mut self) -> Result<()> {
+        let _span = tracing::info_span!("exchange", rank = self.world.rank().0).entered();
+        self.guard(|Self { table, world, .. }| {
+            table.start_round();
+            table.inbox.get_mut().refill(world, &table.locals)
+        })
+    }
+
+    /// The rule that gives each block its rank.
+    pub fn assigner(&self) -> &Assigner {
+        &self.assigner
+    }
+
+    /// The world.
+    pub fn world(&self) -> &World {
+        &self.world
+    }
+
+    /// The number of threads that run blocks.
+    pub fn thread_count(&self) -> usize {
+        self.scheduler.worker_count()
+    }
+
+    /// The counters of this rank.
+    pub fn statistics(&self) -> Statistics {
+        Statistics {
+            spilled_bytes: self.post.store.written_bytes.load(Relaxed),
+            loaded_bytes: self.post.store.read_bytes.load(Relaxed),
+            load_count: self.keeper.as_ref().map_or(0, |keeper| keeper.load_count.load(Relaxed)),
+            round_count: self.post.round(),
+        }
+    }
+
+    /// Runs a step that cannot be undone, so that its failure must end the world.
+    fn guard<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let result = catch(|| {
+            self.world.endpoint().check()?;
+            if let (Some(local), Some(keeper)) = (self.lent_local.take(), &self.keeper) {
+                keeper.release(&self.table, &self.table.slots[local])?;
+            }
+            step(self)
+        });
+        result.inspect_err(|error| self.world.abort(error))
+    }
+
+    fn run_passes(&mut self, passes: &[Pass<'_, B>]) -> Result<()> {
+        let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
+        self.scheduler.run(&Run { table, keeper, assigner, passes })
+    }
+
+    fn find(&self, id: BlockId) -> Result<usize> {
+        let absent = || Error::Usage(format!("block {id} is not on rank {}", self.world.rank()));
+        self.local_index(id).ok_or_else(absent)
+    }
+
+    /// Brings a block into memory until the next call.
+    fn lend(&mut self, id: BlockId) -> Result<usize> {
+        let local = self.find(id)?;
+        self.guard(|this| {
+            if let Some(keeper) = &this.keeper {
+                keeper.admit(&this.table, id, || 0)?;
+                keeper.load(id, this.table.slots[local].held.get_mut())?;
+                this.lent_local = Some(local);
+            }
+            Ok(local)
+        })
+    }
+
+    fn remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
+        self.keeper.as_ref().inspect(|keeper| keeper.forget(self.id_at(local)));
+        self.table.swap_remove(local)
+    }
+}
+
+fn unassigned(id: BlockId) -> Error {
+    Error::Usage(format!("the assigner gives block {id} no rank"))
+}
+
+impl<B> Drop for Master<B> {
+    fn drop(&mut self) {
+        self.world.endpoint().close_channel(self.post.channel);
+    }
+}
+
+impl<B> fmt::Debug for Master<B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "Master({} blocks on rank {})", self.table.slots.len(), self.world.rank())
+    }
+}

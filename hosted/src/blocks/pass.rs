@@ -1,0 +1,109 @@
+//! A closure to run on every block, with what the master should know before it loads one.
+
+use std::fmt;
+
+use gabion_core::blocks::{BlockId, Link};
+
+use super::Context;
+use crate::Result;
+
+pub(super) type Change<'f, B> = dyn Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f;
+pub(super) type Look<'f, B> = dyn Fn(&B, &mut Context<'_>) -> Result<()> + Sync + 'f;
+pub(super) type Make<'f, B> = dyn Fn(BlockId) -> Result<B> + Sync + 'f;
+type Question<'f, T> = Box<dyn Fn(&Peek<'_>) -> T + Sync + 'f>;
+
+pub(super) enum Work<'f, B> {
+    Change(Box<Change<'f, B>>),
+    /// The same without a box, so that a plain `for_each` allocates nothing.
+    ChangeBorrowed(&'f Change<'f, B>),
+    Look(Box<Look<'f, B>>),
+    /// Fills the slots that have no block yet.
+    Make(&'f Make<'f, B>),
+}
+
+/// A pass that is deferred until [`Master::run`](super::Master::run).
+///
+/// ```
+/// # use gabion::blocks::{Link, Master, Pass, Peek, Tally};
+/// # let world = gabion::World::from_env()?;
+/// # let mut blocks = Master::builder(&world).resident_blocks(1).build()?;
+/// # blocks.add_all(3, |_| Link::new(), |_| Ok(vec![1.0f64; 4]))?;
+/// let total = Tally::new();
+/// blocks.run([
+///     Pass::new(|block: &mut Vec<f64>, link| link.receive(|_, more| block.extend_from_slice(more)))
+///         .skip(Peek::has_no_messages),
+///     Pass::read_only(|block: &Vec<f64>, link| {
+///         total.add(link.id(), block.len());
+///         Ok(())
+///     }),
+/// ])?;
+/// assert_eq!(total.all_reduce(&world, |a, b| a + b)?, Some(12));
+/// # Ok::<(), gabion::Error>(())
+/// ```
+#[must_use = "a pass does nothing until it is given to `Master::run`"]
+pub struct Pass<'f, B> {
+    pub(super) work: Work<'f, B>,
+    pub(super) skip: Option<Question<'f, bool>>,
+    pub(super) scratch_bytes: Option<Question<'f, u64>>,
+}
+
+impl<'f, B> Pass<'f, B> {
+    /// A pass that may change its blocks.
+    pub fn new(work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f) -> Self {
+        Self::of(Work::Change(Box::new(work)))
+    }
+
+    /// A pass that leaves its blocks as they are, so that a spilled one is not written again. A
+    /// change through interior mutability may be lost.
+    pub fn read_only(work: impl Fn(&B, &mut Context<'_>) -> Result<()> + Sync + 'f) -> Self {
+        Self::of(Work::Look(Box::new(work)))
+    }
+
+    pub(super) fn of(work: Work<'f, B>) -> Self {
+        Self { work, skip: None, scratch_bytes: None }
+    }
+
+    /// Leaves out, and does not load, the blocks for which `skip` is true. Among passes that run
+    /// together, it sees a block as it was before the first.
+    pub fn skip(self, skip: impl Fn(&Peek<'_>) -> bool + Sync + 'f) -> Self {
+        Self { skip: Some(Box::new(skip)), ..self }
+    }
+
+    /// Says how much memory the closure needs on a block beyond the block's present size. That
+    /// much of the budget is set aside first, and fewer blocks run at once if need be. Without it,
+    /// a block's growth is counted only when the closure returns.
+    pub fn scratch_bytes(self, bytes: impl Fn(&Peek<'_>) -> u64 + Sync + 'f) -> Self {
+        Self { scratch_bytes: Some(Box::new(bytes)), ..self }
+    }
+}
+
+impl<B> fmt::Debug for Pass<'_, B> {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Pass").finish_non_exhaustive()
+    }
+}
+
+/// What is known of a block without loading it.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Peek<'a> {
+    /// Its global id.
+    pub id: BlockId,
+    /// Its index on this rank.
+    pub local_index: usize,
+    /// Its link.
+    pub link: &'a Link,
+    /// Its [size](super::Spill::memory_bytes) when it last ran; zero if the master never spills.
+    pub block_bytes: u64,
+    /// The number of messages that wait for it.
+    pub message_count: usize,
+    /// Their size, with up to 31 bytes of framing for each.
+    pub message_bytes: u64,
+}
+
+impl Peek<'_> {
+    /// Whether no message waits for the block: the usual reason to [skip](Pass::skip) it.
+    pub fn has_no_messages(peek: &Peek<'_>) -> bool {
+        peek.message_count == 0
+    }
+}

@@ -1,0 +1,178 @@
+//! Runs passes: hands blocks to workers, resident ones first, and reads the next ones ahead.
+
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use gabion_core::blocks::Assigner;
+use parking_lot::Mutex;
+
+use super::keeper::Keeper;
+use super::mail::{Outbox, Tray};
+use super::pass::Work;
+use super::table::{Held, Table};
+use super::workers::Workers;
+use super::{Context, Pass, Peek};
+use crate::{Result, World};
+
+/// Between blocks, a worker moves packets at most this often.
+const PROGRESS_INTERVAL: Duration = Duration::from_micros(200);
+/// Tiny blocks are claimed several at a time, but never so many that the workers end unevenly.
+const MAX_CLAIM_COUNT: usize = 32;
+const MIN_CLAIMS_PER_WORKER: usize = 64;
+
+/// What one worker keeps from block to block.
+#[repr(align(128))]
+struct Desk {
+    outbox: Outbox,
+    tray: Tray,
+}
+
+pub(super) struct Scheduler {
+    world: World,
+    workers: Workers,
+    desks: Vec<Mutex<Desk>>,
+    plan: Plan,
+}
+
+/// The blocks that some pass wants, in the order in which they start.
+#[derive(Default)]
+struct Plan {
+    locals: Vec<u32>,
+    spilled_locals: Vec<u32>,
+    /// For each block and each pass, whether the pass runs on it.
+    wanted: Vec<bool>,
+}
+
+/// One run of some passes, as all workers see it.
+pub(super) struct Run<'a, B> {
+    pub(super) table: &'a Table<B>,
+    pub(super) keeper: Option<&'a Keeper<B>>,
+    pub(super) assigner: &'a Assigner,
+    pub(super) passes: &'a [Pass<'a, B>],
+}
+
+impl Scheduler {
+    pub(super) fn start(world: &World, outboxes: Vec<Outbox>) -> Result<Self> {
+        let workers = Workers::start(world, outboxes.len())?;
+        let desk = |outbox| Mutex::new(Desk { outbox, tray: Tray::default() });
+        let desks = outboxes.into_iter().map(desk).collect();
+        Ok(Self { world: world.clone(), workers, desks, plan: Plan::default() })
+    }
+
+    pub(super) fn worker_count(&self) -> usize {
+        self.desks.len()
+    }
+
+    pub(super) fn run<B: Send>(&mut self, run: &Run<'_, B>) -> Result<()> {
+        run.draw_up(&mut self.plan);
+        let Self { world, workers, desks, plan } = self;
+        let claim_count = match run.keeper {
+            Some(_) if !plan.spilled_locals.is_empty() => 1,
+            _ => (plan.locals.len() / (desks.len() * MIN_CLAIMS_PER_WORKER))
+                .clamp(1, MAX_CLAIM_COUNT),
+        };
+        let next = AtomicUsize::new(0);
+        workers.run(&|worker| {
+            let (mut desk, mut polled) = (desks[worker].lock(), Instant::now());
+            loop {
+                let first = next.fetch_add(claim_count, Relaxed);
+                if first >= plan.locals.len() {
+                    return desk.outbox.flush();
+                }
+                if !plan.spilled_locals.is_empty() {
+                    plan.locals.get(first + desks.len()).inspect(|&&local| run.prefetch(local));
+                }
+                for &local in plan.locals[first..].iter().take(claim_count) {
+                    world.endpoint().check()?;
+                    run.visit(world, local as usize, plan, &mut desk)?;
+                }
+                if world.rank_count() > 1 && polled.elapsed() > PROGRESS_INTERVAL {
+                    world.endpoint().progress();
+                    polled = Instant::now();
+                }
+            }
+        })
+    }
+}
+
+impl<B> Run<'_, B> {
+    fn peek(&self, local: usize) -> Peek<'_> {
+        let slot = &self.table.slots[local];
+        let (message_count, message_bytes) = self.table.inbox.read().count(local);
+        let (id, link, block_bytes) = (slot.id, &slot.link, slot.bytes.load(Relaxed));
+        Peek { id, local_index: local, link, block_bytes, message_count, message_bytes }
+    }
+
+    fn draw_up(&self, Plan { locals, spilled_locals, wanted }: &mut Plan) {
+        locals.clear();
+        spilled_locals.clear();
+        wanted.clear();
+        for (local, slot) in self.table.slots.iter().enumerate() {
+            let skips =
+                |pass: &Pass<'_, B>| pass.skip.as_ref().is_some_and(|skip| skip(&self.peek(local)));
+            let start = wanted.len();
+            wanted.extend(self.passes.iter().map(|pass| !skips(pass)));
+            if wanted[start..].contains(&true) {
+                let is_away = |held: &Held<B>| held.block.is_none() && held.spilled.is_some();
+                let is_spilled = self.keeper.is_some() && is_away(&slot.held.lock());
+                if is_spilled { &mut *spilled_locals } else { &mut *locals }.push(local as u32);
+            }
+        }
+        locals.extend_from_slice(spilled_locals);
+    }
+
+    fn prefetch(&self, local: u32) {
+        if let Some(held) = self.table.slots[local as usize].held.try_lock()
+            && let (None, Some(blob)) = (&held.block, &held.spilled)
+        {
+            blob.prefetch();
+        }
+    }
+
+    fn visit(&self, world: &World, local: usize, plan: &Plan, desk: &mut Desk) -> Result<()> {
+        let wanted = &plan.wanted[local * self.passes.len()..];
+        let passes =
+            self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
+        let slot = &self.table.slots[local];
+        if let Some(keeper) = self.keeper {
+            let scratch = passes.clone().filter_map(|pass| pass.scratch_bytes.as_ref());
+            let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
+            let is_unmade = slot.held.lock().is_unmade();
+            keeper.admit(self.table, slot.id, || match is_unmade {
+                true => keeper.estimate_bytes(),
+                false => scratch_bytes.saturating_add(self.table.inbox.read().reload_bytes(local)),
+            })?;
+        }
+        let mut held = slot.held.lock();
+        self.keeper.map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held))?;
+        let (Held { block, spilled, sent_count }, inbox) = (&mut *held, self.table.inbox.read());
+        let mut context = Context {
+            id: slot.id,
+            local,
+            link: &slot.link,
+            assigner: self.assigner,
+            rank_count: world.rank_count(),
+            sent_count,
+            outbox: &mut desk.outbox,
+            inbox: &inbox,
+            tray: Some(&mut desk.tray),
+        };
+        let span =
+            tracing::info_span!("compute", rank = world.rank().0, block = slot.id.0).entered();
+        for pass in passes {
+            if !matches!(pass.work, Work::Look(_)) {
+                *spilled = None;
+            }
+            match (&pass.work, &mut *block) {
+                (Work::Make(make), block) => *block = Some(make(slot.id)?),
+                (Work::Change(work), Some(block)) => work(block, &mut context)?,
+                (Work::ChangeBorrowed(work), Some(block)) => work(block, &mut context)?,
+                (Work::Look(work), Some(block)) => work(block, &mut context)?,
+                (_, None) => unreachable!("an admitted block is in memory"),
+            }
+        }
+        desk.tray.clear();
+        drop((span, inbox, held));
+        self.keeper.map_or(Ok(()), |keeper| keeper.release(self.table, slot))
+    }
+}

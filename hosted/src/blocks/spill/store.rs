@@ -1,0 +1,104 @@
+//! Checksummed segments on top of a [`Storage`]. No byte is handed back before it is verified.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Storage;
+use crate::{Error, Result};
+
+/// Where one piece lies, and how to tell that it is whole.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[repr(C)]
+pub(crate) struct Segment {
+    key: u64,
+    len: u32,
+    checksum: u32,
+}
+
+impl Segment {
+    /// Small enough to be still in the cache when it is checksummed.
+    pub(crate) const MAX_BYTES: usize = 256 << 10;
+
+    pub(crate) fn len(&self) -> usize {
+        self.len as usize
+    }
+}
+
+pub(crate) struct Store {
+    storage: Box<dyn Storage>,
+    pub(crate) written_bytes: AtomicU64,
+    pub(crate) read_bytes: AtomicU64,
+}
+
+impl Store {
+    pub(crate) fn new(storage: Box<dyn Storage>) -> Arc<Self> {
+        Arc::new(Self { storage, written_bytes: AtomicU64::new(0), read_bytes: AtomicU64::new(0) })
+    }
+
+    pub(crate) fn put(&self, bytes: &[u8]) -> Result<Segment> {
+        assert!(bytes.len() <= Segment::MAX_BYTES);
+        let checksum = crc32fast::hash(bytes);
+        let key = self.storage.put(bytes).map_err(Error::Spill)?;
+        self.written_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        Ok(Segment { key, len: bytes.len() as u32, checksum })
+    }
+
+    pub(crate) fn get(&self, segment: Segment, bytes: &mut [u8]) -> Result<()> {
+        self.storage.get(segment.key, bytes).map_err(Error::Spill)?;
+        self.read_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        if crc32fast::hash(bytes) == segment.checksum {
+            return Ok(());
+        }
+        let problem = "spilled bytes came back damaged: their checksum does not match";
+        Err(Error::Spill(io::Error::new(io::ErrorKind::InvalidData, problem)))
+    }
+
+    pub(crate) fn remove(&self, segment: Segment) {
+        self.storage.remove(segment.key, segment.len());
+    }
+}
+
+/// Any number of spilled bytes. Dropping it frees their space.
+pub(crate) struct Blob {
+    pub(super) store: Arc<Store>,
+    pub(super) segments: Vec<Segment>,
+}
+
+impl Blob {
+    pub(crate) fn new(store: &Arc<Store>) -> Self {
+        Self { store: store.clone(), segments: Vec::new() }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.segments.iter().map(Segment::len).sum()
+    }
+
+    pub(crate) fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        for piece in bytes.chunks(Segment::MAX_BYTES) {
+            self.segments.push(self.store.put(piece)?);
+        }
+        Ok(())
+    }
+
+    /// Fills `bytes`, which must be as long as the blob.
+    pub(crate) fn read(&self, mut bytes: &mut [u8]) -> Result<()> {
+        self.segments.iter().try_for_each(|&segment| {
+            let piece = bytes.split_off_mut(..segment.len()).expect("the buffer fits the blob");
+            self.store.get(segment, piece)
+        })
+    }
+
+    pub(crate) fn prefetch(&self) {
+        self.segments.iter().for_each(|piece| self.store.storage.prefetch(piece.key, piece.len()));
+    }
+}
+
+impl Drop for Blob {
+    fn drop(&mut self) {
+        // A stack of free space then hands it out again in ascending order.
+        self.segments.iter().rev().for_each(|&segment| self.store.remove(segment));
+    }
+}

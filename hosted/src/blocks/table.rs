@@ -1,0 +1,80 @@
+//! A rank's blocks by dense local index, each with its link and its delivered messages.
+
+use std::sync::atomic::AtomicU64;
+
+use gabion_core::blocks::{BlockId, Link};
+use hashbrown::HashMap;
+use parking_lot::{Mutex, RwLock};
+
+use super::mail::Inbox;
+use super::spill::Blob;
+use crate::Result;
+
+pub(super) struct Slot<B> {
+    pub(super) id: BlockId,
+    pub(super) link: Link,
+    /// The block's size when it last ran.
+    pub(super) bytes: AtomicU64,
+    pub(super) held: Mutex<Held<B>>,
+}
+
+/// A block is in memory, or spilled, or both if it has not changed since it was loaded. It is
+/// neither only until it has been made.
+pub(super) struct Held<B> {
+    pub(super) block: Option<B>,
+    pub(super) spilled: Option<Blob>,
+    /// The messages that it has sent in this round.
+    pub(super) sent_count: u32,
+}
+
+impl<B> Held<B> {
+    pub(super) fn is_unmade(&self) -> bool {
+        self.block.is_none() && self.spilled.is_none()
+    }
+}
+
+pub(super) struct Table<B> {
+    pub(super) slots: Vec<Slot<B>>,
+    pub(super) locals: HashMap<BlockId, u32>,
+    /// Workers read it while they run a block. It is written to spill it, between blocks.
+    pub(super) inbox: RwLock<Inbox>,
+    /// A block that is released and added again within a round goes on counting from here, so that
+    /// its messages keep their order.
+    first_sequence: u32,
+}
+
+impl<B> Table<B> {
+    pub(super) fn new(inbox: Inbox) -> Self {
+        Self {
+            slots: Vec::new(),
+            locals: HashMap::new(),
+            inbox: RwLock::new(inbox),
+            first_sequence: 0,
+        }
+    }
+
+    /// Appends a slot for a block that is not yet made, and whose id is new.
+    pub(super) fn push(&mut self, id: BlockId, link: Link) {
+        assert!(self.locals.insert(id, self.slots.len() as u32).is_none());
+        let held = Mutex::new(Held { block: None, spilled: None, sent_count: self.first_sequence });
+        self.slots.push(Slot { id, link, bytes: AtomicU64::new(0), held });
+        self.inbox.get_mut().push();
+    }
+
+    /// Takes out a slot, and gives its index to the last one.
+    pub(super) fn swap_remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
+        let Slot { id, link, held, .. } = self.slots.swap_remove(local);
+        self.locals.remove(&id);
+        if let Some(moved) = self.slots.get(local) {
+            self.locals.insert(moved.id, local as u32);
+        }
+        let held = held.into_inner();
+        self.first_sequence = self.first_sequence.max(held.sent_count);
+        self.inbox.get_mut().swap_remove(local).map(|()| (held.block, link))
+    }
+
+    pub(super) fn start_round(&mut self) {
+        self.first_sequence = 0;
+        self.slots.iter_mut().for_each(|slot| slot.held.get_mut().sent_count = 0);
+    }
+}

@@ -1,0 +1,110 @@
+//! The threads of one master. They live as long as it does, and the calling thread is one of them.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::thread::{self, JoinHandle};
+
+use parking_lot::Mutex;
+
+use crate::error::catch;
+use crate::transport::Signal;
+use crate::{Error, Result, World};
+
+type Job<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
+
+/// The generation that tells the threads to end.
+const STOP: u64 = u64::MAX;
+
+pub(super) struct Workers {
+    shared: Arc<Shared>,
+    threads: Vec<JoinHandle<()>>,
+}
+
+struct Shared {
+    world: World,
+    /// It borrows from the caller of [`Workers::run`], whatever its type says.
+    job: Mutex<Option<&'static Job<'static>>>,
+    generation: AtomicU64,
+    started: Signal,
+    running_count: AtomicUsize,
+    error: Mutex<Option<Error>>,
+}
+
+impl Workers {
+    pub(super) fn start(world: &World, count: usize) -> Result<Self> {
+        let shared = Arc::new(Shared {
+            world: world.clone(),
+            job: Mutex::new(None),
+            generation: AtomicU64::new(0),
+            started: Signal::default(),
+            running_count: AtomicUsize::new(0),
+            error: Mutex::new(None),
+        });
+        let mut workers = Self { shared, threads: Vec::new() };
+        for index in 1..count {
+            let shared = workers.shared.clone();
+            let thread = thread::Builder::new().name(format!("gabion-worker-{index}"));
+            let thread = thread.spawn(move || shared.serve(index));
+            let refusal = |cause| Error::Usage(format!("cannot start {count} threads: {cause}"));
+            workers.threads.push(thread.map_err(refusal)?);
+        }
+        Ok(workers)
+    }
+
+    /// Calls `job` once on each worker, with the worker's index. An error ends the world, which
+    /// tells the other workers to stop.
+    pub(super) fn run(&mut self, job: &Job<'_>) -> Result<()> {
+        let shared = &*self.shared;
+        // SAFETY: Only the lifetime changes. The threads use the job only while `running_count`
+        // counts them, and we wait for it to reach zero: `work` catches every panic of the job.
+        let erased = unsafe { std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job) };
+        *shared.job.lock() = Some(erased);
+        shared.running_count.store(self.threads.len(), SeqCst);
+        shared.generation.fetch_add(1, SeqCst);
+        shared.started.notify();
+        shared.work(job, 0);
+        let are_done = || (shared.running_count.load(SeqCst) == 0).then_some(());
+        shared.world.endpoint().wait_through_failure(are_done);
+        *shared.job.lock() = None;
+        shared.error.lock().take().map_or(Ok(()), Err)
+    }
+}
+
+impl Shared {
+    fn serve(&self, index: usize) {
+        let mut seen = 0;
+        loop {
+            seen = self
+                .started
+                .wait_for(|| Some(self.generation.load(SeqCst)).filter(|&now| now != seen));
+            if seen == STOP {
+                return;
+            }
+            let job = self.job.lock().expect("a generation starts with a job");
+            self.work(job, index);
+            if self.running_count.fetch_sub(1, SeqCst) == 1 {
+                self.world.endpoint().notify();
+            }
+        }
+    }
+
+    fn work(&self, job: &Job<'_>, index: usize) {
+        if let Err(error) = catch(|| job(index)) {
+            self.world.abort(&error);
+            let mut first = self.error.lock();
+            *first = Some(match first.take() {
+                Some(earlier) => earlier.or_cause(error),
+                None => error,
+            });
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        self.shared.generation.store(STOP, SeqCst);
+        self.shared.started.notify();
+        // A worker catches its job's panics, so it has none to report.
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}

@@ -1,0 +1,125 @@
+//! The errors of this crate, and of the closures that it runs.
+
+use std::any::Any;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::{Path, PathBuf};
+
+use gabion_core::Rank;
+use gabion_core::blocks::{BlockId, GridError};
+
+/// The result of a call into Gabion, or of a closure that it runs.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed. The message is one line, and includes the cause.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The world has ended, because a rank failed.
+    #[error("rank {rank}: {message}")]
+    #[non_exhaustive]
+    RankFailed {
+        /// The rank that failed.
+        rank: Rank,
+        /// That rank's error.
+        message: String,
+    },
+    /// The flag of [`WorldBuilder::interrupt`](crate::WorldBuilder::interrupt) was raised.
+    #[error("interrupted")]
+    Interrupted,
+    /// A closure panicked, with this message.
+    #[error("panicked: {0}")]
+    Panicked(String),
+    /// A file or folder could not be used.
+    #[error("cannot {action} {path:?}: {cause}")]
+    #[non_exhaustive]
+    File {
+        /// What was tried, such as "read".
+        action: &'static str,
+        /// The file or folder.
+        path: PathBuf,
+        /// What the system said.
+        cause: std::io::Error,
+    },
+    /// One block needs more memory than the budget leaves for it.
+    #[error(
+        "block {block} needs {needed_bytes} bytes, which a budget of {budget_bytes} bytes cannot \
+         hold; a budget of {sufficient_bytes} bytes, or a block of {room_bytes} bytes, would fit"
+    )]
+    #[non_exhaustive]
+    Budget {
+        /// The block.
+        block: BlockId,
+        /// Its size, with its scratch memory and its spilled messages.
+        needed_bytes: u64,
+        /// The budget that was set.
+        budget_bytes: u64,
+        /// The most that this budget allows one block.
+        room_bytes: u64,
+        /// A budget that would hold the block.
+        sufficient_bytes: u64,
+    },
+    /// Spilled bytes could not be written, or did not come back whole.
+    #[error("cannot spill: {0}")]
+    Spill(std::io::Error),
+    /// A grid cannot be cut as asked.
+    #[error(transparent)]
+    Grid(#[from] GridError),
+    /// Bytes are not a value of the type that was asked for, or a value has no encoding.
+    #[error("{0}")]
+    Encoding(String),
+    /// The program asked for something impossible, or its ranks disagree.
+    #[error("{0}")]
+    Usage(String),
+    /// MPI failed, or a peer broke the protocol.
+    #[error("{0}")]
+    Transport(String),
+    /// An error of the caller's own.
+    #[error(transparent)]
+    Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Error {
+    /// Wraps an error or a message of the caller's own, to return it from a closure.
+    pub fn other(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Other(error.into())
+    }
+
+    pub(crate) fn file(action: &'static str, path: &Path, cause: std::io::Error) -> Self {
+        Self::File { action, path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn transport(cause: impl std::fmt::Display) -> Self {
+        Self::Transport(cause.to_string())
+    }
+
+    /// Of two errors that one failure caused, keeps the cause and drops its echo.
+    pub(crate) fn or_cause(self, other: Self) -> Self {
+        if matches!(self, Self::RankFailed { .. }) { other } else { self }
+    }
+}
+
+impl From<std::io::Error> for Error {
+    fn from(error: std::io::Error) -> Self {
+        error.downcast().unwrap_or_else(Self::other)
+    }
+}
+
+impl From<Error> for std::io::Error {
+    fn from(error: Error) -> Self {
+        match &error {
+            Error::File { cause, .. } | Error::Spill(cause) => Self::new(cause.kind(), error),
+            _ => Self::other(error),
+        }
+    }
+}
+
+/// Runs `work`, and turns a panic into an error. Every caller ends the world on an error, so no
+/// rank goes on with what the panic left half done.
+pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    fn message(payload: &(dyn Any + Send)) -> &str {
+        let owned = payload.downcast_ref::<String>().map(String::as_str);
+        owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+    }
+    catch_unwind(AssertUnwindSafe(work))
+        .unwrap_or_else(|payload| Err(Error::Panicked(message(&*payload).to_owned())))
+}

@@ -1,0 +1,136 @@
+//! One rank's requests to the concentrators of other ranks: its credits, and what is unanswered.
+
+use std::sync::Arc;
+
+use gabion_core::Rank;
+use gabion_core::io::{Credit, Fault, Kind, Reply, Request};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::completion::{Completion, Loan};
+use super::packet::{self, Label};
+use crate::Result;
+use crate::transport::{Endpoint, Pool};
+
+/// A packet is sent once it holds this much, so that the concentrator can start on it.
+const BATCH_BYTES: u64 = 256 << 10;
+
+/// One request, and the concentrator that it is for.
+#[derive(Clone, Copy)]
+pub(super) struct Piece {
+    pub(super) ioc: Rank,
+    pub(super) request: Request,
+    pub(super) loan: Loan,
+}
+
+struct Pending {
+    piece: Piece,
+    /// `None` once the caller has given up, and taken its buffer back.
+    completion: Option<Arc<Completion>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By request id.
+    pending: Vec<Option<Pending>>,
+    free_ids: Vec<u32>,
+    credits: HashMap<Rank, Credit>,
+}
+
+pub(super) struct Client {
+    pool: Arc<Pool>,
+    credit: Credit,
+    state: Mutex<State>,
+}
+
+impl Client {
+    pub(super) fn new(pool: &Arc<Pool>, credit: Credit) -> Self {
+        Self { pool: pool.clone(), credit, state: Mutex::default() }
+    }
+
+    /// The longest transfer that one request may ask for.
+    pub(super) fn piece_bytes(&self) -> u64 {
+        self.credit.piece_bytes()
+    }
+
+    /// Sends `pieces`, which are all for one concentrator, as fast as credit allows. A read's loan
+    /// must stand until it is answered or [withdrawn](Self::withdraw).
+    pub(super) fn send(
+        &self,
+        endpoint: &Endpoint,
+        completion: &Arc<Completion>,
+        mut pieces: &mut [Piece],
+    ) -> Result<()> {
+        while !pieces.is_empty() {
+            let count =
+                endpoint.wait_for(|| Some(self.register(completion, pieces)).filter(|&n| n > 0))?;
+            let batch = &*pieces.split_off_mut(..count).expect("no more are registered than given");
+            let writes = batch.iter().filter(|piece| piece.request.kind() == Kind::Write);
+            let write_bytes: usize = writes.clone().map(|piece| piece.loan.len()).sum();
+            let mut body = self.pool.take(count * Request::WIRE_BYTES + write_bytes);
+            batch.iter().for_each(|piece| body.extend(&piece.request.encode()));
+            // SAFETY: The caller's loans stand during this call.
+            writes.for_each(|piece| body.extend(unsafe { piece.loan.bytes() }));
+            endpoint.send(batch[0].ioc, Label::Requests(count).on(body));
+        }
+        Ok(())
+    }
+
+    /// Pays for and names the first pieces, and says how many.
+    fn register(&self, completion: &Arc<Completion>, pieces: &mut [Piece]) -> usize {
+        let State { pending, free_ids, credits } = &mut *self.state.lock();
+        let credit = credits.entry(pieces[0].ioc).or_insert(self.credit);
+        let (mut count, mut bytes) = (0, 0);
+        for piece in pieces {
+            if bytes >= BATCH_BYTES || !credit.try_spend(piece.request.transfer_bytes()) {
+                break;
+            }
+            let id = free_ids.pop().unwrap_or_else(|| {
+                pending.push(None);
+                pending.len() as u32 - 1
+            });
+            piece.request = piece.request.with_id(id);
+            pending[id as usize] =
+                Some(Pending { piece: *piece, completion: Some(completion.clone()) });
+            (count, bytes) = (count + 1, bytes + piece.request.transfer_bytes());
+        }
+        completion.expect(count);
+        count
+    }
+
+    /// Ends the loans of all unanswered requests of `completion`.
+    pub(super) fn withdraw(&self, completion: &Arc<Completion>) {
+        for pending in self.state.lock().pending.iter_mut().flatten() {
+            pending.completion.take_if(|theirs| Arc::ptr_eq(theirs, completion));
+        }
+    }
+
+    /// Takes a packet of replies.
+    pub(super) fn accept(&self, from: Rank, count: usize, body: &[u8]) -> Result<()> {
+        let (headers, mut data) = packet::split(body, count)?;
+        let mut state = self.state.lock();
+        for Reply { id, outcome } in headers.iter().map(Reply::decode) {
+            let pending = state.pending.get_mut(id as usize);
+            let pending =
+                pending.and_then(|pending| pending.take_if(|pending| pending.piece.ioc == from));
+            let Pending { piece: Piece { request, loan, .. }, completion } =
+                pending.ok_or_else(packet::damaged)?;
+            state.free_ids.push(id);
+            state.credits.entry(from).and_modify(|credit| credit.refund(request.transfer_bytes()));
+            // A read that was refused on arrival comes alone, and without bytes.
+            let read = (request.kind() == Kind::Read).then(|| data.split_off(..loan.len()));
+            let Some(completion) = completion else { continue };
+            let outcome = match (outcome, read) {
+                (Ok(_), Some(None)) => Err(Fault::Unknown),
+                (Ok(_), Some(Some(bytes))) => {
+                    // SAFETY: A read's loan is exclusive, and has been neither answered nor withdrawn.
+                    unsafe { loan.bytes_mut() }.copy_from_slice(bytes);
+                    outcome
+                }
+                _ => outcome,
+            };
+            completion.answer(&request, outcome);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,100 @@
+//! What a caller shares with its requests: their buffers, and the count of missing answers.
+
+use std::ptr::NonNull;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use gabion_core::io::{Fault, Kind, Layout, Request};
+
+/// Bytes that are lent to a request. The lender keeps them alive, and leaves them alone, until the
+/// request has been answered or the loan withdrawn.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Loan(NonNull<[u8]>);
+
+// SAFETY: A loan stands for a `&[u8]` or a `&mut [u8]`, and both may go to another thread.
+unsafe impl Send for Loan {}
+
+impl Loan {
+    pub(super) const NONE: Self = Self(NonNull::slice_from_raw_parts(NonNull::dangling(), 0));
+
+    /// Lends bytes that are only read.
+    pub(super) fn shared(bytes: &[u8]) -> Self {
+        Self(bytes.into())
+    }
+
+    pub(super) fn exclusive(bytes: &mut [u8]) -> Self {
+        Self(bytes.into())
+    }
+
+    pub(super) fn len(self) -> usize {
+        self.0.len()
+    }
+
+    /// Splits off the first `len` bytes.
+    pub(super) fn take(&mut self, len: usize) -> Self {
+        let (start, rest) =
+            (self.0.cast::<u8>(), self.len().checked_sub(len).expect("within the loan"));
+        // SAFETY: `len` is within the lent bytes.
+        self.0 = NonNull::slice_from_raw_parts(unsafe { start.add(len) }, rest);
+        Self(NonNull::slice_from_raw_parts(start, len))
+    }
+
+    /// # Safety
+    /// The loan must stand for as long as the result is used.
+    pub(super) unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: The caller's promise.
+        unsafe { self.0.as_ref() }
+    }
+
+    /// # Safety
+    /// The loan must be exclusive, and stand for as long as the result is used.
+    pub(super) unsafe fn bytes_mut<'a>(mut self) -> &'a mut [u8] {
+        // SAFETY: The caller's promise.
+        unsafe { self.0.as_mut() }
+    }
+}
+
+/// The answers to some requests on one file.
+#[derive(Debug)]
+pub(super) struct Completion {
+    layout: Layout,
+    missing_count: AtomicUsize,
+    fault: OnceLock<Fault>,
+    logical_bytes: AtomicU64,
+}
+
+impl Completion {
+    pub(super) fn new(layout: Layout) -> Arc<Self> {
+        let (missing_count, logical_bytes) = (AtomicUsize::new(0), AtomicU64::new(0));
+        Arc::new(Self { layout, missing_count, fault: OnceLock::new(), logical_bytes })
+    }
+
+    pub(super) fn expect(&self, request_count: usize) {
+        self.missing_count.fetch_add(request_count, Ordering::Relaxed);
+    }
+
+    /// Takes one answer. This ends the request's loan.
+    pub(super) fn answer(&self, request: &Request, outcome: Result<u64, Fault>) {
+        let outcome = outcome.and_then(|bytes| match request.kind() {
+            Kind::Size => {
+                self.layout.logical_bytes(request.target().subfile, bytes).ok_or(Fault::Range)
+            }
+            _ => Ok(0),
+        });
+        match outcome {
+            Ok(0) => {}
+            Ok(bytes) => _ = self.logical_bytes.fetch_max(bytes, Ordering::Relaxed),
+            Err(fault) => _ = self.fault.set(fault),
+        }
+        self.missing_count.fetch_sub(1, Ordering::Release);
+    }
+
+    pub(super) fn is_done(&self) -> bool {
+        self.missing_count.load(Ordering::Acquire) == 0
+    }
+
+    /// The first fault, or else the file's length as far as size requests have shown it.
+    pub(super) fn outcome(&self) -> Result<u64, Fault> {
+        self.fault.get().map_or(Ok(self.logical_bytes.load(Ordering::Relaxed)), |&fault| Err(fault))
+    }
+}

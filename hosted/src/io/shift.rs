@@ -1,0 +1,116 @@
+//! A shift: the requests that one thread takes from the queue at a time, serves and answers.
+
+use std::fs::File;
+use std::io::{IoSlice, IoSliceMut};
+use std::sync::Arc;
+
+use gabion_core::Rank;
+use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket};
+
+use super::completion::{Completion, Loan};
+use super::packet::Label;
+use super::subfile;
+use crate::transport::{Buffer, Packet, Pool};
+
+/// Who is owed the answer.
+pub(super) enum Origin {
+    /// A thread of this rank, which has lent its own buffer.
+    Local(Arc<Completion>),
+    /// Another rank, and its packet, which holds the bytes of a write.
+    Remote(Rank, #[expect(dead_code, reason = "it keeps the loan alive")] Arc<Buffer>),
+}
+
+pub(super) struct Job {
+    pub(super) origin: Origin,
+    /// Exclusive for a read. A remote read has none until its reply has a buffer.
+    pub(super) loan: Loan,
+}
+
+/// A job that has started.
+pub(super) struct Task {
+    pub(super) ticket: Ticket,
+    pub(super) job: Job,
+    pub(super) subfile: Result<Arc<File>, Fault>,
+    pub(super) outcome: Result<u64, Fault>,
+}
+
+impl Task {
+    fn request(&self) -> Request {
+        self.ticket.request()
+    }
+
+    fn client(&self) -> Option<Rank> {
+        match self.job.origin {
+            Origin::Local(_) => None,
+            Origin::Remote(rank, _) => Some(rank),
+        }
+    }
+
+    fn read_bytes(&self) -> usize {
+        let request = self.request();
+        if request.kind() == Kind::Read { request.transfer_bytes() as usize } else { 0 }
+    }
+}
+
+/// Serves `tasks` and sets their outcomes. Returns the packets that answer the remote ones.
+pub(super) fn work(tasks: &mut [Task], pool: &Arc<Pool>) -> Vec<(Rank, Packet)> {
+    let mut packets = Vec::new();
+    for tasks in tasks.chunk_by_mut(|a, b| a.client() == b.client()) {
+        let Some(client) = tasks[0].client() else {
+            serve(tasks);
+            continue;
+        };
+        let header_bytes = tasks.len() * Reply::WIRE_BYTES;
+        let body_bytes = header_bytes + tasks.iter().map(Task::read_bytes).sum::<usize>();
+        let mut body = pool.take(body_bytes);
+        let (headers, data) = body.grow(body_bytes).split_at_mut(header_bytes);
+        let mut data = Loan::exclusive(data);
+        for task in tasks.iter_mut().filter(|task| task.read_bytes() > 0) {
+            task.job.loan = data.take(task.read_bytes());
+        }
+        serve(tasks);
+        for (header, task) in headers.as_chunks_mut().0.iter_mut().zip(&*tasks) {
+            *header = Reply { id: task.request().id(), outcome: task.outcome }.encode();
+        }
+        packets.push((client, Label::Replies(tasks.len()).on(body)));
+    }
+    packets
+}
+
+fn serve(tasks: &mut [Task]) {
+    for run in tasks.chunk_by_mut(|a, b| b.request().continues(&a.request())) {
+        let result =
+            run[0].subfile.as_ref().map_err(|&fault| (0, fault)).and_then(|file| call(file, run));
+        let mut end_bytes = 0;
+        for task in run {
+            let bytes = task.request().transfer_bytes();
+            end_bytes += bytes;
+            task.outcome = match result {
+                Ok(value) => Ok(value + bytes),
+                Err((done_bytes, _)) if bytes > 0 && end_bytes <= done_bytes => Ok(bytes),
+                Err((_, fault)) => Err(fault),
+            };
+        }
+    }
+}
+
+/// Serves adjacent transfers, or one request of another kind, with one system call.
+fn call(file: &File, run: &[Task]) -> Result<u64, (u64, Fault)> {
+    let loans = run.iter().map(|task| task.job.loan);
+    let untransferred = |fault| (0, fault);
+    match run[0].request().op() {
+        Op::Read { offset, .. } => {
+            // SAFETY: A read's loan is exclusive, and stands until the task is answered.
+            let slices = loans.map(|loan| IoSliceMut::new(unsafe { loan.bytes_mut() }));
+            subfile::read(file, offset, &mut slices.collect::<Vec<_>>()).map(|()| 0)
+        }
+        Op::Write { offset, .. } => {
+            // SAFETY: A loan stands until its task is answered.
+            let slices = loans.map(|loan| IoSlice::new(unsafe { loan.bytes() }));
+            subfile::write(file, offset, &mut slices.collect::<Vec<_>>()).map(|()| 0)
+        }
+        Op::Truncate { bytes } => subfile::truncate(file, bytes).map_err(untransferred),
+        Op::Size => subfile::size(file).map_err(untransferred),
+        Op::Sync => subfile::sync(file).map_err(untransferred),
+    }
+}

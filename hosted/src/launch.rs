@@ -1,0 +1,167 @@
+//! How a world comes to be: as threads, from a launcher, or from a caller's communicator.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+
+use gabion_core::group::RadixTree;
+
+use crate::error::catch;
+use crate::transport::{self, Endpoint, Transport};
+use crate::{Error, Result, World};
+
+const MAX_THREAD_RANKS: u32 = 4096;
+
+/// Where launchers say how many ranks they started: Open MPI, MPICH's family, and `srun`. Slurm's
+/// `SLURM_NTASKS` is no such variable, because a batch script that starts one process has it too.
+const RANK_COUNT_VARIABLES: [&str; 4] =
+    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+/// The description of a [`World`].
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct WorldBuilder {
+    rank_count: Option<u32>,
+    ranks_per_node: Option<u32>,
+    radix: Option<u32>,
+    interrupt: Option<Arc<AtomicBool>>,
+}
+
+impl WorldBuilder {
+    /// Makes [`run`](Self::run) start this many ranks as threads; at most 4,096. Under an MPI
+    /// launcher the ranks are MPI's, and this has no effect.
+    pub fn ranks(self, rank_count: u32) -> Self {
+        Self { rank_count: Some(rank_count), ..self }
+    }
+
+    /// Treats each run of this many ranks as a node, in place of the ranks of each host.
+    pub fn ranks_per_node(self, rank_count: u32) -> Self {
+        Self { ranks_per_node: Some(rank_count), ..self }
+    }
+
+    /// Sets the fan-out of the tree that joins the nodes. The default is 64.
+    pub fn radix(self, radix: u32) -> Self {
+        Self { radix: Some(radix), ..self }
+    }
+
+    /// Ends the world with [`Error::Interrupted`] once `flag` is true. A signal handler may set it.
+    pub fn interrupt(self, flag: Arc<AtomicBool>) -> Self {
+        Self { interrupt: Some(flag), ..self }
+    }
+
+    /// Joins the MPI job that started this process, or else makes a world of one rank.
+    /// *Collective.*
+    ///
+    /// MPI is started if it is not running, and then finalized when the process exits. A program
+    /// that calls MPI itself should start it first.
+    ///
+    /// # Errors
+    /// If a launcher started several ranks and the `mpi` feature is off, if MPI fails, or if
+    /// several thread ranks were asked for, which need [`run`](Self::run).
+    pub fn build(self) -> Result<World> {
+        match <[_; 1]>::try_from(self.transports()?) {
+            Ok([transport]) => self.join(transport),
+            Err(_) => Err(Error::Usage("ranks as threads are started by `run`".into())),
+        }
+    }
+
+    /// Makes a world of the ranks of `communicator`. *Collective.*
+    ///
+    /// Gabion talks on a duplicate, and leaves MPI running. It keeps to the thread level that MPI
+    /// was started with: at `SINGLE` it starts no thread, at `FUNNELED` only the calling thread
+    /// calls MPI, and only at `MULTIPLE` does it call MPI while the program is outside Gabion.
+    ///
+    /// # Errors
+    /// If MPI is not running or fails, or the communicator joins two groups.
+    #[cfg(feature = "mpi")]
+    pub fn adopt(self, communicator: &impl mpi::traits::Communicator) -> Result<World> {
+        self.validate()?;
+        self.join(transport::mpi::adopt(communicator.as_raw())?)
+    }
+
+    /// Runs `work` on every rank, and returns the results of this process's ranks in rank order:
+    /// all of them for threads, and one under MPI.
+    ///
+    /// # Errors
+    /// If `work` fails or panics on any rank. Every process then gets that rank's message.
+    pub fn run<T: Send>(self, work: impl Fn(&World) -> Result<T> + Sync) -> Result<Vec<T>> {
+        let rank = |transport| self.join(transport)?.run(&work);
+        let mut transports = self.transports()?.into_iter();
+        let head = transports.next().expect("a world has a rank");
+        thread::scope(|scope| {
+            let start = |transport: Box<dyn Transport>| {
+                let name = format!("gabion-rank-{}", transport.rank());
+                thread::Builder::new().name(name).spawn_scoped(scope, || rank(transport))
+            };
+            let (others, mut outcome) = match transports.map(start).collect() {
+                Ok(others) => (others, rank(head).map(|value| vec![value])),
+                Err(cause) => {
+                    // The ranks that did start wait for the others, until the head calls it off.
+                    let error = Error::Transport(format!("cannot start a rank's thread: {cause}"));
+                    Endpoint::new(head, None).fail(&error);
+                    (Vec::new(), Err(error))
+                }
+            };
+            for other in others {
+                let result = other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+                match (&mut outcome, result) {
+                    (Ok(values), Ok(value)) => values.push(value),
+                    (Err(_), Ok(_)) => {}
+                    (_, Err(error)) => {
+                        outcome = Err(outcome.err().into_iter().fold(error, |b, a| a.or_cause(b)));
+                    }
+                }
+            }
+            outcome
+        })
+    }
+
+    fn validate(&self) -> Result<()> {
+        let problem = if !(1..=MAX_THREAD_RANKS).contains(&self.rank_count.unwrap_or(1)) {
+            format!("the number of ranks as threads must be between 1 and {MAX_THREAD_RANKS}")
+        } else if self.ranks_per_node == Some(0) {
+            "a node needs at least one rank".into()
+        } else if self.radix.is_some_and(|radix| radix < 2) {
+            "the tree's radix must be at least 2".into()
+        } else {
+            return Ok(());
+        };
+        Err(Error::Usage(problem))
+    }
+
+    /// One transport for each rank of this process.
+    fn transports(&self) -> Result<Vec<Box<dyn Transport>>> {
+        self.validate()?;
+        let count = |name: &&str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
+        let launched_count = RANK_COUNT_VARIABLES.iter().find_map(count).unwrap_or(1);
+        #[cfg(feature = "mpi")]
+        if launched_count > 1 || (transport::mpi::is_running() && self.rank_count.is_none()) {
+            return Ok(vec![transport::mpi::launch(launched_count)?]);
+        }
+        if launched_count > 1 {
+            return Err(Error::Usage(format!(
+                "this program was started as {launched_count} ranks, but built without MPI; \
+                 build it with `--features mpi`, or start one process"
+            )));
+        }
+        Ok(transport::threads::connect(self.rank_count.unwrap_or(1)))
+    }
+
+    fn join(&self, transport: Box<dyn Transport>) -> Result<World> {
+        let endpoint = Endpoint::new(transport, self.interrupt.clone());
+        World::join(endpoint, self.ranks_per_node, self.radix.unwrap_or(RadixTree::DEFAULT_RADIX))
+    }
+}
+
+impl World {
+    /// Runs `work` on this rank, tells the other ranks if it fails or panics, and closes the
+    /// world. *Collective.*
+    ///
+    /// # Errors
+    /// If `work` fails or panics on any rank.
+    pub fn run<T>(self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
+        let result = catch(|| work(&self)).inspect_err(|error| self.abort(error));
+        let closed = self.close();
+        result.and_then(|value| closed.map(|()| value))
+    }
+}

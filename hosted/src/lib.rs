@@ -1,0 +1,33 @@
+//! A runtime for data that outgrows one core, one memory or one machine.
+//!
+//! A [`World`] is a set of ranks: threads of this process, or MPI processes with the `mpi` feature.
+//! The same program runs on both. On a world, [`blocks`] computes on many blocks in parallel and
+//! spills what does not fit, and [`io`] funnels reads and writes through I/O concentrators.
+//!
+//! ```
+//! use gabion::{Rank, World};
+//!
+//! let sums = World::builder().ranks(3).run(|world| world.all_reduce(world.rank().0, |a, b| a + b))?;
+//! assert_eq!(sums, [3, 3, 3]);
+//! # Ok::<(), gabion::Error>(())
+//! ```
+//!
+//! An error or a panic on one rank ends every rank's current and later calls with
+//! [`Error::RankFailed`], which names that rank and the cause.
+
+pub mod blocks;
+mod codec;
+mod error;
+mod group;
+pub mod io;
+mod launch;
+mod transport;
+mod world;
+
+pub use bytemuck::Pod;
+pub use error::{Error, Result};
+pub use gabion_core::Rank;
+pub use launch::WorldBuilder;
+#[cfg(feature = "mpi")]
+pub use mpi;
+pub use world::World;

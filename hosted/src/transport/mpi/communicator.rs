@@ -1,0 +1,168 @@
+//! A communicator of our own, and the few MPI calls that the transport makes on it.
+//!
+//! Every function needs MPI to be running, and a thread that its level allows to call it.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
+
+use gabion_core::Rank;
+use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
+
+use super::runtime::{COMMUNICATOR_COUNT, call};
+use crate::{Error, Result};
+
+/// MPI counts with an `int`, so a longer body travels in pieces of this size.
+pub(super) const PIECE_BYTES: usize = 1 << 30;
+
+#[derive(Clone, Copy)]
+pub(super) enum Tag {
+    Header = 1,
+    Body = 2,
+}
+
+/// A transfer that MPI has under way. Its memory must stay untouched until a test says it is done.
+#[repr(transparent)]
+pub(super) struct Request(MPI_Request);
+
+// SAFETY: A handle only names an object inside MPI, and `call` serializes every use of it.
+unsafe impl Send for Request {}
+
+pub(super) struct Communicator(MPI_Comm);
+
+// SAFETY: As for `Request`.
+unsafe impl Send for Communicator {}
+
+fn null_request() -> MPI_Request {
+    // SAFETY: The bindings' constants are initialized before `main`, and never written.
+    unsafe { ffi::RSMPI_REQUEST_NULL }
+}
+
+fn start(function: impl FnOnce(&mut MPI_Request) -> c_int) -> Result<Request> {
+    let mut request = null_request();
+    call(|| function(&mut request)).map(|()| Request(request))
+}
+
+fn count(bytes: usize) -> c_int {
+    assert!(bytes <= PIECE_BYTES);
+    bytes as c_int
+}
+
+impl Communicator {
+    pub(super) fn duplicate(original: MPI_Comm) -> Result<Self> {
+        let (mut own, mut joins_two_groups) = (original, 0);
+        // SAFETY: The caller's communicator is alive, and MPI only stores the answer.
+        call(|| unsafe { ffi::MPI_Comm_test_inter(original, &mut joins_two_groups) })?;
+        if joins_two_groups != 0 {
+            return Err(Error::Usage("an intercommunicator cannot be a world".into()));
+        }
+        // SAFETY: As above.
+        call(|| unsafe { ffi::MPI_Comm_dup(original, &mut own) })?;
+        COMMUNICATOR_COUNT.fetch_add(1, SeqCst);
+        // SAFETY: The duplicate is ours, so the caller's error handler stays as it is.
+        call(|| unsafe { ffi::MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN) })?;
+        Ok(Self(own))
+    }
+
+    /// This rank, and the number of ranks.
+    pub(super) fn place(&self) -> Result<(Rank, u32)> {
+        let (mut rank, mut size) = (0, 0);
+        // SAFETY: The communicator is alive, and MPI only stores the answer.
+        call(|| unsafe { ffi::MPI_Comm_rank(self.0, &mut rank) })?;
+        // SAFETY: As above.
+        call(|| unsafe { ffi::MPI_Comm_size(self.0, &mut size) })?;
+        Ok((Rank(rank as u32), size as u32))
+    }
+
+    /// # Safety
+    /// `bytes` must stay alive and unchanged until the request is done.
+    pub(super) unsafe fn send(&self, to: Rank, tag: Tag, bytes: &[u8]) -> Result<Request> {
+        let (data, count, to) = (bytes.as_ptr().cast(), count(bytes.len()), to.0 as c_int);
+        // SAFETY: The caller keeps the bytes, and `count` is their length.
+        start(|request| unsafe {
+            ffi::MPI_Isend(data, count, ffi::RSMPI_UINT8_T, to, tag as c_int, self.0, request)
+        })
+    }
+
+    /// Receives from one rank, or from any.
+    ///
+    /// # Safety
+    /// `bytes` must stay alive and unused until the request is done.
+    pub(super) unsafe fn receive(
+        &self,
+        from: Option<Rank>,
+        tag: Tag,
+        bytes: &mut [u8],
+    ) -> Result<Request> {
+        let (data, count) = (bytes.as_mut_ptr().cast(), count(bytes.len()));
+        // SAFETY: The caller keeps the bytes, and `count` is their length.
+        start(|request| unsafe {
+            let from = from.map_or(ffi::RSMPI_ANY_SOURCE, |rank| rank.0 as c_int);
+            ffi::MPI_Irecv(data, count, ffi::RSMPI_UINT8_T, from, tag as c_int, self.0, request)
+        })
+    }
+
+    /// Sums `term` over all ranks. `None` if `keep_waiting`, which runs between tests, gives up.
+    pub(super) fn sum(
+        &self,
+        term: i64,
+        mut keep_waiting: impl FnMut() -> Result<bool>,
+    ) -> Result<Option<i64>> {
+        // The cells are leaked if we give up, because MPI may write to them later.
+        let cells = Box::into_raw(Box::new([term, 0]));
+        // SAFETY: Both cells stay alive until the request is done.
+        let mut request = start(|request| unsafe {
+            let (term, sum) = (cells.cast(), cells.cast::<i64>().add(1).cast());
+            ffi::MPI_Iallreduce(term, sum, 1, ffi::RSMPI_INT64_T, ffi::RSMPI_SUM, self.0, request)
+        })?;
+        while request.test()?.is_none() {
+            if !keep_waiting()? {
+                return Ok(None);
+            }
+        }
+        // SAFETY: MPI is done with the cells, which came from a box.
+        Ok(Some(unsafe { Box::from_raw(cells) }[1]))
+    }
+
+    /// Frees the communicator, on which nothing may be under way.
+    pub(super) fn free(&mut self) -> Result<()> {
+        // SAFETY: The communicator is ours, and MPI sets the handle to null.
+        call(|| unsafe { ffi::MPI_Comm_free(&mut self.0) })?;
+        COMMUNICATOR_COUNT.fetch_sub(1, SeqCst);
+        Ok(())
+    }
+}
+
+impl Request {
+    pub(super) fn is_done(&self) -> bool {
+        self.0 == null_request()
+    }
+
+    /// If the request is done, the rank that a receive came from.
+    pub(super) fn test(&mut self) -> Result<Option<Rank>> {
+        // SAFETY: A status is plain integers, for which zero is valid.
+        let (mut is_done, mut status) = (0, unsafe { std::mem::zeroed::<MPI_Status>() });
+        // SAFETY: The request is active or null, and MPI only stores the answers.
+        call(|| unsafe { ffi::MPI_Test(&mut self.0, &mut is_done, &mut status) })?;
+        Ok((is_done != 0).then_some(Rank(status.MPI_SOURCE as u32)))
+    }
+
+    /// Tests all `requests` in one call, and says whether any has just finished.
+    pub(super) fn test_all(requests: &mut [Self], scratch: &mut Vec<c_int>) -> Result<bool> {
+        let (length, mut done_count) = (requests.len() as c_int, 0);
+        scratch.resize(requests.len(), 0);
+        // SAFETY: A `Request` is an `MPI_Request`, and `scratch` has room for an index of each.
+        call(|| unsafe {
+            let (handles, indices) = (requests.as_mut_ptr().cast(), scratch.as_mut_ptr());
+            ffi::MPI_Testsome(length, handles, &mut done_count, indices, ffi::RSMPI_STATUSES_IGNORE)
+        })?;
+        Ok(done_count > 0)
+    }
+
+    /// Withdraws a receive that no message can match any more.
+    pub(super) fn cancel(&mut self) -> Result<()> {
+        // SAFETY: The request is an active receive.
+        call(|| unsafe { ffi::MPI_Cancel(&mut self.0) })?;
+        // SAFETY: Waiting for a cancelled receive returns at once.
+        call(|| unsafe { ffi::MPI_Wait(&mut self.0, ffi::RSMPI_STATUS_IGNORE) })
+    }
+}

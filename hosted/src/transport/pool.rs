@@ -1,0 +1,92 @@
+//! Reuses buffers from round to round, and counts their memory for a budget.
+//!
+//! Fresh memory costs a page fault for each page, which is several times the cost of filling it.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+
+use super::buffer::{Allocation, Buffer};
+
+const MIN_CAPACITY: usize = 256;
+
+#[derive(Debug)]
+pub(crate) struct Pool {
+    /// Idle allocations, by size.
+    shelves: Mutex<HashMap<usize, Vec<Allocation>>>,
+    idle_limit_bytes: u64,
+    idle_bytes: AtomicU64,
+    live_bytes: AtomicU64,
+    peak_bytes: AtomicU64,
+}
+
+impl Pool {
+    /// A pool that keeps at most `idle_limit_bytes` idle, and at most twice what was ever in use.
+    pub(crate) fn new(idle_limit_bytes: u64) -> Arc<Self> {
+        let [idle_bytes, live_bytes, peak_bytes] = [0; 3].map(AtomicU64::new);
+        let shelves = Mutex::default();
+        Arc::new(Self { shelves, idle_limit_bytes, idle_bytes, live_bytes, peak_bytes })
+    }
+
+    /// The memory of all its buffers, idle or in use.
+    pub(crate) fn memory_bytes(&self) -> u64 {
+        self.live_bytes.load(Relaxed) + self.idle_bytes.load(Relaxed)
+    }
+
+    /// An empty buffer with room for `bytes`.
+    pub(crate) fn take(self: &Arc<Self>, bytes: usize) -> Buffer {
+        if bytes == 0 {
+            return Buffer::default();
+        }
+        let size = size_class(bytes);
+        let idle = self.shelves.lock().get_mut(&size).and_then(Vec::pop).inspect(|_| {
+            self.idle_bytes.fetch_sub(size as u64, Relaxed);
+        });
+        self.charge(size);
+        Buffer::new(idle.unwrap_or_else(|| Allocation::new(size)), Some(self.clone()))
+    }
+
+    pub(crate) fn copy_of(self: &Arc<Self>, bytes: &[u8]) -> Buffer {
+        let mut buffer = self.take(bytes.len());
+        buffer.extend(bytes);
+        buffer
+    }
+
+    pub(super) fn charge(&self, size: usize) {
+        let live_bytes = self.live_bytes.fetch_add(size as u64, Relaxed) + size as u64;
+        self.peak_bytes.fetch_max(live_bytes, Relaxed);
+    }
+
+    pub(super) fn discharge(&self, size: usize) {
+        self.live_bytes.fetch_sub(size as u64, Relaxed);
+    }
+
+    pub(super) fn recycle(&self, allocation: Allocation) {
+        let size = allocation.size();
+        self.discharge(size);
+        let limit_bytes = self.idle_limit_bytes.min(2 * self.peak_bytes.load(Relaxed));
+        if !allocation.is_whole() || size != size_class(size) || size as u64 > limit_bytes {
+            return;
+        }
+        let mut shelves = self.shelves.lock();
+        if self.idle_bytes.load(Relaxed) + size as u64 > limit_bytes {
+            // Sizes that the program has stopped using must not keep out the one that it uses.
+            shelves.retain(|&other, _| other == size);
+            let kept_bytes = shelves.get(&size).map_or(0, |shelf| shelf.len() * size) as u64;
+            self.idle_bytes.store(kept_bytes, Relaxed);
+            if kept_bytes + size as u64 > limit_bytes {
+                return;
+            }
+        }
+        self.idle_bytes.fetch_add(size as u64, Relaxed);
+        shelves.entry(size).or_default().push(allocation);
+    }
+}
+
+/// Rounds up to one of eight sizes for each doubling, so that at most an eighth is wasted.
+fn size_class(bytes: usize) -> usize {
+    let bytes = bytes.max(MIN_CAPACITY);
+    bytes.next_multiple_of(1 << (bytes.ilog2() - 3))
+}

@@ -1,0 +1,85 @@
+//! Waiting: spin briefly, then sleep until something changes.
+//!
+//! A waiter reads the epoch, looks at its condition, and sleeps only while the epoch stands still,
+//! so no notification is lost. A notifier pays for a system call only if somebody sleeps.
+
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex};
+
+const SPIN_COUNT: u32 = 40;
+/// About the cost of a few sleeps and wake-ups. Yielding leaves the core to ranks that share it.
+const YIELD_TIME: Duration = Duration::from_micros(100);
+
+#[derive(Debug, Default)]
+pub(crate) struct Signal {
+    epoch: AtomicU64,
+    sleeper_count: AtomicU32,
+    lock: Mutex<()>,
+    condvar: Condvar,
+}
+
+impl Signal {
+    pub(crate) fn epoch(&self) -> u64 {
+        self.epoch.load(SeqCst)
+    }
+
+    pub(crate) fn notify(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        if self.sleeper_count.load(SeqCst) > 0 {
+            drop(self.lock.lock());
+            self.condvar.notify_all();
+        }
+    }
+
+    /// Sleeps unless there has been a notification since `epoch` was read.
+    pub(super) fn sleep(&self, epoch: u64, timeout: Option<Duration>) {
+        let mut guard = self.lock.lock();
+        self.sleeper_count.fetch_add(1, SeqCst);
+        match timeout {
+            _ if self.epoch() != epoch => {}
+            Some(timeout) => _ = self.condvar.wait_for(&mut guard, timeout),
+            None => self.condvar.wait(&mut guard),
+        }
+        self.sleeper_count.fetch_sub(1, SeqCst);
+    }
+
+    /// Waits until `poll` yields. Whoever changes its answer must notify.
+    pub(crate) fn wait_for<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
+        let mut patience = Patience::default();
+        loop {
+            let epoch = self.epoch();
+            if let Some(value) = poll() {
+                return value;
+            }
+            if patience.spin().is_some() {
+                self.sleep(epoch, None);
+            }
+        }
+    }
+}
+
+/// How long one wait has been fruitless.
+#[derive(Debug, Default)]
+pub(super) struct Patience {
+    spin_count: u32,
+    since: Option<Instant>,
+}
+
+impl Patience {
+    /// Passes a moment. Once it is time to sleep, says instead how long the wait has lasted.
+    pub(super) fn spin(&mut self) -> Option<Duration> {
+        if self.spin_count < SPIN_COUNT {
+            self.spin_count += 1;
+            std::hint::spin_loop();
+            return None;
+        }
+        let waited = self.since.get_or_insert_with(Instant::now).elapsed();
+        if waited < YIELD_TIME {
+            std::thread::yield_now();
+            return None;
+        }
+        Some(waited)
+    }
+}

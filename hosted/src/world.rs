@@ -1,0 +1,162 @@
+//! One rank's handle on all ranks.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use gabion_core::Rank;
+use gabion_core::group::Topology;
+
+use crate::group::{self, Call, Group};
+use crate::transport::Endpoint;
+use crate::{Error, Result, WorldBuilder, io};
+
+/// The ranks of one job, as one of them sees it.
+///
+/// A call that is marked *collective* must be made by every rank, in the same order, and by one
+/// thread of a rank at a time. Ranks that disagree get an error that says so.
+///
+/// Clones share the world, and every [`Master`](crate::blocks::Master) and [`File`](io::File) holds
+/// one. Dropping the last of them waits for the other ranks, as [`World::close`] does.
+#[derive(Clone)]
+pub struct World(Arc<Shared>);
+
+struct Shared {
+    endpoint: Arc<Endpoint>,
+    group: Arc<Group>,
+    io: Arc<io::Service>,
+    topology: Topology,
+    core_count: usize,
+    host_rank_count: u32,
+    is_closed: AtomicBool,
+}
+
+impl World {
+    /// Joins the MPI job that started this process, or else makes a world of one rank.
+    ///
+    /// # Errors
+    /// As for [`WorldBuilder::build`].
+    pub fn from_env() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// Starts to describe a world.
+    pub fn builder() -> WorldBuilder {
+        WorldBuilder::default()
+    }
+
+    pub(crate) fn join(
+        endpoint: Endpoint,
+        ranks_per_node: Option<u32>,
+        radix: u32,
+    ) -> Result<Self> {
+        let endpoint = Arc::new(endpoint);
+        let census = group::take_census(&endpoint, ranks_per_node).inspect_err(|error| {
+            endpoint.fail(error);
+            endpoint.close();
+        })?;
+        let group = Group::open(&endpoint, census.topology.seat(endpoint.rank(), radix));
+        Ok(Self(Arc::new(Shared {
+            io: io::Service::open(&endpoint),
+            endpoint,
+            group,
+            topology: census.topology,
+            core_count: census.core_count,
+            host_rank_count: census.host_rank_count,
+            is_closed: AtomicBool::new(false),
+        })))
+    }
+
+    /// This rank.
+    pub fn rank(&self) -> Rank {
+        self.0.endpoint.rank()
+    }
+
+    /// The number of ranks.
+    pub fn rank_count(&self) -> u32 {
+        self.0.endpoint.rank_count()
+    }
+
+    /// The number of nodes: hosts, or the groups that [`WorldBuilder::ranks_per_node`] makes.
+    pub fn node_count(&self) -> u32 {
+        self.0.topology.node_count()
+    }
+
+    /// The number of ranks, this one included, that share this host and so its memory.
+    pub fn host_rank_count(&self) -> u32 {
+        self.0.host_rank_count
+    }
+
+    /// The number of ranks in this process: all of them for threads, and one under MPI.
+    pub fn process_rank_count(&self) -> u32 {
+        self.0.endpoint.process_rank_count()
+    }
+
+    /// How many threads this rank should compute on: its share of the cores that it may use, or
+    /// one if MPI allows no threads.
+    pub fn thread_share(&self) -> usize {
+        self.0.core_count
+    }
+
+    /// Ends the world because of `error`. Every rank's calls fail with its message from now on.
+    pub fn abort(&self, error: &Error) {
+        self.0.endpoint.fail(error);
+    }
+
+    /// Says whether the world still stands. Call it now and then during long work of your own.
+    ///
+    /// # Errors
+    /// If a rank has failed, the world is closed, or the interrupt flag is raised.
+    pub fn check(&self) -> Result<()> {
+        self.0.endpoint.progress();
+        self.0.endpoint.check()
+    }
+
+    /// Waits for all ranks to finish, and ends the world for every clone. *Collective.*
+    ///
+    /// # Errors
+    /// If any rank has failed. A drop cannot report that.
+    pub fn close(self) -> Result<()> {
+        self.0.close()
+    }
+
+    pub(crate) fn endpoint(&self) -> &Endpoint {
+        &self.0.endpoint
+    }
+
+    pub(crate) fn group(&self) -> &Group {
+        &self.0.group
+    }
+
+    pub(crate) fn io(&self) -> &Arc<io::Service> {
+        &self.0.io
+    }
+}
+
+impl Shared {
+    fn close(&self) -> Result<()> {
+        if self.is_closed.swap(true, Ordering::AcqRel) {
+            return self.endpoint.failure().map_or(Ok(()), Err);
+        }
+        let outcome = self.group.meet(&self.endpoint, Call::Close, 0);
+        self.io.stop();
+        self.endpoint.close();
+        outcome
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.endpoint.fail(&Error::Panicked("its message is on that rank's stderr".into()));
+        }
+        // Only `World::close` has a caller to tell.
+        let _ = self.close();
+    }
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "World(rank {} of {})", self.rank(), self.rank_count())
+    }
+}

@@ -1,0 +1,99 @@
+//! The type of a voxel, under NumPy's names.
+
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+
+use crate::VolumeError;
+
+/// The type of a voxel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "each is the Rust type of that name")]
+pub enum Dtype {
+    Bool,
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+/// Each type with its name and its code, in the enum's order.
+const NAMES: [(Dtype, &str, &str); 11] = [
+    (Dtype::Bool, "bool", "b1"),
+    (Dtype::U8, "uint8", "u1"),
+    (Dtype::I8, "int8", "i1"),
+    (Dtype::U16, "uint16", "u2"),
+    (Dtype::I16, "int16", "i2"),
+    (Dtype::U32, "uint32", "u4"),
+    (Dtype::I32, "int32", "i4"),
+    (Dtype::U64, "uint64", "u8"),
+    (Dtype::I64, "int64", "i8"),
+    (Dtype::F32, "float32", "f4"),
+    (Dtype::F64, "float64", "f8"),
+];
+
+/// Evaluates `$body` with `$sample` standing for the Rust type of `$dtype`.
+macro_rules! with_sample {
+    ($dtype:expr, $sample:ident => $body:expr) => {
+        with_sample!(@ $dtype, $sample, $body;
+            Bool u8, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32, F64 f64)
+    };
+    (@ $dtype:expr, $sample:ident, $body:expr; $($variant:ident $type:ty),*) => {
+        match $dtype {$(
+            $crate::Dtype::$variant => {
+                type $sample = $type;
+                $body
+            }
+        )*}
+    };
+}
+pub(crate) use with_sample;
+
+impl Dtype {
+    /// The size of one voxel.
+    pub fn bytes(self) -> usize {
+        with_sample!(self, T => size_of::<T>())
+    }
+
+    pub(crate) fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// NumPy's code without a byte order, such as `f4`.
+    pub(crate) fn code(self) -> &'static str {
+        NAMES[self as usize].2
+    }
+
+    /// Reads a name such as `float32`, or a code such as `>u2`, and says if it is big-endian.
+    ///
+    /// # Errors
+    /// If the text names no type that a volume can have.
+    pub fn parse_with_order(text: &str) -> Result<(Self, bool), VolumeError> {
+        let (text, names) = (text.trim(), NAMES.map(|(_, name, _)| name));
+        let bare = text.strip_prefix(['<', '>', '|', '=']).unwrap_or(text);
+        let found =
+            NAMES.iter().find(|(_, name, code)| bare.eq_ignore_ascii_case(name) || bare == *code);
+        let unknown = || format!("the type {text:?} is none of {}", names.join(", "));
+        let &(dtype, ..) = found.ok_or_else(|| VolumeError::Argument(unknown()))?;
+        Ok((dtype, text.starts_with('>')))
+    }
+}
+
+impl fmt::Display for Dtype {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.pad(NAMES[*self as usize].1)
+    }
+}
+
+impl Serialize for Dtype {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}

@@ -1,0 +1,47 @@
+//! What can be wrong with a volume, or with what is asked of it.
+
+use std::path::{Path, PathBuf};
+
+/// An error of this crate. It travels inside [`gabion::Error::Other`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum VolumeError {
+    /// An option is out of range, or does not suit the volume.
+    #[error("{0}")]
+    Argument(String),
+    /// The file is damaged, or holds something that is not a volume.
+    #[error("cannot read {path:?}: {problem}")]
+    #[non_exhaustive]
+    Format {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        problem: String,
+    },
+    /// No way to cut the work fits the budget.
+    #[error(
+        "a memory budget of {budget_bytes} bytes is too small for this job; {} MiB would do",
+        sufficient_bytes.div_ceil(1 << 20)
+    )]
+    #[non_exhaustive]
+    Memory {
+        /// The budget of one process.
+        budget_bytes: u64,
+        /// A budget that is enough.
+        sufficient_bytes: u64,
+    },
+}
+
+impl From<VolumeError> for gabion::Error {
+    fn from(error: VolumeError) -> Self {
+        Self::other(error)
+    }
+}
+
+pub(crate) fn argument(problem: impl Into<String>) -> gabion::Error {
+    VolumeError::Argument(problem.into()).into()
+}
+
+pub(crate) fn unreadable(path: &Path, problem: impl Into<String>) -> gabion::Error {
+    VolumeError::Format { path: path.to_owned(), problem: problem.into() }.into()
+}

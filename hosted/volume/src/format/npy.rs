@@ -1,0 +1,90 @@
+//! The header of NumPy's `.npy` format, versions 1 to 3.
+
+use py_literal::Value;
+
+use super::Description;
+use crate::Dtype;
+
+pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
+/// NumPy itself refuses headers above 10,000 bytes.
+pub(super) const MAX_HEADER_BYTES: usize = 64 << 10;
+/// A plain array's header has two brackets. The parser's time grows steeply with their nesting.
+const MAX_BRACKET_COUNT: usize = 4;
+const ALIGNMENT: usize = 64;
+const STRUCTURED: &str = "it holds records or nested arrays, not one number for each voxel";
+
+/// Reads the header at the `start` of a file, of which at most [`MAX_HEADER_BYTES`] are given.
+pub(super) fn parse(start: &[u8]) -> Result<Description, String> {
+    let (len, rest) = match start[MAGIC.len()..] {
+        [1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
+        [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
+        [major @ (0 | 4..), minor, ..] => {
+            return Err(format!("it has the unknown .npy version {major}.{minor}"));
+        }
+        _ => return Err("it is truncated inside its header".into()),
+    };
+    let Some(text) = rest.get(..len) else {
+        return Err(match start.len() {
+            MAX_HEADER_BYTES => {
+                format!("its header claims {len} bytes, and the limit is {MAX_HEADER_BYTES}")
+            }
+            _ => "it is truncated inside its header".into(),
+        });
+    };
+    let fields = fields(&String::from_utf8_lossy(text))?;
+    let field = |name: &str| {
+        let found = fields.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
+        found.map(|(_, value)| value).ok_or(format!("its header lacks {name:?}"))
+    };
+    let (dtype, is_big_endian) = dtype(field("descr")?.as_string().ok_or(STRUCTURED)?)?;
+    let width = |value: &Value| u64::try_from(value.as_integer()?).ok();
+    let shape = field("shape")?.as_tuple().and_then(|widths| widths.iter().map(width).collect());
+    Ok(Description {
+        offset: (start.len() - rest.len() + len) as u64,
+        shape: shape.ok_or("its shape is not a tuple of 64-bit sizes")?,
+        dtype,
+        is_big_endian,
+        is_fortran: field("fortran_order")?
+            .as_boolean()
+            .ok_or("its order is neither True nor False")?,
+    })
+}
+
+fn fields(text: &str) -> Result<Vec<(Value, Value)>, String> {
+    if text.matches(['(', '[', '{']).count() > MAX_BRACKET_COUNT {
+        return Err(STRUCTURED.into());
+    }
+    // Python 2 wrote sizes as `76L`. No key or supported type has that letter or white space.
+    match text.replace(|c: char| c == 'L' || c.is_whitespace(), "").parse() {
+        Ok(Value::Dict(fields)) => Ok(fields),
+        _ => Err("its header is not a Python dictionary".into()),
+    }
+}
+
+fn dtype(code: &str) -> Result<(Dtype, bool), String> {
+    Dtype::parse_with_order(code).map_err(|unknown| {
+        let content = match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
+            [b'O', ..] => "pickled Python objects",
+            [b'c', ..] => "complex numbers",
+            [b'S' | b'U', ..] => "text",
+            [b'M' | b'm', ..] => "times",
+            b"f2" => "float16 values",
+            _ => return unknown.to_string(),
+        };
+        format!("it holds {content}; a volume holds bool, integers, float32 or float64")
+    })
+}
+
+/// The header of an array in C order and this machine's byte order.
+pub(super) fn header(shape: &[u64], dtype: Dtype) -> Vec<u8> {
+    let order = if cfg!(target_endian = "big") { '>' } else { '<' };
+    let widths = shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
+    let (code, comma) = (dtype.code(), if shape.len() == 1 { "," } else { "" });
+    let text = format!(
+        "{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({widths}{comma}), }}"
+    );
+    let prefix_bytes = MAGIC.len() + 4;
+    let width = (prefix_bytes + text.len() + 1).next_multiple_of(ALIGNMENT) - prefix_bytes - 1;
+    [MAGIC, &[1, 0], &(width as u16 + 1).to_le_bytes(), format!("{text:width$}\n").as_bytes()]
+        .concat()
+}

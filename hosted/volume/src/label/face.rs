@@ -1,0 +1,123 @@
+//! The layer of a block that borders another: a face, an edge or a corner.
+//!
+//! The two layers that meet have the same shape, because the grid is regular. The forest of the
+//! later block gets both.
+
+use super::runs::{Runs, Span, row_steps, step_row};
+
+/// A step to a neighbouring block along z, y and x.
+pub(super) type Direction = [i8; 3];
+
+/// The layer of a block of `shape` that lies in `direction`.
+pub(super) struct Layer {
+    pub(super) shape: [usize; 3],
+    pub(super) direction: Direction,
+}
+
+impl Layer {
+    fn range(&self, axis: usize) -> std::ops::Range<usize> {
+        match self.direction[axis] {
+            0 => 0..self.shape[axis],
+            1.. => self.shape[axis] - 1..self.shape[axis],
+            _ => 0..1,
+        }
+    }
+
+    /// Each of its rows, as the indices of the block's runs that reach into the layer.
+    pub(super) fn rows(&self, runs: Runs<'_>) -> impl Iterator<Item = std::ops::Range<usize>> {
+        let rows =
+            self.range(0).flat_map(move |z| self.range(1).map(move |y| z * self.shape[1] + y));
+        rows.map(move |row| {
+            let (all, width) = (runs.of_row(row), self.shape[2] as u32);
+            match self.direction[2] {
+                _ if all.is_empty() => all,
+                0 => all,
+                1.. => all.end - usize::from(runs.spans[all.end - 1][1] == width)..all.end,
+                _ => all.start..all.start + usize::from(runs.spans[all.start][0] == 0),
+            }
+        })
+    }
+
+    /// The layer as a message: its depth and height, its row starts, its spans, and each run's node.
+    pub(super) fn encode(
+        &self,
+        runs: Runs<'_>,
+        node_of: impl Fn(usize) -> u32,
+        tag: u32,
+    ) -> Vec<u32> {
+        let (depth, height) = (self.range(0).len(), self.range(1).len());
+        let run_count: usize = self.rows(runs).map(|row| row.len()).sum();
+        let mut words = Vec::with_capacity(4 + depth * height + 3 * run_count);
+        words.extend([tag, depth as u32, height as u32, 0]);
+        words.extend(self.rows(runs).scan(0, |end, row| {
+            *end += row.len() as u32;
+            Some(*end)
+        }));
+        for run in self.rows(runs).flatten() {
+            words.extend(if self.direction[2] == 0 { runs.spans[run] } else { [0, 1] });
+        }
+        words.extend(self.rows(runs).flatten().map(node_of));
+        words
+    }
+}
+
+/// A layer as its receiver reads it.
+pub(super) struct Face<'a> {
+    rows: [usize; 2],
+    runs: Runs<'a>,
+    nodes: &'a [u32],
+}
+
+impl<'a> Face<'a> {
+    /// Reads what [`Layer::encode`] wrote.
+    pub(super) fn decode(words: &'a [u32]) -> Self {
+        let rows = [words[1] as usize, words[2] as usize];
+        let (row_starts, rest) = words[3..].split_at(rows[0] * rows[1] + 1);
+        let (spans, nodes) = rest.split_at(rest.len() / 3 * 2);
+        Self {
+            rows,
+            runs: Runs { row_starts, spans: bytemuck::cast_slice::<_, Span>(spans) },
+            nodes,
+        }
+    }
+
+    /// Calls `join` with the nodes of each two runs that touch, ours first. `other` lies in
+    /// `direction`, which uses up some of the `reach`.
+    pub(super) fn for_each_touch(
+        &self,
+        other: &Self,
+        direction: Direction,
+        reach: u32,
+        mut join: impl FnMut(u32, u32),
+    ) {
+        let steps: Vec<_> =
+            row_steps(reach - axis_count(direction), direction.map(|step| step == 0)).collect();
+        for row in 0..self.rows[0] * self.rows[1] {
+            for &(step, slack) in &steps {
+                if let Some(other_row) =
+                    step_row([row / self.rows[1], row % self.rows[1]], step, self.rows)
+                {
+                    let join =
+                        |ours: usize, theirs: usize| join(self.nodes[ours], other.nodes[theirs]);
+                    self.runs.for_each_touch(row, &other.runs, other_row, slack, join);
+                }
+            }
+        }
+    }
+}
+
+/// Along how many axes `direction` steps.
+pub(super) fn axis_count(direction: Direction) -> u32 {
+    direction.iter().map(|step| u32::from(step.unsigned_abs())).sum()
+}
+
+/// The 27 directions, by a code that counts up in their order.
+pub(super) fn direction_of(code: u32) -> Direction {
+    [9, 3, 1].map(|place| (code / place % 3) as i8 - 1)
+}
+
+/// Names a layer by the direction from the later block to the earlier, and by which of the two it
+/// belongs to. Sorted by tag, the layers that meet are adjacent.
+pub(super) fn tag(direction: Direction, side: u32) -> u32 {
+    2 * direction.iter().fold(0, |code, step| 3 * code + (step + 1) as u32) + side
+}

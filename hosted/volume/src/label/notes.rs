@@ -1,0 +1,75 @@
+//! What forests tell each other, in batches without repeats.
+
+use bytemuck::{Pod, Zeroable};
+use gabion::Result;
+use gabion::blocks::Context;
+
+use super::block::forest_id;
+use super::forest::Name;
+
+/// A forest sends its notes whenever it has this many, so that their memory is bounded.
+const MAX_NOTE_COUNT: usize = 8 << 10;
+
+/// What one forest tells another about a node. Each step gives the two words their meaning.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
+#[repr(C)]
+struct Note {
+    to: Name,
+    words: [u64; 2],
+}
+
+/// A forest's outgoing notes.
+pub(super) struct Notes<'a, 'b> {
+    pub(super) link: &'a mut Context<'b>,
+    notes: Vec<Note>,
+    has_sent: bool,
+    result: Result<()>,
+}
+
+impl<'a, 'b> Notes<'a, 'b> {
+    pub(super) fn new(link: &'a mut Context<'b>) -> Self {
+        Self { link, notes: Vec::new(), has_sent: false, result: Ok(()) }
+    }
+
+    /// Sends the rest, and says whether there were any notes at all.
+    pub(super) fn finish(mut self) -> Result<bool> {
+        self.flush();
+        self.result.map(|()| self.has_sent)
+    }
+
+    pub(super) fn push(&mut self, to: Name, words: [u64; 2]) {
+        if self.notes.last() != Some(&Note { to, words }) {
+            self.notes.push(Note { to, words });
+        }
+        if self.notes.len() == MAX_NOTE_COUNT {
+            self.flush();
+        }
+    }
+
+    pub(super) fn push_edge(&mut self, edge: Option<[Name; 2]>) {
+        edge.into_iter().for_each(|[later, earlier]| self.push(later, [earlier.0, 0]));
+    }
+
+    fn flush(&mut self) {
+        self.notes.sort_unstable();
+        self.notes.dedup();
+        for notes in self.notes.chunk_by(|a, b| a.to.block() == b.to.block()) {
+            self.has_sent = true;
+            if self.result.is_ok() {
+                self.result = self.link.send(forest_id(notes[0].to.block()), notes);
+            }
+        }
+        self.notes.clear();
+    }
+
+    /// Calls `each` with every note that has arrived.
+    pub(super) fn read(&mut self, mut each: impl FnMut(&mut Self, usize, [u64; 2])) -> Result<()> {
+        self.link.messages()?.try_for_each(|message| {
+            message?
+                .as_slice::<Note>()?
+                .iter()
+                .for_each(|note| each(self, note.to.node(), note.words));
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,73 @@
+//! The resources that an operation may use.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use gabion::World;
+
+/// A world, and the options that all operations share. None of them changes a result.
+#[derive(Clone)]
+#[must_use]
+pub struct Runtime {
+    pub(crate) world: World,
+    pub(crate) memory_bytes: Option<u64>,
+    pub(crate) thread_count: Option<usize>,
+    pub(crate) block_count: Option<u32>,
+    pub(crate) spill_dir: Option<PathBuf>,
+    pub(crate) is_synced: bool,
+    pub(crate) progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
+}
+
+impl Runtime {
+    /// The default options on `world`.
+    pub fn new(world: &World) -> Self {
+        Self {
+            world: world.clone(),
+            memory_bytes: None,
+            thread_count: None,
+            block_count: None,
+            spill_dir: None,
+            is_synced: false,
+            progress: None,
+        }
+    }
+
+    /// Sets the budget of this process, which its ranks share. By default the processes of a host
+    /// share half of the memory that the machine, or its cgroup, allows.
+    pub fn memory_bytes(self, bytes: u64) -> Self {
+        Self { memory_bytes: Some(bytes), ..self }
+    }
+
+    /// Sets the threads of each rank. The default is [`World::thread_share`].
+    pub fn threads(self, thread_count: usize) -> Self {
+        Self { thread_count: Some(thread_count), ..self }
+    }
+
+    /// Asks for this many blocks. There are more if the budget needs smaller ones or the shape does
+    /// not divide so, and fewer if there is too little to share out.
+    pub fn blocks(self, block_count: u32) -> Self {
+        Self { block_count: Some(block_count), ..self }
+    }
+
+    /// Sets the folder for what does not fit. The default is the system's temporary folder.
+    pub fn spill_dir(self, folder: impl Into<PathBuf>) -> Self {
+        Self { spill_dir: Some(folder.into()), ..self }
+    }
+
+    /// Sets whether an output is flushed to the medium before the operation returns.
+    pub fn sync(self, is_synced: bool) -> Self {
+        Self { is_synced, ..self }
+    }
+
+    /// Calls `report`, from any thread, with the part of this rank's work that is done: 0 to 1.
+    pub fn progress(self, report: impl Fn(f64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+}
+
+impl fmt::Debug for Runtime {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Runtime").field("world", &self.world).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,70 @@
+//! Bins with NumPy's edges, to the bit.
+
+use gabion_accel::{Bins, Kernels, Sample};
+
+/// Neighbouring voxels often share a bin. Spreading them over several counters keeps each
+/// increment from waiting for the one before.
+const MAX_LANE_COUNT: usize = 4;
+const MAX_LANED_BIN_COUNT: u32 = 1024;
+const BATCH_LEN: usize = 1024;
+
+pub(super) struct Binning {
+    pub(super) edges: Vec<f64>,
+    computed: Option<Bins>,
+    lane_count: usize,
+}
+
+impl Binning {
+    /// `range` is the least and greatest finite value, if there is one.
+    pub(super) fn new(range: Option<(f64, f64)>, count: u32) -> Self {
+        let (low, high) = match range {
+            None => (0.0, 1.0),
+            Some((low, high)) if low == high => (low - 0.5, high + 0.5),
+            Some(range) => range,
+        };
+        // Halving is exact, and keeps the widest ranges from overflowing.
+        let scale = if (high - low).is_finite() { 1.0 } else { 2.0 };
+        let step = (high / scale - low / scale) / f64::from(count);
+        let starts = (0..count).map(|index| (f64::from(index) * step + low / scale) * scale);
+        let lane_count = if count <= MAX_LANED_BIN_COUNT { MAX_LANE_COUNT } else { 1 };
+        Self {
+            edges: starts.chain([high]).collect(),
+            computed: Bins::new(low, high, count),
+            lane_count,
+        }
+    }
+
+    pub(super) fn counter_count(&self) -> usize {
+        (self.edges.len() - 1) * self.lane_count
+    }
+
+    pub(super) fn count<T: Sample>(&self, kernels: Kernels, values: &[T], counters: &mut [u64]) {
+        let (inner_edges, mut indices) = (&self.edges[1..self.edges.len() - 1], [0; BATCH_LEN]);
+        for values in values.chunks(BATCH_LEN) {
+            let indices = &mut indices[..values.len()];
+            match self.computed {
+                Some(bins) => kernels.find_bins(values, bins, indices),
+                None => indices.iter_mut().zip(values).for_each(|(index, value)| {
+                    *index = inner_edges.partition_point(|&edge| edge <= value.to_f64()) as u32;
+                }),
+            }
+            match self.lane_count {
+                MAX_LANE_COUNT => tally::<MAX_LANE_COUNT>(indices, counters),
+                _ => tally::<1>(indices, counters),
+            }
+        }
+    }
+
+    /// One count for each bin.
+    pub(super) fn totals(&self, counters: &[u64]) -> Vec<u64> {
+        counters.chunks(self.lane_count).map(|lanes| lanes.iter().sum()).collect()
+    }
+}
+
+fn tally<const LANES: usize>(indices: &[u32], counters: &mut [u64]) {
+    let (bins, (rows, rest)) = (counters.as_chunks_mut::<LANES>().0, indices.as_chunks::<LANES>());
+    for row in rows {
+        (0..LANES).for_each(|lane| bins[row[lane] as usize][lane] += 1);
+    }
+    rest.iter().for_each(|&index| bins[index as usize][0] += 1);
+}

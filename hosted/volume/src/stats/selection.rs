@@ -1,0 +1,136 @@
+//! Finds the values at given places in sorted order, by counting instead of sorting.
+//!
+//! Values are compared by their integer keys. Each target lies in a known interval of keys. A pass
+//! counts the keys in equal parts of each interval, which narrows it to one part.
+
+use std::ops::RangeInclusive;
+
+use gabion_accel::Sample;
+
+/// One for each value of a key's leading bits.
+pub(super) const COUNTER_COUNT: usize = 1 << 16;
+/// A key's leading bits decide at a glance that it lies in no interval.
+const LEADING_BITS: u32 = 16;
+
+struct Target {
+    keys: RangeInclusive<u64>,
+    /// Its place among the values in `keys`.
+    place: u64,
+}
+
+/// The intervals of one pass. They are disjoint, and in ascending order.
+pub(super) struct Sieve {
+    intervals: Vec<(RangeInclusive<u64>, u32)>,
+    part_count: usize,
+    is_near: Vec<bool>,
+}
+
+fn leading_shift<T>() -> u32 {
+    (8 * size_of::<T>() as u32).saturating_sub(LEADING_BITS)
+}
+
+/// Counts `values` by the leading bits of their keys: the first pass, which needs no intervals.
+pub(super) fn count_leading<T: Sample>(values: &[T], counts: &mut [u64]) {
+    let counts: &mut [u64; COUNTER_COUNT] = counts.try_into().expect("a counter for each lead");
+    for value in values {
+        counts[usize::from((value.to_key() >> leading_shift::<T>()) as u16)] += 1;
+    }
+}
+
+pub(super) struct Selection(Vec<Target>);
+
+impl Selection {
+    /// Looks for `places` among values whose keys lie in `keys`, given their leading counts.
+    pub(super) fn new<T>(places: &[u64], keys: RangeInclusive<u64>, counts: &[u64]) -> Self {
+        let target = |&place| {
+            let mut target = Target { keys: keys.clone(), place };
+            target.narrow(0, leading_shift::<T>(), counts);
+            target
+        };
+        Self(places.iter().map(target).collect())
+    }
+
+    /// What the next pass must count.
+    pub(super) fn sieve<T>(&self) -> Sieve {
+        let open = self.0.iter().filter(|target| target.keys.start() < target.keys.end());
+        let mut intervals: Vec<_> = open.map(|target| target.keys.clone()).collect();
+        intervals.sort_unstable_by_key(|keys| *keys.start());
+        intervals.dedup();
+        let part_bits = (Sieve::MAX_COUNTER_COUNT / intervals.len().max(4)).ilog2();
+        let mut is_near = vec![false; COUNTER_COUNT];
+        let with_shift = |keys: RangeInclusive<u64>| {
+            is_near[(keys.start() >> leading_shift::<T>()) as usize] = true;
+            let width_bits = (keys.end() - keys.start()).ilog2() + 1;
+            (keys, width_bits.saturating_sub(part_bits))
+        };
+        Sieve {
+            intervals: intervals.into_iter().map(with_shift).collect(),
+            part_count: 1 << part_bits,
+            is_near,
+        }
+    }
+
+    /// Takes the `counts` of a pass through `sieve`.
+    pub(super) fn narrow(&mut self, sieve: &Sieve, counts: &[u64]) {
+        for target in &mut self.0 {
+            if let Some(index) = sieve.intervals.iter().position(|(keys, _)| *keys == target.keys) {
+                target.narrow(
+                    *target.keys.start(),
+                    sieve.intervals[index].1,
+                    &counts[index * sieve.part_count..],
+                );
+            }
+        }
+    }
+
+    /// The keys at the places, once all are known.
+    pub(super) fn keys(&self) -> Option<Vec<u64>> {
+        self.0
+            .iter()
+            .map(|Target { keys, .. }| (keys.start() == keys.end()).then_some(*keys.start()))
+            .collect()
+    }
+}
+
+impl Target {
+    /// Part `i` of `counts` holds the keys from `origin + (i << shift)` on.
+    fn narrow(&mut self, origin: u64, shift: u32, counts: &[u64]) {
+        let mut part = 0;
+        // If the file changes between passes the counts may fall short, and the search must end.
+        let last_part = (self.keys.end() - origin) >> shift;
+        while part < last_part && self.place >= counts[part as usize] {
+            self.place -= counts[part as usize];
+            part += 1;
+        }
+        let start = origin + (part << shift);
+        let end = start.saturating_add((1 << shift) - 1);
+        self.keys = start.max(*self.keys.start())..=end.min(*self.keys.end());
+    }
+}
+
+impl Sieve {
+    /// All intervals share this many counters: enough to finish four 32-bit targets in one pass.
+    pub(super) const MAX_COUNTER_COUNT: usize = 4 * COUNTER_COUNT;
+
+    pub(super) fn counter_count(&self) -> usize {
+        self.intervals.len() * self.part_count
+    }
+
+    pub(super) fn count<T: Sample>(&self, values: &[T], counts: &mut [u64]) {
+        if self.intervals.is_empty() {
+            return;
+        }
+        let is_near: &[bool; COUNTER_COUNT] =
+            self.is_near[..].try_into().expect("a flag for each lead");
+        for key in values.iter().map(|value| value.to_key()) {
+            if is_near[usize::from((key >> leading_shift::<T>()) as u16)] {
+                let index = self.intervals.partition_point(|(keys, _)| *keys.end() < key);
+                if let Some((keys, shift)) =
+                    self.intervals.get(index).filter(|(keys, _)| *keys.start() <= key)
+                {
+                    counts[index * self.part_count + ((key - keys.start()) >> shift) as usize] += 1;
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! The command under `mpirun`.
+
+use std::process::Command;
+
+use crate::{Desk, GABION, json_of, without_run};
+
+fn mpirun(desk: &Desk, rank_count: u32, line: &str) -> Command {
+    let mut command = gabion_tests::mpirun(rank_count, GABION);
+    command.current_dir(desk.0.path()).args(line.split_whitespace());
+    command
+}
+
+#[test]
+#[ignore = "needs mpirun and the `mpi` feature"]
+fn mpi_gives_the_bytes_and_figures_of_one_process() {
+    let desk = Desk::with_brain();
+    for line in [
+        "stats in.npy",
+        "smooth in.npy out.npy --sigma 1.5",
+        "label in.npy out.npy --threshold 200 --periodic",
+        "label in.npy out.npy --threshold 150 --sigma 1 --connectivity 26 --memory 2MiB",
+    ] {
+        let alone = desk.result(line);
+        for rank_count in [1, 2, 5] {
+            drop(std::fs::remove_file(desk.path("out.npy")));
+            let json = json_of(mpirun(&desk, rank_count, line).args(["--json", "--threads", "2"]));
+            assert_eq!(json["run"]["ranks"], rank_count);
+            assert!(
+                (without_run(json), std::fs::read(desk.path("out.npy")).ok()) == alone,
+                "{line} on {rank_count}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun and the `mpi` feature"]
+fn one_trace_holds_all_processes() {
+    let desk = Desk::with_brain();
+    json_of(&mut mpirun(
+        &desk,
+        2,
+        "label in.npy out.npy --threshold 100 --memory 1MiB --trace trace.json --json",
+    ));
+    crate::reports::check_trace(&desk, 2);
+}
+
+#[test]
+#[ignore = "needs mpirun and the `mpi` feature"]
+fn one_failing_process_ends_the_job_with_one_message() {
+    let desk = Desk::with_brain();
+    desk.write("out.npy", "old");
+    let line = "label in.npy out.npy --threshold 100";
+    let output = mpirun(&desk, 4, line)
+        .args([":", "-n", "1", GABION])
+        .args(line.split(' '))
+        .args(["--spill-dir", "no"])
+        .output()
+        .unwrap();
+    let errors = String::from_utf8(output.stderr).unwrap();
+    let ours: Vec<_> = errors.lines().filter(|line| line.starts_with("gabion: ")).collect();
+    assert_eq!(
+        ours,
+        ["gabion: rank 4: cannot spill to \"no\": No such file or directory (os error 2)"]
+    );
+    assert!(output.status.code() == Some(1) && desk.read("out.npy") == b"old");
+}

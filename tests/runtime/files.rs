@@ -1,0 +1,116 @@
+use std::io::ErrorKind;
+
+use gabion::blocks::{Link, Master};
+use gabion::io::File;
+use gabion::{Error, Rank};
+use gabion_tests::mix;
+
+use crate::Stage;
+
+fn pattern(offset: u64, len: u64) -> Vec<u8> {
+    (offset..offset + len).map(|at| mix(at / 64) as u8 ^ at as u8).collect()
+}
+
+pub(crate) fn every_rank_reads_what_any_rank_wrote(stage: &Stage) {
+    const BLOCK_BYTES: u64 = 1_300_001;
+    stage.run(|world| {
+        let file = File::scratch(world, std::env::temp_dir())?;
+        let mut blocks = Master::builder(world).threads(3).build()?;
+        blocks.add_all(11, |_| Link::new(), |id| Ok(u64::from(id.0) * BLOCK_BYTES))?;
+        blocks.for_each(|&mut offset, _| file.write_at(offset, &pattern(offset, BLOCK_BYTES)))?;
+        world.barrier()?;
+
+        // This is more than a client's credit, and ends past the end.
+        let mut all = vec![1; 11 * BLOCK_BYTES as usize + 100];
+        file.read_at(0, &mut all)?;
+        assert!(all == [pattern(0, 11 * BLOCK_BYTES), vec![0; 100]].concat());
+        let mut few = [[0; 3]; 2000];
+        file.read_vectored_at((0..).step_by(1000).zip(few.iter_mut().map(|bytes| &mut bytes[..])))?;
+        assert!(few.iter().zip(all.chunks(1000)).all(|(read, all)| all.starts_with(read)));
+        assert_eq!(file.size()?, 11 * BLOCK_BYTES);
+        world.barrier()?;
+
+        file.set_size(5)?;
+        file.sync()?;
+        assert_eq!(file.size()?, 5);
+        file.close()
+    });
+}
+
+pub(crate) fn overlapping_writes_keep_their_order(stage: &Stage) {
+    const REGION_BYTES: usize = 200_000;
+    stage.run(|world| {
+        let file = File::scratch(world, std::env::temp_dir())?;
+        let (base, mut model) = (world.rank().index() * REGION_BYTES, vec![0; REGION_BYTES]);
+        let write = |index: u64| {
+            let len = [1, 100, 5000, 70_000][mix(index) as usize % 4];
+            (mix(!index) as usize % (REGION_BYTES - len), vec![index as u8; len])
+        };
+        let writes: Vec<_> = (0..1000).map(write).collect();
+        writes.iter().for_each(|(at, bytes)| model[*at..][..bytes.len()].copy_from_slice(bytes));
+        file.write_vectored_at(writes.iter().map(|(at, bytes)| ((base + at) as u64, &bytes[..])))?;
+        let mut read = vec![0; REGION_BYTES];
+        file.read_at(base as u64, &mut read)?;
+        assert!(read == model);
+        file.close()
+    });
+}
+
+pub(crate) fn a_file_appears_only_when_committed(stage: &Stage) {
+    stage.run(|world| {
+        // Only the head's path counts, because only the head touches the file system.
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("out");
+        std::fs::write(&path, "old")?;
+        for (is_committed, expected) in [(false, "old"), (true, "new")] {
+            let file = File::create(world, &path)?;
+            file.write_at(0, b"new")?;
+            assert_eq!(std::fs::read_to_string(&path)?, "old");
+            if is_committed { file.commit_synced() } else { file.close() }?;
+            assert!(world.rank() != Rank::HEAD || std::fs::read_to_string(&path)? == expected);
+            assert_eq!(std::fs::read_dir(folder.path())?.count(), 1);
+        }
+        Ok(())
+    });
+}
+
+pub(crate) fn file_errors_reach_the_caller_and_leave_the_world_standing(stage: &Stage) {
+    let kind = |error: Error| io_kind(&error);
+    stage.run(|world| {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("in");
+        assert_eq!(File::open(world, &path).map_err(kind).err(), Some(ErrorKind::NotFound));
+        assert_eq!(
+            File::create(world, path.join("x")).map_err(kind).err(),
+            Some(ErrorKind::NotFound)
+        );
+        assert_eq!(
+            File::open(world, folder.path()).map_err(kind).err(),
+            Some(ErrorKind::IsADirectory)
+        );
+        std::fs::write(&path, "abc")?;
+        let file = File::open(world, &path)?;
+        assert!(file.write_at(0, b"x").is_err() && file.set_size(0).is_err());
+        assert_eq!(file.read_at(u64::MAX, &mut [0]).map_err(kind), Err(ErrorKind::InvalidInput));
+        let mut bytes = [0; 3];
+        file.read_at(0, &mut bytes)?;
+        assert_eq!(&bytes, b"abc");
+        file.close()
+    });
+}
+
+fn io_kind(error: &Error) -> ErrorKind {
+    match error {
+        Error::File { cause, .. } => cause.kind(),
+        other => panic!("{other} is not about a file"),
+    }
+}
+
+pub(crate) fn a_file_outlives_the_handle_of_its_host(stage: &Stage) {
+    stage.run(|world| {
+        let file = Some(File::scratch(world, std::env::temp_dir())?)
+            .filter(|_| world.rank() != Rank::HEAD);
+        world.barrier()?;
+        file.map_or(Ok(()), |file| file.write_at(0, b"late"))
+    });
+}

@@ -1,0 +1,106 @@
+//! One set of scenarios for both transports. Each is a test on ranks as threads, and `mpi.rs` runs
+//! the same list under `mpirun`.
+
+mod blocks;
+mod files;
+mod messages;
+mod mpi;
+mod spilling;
+mod threads;
+mod world;
+
+use gabion::{Error, Result, World, WorldBuilder};
+
+/// Where a scenario runs.
+struct Stage {
+    rank_count: u32,
+    /// Makes this process's world from a communicator, in place of letting the builder launch.
+    adopt: Option<fn(WorldBuilder) -> Result<World>>,
+}
+
+impl Stage {
+    /// Makes a world of small nodes under a narrow tree, so that relays have work to do.
+    fn try_run(&self, work: impl Fn(&World) -> Result<()> + Sync) -> Result<()> {
+        let builder = World::builder().ranks(self.rank_count).ranks_per_node(2).radix(2);
+        match self.adopt {
+            Some(adopt) => adopt(builder)?.run(work),
+            None => builder.run(work).map(drop),
+        }
+    }
+
+    #[track_caller]
+    fn run(&self, work: impl Fn(&World) -> Result<()> + Sync) {
+        self.try_run(work).unwrap();
+    }
+
+    /// Checks that `work` fails on every rank, and that each rank's message holds `cause`.
+    #[track_caller]
+    fn fails_everywhere(&self, cause: &str, work: impl Fn(&World) -> Result<()> + Sync) {
+        let messages = parking_lot::Mutex::new(Vec::new());
+        let note = |error: &Error| messages.lock().push(error.to_string());
+        let outcome =
+            self.try_run(|world| work(world).and_then(|()| world.barrier()).inspect_err(note));
+        note(&outcome.unwrap_err());
+        for message in messages.into_inner() {
+            assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+        }
+    }
+}
+
+macro_rules! scenarios {
+    ($($module:ident { $($name:ident,)* })*) => {
+        #[cfg(feature = "mpi")]
+        const SCENARIOS: &[(&str, fn(&Stage))] = &[$($((stringify!($name), $module::$name),)*)*];
+
+        $($(
+            #[test]
+            fn $name() {
+                for rank_count in [1, 2, 5] {
+                    $module::$name(&Stage { rank_count, adopt: None });
+                }
+            }
+        )*)*
+    };
+}
+
+scenarios! {
+    world {
+        collectives_keep_rank_order,
+        an_error_on_one_rank_ends_all_with_its_message,
+        a_panic_on_one_rank_ends_all_with_its_message,
+        a_rank_that_leaves_early_is_named,
+        ranks_in_different_collectives_are_named,
+    }
+    blocks {
+        blocks_can_be_added_found_relinked_released_and_cleared,
+        a_tally_folds_in_block_order,
+        no_blocks_at_all_are_ordinary,
+        a_panic_in_a_pass_ends_every_rank,
+        two_masters_do_not_mix_their_messages,
+        grid_halos_arrive_with_their_direction,
+    }
+    messages {
+        messages_arrive_once_in_order_and_in_their_round,
+        serde_values_of_any_shape_arrive,
+        a_message_read_as_the_wrong_type_is_an_error,
+        a_message_to_a_missing_block_is_an_error,
+        messages_are_taken_once_and_expire_with_their_round,
+        a_large_vector_is_moved_within_a_rank,
+    }
+    spilling {
+        skipped_blocks_are_not_loaded_and_deferred_passes_share_a_load,
+        an_unchanged_block_is_not_written_again,
+        the_budget_bounds_the_blocks_in_memory,
+        a_block_too_large_says_what_would_fit,
+        both_kinds_of_queue_spill_by_the_callers_policy,
+        the_callers_policy_chooses_the_blocks_that_stay,
+        damaged_spills_and_full_storage_are_errors,
+    }
+    files {
+        every_rank_reads_what_any_rank_wrote,
+        overlapping_writes_keep_their_order,
+        a_file_appears_only_when_committed,
+        file_errors_reach_the_caller_and_leave_the_world_standing,
+        a_file_outlives_the_handle_of_its_host,
+    }
+}

@@ -1,0 +1,122 @@
+//! The scenarios under `mpirun`. Each test starts its own binary again, as ranks that run just it.
+
+/// Is set in the ranks.
+const RANK_MARK: &str = "GABION_TEST_IS_RANK";
+
+fn launch(test: &str, rank_counts: &[u32]) {
+    for &rank_count in rank_counts {
+        let mut command = gabion_tests::mpirun(rank_count, std::env::current_exe().unwrap());
+        command.env(RANK_MARK, rank_count.to_string()).args(["--ignored", "--exact", test]);
+        let output = command.output().expect("mpirun starts");
+        let report =
+            String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "on {rank_count} ranks:\n{report}");
+        assert_eq!(report.matches("1 passed").count(), rank_count as usize, "{report}");
+    }
+}
+
+macro_rules! mpi_tests {
+    ($($name:ident on $rank_counts:expr => $body:expr;)*) => {$(
+        #[test]
+        #[ignore = "needs mpirun and the `mpi` feature"]
+        fn $name() {
+            match std::env::var(RANK_MARK) {
+                Err(_) => launch(concat!("mpi::", stringify!($name)), &$rank_counts),
+                #[cfg(feature = "mpi")]
+                Ok(rank_count) => $body(rank_count.parse().unwrap()),
+                #[cfg(not(feature = "mpi"))]
+                Ok(_) => panic!("build with `--features mpi`"),
+            }
+        }
+    )*};
+}
+
+mpi_tests! {
+    all_scenarios_pass_when_gabion_starts_mpi on [1, 2, 5] => ranks::launched;
+    all_scenarios_pass_at_level_single on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Single);
+    all_scenarios_pass_at_level_funneled on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Funneled);
+    all_scenarios_pass_at_level_serialized on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Serialized);
+    all_scenarios_pass_at_level_multiple on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Multiple);
+    a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
+    a_part_of_the_job_can_be_a_world on [5] => ranks::split;
+    a_panic_that_drops_the_world_ends_every_rank on [2, 5] => ranks::unwinding;
+}
+
+#[cfg(feature = "mpi")]
+mod ranks {
+    use gabion::World;
+    use gabion::blocks::Master;
+    pub(super) use gabion::mpi::Threading;
+    use gabion::mpi::topology::{Color, SimpleCommunicator};
+    use gabion::mpi::traits::{Communicator, CommunicatorCollectives};
+
+    use crate::{SCENARIOS, Stage};
+
+    fn run_all(stage: &Stage) {
+        for (name, scenario) in SCENARIOS {
+            println!("{name}");
+            scenario(stage);
+        }
+    }
+
+    fn thread_count() -> usize {
+        std::fs::read_dir("/proc/self/task").unwrap().count()
+    }
+
+    pub(super) fn launched(rank_count: u32) {
+        run_all(&Stage { rank_count, adopt: None });
+    }
+
+    pub(super) fn adopted(rank_count: u32, level: Threading) {
+        let (universe, provided) = gabion::mpi::initialize_with_threading(level).unwrap();
+        assert_eq!(provided, level);
+        let adopt = |builder: gabion::WorldBuilder| builder.adopt(&SimpleCommunicator::world());
+        let stage = Stage { rank_count, adopt: Some(adopt) };
+        run_all(&stage);
+        let before = thread_count();
+        stage.run(|world| {
+            let _file = gabion::io::File::scratch(world, std::env::temp_dir())?;
+            let _blocks = Master::<()>::builder(world).threads(4).build()?;
+            assert_eq!(thread_count() > before, level != Threading::Single);
+            Ok(())
+        });
+        // MPI is still running, and the caller's communicator still works.
+        universe.world().barrier();
+    }
+
+    pub(super) fn huge(rank_count: u32) {
+        crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage {
+            rank_count,
+            adopt: None,
+        });
+    }
+
+    pub(super) fn split(_: u32) {
+        let universe = gabion::mpi::initialize().unwrap();
+        let rank = universe.world().rank();
+        let half = universe.world().split_by_color(Color::with_value(rank % 2)).unwrap();
+        let world = World::builder().adopt(&half).unwrap();
+        drop(half);
+        let same_parity: Vec<_> = (rank % 2..5).step_by(2).collect();
+        assert_eq!(world.all_gather(&rank).unwrap(), same_parity);
+        // The world is dropped after MPI has been finalized.
+        drop(universe);
+    }
+
+    pub(super) fn unwinding(_: u32) {
+        let outcome = std::panic::catch_unwind(|| {
+            let world = World::from_env().unwrap();
+            let mut blocks = Master::<()>::builder(&world).build().unwrap();
+            assert!(world.rank().0 != 1, "on purpose");
+            drop(world);
+            blocks.exchange().unwrap_err().to_string()
+        });
+        assert!(
+            outcome.as_ref().is_ok_and(|text| text.starts_with("rank 1: panicked"))
+                || outcome.is_err()
+        );
+        let failed_count =
+            World::from_env().unwrap().all_reduce(u32::from(outcome.is_err()), |a, b| a + b);
+        assert_eq!(failed_count.unwrap(), 1);
+    }
+}

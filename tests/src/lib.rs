@@ -1,0 +1,63 @@
+//! What Gabion's tests and benchmarks share.
+
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;
+
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+/// The root of the checkout.
+pub fn workspace() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests lie in the workspace")
+}
+
+/// A file of the reference material that lies beside the checkout.
+///
+/// # Panics
+/// If it is not there.
+pub fn shared(name: &str) -> PathBuf {
+    let path = workspace().join("../shared").join(name);
+    assert!(path.exists(), "{path:?} is missing");
+    path
+}
+
+/// A command that starts `program` as `rank_count` MPI ranks, however few cores there are. A job
+/// that hangs is killed after five minutes.
+pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new("mpirun");
+    command.args([
+        "--allow-run-as-root",
+        "--oversubscribe",
+        "--bind-to",
+        "none",
+        "--timeout",
+        "300",
+    ]);
+    command.args(["--mca", "mpi_yield_when_idle", "1", "-n", &rank_count.to_string()]).arg(program);
+    command
+}
+
+/// Runs `command` under GNU time. Returns its stdout, and its peak resident memory in bytes.
+///
+/// # Panics
+/// If it does not start, or fails.
+pub fn run_measured(command: &Command) -> (String, u64) {
+    let mut timed = Command::new("time");
+    timed.args(["--format", "%M"]).arg(command.get_program()).args(command.get_args());
+    let output = timed.output().expect("GNU time starts");
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.success(), "{command:?} failed: {errors}");
+    let peak_kib: u64 =
+        errors.lines().last().and_then(|line| line.parse().ok()).expect("time reports");
+    (String::from_utf8_lossy(&output.stdout).into_owned(), peak_kib << 10)
+}
+
+/// Scrambles `seed`, as SplitMix64 does. It is the only randomness in these tests.
+pub fn mix(seed: u64) -> u64 {
+    let mut bits = seed.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ bits >> 31
+}
