@@ -8,7 +8,9 @@ use super::block::forest_id;
 use super::forest::Name;
 
 /// A forest sends its notes whenever it has this many, so that their memory is bounded.
-const MAX_NOTE_COUNT: usize = 8 << 10;
+const MAX_NOTE_COUNT: usize = 4 << 10;
+/// The batch that is being collected, and its copy in a message.
+pub(super) const NOTES_BYTES: u64 = 2 * (MAX_NOTE_COUNT * size_of::<Note>()) as u64;
 
 /// What one forest tells another about a node. Each step gives the two words their meaning.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]

@@ -24,7 +24,7 @@ const MAX_BLOCK_COUNT: u64 = 1 << 30;
 
 /// Voxels are read and written in pieces of this many, a multiple of 64.
 pub(super) const PIECE_LEN: usize = 64 << 10;
-/// A pass's buffers for pieces and for messages, whatever the block.
+/// A pass's buffers, whatever the block: a piece, or notes that come in and go out.
 pub(super) const BUFFER_BYTES: u64 = 8 * PIECE_LEN as u64 + (64 << 10);
 /// For each run while it is labelled: its span and parent, and a component's size and fate.
 const BYTES_PER_RUN: u64 = 17;

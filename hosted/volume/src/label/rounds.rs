@@ -10,7 +10,7 @@ use super::block::{Block, assigner, forest_id, index_of, is_slab, on_slabs, slab
 use super::face::{Face, Layer, axis_count, direction_of, tag};
 use super::forest::{Forest, Name, Totals};
 use super::mask::Mask;
-use super::notes::Notes;
+use super::notes::{NOTES_BYTES, Notes};
 use super::paint::{paint, palette};
 use super::plan::{BUFFER_BYTES, Plan};
 use crate::Dtype;
@@ -152,7 +152,7 @@ impl<'a> Rounds<'a> {
                 (0, node_count) => Forest::NODE_BYTES * node_count as u64 + peek.message_bytes,
                 _ => 0,
             };
-        self.blocks.run([pass.scratch_bytes(|peek| growth(peek) + BUFFER_BYTES)])?;
+        self.blocks.run([pass.scratch_bytes(|peek| growth(peek) + NOTES_BYTES)])?;
         self.blocks.exchange()?;
         self.job.world.all_reduce(has_sent.into_inner(), |a, b| a || b)
     }
