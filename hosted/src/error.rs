@@ -1,11 +1,14 @@
 //! The errors of this crate, and of the closures that it runs.
 
 use std::any::Any;
+use std::borrow::Cow;
+use std::ffi::OsString;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
 use gabion_core::Rank;
 use gabion_core::blocks::{BlockId, GridError};
+use serde::{Deserialize, Serialize};
 
 /// The result of a call into Gabion, or of a closure that it runs.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -34,7 +37,7 @@ pub enum Error {
     #[non_exhaustive]
     File {
         /// What was tried, such as "read".
-        action: &'static str,
+        action: Cow<'static, str>,
         /// The file or folder.
         path: PathBuf,
         /// What the system said.
@@ -85,7 +88,7 @@ impl Error {
     }
 
     pub(crate) fn file(action: &'static str, path: &Path, cause: std::io::Error) -> Self {
-        Self::File { action, path: path.to_owned(), cause }
+        Self::File { action: action.into(), path: path.to_owned(), cause }
     }
 
     pub(crate) fn transport(cause: impl std::fmt::Display) -> Self {
@@ -109,6 +112,54 @@ impl From<Error> for std::io::Error {
         match &error {
             Error::File { cause, .. } | Error::Spill(cause) => Self::new(cause.kind(), error),
             _ => Self::other(error),
+        }
+    }
+}
+
+/// An `io::Error` that can travel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Cause(Option<i32>, String);
+
+impl From<&std::io::Error> for Cause {
+    fn from(error: &std::io::Error) -> Self {
+        Self(error.raw_os_error(), error.to_string())
+    }
+}
+
+impl From<Cause> for std::io::Error {
+    fn from(Cause(errno, message): Cause) -> Self {
+        errno.map_or_else(|| Self::other(message), Self::from_raw_os_error)
+    }
+}
+
+/// An [`Error`] that can travel, so that all ranks can fail alike while the world stands.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Echo {
+    File(String, OsString, Cause),
+    Usage(String),
+    Other(String),
+}
+
+impl Echo {
+    pub(crate) fn of(error: &Error) -> Self {
+        match error {
+            Error::File { action, path, cause } => {
+                Self::File(action.to_string(), path.into(), cause.into())
+            }
+            Error::Usage(message) => Self::Usage(message.clone()),
+            other => Self::Other(other.to_string()),
+        }
+    }
+}
+
+impl From<Echo> for Error {
+    fn from(echo: Echo) -> Self {
+        match echo {
+            Echo::File(action, path, cause) => {
+                Self::File { action: action.into(), path: path.into(), cause: cause.into() }
+            }
+            Echo::Usage(message) => Self::Usage(message),
+            Echo::Other(message) => Self::other(message),
         }
     }
 }

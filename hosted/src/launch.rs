@@ -24,6 +24,7 @@ pub struct WorldBuilder {
     rank_count: Option<u32>,
     ranks_per_node: Option<u32>,
     radix: Option<u32>,
+    server_count: u32,
     interrupt: Option<Arc<AtomicBool>>,
 }
 
@@ -44,6 +45,12 @@ impl WorldBuilder {
         Self { radix: Some(radix), ..self }
     }
 
+    /// Makes the last `server_count` ranks concentrators that only serve. They are not part of the
+    /// world that [`run`](Self::run) gives to its closure, and they host every set by default.
+    pub fn io_servers(self, server_count: u32) -> Self {
+        Self { server_count, ..self }
+    }
+
     /// Ends the world with [`Error::Interrupted`] once `flag` is true. A signal handler may set it.
     pub fn interrupt(self, flag: Arc<AtomicBool>) -> Self {
         Self { interrupt: Some(flag), ..self }
@@ -60,7 +67,7 @@ impl WorldBuilder {
     /// several thread ranks were asked for, which need [`run`](Self::run).
     pub fn build(self) -> Result<World> {
         match <[_; 1]>::try_from(self.transports()?) {
-            Ok([transport]) => self.join(transport),
+            Ok([transport]) => self.join_alone(transport),
             Err(_) => Err(Error::Usage("ranks as threads are started by `run`".into())),
         }
     }
@@ -76,16 +83,19 @@ impl WorldBuilder {
     #[cfg(feature = "mpi")]
     pub fn adopt(self, communicator: &impl mpi::traits::Communicator) -> Result<World> {
         self.validate()?;
-        self.join(transport::mpi::adopt(communicator.as_raw())?)
+        self.join_alone(transport::mpi::adopt(communicator.as_raw())?)
     }
 
     /// Runs `work` on every rank, and returns the results of this process's ranks in rank order:
-    /// all of them for threads, and one under MPI.
+    /// all of them for threads, and one under MPI. An I/O server has none.
     ///
     /// # Errors
     /// If `work` fails or panics on any rank. Every process then gets that rank's message.
     pub fn run<T: Send>(self, work: impl Fn(&World) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let rank = |transport| self.join(transport)?.run(&work);
+        let rank = |transport| match self.join(transport)? {
+            server if server.rank().0 >= server.rank_count() => server.close().map(|()| None),
+            world => world.run(&work).map(Some),
+        };
         let mut transports = self.transports()?.into_iter();
         let head = transports.next().expect("a world has a rank");
         thread::scope(|scope| {
@@ -94,7 +104,7 @@ impl WorldBuilder {
                 thread::Builder::new().name(name).spawn_scoped(scope, || rank(transport))
             };
             let (others, mut outcome) = match transports.map(start).collect() {
-                Ok(others) => (others, rank(head).map(|value| vec![value])),
+                Ok(others) => (others, rank(head).map(Vec::from_iter)),
                 Err(cause) => {
                     // The ranks that did start wait for the others, until the head calls it off.
                     let error = Error::Transport(format!("cannot start a rank's thread: {cause}"));
@@ -105,7 +115,7 @@ impl WorldBuilder {
             for other in others {
                 let result = other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
                 match (&mut outcome, result) {
-                    (Ok(values), Ok(value)) => values.push(value),
+                    (Ok(values), Ok(value)) => values.extend(value),
                     (Err(_), Ok(_)) => {}
                     (_, Err(error)) => {
                         outcome = Err(outcome.err().into_iter().fold(error, |b, a| a.or_cause(b)));
@@ -147,9 +157,25 @@ impl WorldBuilder {
         Ok(transport::threads::connect(self.rank_count.unwrap_or(1)))
     }
 
+    fn join_alone(&self, transport: Box<dyn Transport>) -> Result<World> {
+        if self.server_count > 0 {
+            transport.close(false);
+            return Err(Error::Usage("I/O servers are started by `run`".into()));
+        }
+        self.join(transport)
+    }
+
     fn join(&self, transport: Box<dyn Transport>) -> Result<World> {
-        let endpoint = Endpoint::new(transport, self.interrupt.clone());
-        World::join(endpoint, self.ranks_per_node, self.radix.unwrap_or(RadixTree::DEFAULT_RADIX))
+        let client_count = transport.rank_count().saturating_sub(self.server_count);
+        if client_count == 0 {
+            transport.close(false);
+            return Err(Error::Usage("not all ranks can be I/O servers".into()));
+        }
+        let (endpoint, radix) = (
+            Endpoint::new(transport, self.interrupt.clone()),
+            self.radix.unwrap_or(RadixTree::DEFAULT_RADIX),
+        );
+        World::join(endpoint, self.ranks_per_node, radix, client_count)
     }
 }
 

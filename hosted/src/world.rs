@@ -24,6 +24,8 @@ pub struct World(Arc<Shared>);
 struct Shared {
     endpoint: Arc<Endpoint>,
     group: Arc<Group>,
+    /// With the I/O servers, which wait in it until the world closes.
+    everyone: Arc<Group>,
     io: Arc<io::Service>,
     topology: Topology,
     core_count: usize,
@@ -45,21 +47,27 @@ impl World {
         WorldBuilder::default()
     }
 
+    /// The ranks from `client_count` on are I/O servers. Their handle is only good for closing.
     pub(crate) fn join(
         endpoint: Endpoint,
         ranks_per_node: Option<u32>,
         radix: u32,
+        client_count: u32,
     ) -> Result<Self> {
         let endpoint = Arc::new(endpoint);
-        let census = group::take_census(&endpoint, ranks_per_node).inspect_err(|error| {
-            endpoint.fail(error);
-            endpoint.close();
-        })?;
-        let group = Group::open(&endpoint, census.topology.seat(endpoint.rank(), radix));
+        let census =
+            group::take_census(&endpoint, ranks_per_node, client_count).inspect_err(|error| {
+                endpoint.fail(error);
+                endpoint.close();
+            })?;
+        let seat = (endpoint.rank().0 < client_count)
+            .then(|| census.topology.seat(endpoint.rank(), radix));
+        let group = Group::open(&endpoint, seat.unwrap_or_default());
         Ok(Self(Arc::new(Shared {
             io: io::Service::open(&endpoint),
             endpoint,
             group,
+            everyone: census.everyone,
             topology: census.topology,
             core_count: census.core_count,
             host_rank_count: census.host_rank_count,
@@ -72,9 +80,9 @@ impl World {
         self.0.endpoint.rank()
     }
 
-    /// The number of ranks.
+    /// The number of ranks, without any [I/O servers](WorldBuilder::io_servers).
     pub fn rank_count(&self) -> u32 {
-        self.0.endpoint.rank_count()
+        self.0.topology.rank_count()
     }
 
     /// The number of nodes: hosts, or the groups that [`WorldBuilder::ranks_per_node`] makes.
@@ -89,7 +97,7 @@ impl World {
 
     /// The number of ranks in this process: all of them for threads, and one under MPI.
     pub fn process_rank_count(&self) -> u32 {
-        self.0.endpoint.process_rank_count()
+        self.0.endpoint.process_rank_count().min(self.rank_count())
     }
 
     /// How many threads this rank should compute on: its share of the cores that it may use, or
@@ -128,6 +136,10 @@ impl World {
         &self.0.group
     }
 
+    pub(crate) fn topology(&self) -> &Topology {
+        &self.0.topology
+    }
+
     pub(crate) fn io(&self) -> &Arc<io::Service> {
         &self.0.io
     }
@@ -138,7 +150,13 @@ impl Shared {
         if self.is_closed.swap(true, Ordering::AcqRel) {
             return self.endpoint.failure().map_or(Ok(()), Err);
         }
-        let outcome = self.group.meet(&self.endpoint, Call::Close, 0);
+        let meet = |group: &Group| group.meet(&self.endpoint, Call::Close, 0);
+        let client_count = self.topology.rank_count();
+        let mut outcome =
+            if self.endpoint.rank().0 < client_count { meet(&self.group) } else { Ok(()) };
+        if client_count < self.endpoint.rank_count() {
+            outcome = outcome.and_then(|()| meet(&self.everyone));
+        }
         self.io.stop();
         self.endpoint.close();
         outcome

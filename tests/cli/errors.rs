@@ -37,7 +37,7 @@ impl Desk {
     }
 
     /// Runs `line` after a shell command that sets the scene.
-    fn after(&self, scene: &str, line: &str) -> Command {
+    pub(crate) fn after(&self, scene: &str, line: &str) -> Command {
         let mut command = Command::new("sh");
         command.current_dir(self.0.path()).args([
             "-c",

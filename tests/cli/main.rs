@@ -2,11 +2,14 @@
 
 mod errors;
 mod formats;
+mod hdf5;
+mod kills;
 mod label;
 mod large;
 mod mpi;
 mod reference;
 mod reports;
+mod sets;
 mod smooth;
 mod stats;
 
@@ -120,7 +123,7 @@ fn json_of(command: &mut Command) -> Value {
 }
 
 fn without_run(mut json: Value) -> Value {
-    json.as_object_mut().unwrap().remove("run").expect("every command reports its run");
+    json.as_object_mut().unwrap().remove("run");
     json
 }
 

@@ -14,9 +14,11 @@ fn mpirun(desk: &Desk, rank_count: u32, line: &str) -> Command {
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn mpi_gives_the_bytes_and_figures_of_one_process() {
     let desk = Desk::with_brain();
+    json_of(&mut mpirun(&desk, 5, "split in.npy set --ranks-per-node 2 --stripe-size 10k --json"));
     for line in [
         "stats in.npy",
         "smooth in.npy out.npy --sigma 1.5",
+        "fuse set -o out.npy",
         "label in.npy out.npy --threshold 200 --periodic",
         "label in.npy out.npy --threshold 150 --sigma 1 --connectivity 26 --memory 2MiB",
     ] {
@@ -24,7 +26,7 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
         for rank_count in [1, 2, 5] {
             drop(std::fs::remove_file(desk.path("out.npy")));
             let json = json_of(mpirun(&desk, rank_count, line).args(["--json", "--threads", "2"]));
-            assert_eq!(json["run"]["ranks"], rank_count);
+            assert!(json["run"]["ranks"] == rank_count || line.starts_with("fuse"));
             assert!(
                 (without_run(json), std::fs::read(desk.path("out.npy")).ok()) == alone,
                 "{line} on {rank_count}"

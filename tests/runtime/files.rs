@@ -66,7 +66,7 @@ pub(crate) fn a_file_appears_only_when_committed(stage: &Stage) {
             let file = File::create(world, &path)?;
             file.write_at(0, b"new")?;
             assert_eq!(std::fs::read_to_string(&path)?, "old");
-            if is_committed { file.commit_synced() } else { file.close() }?;
+            if is_committed { file.close_synced() } else { file.discard() }?;
             assert!(world.rank() != Rank::HEAD || std::fs::read_to_string(&path)? == expected);
             assert_eq!(std::fs::read_dir(folder.path())?.count(), 1);
         }

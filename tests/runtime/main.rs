@@ -5,6 +5,7 @@ mod blocks;
 mod files;
 mod messages;
 mod mpi;
+mod sets;
 mod spilling;
 mod threads;
 mod world;
@@ -95,6 +96,14 @@ scenarios! {
         both_kinds_of_queue_spill_by_the_callers_policy,
         the_callers_policy_chooses_the_blocks_that_stay,
         damaged_spills_and_full_storage_are_errors,
+    }
+    sets {
+        every_placement_gives_the_bytes_of_a_serial_model,
+        a_set_can_be_changed_in_place_through_a_cursor,
+        close_reports_the_failures_that_nobody_collected,
+        many_sets_are_open_at_once_and_each_concentrator_counts,
+        a_set_that_is_not_closed_leaves_nothing,
+        a_subfile_that_changes_during_fuse_stops_it,
     }
     files {
         every_rank_reads_what_any_rank_wrote,

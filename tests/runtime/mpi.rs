@@ -38,6 +38,7 @@ mpi_tests! {
     all_scenarios_pass_at_level_serialized on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Serialized);
     all_scenarios_pass_at_level_multiple on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Multiple);
     a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
+    ranks_of_their_own_only_serve on [3, 5] => crate::sets::with_servers;
     a_part_of_the_job_can_be_a_world on [5] => ranks::split;
     a_panic_that_drops_the_world_ends_every_rank on [2, 5] => ranks::unwinding;
 }

@@ -82,3 +82,39 @@ fn a_message_above_two_gibibytes_arrives_whole() {
         adopt: None,
     });
 }
+
+#[test]
+#[ignore = "needs 7 GiB of memory"]
+fn a_transfer_above_two_gibibytes_is_whole() {
+    crate::sets::a_transfer_above_two_gibibytes_is_whole(&Stage { rank_count: 2, adopt: None });
+}
+
+#[test]
+fn ranks_of_their_own_only_serve() {
+    crate::sets::with_servers(5);
+}
+
+#[test]
+fn a_set_written_by_8_ranks_opens_with_1_3_or_11() {
+    let folder = tempfile::tempdir().unwrap();
+    let (stub, all) =
+        (folder.path().join("set"), Vec::from_iter((0..8000).map(|at| (at / 1000) as u8)));
+    let nodes = |rank_count| World::builder().ranks(rank_count).ranks_per_node(2);
+    let write = |world: &World| {
+        let file = gabion::io::Options::new().stripe_bytes(300).create_set(world, &stub)?;
+        file.write_at(1000 * u64::from(world.rank().0), &[world.rank().0 as u8; 1000])?;
+        file.close()
+    };
+    nodes(8).run(write).unwrap();
+    for (rank_count, concentrator_count) in [(1, 1), (3, 2), (11, 4)] {
+        let read = |world: &World| {
+            let file = gabion::io::File::open(world, &stub)?;
+            assert_eq!(
+                (file.layout().subfile_count(), file.concentrators().len()),
+                (4, concentrator_count)
+            );
+            file.start_read(0, vec![9; 8000])?.wait()
+        };
+        assert!(nodes(rank_count).run(read).unwrap().iter().all(|bytes| *bytes == all));
+    }
+}

@@ -23,6 +23,24 @@ pub fn shared(name: &str) -> PathBuf {
     path
 }
 
+/// The folder of the `io` or the `blocks` peers, which are built on first use. They go to
+/// `target/peers`, or to `GABION_PEERS` if that is set.
+///
+/// # Panics
+/// If they cannot be built.
+pub fn peers(kind: &str) -> PathBuf {
+    let root =
+        std::env::var_os("GABION_PEERS").map_or(workspace().join("target/peers"), PathBuf::from);
+    let mut setup = Command::new("bash");
+    let output = setup
+        .arg(shared(&format!("peers/{kind}_setup.sh")))
+        .arg(root.join(kind))
+        .output()
+        .expect("bash starts");
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    root.join(kind)
+}
+
 /// A command that starts `program` as `rank_count` MPI ranks, however few cores there are. A job
 /// that hangs is killed after five minutes.
 pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {

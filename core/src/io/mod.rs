@@ -1,5 +1,5 @@
 //! Striped I/O: where a byte lies, and in which order an I/O concentrator (IOC) may serve
-//! requests. Nothing here allocates, so hosts and firmware run the same code.
+//! requests. Nothing but [`Placement`] allocates, so hosts and firmware run the same code.
 //!
 //! ```
 //! use gabion_core::io::{Op, Queue, Request, Target};
@@ -21,6 +21,8 @@
 mod credit;
 mod interval;
 mod layout;
+#[cfg(feature = "alloc")]
+mod placement;
 mod queue;
 mod reply;
 mod request;
@@ -29,6 +31,8 @@ mod transfer;
 
 pub use credit::Credit;
 pub use layout::{Extent, Layout, LayoutError, MAX_FILE_BYTES, SubfileIndex};
+#[cfg(feature = "alloc")]
+pub use placement::Placement;
 pub use queue::{Queue, Ticket};
 pub use reply::{Fault, Reply};
 pub use request::{FileId, Kind, Op, Request, Target};

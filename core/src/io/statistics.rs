@@ -47,6 +47,26 @@ impl Statistics {
         self.service_ns
     }
 
+    /// The counters as they travel.
+    pub fn encode(&self) -> [[u64; Kind::COUNT]; 3] {
+        [
+            self.request_counts,
+            self.bytes,
+            [self.longest_queue.into(), self.queued_ns, self.service_ns, 0, 0],
+        ]
+    }
+
+    /// Reads what [`Self::encode`] wrote.
+    pub fn decode([request_counts, bytes, rest]: [[u64; Kind::COUNT]; 3]) -> Self {
+        Self {
+            request_counts,
+            bytes,
+            longest_queue: rest[0] as u32,
+            queued_ns: rest[1],
+            service_ns: rest[2],
+        }
+    }
+
     #[inline]
     pub(super) fn count(&mut self, request: &Request) {
         let kind = request.kind() as usize;

@@ -1,4 +1,6 @@
-use gabion_core::io::{Layout, LayoutError, MAX_FILE_BYTES, SubfileIndex};
+use gabion_core::Rank;
+use gabion_core::group::Topology;
+use gabion_core::io::{Layout, LayoutError, MAX_FILE_BYTES, Placement, SubfileIndex};
 use proptest::prelude::*;
 
 /// Numbers of every magnitude up to 2^63.
@@ -56,4 +58,25 @@ fn impossible_layouts_and_offsets_are_refused() {
     assert_eq!(Layout::new(1, 0), Err(LayoutError::NoSubfiles));
     let layout = Layout::new(1, 4).unwrap();
     assert_eq!(layout.logical_offset(SubfileIndex(0), 1 << 61), None);
+}
+
+#[test]
+fn placements_count_along_the_ranks_sorted_by_node() {
+    let topology = Topology::from_names(["a", "b", "a", "b", "a", "b", "c"]);
+    let ranks = |placement: Placement| {
+        Some(placement.ranks(&topology)?.iter().map(|rank| rank.0).collect::<Vec<_>>())
+    };
+    assert_eq!(ranks(Placement::PerNode(2)), Some(vec![0, 1, 6, 2, 3]));
+    assert_eq!(ranks(Placement::EveryNth(2)), Some(vec![0, 4, 3, 6]));
+    assert_eq!(ranks(Placement::Total(3)), Some(vec![0, 1, 6]));
+    assert_eq!(ranks(Placement::Total(1)), Some(vec![0]));
+    assert_eq!(ranks(Placement::Total(99)).unwrap().len(), 7);
+    for none in [
+        Placement::PerNode(0),
+        Placement::EveryNth(0),
+        Placement::Total(0),
+        Placement::Ranks(vec![Rank(7)]),
+    ] {
+        assert_eq!(ranks(none), None);
+    }
 }

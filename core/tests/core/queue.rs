@@ -128,3 +128,21 @@ fn statistics_count_kinds_and_times() {
     assert_eq!((seen.bytes(Kind::Write), seen.longest_queue()), (10, 2));
     assert_eq!((seen.queued_ns(), seen.service_ns()), (30 + 100, 70 + 290));
 }
+
+/// Rescanning this queue for each request would take billions of steps.
+#[test]
+fn a_full_queue_of_requests_on_one_range_drains_in_order() {
+    const COUNT: u32 = 65_536;
+    let drain = || {
+        let mut queue = Box::new(Queue::<u32, { COUNT as usize }>::new());
+        for id in 0..COUNT {
+            queue.handle_request(request(id, 0, Op::Write { offset: 0, bytes: 9 }), id, 0).unwrap();
+        }
+        for expected in 0..COUNT {
+            let (ticket, id) = queue.poll_ready(0).unwrap();
+            assert!(id == expected && queue.poll_ready(0).is_none());
+            queue.handle_done(ticket, 0);
+        }
+    };
+    std::thread::Builder::new().stack_size(256 << 20).spawn(drain).unwrap().join().unwrap();
+}

@@ -7,7 +7,7 @@ use gabion_volume::{Connectivity, Dtype, Mode};
 
 use crate::values::{List, size};
 
-/// Analyses volumes larger than memory, on threads or under mpirun
+/// Analyses volumes larger than memory and handles striped files, on threads or under mpirun
 #[derive(Debug, Parser)]
 #[command(name = "gabion", version)]
 pub(crate) struct Arguments {
@@ -23,23 +23,53 @@ pub(crate) enum Command {
     Smooth(SmoothArguments),
     /// Number the connected components above a threshold, as scipy.ndimage.label does
     Label(LabelArguments),
+    /// Stripe a file over subfiles, as HDF5's Subfiling driver lays them out
+    Split(SplitArguments),
+    /// Join a striped set into one plain file
+    Fuse(FuseArguments),
+    /// Show a set's layout, and name each subfile that is missing, short or foreign
+    Inspect(SetArguments),
+    /// Let HDF5 open a copied, moved or renamed set again
+    Relink(SetArguments),
+    /// Measure Gabion, and print the figures as JSON
+    #[command(subcommand)]
+    Bench(Bench),
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Bench {
+    /// Write every slot of a striped set once, read it back, and time one of the two passes
+    Io(crate::bench::io::Arguments),
 }
 
 impl Command {
-    pub(crate) fn options(&self) -> &Options {
+    pub(crate) fn options(&self) -> Options {
         match self {
-            Self::Stats(arguments) => &arguments.options,
-            Self::Smooth(arguments) => &arguments.options,
-            Self::Label(arguments) => &arguments.options,
+            Self::Stats(StatsArguments { options, .. })
+            | Self::Smooth(SmoothArguments { options, .. })
+            | Self::Label(LabelArguments { options, .. })
+            | Self::Split(SplitArguments { options, .. })
+            | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
+            Self::Inspect(set) | Self::Relink(set) => {
+                Options { json: set.json, ..Options::default() }
+            }
+            Self::Bench(Bench::Io(bench)) => {
+                Options { ranks: bench.ranks.clone(), ..Options::default() }
+            }
         }
     }
 
-    /// The files that the command reads and writes.
+    /// The files that a command with a trace reads and writes.
     pub(crate) fn paths(&self) -> Vec<&Path> {
         match self {
             Self::Stats(arguments) => vec![&arguments.input.path],
             Self::Smooth(arguments) => vec![&arguments.input.path, &arguments.output.path],
             Self::Label(arguments) => vec![&arguments.input.path, &arguments.output.path],
+            Self::Split(arguments) => vec![&arguments.file, &arguments.stub],
+            Self::Fuse(arguments) => {
+                arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
+            }
+            Self::Inspect(_) | Self::Relink(_) | Self::Bench(_) => Vec::new(),
         }
     }
 }
@@ -60,6 +90,8 @@ pub(crate) struct StatsArguments {
     #[command(flatten)]
     pub(crate) input: InputArguments,
     #[command(flatten)]
+    pub(crate) blocks: BlockArguments,
+    #[command(flatten)]
     options: Options,
 }
 
@@ -76,6 +108,8 @@ pub(crate) struct SmoothArguments {
     pub(crate) mode: Mode,
     #[command(flatten)]
     pub(crate) input: InputArguments,
+    #[command(flatten)]
+    pub(crate) blocks: BlockArguments,
     #[command(flatten)]
     pub(crate) output: OutputArguments,
     #[command(flatten)]
@@ -102,6 +136,8 @@ pub(crate) struct LabelArguments {
     #[command(flatten)]
     pub(crate) input: InputArguments,
     #[command(flatten)]
+    pub(crate) blocks: BlockArguments,
+    #[command(flatten)]
     pub(crate) output: OutputArguments,
     #[command(flatten)]
     options: Options,
@@ -109,7 +145,7 @@ pub(crate) struct LabelArguments {
 
 #[derive(Debug, Args)]
 pub(crate) struct InputArguments {
-    /// A .npy file of one to three axes, or raw voxels
+    /// A .npy file of one to three axes, or raw voxels. It may be a striped set
     #[arg(id = "IN")]
     pub(crate) path: PathBuf,
     /// The shape of a raw IN, slowest axis first
@@ -131,9 +167,82 @@ pub(crate) struct OutputArguments {
     /// Flush OUT to the medium before reporting success
     #[arg(long)]
     pub(crate) sync: bool,
+    #[command(flatten)]
+    pub(crate) stripes: StripeArguments,
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct SplitArguments {
+    /// The file to stripe. It may itself be a set
+    pub(crate) file: PathBuf,
+    /// The name of the new set. It appears whole or not at all
+    pub(crate) stub: PathBuf,
+    /// Flush the set to the medium before reporting success
+    #[arg(long)]
+    pub(crate) sync: bool,
+    #[command(flatten)]
+    pub(crate) stripes: StripeArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct FuseArguments {
+    /// A stub, a config file, or their folder
+    pub(crate) set: PathBuf,
+    /// The file to write [default: the stub]
+    #[arg(short, long, value_name = "FILE")]
+    pub(crate) output: Option<PathBuf>,
+    /// Remove the set once the fused file is on the medium
+    #[arg(long)]
+    pub(crate) remove: bool,
+    /// Flush the fused file to the medium before reporting success
+    #[arg(long)]
+    pub(crate) sync: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SetArguments {
+    /// A stub, a config file, or their folder
+    pub(crate) set: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct StripeArguments {
+    /// Write a striped set of this many subfiles [default for a set: one for each node]
+    #[arg(long, value_name = "N", help_heading = "Striping")]
+    pub(crate) subfiles: Option<u32>,
+    /// Write a striped set with stripes of this size [default for a set: 32MiB]
+    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Striping")]
+    pub(crate) stripe_size: Option<u64>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct BlockArguments {
+    /// The blocks to cut the volume into [default: chosen from the shape and the budget]
+    #[arg(long = "blocks", value_name = "N", help_heading = "Resources")]
+    pub(crate) count: Option<u32>,
+    /// Where to put what does not fit the budget [default: the temporary folder]
+    #[arg(long, value_name = "DIR", help_heading = "Resources")]
+    pub(crate) spill_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
+pub(crate) struct RankArguments {
+    /// Ranks as threads of this process. Under mpirun the ranks are MPI's [default: 1]
+    #[arg(long, value_name = "N", help_heading = "Resources")]
+    pub(crate) ranks: Option<u32>,
+    /// Treat each N ranks as a node [default: the ranks of each host]
+    #[arg(long, value_name = "N", help_heading = "Resources")]
+    pub(crate) ranks_per_node: Option<u32>,
+}
+
+#[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Resources")]
 pub(crate) struct Options {
     /// The budget of one process, such as 256MiB [default: half of what the machine allows]
@@ -142,18 +251,8 @@ pub(crate) struct Options {
     /// The threads of each rank [default: its share of the cores]
     #[arg(long, value_name = "N")]
     pub(crate) threads: Option<usize>,
-    /// The blocks to cut the volume into [default: chosen from the shape and the budget]
-    #[arg(long, value_name = "N")]
-    pub(crate) blocks: Option<u32>,
-    /// Ranks as threads of this process. Under mpirun the ranks are MPI's
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub(crate) ranks: u32,
-    /// Treat each N ranks as a node [default: the ranks of each host]
-    #[arg(long, value_name = "N")]
-    pub(crate) ranks_per_node: Option<u32>,
-    /// Where to put what does not fit the budget [default: the temporary folder]
-    #[arg(long, value_name = "DIR")]
-    pub(crate) spill_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) ranks: RankArguments,
     /// Print one JSON object
     #[arg(long, help_heading = "Reports")]
     pub(crate) json: bool,

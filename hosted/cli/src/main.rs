@@ -1,8 +1,11 @@
 //! The `gabion` command: arguments, progress and printing. The work is the libraries'.
 
 mod arguments;
+mod bench;
 mod process;
+mod progress;
 mod report;
+mod sets;
 mod trace;
 mod values;
 mod volume;
@@ -12,11 +15,14 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
-use gabion::{Error, Rank, Result, World};
+use gabion::{Error, Rank, Result, World, WorldBuilder, io};
 use gabion_volume::VolumeError;
 
-use crate::arguments::Arguments;
+use crate::arguments::{Arguments, Bench, Command};
+use crate::progress::Progress;
+use crate::report::Report;
 use crate::trace::Recorder;
+use crate::volume::{Setting, with};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
@@ -46,23 +52,47 @@ fn main() -> ExitCode {
 fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
     let options = command.options();
     process::return_freed_memory();
-    let mut builder = World::builder().interrupt(process::catch_signals()?).ranks(options.ranks);
-    if let Some(rank_count) = options.ranks_per_node {
-        builder = builder.ranks_per_node(rank_count);
-    }
+    let builder = World::builder().interrupt(process::catch_signals()?);
+    let builder = with(builder, options.ranks.ranks, WorldBuilder::ranks);
+    let builder = with(builder, options.ranks.ranks_per_node, WorldBuilder::ranks_per_node);
     let recorder =
         options.trace.as_ref().map(|path| Recorder::install(path, &command.paths())).transpose()?;
     let reports = builder.run(|world| {
         if world.process_rank_count() == 1 {
             is_spokesman.store(world.rank() == Rank::HEAD, Ordering::Relaxed);
         }
-        let work = || volume::run(world, command);
+        let progress = Progress::new(world.rank() == Rank::HEAD && !options.quiet);
+        let work = || perform(&Setting { world, options: &options, progress: &progress }, command);
         let report =
             recorder.as_ref().map_or_else(work, |recorder| recorder.record(world, work))?;
-        Ok((world.rank() == Rank::HEAD).then_some(report))
+        Ok(report.filter(|_| world.rank() == Rank::HEAD))
     })?;
     let mut stdout = std::io::stdout().lock();
     let printed =
         reports.iter().flatten().try_for_each(|report| report.print(&mut stdout, options.json));
-    printed.map_err(|cause| Error::other(format!("cannot write to stdout: {cause}")))
+    printed.map_err(|cause| Error::other(format!("cannot write to stdout: {cause}")))?;
+    reports.iter().flatten().try_for_each(Report::verdict)
+}
+
+fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
+    match command {
+        Command::Stats(arguments) => volume::stats(setting, arguments),
+        Command::Smooth(arguments) => volume::smooth(setting, arguments),
+        Command::Label(arguments) => volume::label(setting, arguments),
+        Command::Split(arguments) => sets::split(setting, arguments),
+        Command::Fuse(arguments) => sets::fuse(setting, arguments),
+        Command::Inspect(_) | Command::Relink(_) if setting.world.rank() != Rank::HEAD => {
+            return Ok(None);
+        }
+        Command::Inspect(arguments) => {
+            io::inspect(&arguments.set, &io::Options::new()).map(Report::Set)
+        }
+        Command::Relink(arguments) => {
+            io::relink(&arguments.set, &io::Options::new()).map(Report::Set)
+        }
+        Command::Bench(Bench::Io(arguments)) => {
+            bench::io::run(setting.world, arguments).map(Report::Bench)
+        }
+    }
+    .map(Some)
 }

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use gabion::io::Inspection;
 use gabion_volume::{Components, Histogram, Number, Run, Summary};
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
@@ -15,9 +16,23 @@ pub(crate) enum Report {
     Stats(Box<Summary>),
     Smooth { run: Run },
     Label(Components),
+    Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
+    Fuse { output: String, logical_bytes: u64 },
+    Set(Inspection),
+    Bench(serde_json::Value),
 }
 
 impl Report {
+    /// An error if the report itself is bad news.
+    pub(crate) fn verdict(&self) -> gabion::Result<()> {
+        match self {
+            Self::Set(Inspection { problems, .. }) if !problems.is_empty() => {
+                Err(gabion::Error::other(format!("the set is damaged: {}", problems[0])))
+            }
+            _ => Ok(()),
+        }
+    }
+
     pub(crate) fn print(&self, out: &mut impl Write, as_json: bool) -> io::Result<()> {
         if as_json {
             serde_json::to_writer(&mut *out, self)?;
@@ -27,6 +42,18 @@ impl Report {
             Self::Stats(summary) => print_summary(out, summary).map(|()| &summary.run),
             Self::Smooth { run } => Ok(run),
             Self::Label(components) => print_components(out, components).map(|()| &components.run),
+            Self::Split { stub, stripe_bytes, subfile_count, logical_bytes } => {
+                let (all, stripe) = (BinaryBytes(*logical_bytes), BinaryBytes(*stripe_bytes));
+                return writeln!(
+                    out,
+                    "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}"
+                );
+            }
+            Self::Fuse { output, logical_bytes } => {
+                return writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes));
+            }
+            Self::Set(inspection) => return print_inspection(out, inspection),
+            Self::Bench(figures) => return writeln!(out, "{figures}"),
         }?;
         let Run { seconds, ranks, threads, blocks, spilled_bytes, .. } = *run;
         let spilled = BinaryBytes(spilled_bytes);
@@ -35,6 +62,23 @@ impl Report {
             "run         {seconds:.2} s; ranks {ranks}, threads {threads}, blocks {blocks}; {spilled} spilled"
         )
     }
+}
+
+fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
+    writeln!(out, "stub        {:?}\nconfig      {:?}", set.stub, set.config)?;
+    writeln!(out, "length      {} bytes", HumanCount(set.logical_bytes))?;
+    writeln!(
+        out,
+        "subfiles    {}, with stripes of {} bytes",
+        set.subfile_count,
+        HumanCount(set.stripe_bytes)
+    )?;
+    set.problems.iter().try_for_each(|problem| writeln!(out, "problem     {problem}"))?;
+    if set.problems.is_empty() {
+        let advice = if set.is_linked { "can open it" } else { "needs `gabion relink` first" };
+        writeln!(out, "state       whole; HDF5 {advice}")?;
+    }
+    set.hdf5_environment.iter().try_for_each(|variable| writeln!(out, "HDF5 needs  {variable:?}"))
 }
 
 fn print_components(out: &mut impl Write, components: &Components) -> io::Result<()> {

@@ -104,7 +104,7 @@ impl Recorder {
                 (start_of(lengths.len()), tail.as_bytes()),
             ])?;
         }
-        file.commit().map(|()| value)
+        file.close().map(|()| value)
     }
 
     fn now_ns(&self) -> u64 {

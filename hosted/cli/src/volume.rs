@@ -1,63 +1,69 @@
 //! Turns the arguments of a volume command into a call of the library.
 
-use gabion::{Rank, Result, World};
+use gabion::{Result, World, io};
 use gabion_volume::{Input, Label, Runtime, Smooth, Stats};
-use indicatif::{ProgressBar, ProgressStyle};
 
-use crate::arguments::{Command, InputArguments, LabelArguments, Options, SmoothArguments};
+use crate::arguments::{
+    BlockArguments, InputArguments, LabelArguments, Options, OutputArguments, SmoothArguments,
+    StatsArguments, StripeArguments,
+};
+use crate::progress::Progress;
 use crate::report::Report;
 
-const BAR_STEP_COUNT: u64 = 1000;
-
-pub(crate) fn run(world: &World, command: &Command) -> Result<Report> {
-    let options = command.options();
-    let (mut runtime, bar) = (runtime(world, options), progress_bar(world, options));
-    if !bar.is_hidden() {
-        let bar = bar.clone();
-        runtime =
-            runtime.progress(move |done| bar.set_position((done * BAR_STEP_COUNT as f64) as u64));
-    }
-    let report = match command {
-        Command::Stats(arguments) => {
-            let stats = Stats::new().bins(arguments.bins).quantiles(&arguments.quantiles.0[..]);
-            stats.run(&runtime, &input(&arguments.input)).map(Box::new).map(Report::Stats)
-        }
-        Command::Smooth(SmoothArguments { sigma, truncate, mode, input: from, output, .. }) => {
-            let smooth = Smooth::new(&sigma.0[..]).truncate(*truncate).mode(*mode);
-            smooth
-                .run(&runtime.sync(output.sync), &input(from), &output.path)
-                .map(|run| Report::Smooth { run })
-        }
-        Command::Label(arguments @ LabelArguments { input: from, output, .. }) => label(arguments)
-            .run(&runtime.sync(output.sync), &input(from), &output.path)
-            .map(Report::Label),
-    };
-    bar.finish_and_clear();
-    report
+/// What every command that does long work is given.
+pub(crate) struct Setting<'a> {
+    pub(crate) world: &'a World,
+    pub(crate) options: &'a Options,
+    pub(crate) progress: &'a Progress,
 }
 
-/// It draws only on a terminal.
-fn progress_bar(world: &World, options: &Options) -> ProgressBar {
-    if options.quiet || world.rank() != Rank::HEAD {
-        return ProgressBar::hidden();
-    }
-    let style = ProgressStyle::with_template("{wide_bar} {percent:>3}%, {eta} left");
-    ProgressBar::new(BAR_STEP_COUNT).with_style(style.expect("the template is valid"))
+pub(crate) fn stats(setting: &Setting<'_>, arguments: &StatsArguments) -> Result<Report> {
+    let stats = Stats::new().bins(arguments.bins).quantiles(&arguments.quantiles.0[..]);
+    stats
+        .run(&runtime(setting, &arguments.blocks), &input(&arguments.input))
+        .map(Box::new)
+        .map(Report::Stats)
+}
+
+pub(crate) fn smooth(setting: &Setting<'_>, arguments: &SmoothArguments) -> Result<Report> {
+    let SmoothArguments { sigma, truncate, mode, input: from, output, blocks, .. } = arguments;
+    let smooth = Smooth::new(&sigma.0[..]).truncate(*truncate).mode(*mode);
+    smooth
+        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
+        .map(|run| Report::Smooth { run })
+}
+
+pub(crate) fn label(setting: &Setting<'_>, arguments: &LabelArguments) -> Result<Report> {
+    let LabelArguments { input: from, output, blocks, .. } = arguments;
+    labelling(arguments)
+        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
+        .map(Report::Label)
 }
 
 /// Applies an option if it was given.
-fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
+pub(crate) fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
     match value {
         Some(value) => set(builder, value),
         None => builder,
     }
 }
 
-fn runtime(world: &World, options: &Options) -> Runtime {
+pub(crate) fn stripes(arguments: &StripeArguments) -> io::Options {
+    let options = with(io::Options::new(), arguments.subfiles, io::Options::subfiles);
+    with(options, arguments.stripe_size, io::Options::stripe_bytes)
+}
+
+fn runtime(Setting { world, options, progress }: &Setting<'_>, blocks: &BlockArguments) -> Runtime {
     let runtime = with(Runtime::new(world), options.memory, Runtime::memory_bytes);
     let runtime = with(runtime, options.threads, Runtime::threads);
-    let runtime = with(runtime, options.blocks, Runtime::blocks);
-    with(runtime, options.spill_dir.as_ref(), Runtime::spill_dir)
+    let runtime = with(runtime, progress.reporter(), Runtime::progress);
+    let runtime = with(runtime, blocks.count, Runtime::blocks);
+    with(runtime, blocks.spill_dir.as_ref(), Runtime::spill_dir)
+}
+
+fn writing(runtime: Runtime, output: &OutputArguments) -> Runtime {
+    let is_striped = output.stripes.subfiles.is_some() || output.stripes.stripe_size.is_some();
+    with(runtime.sync(output.sync), is_striped.then(|| stripes(&output.stripes)), Runtime::striped)
 }
 
 fn input(arguments: &InputArguments) -> Input {
@@ -68,7 +74,7 @@ fn input(arguments: &InputArguments) -> Input {
     })
 }
 
-fn label(arguments: &LabelArguments) -> Label {
+fn labelling(arguments: &LabelArguments) -> Label {
     let label = Label::new(arguments.threshold)
         .connectivity(arguments.connectivity)
         .min_size(arguments.min_size);

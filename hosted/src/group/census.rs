@@ -3,7 +3,9 @@
 //! Nodes are not known yet, so this one allgather runs along a tree in which every rank is a node.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
+use gabion_core::Rank;
 use gabion_core::group::{Frames, RadixTree, Topology};
 
 use super::{Call, Group, by_rank};
@@ -11,15 +13,22 @@ use crate::Result;
 use crate::transport::{Channel, Endpoint, Threading};
 
 pub(crate) struct Census {
+    /// All ranks, the I/O servers included.
+    pub(crate) everyone: Arc<Group>,
+    /// Of the ranks that are not I/O servers.
     pub(crate) topology: Topology,
     /// This rank's share of the cores that it may run on.
     pub(crate) core_count: usize,
     pub(crate) host_rank_count: u32,
 }
 
-pub(crate) fn take_census(endpoint: &Endpoint, ranks_per_node: Option<u32>) -> Result<Census> {
+pub(crate) fn take_census(
+    endpoint: &Endpoint,
+    ranks_per_node: Option<u32>,
+    client_count: u32,
+) -> Result<Census> {
     let ranks = 0..endpoint.rank_count();
-    let seat = Topology::from_names(ranks.clone()).seat(endpoint.rank(), RadixTree::DEFAULT_RADIX);
+    let seat = Topology::from_names(ranks).seat(endpoint.rank(), RadixTree::DEFAULT_RADIX);
     let group = Group::open_on(endpoint, Channel::CENSUS, seat);
 
     let mut cores = DefaultHasher::new();
@@ -28,7 +37,7 @@ pub(crate) fn take_census(endpoint: &Endpoint, ranks_per_node: Option<u32>) -> R
     let system = rustix::system::uname();
     let own = [&cores, system.nodename().to_bytes()].concat();
     let all = Frames(group.decide(endpoint, Call::Census, 0, &own, |frames| Ok(frames.0))?);
-    let all = by_rank(&all, endpoint)?;
+    let all = by_rank(&all, endpoint.rank_count())?;
 
     let hosts = Topology::from_names(all.iter().map(|place| place.get(cores.len()..)));
     let host_rank_count = hosts.ranks_of(hosts.node_of(endpoint.rank())).count() as u32;
@@ -39,6 +48,7 @@ pub(crate) fn take_census(endpoint: &Endpoint, ranks_per_node: Option<u32>) -> R
             std::thread::available_parallelism().map_or(1, |all| (all.get() / sharer_count).max(1))
         }
     };
-    let by_count = |count| Topology::from_names(ranks.map(|rank| rank / count));
-    Ok(Census { topology: ranks_per_node.map_or(hosts, by_count), core_count, host_rank_count })
+    let node = |rank| ranks_per_node.map_or(hosts.node_of(Rank(rank)).0, |count| rank / count);
+    let topology = Topology::from_names((0..client_count).map(node));
+    Ok(Census { everyone: group, topology, core_count, host_rank_count })
 }

@@ -49,7 +49,7 @@ impl World {
     ) -> Result<T> {
         let own = (self.rank() == root).then(|| codec::encode(&make()?)).transpose();
         let own = own.inspect_err(|error| self.abort(error))?.unwrap_or_default();
-        let pick = |frames: Frames| match by_rank(&frames, self.endpoint())?.get(root.index()) {
+        let pick = |frames: Frames| match by_rank(&frames, self.rank_count())?.get(root.index()) {
             Some(bytes) => Ok(bytes.to_vec()),
             None => Err(Error::Usage(format!("there is no rank {root} to broadcast from"))),
         };
@@ -69,7 +69,7 @@ impl World {
         R: Serialize + DeserializeOwned,
     {
         let decide = |frames: Frames| {
-            let values = by_rank(&frames, self.endpoint())?.into_iter().map(codec::decode);
+            let values = by_rank(&frames, self.rank_count())?.into_iter().map(codec::decode);
             codec::encode(&verdict(values.collect::<Result<_>>()?)?)
         };
         codec::encode(value)

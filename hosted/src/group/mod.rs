@@ -30,7 +30,9 @@ impl Group {
 
     fn open_on(endpoint: &Endpoint, channel: Channel, seat: Seat) -> Arc<Self> {
         let machine = Mutex::new(Collective::new(endpoint.rank(), seat));
-        endpoint.open(Some(channel), |channel| Self { channel, machine, turn: Mutex::new(()) })
+        endpoint.open(Some(channel), |channel| {
+            Arc::new(Self { channel, machine, turn: Mutex::new(()) })
+        })
     }
 
     /// A barrier on behalf of `object`.
@@ -95,7 +97,7 @@ impl Handler for Group {
 }
 
 /// Each rank's contribution, in rank order.
-pub(crate) fn by_rank<'a>(frames: &'a Frames, endpoint: &Endpoint) -> Result<Vec<&'a [u8]>> {
-    let contributions = frames.by_rank(endpoint.rank_count());
+pub(crate) fn by_rank(frames: &Frames, rank_count: u32) -> Result<Vec<&[u8]>> {
+    let contributions = frames.by_rank(rank_count);
     contributions.ok_or_else(|| Error::transport("a collective's contributions are damaged"))
 }

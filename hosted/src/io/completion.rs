@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use gabion_core::io::{Fault, Kind, Layout, Request};
+use parking_lot::Mutex;
 
 /// Bytes that are lent to a request. The lender keeps them alive, and leaves them alone, until the
 /// request has been answered or the loan withdrawn.
@@ -61,12 +62,36 @@ pub(super) struct Completion {
     missing_count: AtomicUsize,
     fault: OnceLock<Fault>,
     logical_bytes: AtomicU64,
+    /// The buffer of a transfer whose caller does not wait. Its requests keep it alive.
+    bytes: Mutex<Vec<u8>>,
 }
 
 impl Completion {
     pub(super) fn new(layout: Layout) -> Arc<Self> {
         let (missing_count, logical_bytes) = (AtomicUsize::new(0), AtomicU64::new(0));
-        Arc::new(Self { layout, missing_count, fault: OnceLock::new(), logical_bytes })
+        Arc::new(Self {
+            layout,
+            missing_count,
+            fault: OnceLock::new(),
+            logical_bytes,
+            bytes: Mutex::default(),
+        })
+    }
+
+    /// A completion that keeps `bytes`, and an exclusive loan of them.
+    pub(super) fn owning(layout: Layout, bytes: Vec<u8>) -> (Arc<Self>, Loan) {
+        let completion = Self::new(layout);
+        let mut kept = completion.bytes.lock();
+        *kept = bytes;
+        let loan = Loan::exclusive(&mut kept);
+        drop(kept);
+        (completion, loan)
+    }
+
+    /// Gives back what [`Self::owning`] took.
+    pub(super) fn take_bytes(&self) -> Vec<u8> {
+        assert!(self.is_done());
+        std::mem::take(&mut self.bytes.lock())
     }
 
     pub(super) fn expect(&self, request_count: usize) {

@@ -4,16 +4,16 @@
 //! costs neither a copy nor a change of thread. Workers serve the other ranks.
 
 use std::collections::VecDeque;
-use std::fs::File;
 use std::sync::Arc;
 use std::time::Instant;
 
 use gabion_core::Rank;
-use gabion_core::io::{Credit, Fault, FileId, Kind, Queue, Reply, Request, Target};
+use gabion_core::io::{Credit, Fault, FileId, Kind, Queue, Reply, Request, Statistics, Target};
 use hashbrown::HashMap;
 use parking_lot::{Condvar, Mutex};
 
 use super::completion::{Completion, Loan};
+use super::descriptor::Subfile;
 use super::packet::{self, Label};
 use super::shift::{self, Job, Origin, Task};
 use crate::Result;
@@ -22,7 +22,11 @@ use crate::transport::{Buffer, Endpoint, Pool};
 const QUEUE_CAPACITY: usize = 512;
 const MAX_SHIFT_COUNT: usize = 128;
 const MAX_SHIFT_BYTES: u64 = 256 << 10;
-pub(super) const WORKER_COUNT: usize = 4;
+/// On slow storage, a shift takes one part in this many of the small requests that wait.
+const SHIFT_PARTS: usize = 4;
+/// Waking a worker takes longer than a request of this size on storage that answers this fast.
+const MAX_QUICK_BYTES: u64 = 256 << 10;
+const MAX_QUICK_NS: u64 = 1_000_000;
 
 pub(super) struct Concentrator {
     pool: Arc<Pool>,
@@ -38,12 +42,14 @@ struct State {
     overflow: VecDeque<(Request, Job)>,
     credits: HashMap<Rank, Credit>,
     sets: HashMap<FileId, OpenSet>,
+    /// How long the last shift took.
+    shift_ns: u64,
     is_stopped: bool,
 }
 
 struct OpenSet {
-    /// By index; `None` for those of other concentrators.
-    subfiles: Vec<Option<Arc<File>>>,
+    /// This concentrator's own, by index.
+    subfiles: HashMap<u32, Arc<Subfile>>,
     /// The ranks that have not dropped their handle.
     holder_count: u32,
 }
@@ -55,36 +61,49 @@ impl Concentrator {
             overflow: VecDeque::new(),
             credits: HashMap::new(),
             sets: HashMap::new(),
+            shift_ns: 0,
             is_stopped: false,
         };
         let (state, has_work) = (Mutex::new(state), Condvar::new());
         Self { pool: pool.clone(), credit, epoch: Instant::now(), state, has_work }
     }
 
-    pub(super) fn host(&self, file: FileId, subfiles: Vec<Option<Arc<File>>>, holder_count: u32) {
+    pub(super) fn host(
+        &self,
+        file: FileId,
+        subfiles: HashMap<u32, Arc<Subfile>>,
+        holder_count: u32,
+    ) {
         self.state.lock().sets.insert(file, OpenSet { subfiles, holder_count });
     }
 
-    /// Stops serving `file` if `count` more ranks are the last to let go of it.
-    pub(super) fn let_go(&self, file: FileId, count: u32) {
-        let mut state = self.state.lock();
-        let Some(set) = state.sets.get_mut(&file) else { return };
-        set.holder_count = set.holder_count.saturating_sub(count);
-        if set.holder_count == 0 {
-            // Closing a large scratch file takes long, so it happens outside the lock.
-            let _set = state.sets.remove(&file);
-            drop(state);
+    /// Notes that a rank has dropped `file`, and stops serving it after the last.
+    pub(super) fn let_go(&self, file: FileId) {
+        let is_last = self.state.lock().sets.get_mut(&file).is_some_and(|set| {
+            set.holder_count -= 1;
+            set.holder_count == 0
+        });
+        if is_last {
+            self.evict(file);
         }
+    }
+
+    /// Stops serving `file`. Its subfiles are handed out, because closing one can take long.
+    pub(super) fn evict(&self, file: FileId) -> HashMap<u32, Arc<Subfile>> {
+        self.state.lock().sets.remove(&file).map(|set| set.subfiles).unwrap_or_default()
+    }
+
+    pub(super) fn statistics(&self) -> Statistics {
+        self.state.lock().queue.statistics()
     }
 
     pub(super) fn is_hosting(&self) -> bool {
         !self.state.lock().sets.is_empty()
     }
 
-    /// Serves requests of this rank, and returns when all are answered, even if the world fails.
-    pub(super) fn run_local(
+    /// Queues requests of this rank. Their loans must stand until they are answered.
+    pub(super) fn submit(
         &self,
-        endpoint: &Endpoint,
         completion: &Arc<Completion>,
         requests: impl ExactSizeIterator<Item = (Request, Loan)>,
     ) {
@@ -93,24 +112,36 @@ impl Concentrator {
         for (request, loan) in requests {
             state.enqueue(request, Job { origin: Origin::Local(completion.clone()), loan }, now_ns);
         }
-        drop(state);
-        endpoint.wait_through_failure(|| {
-            while !completion.is_done() && self.serve(endpoint, Some(completion)) {}
-            completion.is_done().then_some(())
-        });
     }
 
-    /// Queues a packet of requests from another rank. Bad ones are answered at once.
+    /// Serves until `own` is done or nothing is ready, and says whether it is done.
+    pub(super) fn help(&self, endpoint: &Endpoint, own: &Arc<Completion>) -> bool {
+        while !own.is_done() && self.serve(endpoint, Some(own)) {}
+        own.is_done()
+    }
+
+    pub(super) fn is_full(&self) -> bool {
+        !self.state.lock().overflow.is_empty()
+    }
+
+    pub(super) fn wake_worker(&self) {
+        self.has_work.notify_one();
+    }
+
+    /// Queues a packet of requests from another rank, and answers bad ones at once. Returns whether
+    /// they are so little work that the caller had better serve them than wake a worker.
     pub(super) fn accept(
         &self,
         endpoint: &Endpoint,
         from: Rank,
         count: usize,
         body: Buffer,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let body = Arc::new(body);
         let (headers, mut data) = packet::split(&body, count)?;
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
+        let (is_idle, mut work_bytes) =
+            (!state.queue.has_candidates() && state.shift_ns < MAX_QUICK_NS, 0);
         for header in headers {
             let admitted = Request::decode(header).and_then(|request| {
                 let bytes = request.transfer_bytes();
@@ -121,6 +152,7 @@ impl Concentrator {
             });
             match admitted {
                 Ok((request, payload)) => {
+                    work_bytes += weight(&request);
                     let origin = Origin::Remote(from, body.clone());
                     state.enqueue(request, Job { origin, loan: Loan::shared(payload) }, now_ns);
                 }
@@ -130,14 +162,13 @@ impl Concentrator {
                 }
             }
         }
-        self.has_work.notify_one();
-        Ok(())
+        Ok(is_idle && work_bytes <= MAX_QUICK_BYTES)
     }
 
     /// Serves one shift, and says whether there was one. `own` is what the caller waits for.
     pub(super) fn serve(&self, endpoint: &Endpoint, own: Option<&Arc<Completion>>) -> bool {
-        let mut state = self.state.lock();
-        let mut tasks = state.start_shift(self.now_ns());
+        let (mut state, start_ns) = (self.state.lock(), self.now_ns());
+        let mut tasks = state.start_shift(start_ns);
         if tasks.is_empty() {
             return false;
         }
@@ -148,6 +179,7 @@ impl Concentrator {
         let packets = shift::work(&mut tasks, &self.pool);
 
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
+        state.shift_ns = now_ns - start_ns;
         let mut concerns_others = false;
         for Task { ticket, job, outcome, .. } in tasks {
             let request = ticket.request();
@@ -215,7 +247,9 @@ impl State {
 
     /// Takes a worker's share of the small requests, and beyond that any that are adjacent.
     fn start_shift(&mut self, now_ns: u64) -> Vec<Task> {
-        let share_count = self.queue.len().div_ceil(WORKER_COUNT);
+        // Fast storage gains more from one reply for many requests than from several threads.
+        let parts = if self.shift_ns < MAX_QUICK_NS { 1 } else { SHIFT_PARTS };
+        let share_count = self.queue.len().div_ceil(parts);
         let (mut tasks, mut bytes) = (Vec::<Task>::new(), 0);
         while tasks.len() < MAX_SHIFT_COUNT && bytes < MAX_SHIFT_BYTES {
             let next = match tasks.last() {
@@ -226,10 +260,7 @@ impl State {
             };
             let Some((ticket, job)) = next else { break };
             let request = ticket.request();
-            // A sync or truncate may take long, so nothing queues behind it in the shift.
-            bytes += Some(request.transfer_bytes())
-                .filter(|&bytes| bytes > 0)
-                .unwrap_or(MAX_SHIFT_BYTES);
+            bytes += weight(&request);
             tasks.push(Task {
                 ticket,
                 job,
@@ -240,8 +271,16 @@ impl State {
         tasks
     }
 
-    fn subfile(&self, target: Target) -> Result<Arc<File>, Fault> {
+    fn subfile(&self, target: Target) -> Result<Arc<Subfile>, Fault> {
         let set = self.sets.get(&target.file).ok_or(Fault::NotOpen)?;
-        set.subfiles.get(target.subfile.0 as usize).cloned().flatten().ok_or(Fault::NoSubfile)
+        set.subfiles.get(&target.subfile.0).cloned().ok_or(Fault::NoSubfile)
+    }
+}
+
+/// The work of a request, in bytes. A sync or truncate may take long, so it fills a shift.
+fn weight(request: &Request) -> u64 {
+    match request.kind() {
+        Kind::Sync | Kind::Truncate => MAX_SHIFT_BYTES + 1,
+        _ => request.transfer_bytes(),
     }
 }

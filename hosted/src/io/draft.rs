@@ -5,14 +5,16 @@
 
 use std::fs::{self, File, Permissions};
 use std::io;
-use std::os::fd::{AsRawFd, IntoRawFd};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use rustix::fs::{Access, AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 use tempfile::TempPath;
+
+use super::descriptor;
 
 const HIDDEN_PREFIX: &str = ".gabion-partial-";
 const DEFAULT_MODE: u32 = 0o666;
@@ -27,12 +29,8 @@ pub(super) struct Draft {
 
 impl Draft {
     pub(super) fn create(path: &Path) -> io::Result<Self> {
-        let destination = follow_links(path)?;
-        let old = match fs::metadata(&destination) {
-            Ok(old) => Some(require_regular(old)?),
-            Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-            Err(error) => return Err(error),
-        };
+        let destination = resolve(path)?;
+        let old = replaceable(&destination)?;
         let (folder, flags) =
             (folder_of(&destination), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC);
         let (file, hidden_name) =
@@ -48,8 +46,6 @@ impl Draft {
                 Err(errno) => return Err(errno.into()),
             };
         if let Some(old) = old {
-            // A rename would replace even a file that its owner has protected.
-            rustix::fs::access(&destination, Access::WRITE_OK)?;
             File::set_permissions(&file, old.permissions())?;
         }
         Ok(Self { file: Arc::new(file), destination, hidden_name })
@@ -60,11 +56,7 @@ impl Draft {
         if is_durable {
             self.file.sync_all()?;
         }
-        // Network file systems report a full disk when any descriptor of the file is closed.
-        // SAFETY: The descriptor is a fresh duplicate that nothing else owns.
-        if unsafe { libc::close(self.file.try_clone()?.into_raw_fd()) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
+        descriptor::close(self.file.try_clone()?)?;
         let folder = folder_of(&self.destination);
         let link = |name: &Path| {
             let source = format!("/proc/self/fd/{}", self.file.as_raw_fd());
@@ -75,7 +67,7 @@ impl Draft {
             None => hidden().make_in(folder, link)?.into_temp_path(),
         };
         name.persist(&self.destination)?;
-        if is_durable { File::open(folder)?.sync_all() } else { Ok(()) }
+        if is_durable { sync_folder(folder) } else { Ok(()) }
     }
 }
 
@@ -85,24 +77,45 @@ fn hidden() -> tempfile::Builder<'static, 'static> {
     builder
 }
 
-fn folder_of(path: &Path) -> &Path {
+pub(super) fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The name that a write to `path` would reach, whether or not a file has it yet.
-fn follow_links(path: &Path) -> io::Result<PathBuf> {
+pub(super) fn sync_folder(folder: &Path) -> io::Result<()> {
+    File::open(folder)?.sync_all()
+}
+
+pub(super) fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
+}
+
+/// The absolute name that a write to `path` would reach, whether or not a file has it yet.
+pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
     let mut path = path.to_owned();
     for _ in 0..MAX_LINK_COUNT {
-        match fs::read_link(&path) {
-            Ok(target) => path = folder_of(&path).join(target),
-            Err(_) if path.as_os_str().is_empty() => return Err(Errno::NOENT.into()),
-            Err(_) if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
+        match (path.canonicalize(), fs::read_link(&path), path.file_name()) {
+            (Ok(resolved), ..) => return Ok(resolved),
+            (_, Ok(target), _) => path = folder_of(&path).join(target),
+            _ if path.as_os_str().as_encoded_bytes().ends_with(b"/") => {
                 return Err(Errno::ISDIR.into());
             }
-            Err(_) => return Ok(path),
+            (_, _, Some(name)) => return Ok(folder_of(&path).canonicalize()?.join(name)),
+            (Err(cause), ..) => return Err(cause),
         }
     }
     Err(Errno::LOOP.into())
+}
+
+/// The file at `path`, if there is one and a new file may take its place.
+pub(super) fn replaceable(path: &Path) -> io::Result<Option<fs::Metadata>> {
+    let old = match path.metadata() {
+        Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),
+        old => require_regular(old?)?,
+    };
+    // A rename would replace even a file that its owner has protected.
+    rustix::fs::access(path, Access::WRITE_OK)?;
+    Ok(Some(old))
 }
 
 pub(super) fn require_regular(metadata: fs::Metadata) -> io::Result<fs::Metadata> {

@@ -1,7 +1,8 @@
 //! Parallel files, served by I/O concentrators (IOCs).
 //!
 //! All ranks open a [`File`] together, and then read and write it independently, from any thread.
-//! Only the rank that hosts a file's IOC touches the file system. Requests that overlap run in
+//! A file is plain, or a set that is striped over subfiles as HDF5's Subfiling driver does it.
+//! Only the ranks that host its IOCs touch the file system. Requests that overlap run in
 //! their order of arrival, and all others at once. Every request is answered, and an answered
 //! write is in the file.
 //!
@@ -13,7 +14,7 @@
 //! World::builder().ranks(3).run(|world| {
 //!     let file = File::create(world, &path)?;
 //!     file.write_at(world.rank().0.into(), &[world.rank().0 as u8])?;
-//!     file.commit()
+//!     file.close()
 //! })?;
 //! assert_eq!(std::fs::read(&path)?, [0, 1, 2]);
 //! # Ok::<(), gabion::Error>(())
@@ -22,12 +23,28 @@
 mod client;
 mod completion;
 mod concentrator;
+mod control;
+mod cursor;
+mod descriptor;
 mod draft;
 mod file;
+mod opener;
+mod options;
 mod packet;
+mod pending;
+mod route;
 mod service;
+mod set;
 mod shift;
 mod subfile;
+#[cfg(test)]
+mod tests;
+mod tools;
 
+pub use cursor::Cursor;
 pub use file::File;
+pub use gabion_core::io::{Kind, Layout, Placement, Statistics};
+pub use options::Options;
+pub use pending::Pending;
 pub(crate) use service::Service;
+pub use tools::{Copier, Inspection, inspect, relink};

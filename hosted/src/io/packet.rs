@@ -14,6 +14,10 @@ pub(super) enum Label {
     Replies(usize),
     /// The sender has dropped its handle on the file without closing it.
     Dropped(FileId),
+    /// An [`Order`](super::control::Order) with this serial number.
+    Order(u64),
+    /// The answer to that order.
+    Answer(u64),
 }
 
 impl Label {
@@ -22,6 +26,8 @@ impl Label {
             Self::Requests(count) => [1, count as u64, 0, 0],
             Self::Replies(count) => [2, count as u64, 0, 0],
             Self::Dropped(file) => [3, file.0.into(), 0, 0],
+            Self::Order(serial) => [4, serial, 0, 0],
+            Self::Answer(serial) => [5, serial, 0, 0],
         };
         Packet { channel: Channel::IO, head, body }
     }
@@ -31,6 +37,8 @@ impl Label {
             [1, count, ..] => Ok(Self::Requests(count as usize)),
             [2, count, ..] => Ok(Self::Replies(count as usize)),
             [3, file, ..] => Ok(Self::Dropped(FileId(file as u32))),
+            [4, serial, ..] => Ok(Self::Order(serial)),
+            [5, serial, ..] => Ok(Self::Answer(serial)),
             _ => Err(damaged()),
         }
     }

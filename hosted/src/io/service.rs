@@ -1,20 +1,22 @@
 //! All I/O of one rank: it routes requests to a concentrator, and owns the threads that serve.
 
-use std::fs::File;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 
 use gabion_core::Rank;
 use gabion_core::io::{Credit, Fault, FileId, Layout};
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::client::{Client, Piece};
 use super::completion::Completion;
-use super::concentrator::{Concentrator, WORKER_COUNT};
-use super::packet::{self, Label};
+use super::concentrator::Concentrator;
+use super::control::Answers;
+use super::descriptor::Subfile;
+use super::packet::Label;
 use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Signal, Threading};
-use crate::{Error, Result};
+use crate::{Error, Result, codec};
 
 /// What all clients together may have outstanding at one concentrator.
 const CONCENTRATOR_BYTES: u64 = 8 << 20;
@@ -23,13 +25,18 @@ const IDLE_POOL_BYTES: u64 = 4 << 20;
 const GROUP_COUNT: usize = 256;
 
 pub(crate) struct Service {
+    pub(super) answers: Answers,
+    own: Weak<Self>,
     endpoint: Weak<Endpoint>,
     pool: Arc<Pool>,
     credit: Credit,
     client: Client,
     concentrator: OnceLock<Concentrator>,
     file_count: AtomicU32,
+    /// The listener, if there is one, and then the workers.
     threads: Mutex<Vec<JoinHandle<()>>>,
+    /// The most workers that a file has asked for.
+    worker_count: AtomicUsize,
     /// Wakes the listener when there is a file to serve again.
     hosting: Signal,
     is_stopped: AtomicBool,
@@ -39,7 +46,10 @@ impl Service {
     pub(crate) fn open(endpoint: &Arc<Endpoint>) -> Arc<Self> {
         let pool = Pool::new(IDLE_POOL_BYTES);
         let credit = Credit::share(CONCENTRATOR_BYTES, endpoint.rank_count());
-        endpoint.open(Some(Channel::IO), |_| Self {
+        let service = Arc::new_cyclic(|own| Self {
+            answers: Answers::default(),
+            own: own.clone(),
+            worker_count: AtomicUsize::new(0),
             endpoint: Arc::downgrade(endpoint),
             client: Client::new(&pool, credit),
             pool,
@@ -49,7 +59,8 @@ impl Service {
             threads: Mutex::default(),
             hosting: Signal::default(),
             is_stopped: AtomicBool::new(false),
-        })
+        });
+        endpoint.open(Some(Channel::IO), |_| service)
     }
 
     /// Files are opened collectively, so every rank counts to the same id.
@@ -65,26 +76,33 @@ impl Service {
         self.concentrator.get_or_init(|| Concentrator::new(&self.pool, self.credit))
     }
 
-    /// Starts to serve `subfiles` of a file.
+    /// Starts to serve `subfiles` of a file that `holder_count` ranks have open.
     pub(super) fn host(
-        self: &Arc<Self>,
+        &self,
         file: FileId,
-        subfiles: Vec<Option<Arc<File>>>,
+        subfiles: HashMap<u32, Arc<Subfile>>,
+        holder_count: u32,
+        worker_count: u32,
     ) -> Result<()> {
-        let endpoint = self.endpoint.upgrade().expect("a file holds its world");
-        self.concentrator().host(file, subfiles, endpoint.rank_count());
+        self.concentrator().host(file, subfiles, holder_count);
+        self.worker_count.fetch_max(worker_count as usize, SeqCst);
         self.hosting.notify();
+        let endpoint = self.endpoint.upgrade().expect("a file holds its world");
+        if endpoint.rank_count() > 1 { self.start_threads() } else { Ok(()) }
+    }
+
+    /// A world of one rank needs them only for transfers that nobody waits for.
+    fn start_threads(&self) -> Result<()> {
+        let (own, endpoint) =
+            self.own.upgrade().zip(self.endpoint.upgrade()).expect("a file holds its world");
+        let listener_count =
+            usize::from(endpoint.rank_count() > 1 && endpoint.threading() == Threading::Background);
         let mut threads = self.threads.lock();
-        if !threads.is_empty()
-            || endpoint.rank_count() == 1
-            || endpoint.threading() == Threading::Forbidden
+        while endpoint.threading() > Threading::Forbidden
+            && threads.len() < listener_count + self.worker_count.load(SeqCst)
         {
-            return Ok(());
-        }
-        let work: fn(&Self, &Endpoint) = Self::work;
-        let listen = (endpoint.threading() == Threading::Background).then_some(Self::listen as _);
-        for job in [work; WORKER_COUNT].into_iter().chain(listen) {
-            let (service, endpoint) = (self.clone(), endpoint.clone());
+            let job = if threads.len() < listener_count { Self::listen } else { Self::work };
+            let (service, endpoint) = (own.clone(), endpoint.clone());
             let thread = thread::Builder::new()
                 .name("gabion-ioc".into())
                 .spawn(move || job(&service, &endpoint));
@@ -117,7 +135,8 @@ impl Service {
         self.hosting.notify();
         self.endpoint.upgrade().inspect(|endpoint| endpoint.notify());
         // A panic there is our own bug, and has been printed.
-        self.threads.lock().drain(..).for_each(|thread| drop(thread.join()));
+        let threads = std::mem::take(&mut *self.threads.lock());
+        threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 
     /// Has `pieces` served, and ends their loans before it returns. The inner result is the first
@@ -126,31 +145,78 @@ impl Service {
         &self,
         endpoint: &Endpoint,
         layout: Layout,
-        mut pieces: impl Iterator<Item = Piece>,
+        pieces: impl Iterator<Item = Piece>,
     ) -> Result<Result<u64, Fault>> {
         let (local, remote) = (Completion::new(layout), Completion::new(layout));
         let _loans = Withdrawal { client: &self.client, completion: &remote };
+        // A local loan cannot be withdrawn, so its requests are served even if the world fails.
+        self.dispatch(endpoint, [&local, &remote], pieces, |concentrator| {
+            endpoint.wait_through_failure(|| concentrator.help(endpoint, &local).then_some(()));
+            Ok(())
+        })?;
+        endpoint.wait_for(|| remote.is_done().then_some(()))?;
+        Ok(local.outcome().and_then(|bytes| Ok(bytes.max(remote.outcome()?))))
+    }
+
+    /// Queues `pieces`, whose bytes `completion` owns.
+    pub(super) fn start(
+        &self,
+        endpoint: &Endpoint,
+        completion: &Arc<Completion>,
+        pieces: impl Iterator<Item = Piece>,
+    ) -> Result<()> {
+        self.dispatch(endpoint, [completion; 2], pieces, |concentrator| {
+            self.start_threads()?;
+            concentrator.wake_worker();
+            let must_help =
+                || endpoint.threading() == Threading::Forbidden || concentrator.is_full();
+            endpoint.wait_for(|| {
+                while must_help() && concentrator.serve(endpoint, None) {}
+                (!concentrator.is_full()).then_some(())
+            })
+        })
+    }
+
+    /// Waits for what [`Self::start`] began.
+    pub(super) fn finish(&self, endpoint: &Endpoint, completion: &Arc<Completion>) -> Result<()> {
+        let is_done = || {
+            self.concentrator
+                .get()
+                .map_or(completion.is_done(), |own| own.help(endpoint, completion))
+        };
+        endpoint.wait_for(|| is_done().then_some(()))
+    }
+
+    fn dispatch(
+        &self,
+        endpoint: &Endpoint,
+        [local, remote]: [&Arc<Completion>; 2],
+        mut pieces: impl Iterator<Item = Piece>,
+        after_local: impl Fn(&Concentrator) -> Result<()>,
+    ) -> Result<()> {
         let mut group = Vec::new();
         loop {
             endpoint.check()?;
             group.extend(pieces.by_ref().take(GROUP_COUNT));
-            if group.is_empty() {
-                break;
-            }
-            // This rank's own share comes last, so that the others work on theirs meanwhile.
-            group.sort_by_key(|piece| (piece.ioc == endpoint.rank(), piece.ioc));
+            // This rank's own share comes last, so that the others work on theirs meanwhile. The
+            // sort is stable, and requests on different subfiles never conflict.
+            group.sort_by_key(|piece| {
+                (piece.ioc == endpoint.rank(), piece.ioc, piece.request.target())
+            });
             for pieces in group.chunk_by_mut(|a, b| a.ioc == b.ioc) {
                 if pieces[0].ioc == endpoint.rank() {
-                    let requests = pieces.iter().map(|piece| (piece.request, piece.loan));
-                    self.concentrator().run_local(endpoint, &local, requests);
+                    self.concentrator()
+                        .submit(local, pieces.iter().map(|piece| (piece.request, piece.loan)));
+                    after_local(self.concentrator())?;
                 } else {
-                    self.client.send(endpoint, &remote, pieces)?;
+                    self.client.send(endpoint, remote, pieces)?;
                 }
+            }
+            if group.len() < GROUP_COUNT {
+                return Ok(());
             }
             group.clear();
         }
-        endpoint.wait_for(|| remote.is_done().then_some(()))?;
-        Ok(local.outcome().and_then(|bytes| Ok(bytes.max(remote.outcome()?))))
     }
 }
 
@@ -173,13 +239,22 @@ impl Handler for Service {
         match Label::of(packet.head)? {
             Label::Replies(count) => self.client.accept(from, count, &packet.body)?,
             Label::Requests(count) => {
-                let concentrator = self.concentrator.get().ok_or_else(packet::damaged)?;
-                concentrator.accept(endpoint, from, count, packet.body)?;
-                while endpoint.threading() == Threading::Forbidden
-                    && concentrator.serve(endpoint, None)
-                {}
+                let concentrator = self.concentrator();
+                let is_quick = concentrator.accept(endpoint, from, count, packet.body)?;
+                if endpoint.threading() == Threading::Forbidden {
+                    while concentrator.serve(endpoint, None) {}
+                } else if is_quick {
+                    concentrator.serve(endpoint, None);
+                } else {
+                    concentrator.wake_worker();
+                }
             }
-            Label::Dropped(file) => self.concentrator().let_go(file, 1),
+            Label::Dropped(file) => self.concentrator().let_go(file),
+            Label::Order(serial) => {
+                let answer = self.obey(codec::decode(&packet.body)?)?;
+                endpoint.send(from, Label::Answer(serial).on(Buffer::from_vec(answer)));
+            }
+            Label::Answer(serial) => self.answers.put(serial, packet.body),
         }
         Ok(())
     }

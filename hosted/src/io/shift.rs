@@ -1,6 +1,5 @@
 //! A shift: the requests that one thread takes from the queue at a time, serves and answers.
 
-use std::fs::File;
 use std::io::{IoSlice, IoSliceMut};
 use std::sync::Arc;
 
@@ -8,6 +7,7 @@ use gabion_core::Rank;
 use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket};
 
 use super::completion::{Completion, Loan};
+use super::descriptor::Subfile;
 use super::packet::Label;
 use super::subfile;
 use crate::transport::{Buffer, Packet, Pool};
@@ -30,7 +30,7 @@ pub(super) struct Job {
 pub(super) struct Task {
     pub(super) ticket: Ticket,
     pub(super) job: Job,
-    pub(super) subfile: Result<Arc<File>, Fault>,
+    pub(super) subfile: Result<Arc<Subfile>, Fault>,
     pub(super) outcome: Result<u64, Fault>,
 }
 
@@ -95,9 +95,10 @@ fn serve(tasks: &mut [Task]) {
 }
 
 /// Serves adjacent transfers, or one request of another kind, with one system call.
-fn call(file: &File, run: &[Task]) -> Result<u64, (u64, Fault)> {
+fn call(subfile: &Arc<Subfile>, run: &[Task]) -> Result<u64, (u64, Fault)> {
     let loans = run.iter().map(|task| task.job.loan);
     let untransferred = |fault| (0, fault);
+    let file = &*subfile.descriptor().map_err(untransferred)?;
     match run[0].request().op() {
         Op::Read { offset, .. } => {
             // SAFETY: A read's loan is exclusive, and stands until the task is answered.
@@ -107,7 +108,11 @@ fn call(file: &File, run: &[Task]) -> Result<u64, (u64, Fault)> {
         Op::Write { offset, .. } => {
             // SAFETY: A loan stands until its task is answered.
             let slices = loans.map(|loan| IoSlice::new(unsafe { loan.bytes() }));
-            subfile::write(file, offset, &mut slices.collect::<Vec<_>>()).map(|()| 0)
+            subfile::write(file, offset, &mut slices.collect::<Vec<_>>())?;
+            if subfile.syncs_each_write {
+                subfile::sync_data(file).map_err(untransferred)?;
+            }
+            Ok(0)
         }
         Op::Truncate { bytes } => subfile::truncate(file, bytes).map_err(untransferred),
         Op::Size => subfile::size(file).map_err(untransferred),

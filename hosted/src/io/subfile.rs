@@ -75,6 +75,10 @@ pub(super) fn size(file: &File) -> Result<u64, Fault> {
     rustix::fs::fstat(file).map(|status| status.st_size as u64).map_err(fault)
 }
 
+pub(super) fn sync_data(file: &File) -> Result<(), Fault> {
+    retry_on_intr(|| rustix::fs::fdatasync(file)).map_err(fault)
+}
+
 pub(super) fn sync(file: &File) -> Result<u64, Fault> {
     retry_on_intr(|| rustix::fs::fsync(file)).map(|()| 0).map_err(fault)
 }

@@ -101,13 +101,13 @@ impl Endpoint {
     pub(crate) fn open<H: Handler + 'static>(
         &self,
         channel: Option<Channel>,
-        make: impl FnOnce(Channel) -> H,
+        make: impl FnOnce(Channel) -> Arc<H>,
     ) -> Arc<H> {
         let mut board = self.switchboard.lock();
         let channel = channel.unwrap_or(Channel(board.next_channel.max(Channel::FIRST_FREE.0)));
         assert!(channel.0 >= board.next_channel, "channels open in ascending order");
         board.next_channel = channel.0.checked_add(1).expect("fewer than 2^32 channels");
-        let handler = Arc::new(make(channel));
+        let handler = make(channel);
         board.handlers.insert(channel, handler.clone());
         for (from, packet) in std::mem::take(&mut board.early) {
             self.dispatch(&mut board, from, packet);

@@ -87,6 +87,10 @@ impl<'a> Job<'a> {
         self.runtime.is_synced
     }
 
+    pub(crate) fn stripes(&self) -> Option<&gabion::io::Options> {
+        self.runtime.stripes.as_ref()
+    }
+
     pub(crate) fn spill_dir(&self) -> PathBuf {
         self.runtime.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gabion::World;
+use gabion::{World, io};
 
 /// A world, and the options that all operations share. None of them changes a result.
 #[derive(Clone)]
@@ -16,6 +16,7 @@ pub struct Runtime {
     pub(crate) block_count: Option<u32>,
     pub(crate) spill_dir: Option<PathBuf>,
     pub(crate) is_synced: bool,
+    pub(crate) stripes: Option<io::Options>,
     pub(crate) progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
 }
 
@@ -29,6 +30,7 @@ impl Runtime {
             block_count: None,
             spill_dir: None,
             is_synced: false,
+            stripes: None,
             progress: None,
         }
     }
@@ -58,6 +60,11 @@ impl Runtime {
     /// Sets whether an output is flushed to the medium before the operation returns.
     pub fn sync(self, is_synced: bool) -> Self {
         Self { is_synced, ..self }
+    }
+
+    /// Writes each output as a striped set with these options.
+    pub fn striped(self, options: io::Options) -> Self {
+        Self { stripes: Some(options), ..self }
     }
 
     /// Calls `report`, from any thread, with the part of this rank's work that is done: 0 to 1.

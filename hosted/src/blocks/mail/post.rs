@@ -55,16 +55,22 @@ impl Post {
         let Settings { budget_bytes, window_bytes, store, policy } = settings;
         let share_bytes = budget_bytes / BUFFER_PARTS;
         let exchange = Exchange::new(window_bytes.unwrap_or(share_bytes.min(MAX_WINDOW_BYTES)));
-        endpoint.open(None, |channel| Self {
-            channel,
-            pool: Pool::new(share_bytes),
-            store,
-            policy,
-            block_bytes: AtomicU64::new(0),
-            rank: endpoint.rank(),
-            budget_bytes,
-            promised_bytes: AtomicU64::new(0),
-            queues: Mutex::new(Queues { exchange, outgoing_bytes: 0, piles: Default::default() }),
+        endpoint.open(None, |channel| {
+            Arc::new(Self {
+                channel,
+                pool: Pool::new(share_bytes),
+                store,
+                policy,
+                block_bytes: AtomicU64::new(0),
+                rank: endpoint.rank(),
+                budget_bytes,
+                promised_bytes: AtomicU64::new(0),
+                queues: Mutex::new(Queues {
+                    exchange,
+                    outgoing_bytes: 0,
+                    piles: Default::default(),
+                }),
+            })
         })
     }
 

@@ -16,7 +16,7 @@ use crate::job::Job;
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Input {
-    pub(super) path: PathBuf,
+    path: PathBuf,
     shape: Option<Vec<u64>>,
     dtype: Option<Dtype>,
     is_big_endian: bool,

@@ -7,7 +7,7 @@ use std::path::Path;
 use gabion::io::File;
 use gabion::{Rank, Result};
 
-use super::{Input, npy};
+use super::npy;
 use crate::Dtype;
 use crate::array::Array;
 use crate::error::argument;
@@ -23,16 +23,21 @@ pub(crate) struct Output(File);
 
 impl Output {
     /// Claims `path` before any work is done, so that a wrong one fails at once.
-    pub(crate) fn create(job: &Job<'_>, path: &Path, input: &Input) -> Result<Self> {
+    pub(crate) fn create(job: &Job<'_>, path: &Path, input: &Array) -> Result<Self> {
         let identity = |path: &Path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
-        if identity(path).is_some_and(|output| Some(output) == identity(&input.path)) {
+        if identity(path).is_some_and(|output| Some(output) == identity(input.file.path())) {
             return Err(argument(format!("the output {path:?} is the input; choose another name")));
         }
         let extension = path.extension().unwrap_or_default();
         if FOREIGN_EXTENSIONS.iter().any(|foreign| extension.eq_ignore_ascii_case(foreign)) {
             return Err(argument(format!("cannot write {path:?}: the output is a .npy file")));
         }
-        File::create(job.world, path).map(Self)
+        job.stripes()
+            .map_or_else(
+                || File::create(job.world, path),
+                |options| options.create_set(job.world, path),
+            )
+            .map(Self)
     }
 
     /// Writes the header, and returns the array after it.
@@ -54,6 +59,6 @@ impl Output {
     }
 
     pub(crate) fn commit(job: &Job<'_>, array: Array) -> Result<()> {
-        if job.is_synced() { array.file.commit_synced() } else { array.file.commit() }
+        if job.is_synced() { array.file.close_synced() } else { array.file.close() }
     }
 }

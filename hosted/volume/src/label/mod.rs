@@ -150,7 +150,7 @@ impl Label {
             let periodic = self.periodic_flags(shape.len())?;
             let filter =
                 self.smooth.as_ref().map(|smooth| Filter::new(smooth, &source.array, &periodic));
-            let output = Output::create(job, output.as_ref(), input)?;
+            let output = Output::create(job, output.as_ref(), &source.array)?;
             let plan =
                 Plan::new(job, self, &source.array, filter.transpose()?, frame.arrange(&periodic))?;
             job.expect(3 * frame.len());

@@ -60,7 +60,7 @@ impl Smooth {
         Job::run(runtime, |job| {
             let source = input.open(job)?;
             let filter = Filter::new(self, &source.array, &[])?;
-            let output = Output::create(job, output.as_ref(), input)?;
+            let output = Output::create(job, output.as_ref(), &source.array)?;
             let output = output.into_array(job, &source.array.shape, filter.dtype)?;
             job.expect(output.frame().len());
             let source = source.stage(job)?;

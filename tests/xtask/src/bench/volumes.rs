@@ -1,6 +1,5 @@
 //! The volume commands beside NumPy and SciPy, file to file.
 //!
-//! The programs take turns, so that a noisy moment hits all alike, and each figure is a median.
 //! Gabion's time is that of its whole process. The peer's leaves out Python's start and imports.
 
 use std::path::{Path, PathBuf};
@@ -8,10 +7,11 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use gabion_tests::{run_measured, shared};
+use gabion_tests::{peers, run_measured, shared};
 use serde_json::Value;
 
-use crate::shell::{self, cargo};
+use super::{GABION, Options, mark, medians};
+use crate::shell;
 
 const BUDGET_MIB: u64 = 32;
 const ALLOWANCE_MIB: u64 = 32;
@@ -21,46 +21,19 @@ const MAX_SLOWDOWN: f64 = 3.0;
 const JOBS: [(&str, &str, f64); 3] =
     [("stats", "", 3.0), ("smooth", "--sigma 2", 5.0), ("label", "--threshold 1", 2.0)];
 
-#[derive(clap::Args)]
-pub(crate) struct Options {
-    /// The folder for the volumes and for what is spilled
-    #[arg(long, default_value = "/dev/shm")]
-    dir: PathBuf,
-    /// The volume's width along each axis
-    #[arg(long, default_value_t = 512)]
-    size: u32,
-    /// How often each program runs
-    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
-    runs: u32,
-    /// Where the peers are installed
-    #[arg(long, default_value = "target/peers")]
-    peers: PathBuf,
-}
-
 struct Bench<'a> {
     python: PathBuf,
     folder: &'a Path,
-    run_count: u32,
+    options: &'a Options,
 }
 
-pub(crate) fn run(options: &Options) -> Result<()> {
-    shell::run(&mut cargo("build --locked --release -p gabion-cli --target-dir target"))?;
-    let peers = options.peers.join("blocks");
-    shell::read(Command::new("bash").arg(shared("peers/blocks_setup.sh")).arg(&peers))?;
-    let folder = tempfile::tempdir_in(&options.dir)?;
-    let bench = Bench {
-        python: peers.join("venv/bin/python"),
-        folder: folder.path(),
-        run_count: options.runs,
-    };
+pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
+    let bench = Bench { python: peers("blocks").join("venv/bin/python"), folder, options };
     shell::read(bench.peer("make").args(["--size", &options.size.to_string()]))?;
 
     println!(
-        "{0} x {0} x {0} float32 in {1:?}, median of {2} runs\n",
-        options.size, options.dir, options.runs
-    );
-    println!(
-        "| Job | Peer | Gabion | Speed-up | With {BUDGET_MIB} MiB | Slow-down | Peak memory |"
+        "| {0} x {0} x {0} float32 | Peer | Gabion | Speed-up | With {BUDGET_MIB} MiB | Slow-down | Peak memory |",
+        options.size
     );
     println!("|---|---|---|---|---|---|---|");
     JOBS.into_iter().try_for_each(|(name, arguments, goal)| bench.measure(name, arguments, goal))
@@ -81,7 +54,7 @@ impl Bench<'_> {
 
     /// Returns the time, the peak memory and the figures.
     fn gabion(&self, name: &str, file: &str, arguments: &str) -> Result<(f64, u64, Value)> {
-        let mut command = Command::new("target/release/gabion");
+        let mut command = Command::new(GABION);
         command.arg(name).arg(self.folder.join("in.npy")).args(self.output(name, file));
         command.args(arguments.split_whitespace()).args(["--json", "--spill-dir"]).arg(self.folder);
         let started = Instant::now();
@@ -93,8 +66,8 @@ impl Bench<'_> {
     }
 
     fn measure(&self, name: &str, arguments: &str, goal: f64) -> Result<()> {
-        let (mut times, mut peak_bytes) = ([const { Vec::new() }; 3], 0);
-        for _ in 0..self.run_count {
+        let mut peak_bytes = 0;
+        let [peer, free, bounded] = medians(self.options, || {
             let peer = shell::read(
                 self.peer(name)
                     .args(self.output(name, "peer.npy"))
@@ -106,15 +79,11 @@ impl Bench<'_> {
                 self.gabion(name, "bounded.npy", &format!("{arguments} --memory {BUDGET_MIB}MiB"))?;
             ensure!(free.2 == bounded.2, "{name}'s figures change with the budget");
             self.compare(name, &peer, &free.2)?;
-            let seconds =
-                [peer["seconds"].as_f64().context("the peer reports its time")?, free.0, bounded.0];
-            times.iter_mut().zip(seconds).for_each(|(times, seconds)| times.push(seconds));
             peak_bytes = peak_bytes.max(bounded.1);
-        }
-        let [peer, free, bounded] = times.map(median);
+            Ok([peer["seconds"].as_f64().context("the peer reports its time")?, free.0, bounded.0])
+        })?;
         let (speed_up, slow_down, peak_mib) =
             (peer / free, bounded / free, peak_bytes.div_ceil(1 << 20));
-        let mark = |is_met| if is_met { "" } else { " MISSED" };
         println!(
             "| {} | {peer:.2} s | {free:.2} s | {speed_up:.1} (goal {goal}){} | {bounded:.2} s | {slow_down:.2}{} | {peak_mib} MiB{} |",
             format!("{name} {arguments}").trim(),
@@ -151,9 +120,4 @@ impl Bench<'_> {
         );
         Ok(())
     }
-}
-
-fn median(mut values: Vec<f64>) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

@@ -1,0 +1,160 @@
+//! `bench io`: every rank writes its slots of one set once, and reads them back.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{Args, ValueEnum, value_parser};
+use gabion::io::File;
+use gabion::{Error, Result, World};
+use serde_json::{Value, json};
+
+use super::{GOLDEN_STEP, mix, timed};
+use crate::arguments::{RankArguments, StripeArguments};
+use crate::values::size;
+use crate::volume::stripes;
+
+const IDLE_TIME: Duration = Duration::from_secs(2);
+const MAX_SLOT_COUNT: u64 = 1 << 28;
+
+#[derive(Debug, Args)]
+pub(crate) struct Arguments {
+    /// Where the scratch set goes
+    #[arg(long, default_value = ".")]
+    dir: PathBuf,
+    /// The pass to time
+    #[arg(long, default_value = "write")]
+    op: Op,
+    /// The bytes in one request
+    #[arg(long, value_name = "SIZE", default_value = "4096", value_parser = size)]
+    request_size: u64,
+    /// The requests of each rank
+    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u64).range(1..))]
+    requests: u64,
+    /// The requests in one vectored call
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    depth: u64,
+    /// Which slots a rank gets, and in which order
+    #[arg(long, default_value = "contiguous")]
+    pattern: Pattern,
+    /// Only hold a set open for two seconds, and report the processor time
+    #[arg(long)]
+    idle: bool,
+    /// Changes nothing: the figures are always JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    stripes: StripeArguments,
+    #[command(flatten)]
+    pub(crate) ranks: RankArguments,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Op {
+    Write,
+    Read,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Pattern {
+    Contiguous,
+    Interleaved,
+    Random,
+}
+
+pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
+    let Arguments { request_size, requests, depth, op, pattern, .. } = *arguments;
+    let mut data = Vec::new();
+    let bytes = usize::try_from(request_size.saturating_mul(requests)).unwrap_or(usize::MAX);
+    if request_size == 0
+        || requests > MAX_SLOT_COUNT / u64::from(world.rank_count())
+        || data.try_reserve_exact(bytes).is_err()
+    {
+        return Err(Error::Usage(format!(
+            "the requests must not be empty, must fit in memory, and be at most {MAX_SLOT_COUNT}"
+        )));
+    }
+    data.resize(bytes, 0);
+    // The set is never closed, so it never gets its name, and a killed run's files go with the next.
+    let (file, opening) = timed(world, || {
+        stripes(&arguments.stripes).create_set(world, arguments.dir.join("gabion-bench"))
+    })?;
+    if arguments.idle {
+        let ((), cost) = timed(world, || {
+            std::thread::sleep(IDLE_TIME);
+            Ok(())
+        })?;
+        return file
+            .discard()
+            .map(|()| json!({"seconds": cost.seconds, "cpu_seconds": cost.cpu_seconds}));
+    }
+    let mut costs = Vec::new();
+    for pass in [Op::Write, Op::Read] {
+        let offsets =
+            offsets(world, arguments, if pass == op { pattern } else { Pattern::Contiguous });
+        // A read must change every byte, so one that does nothing cannot pass.
+        let slots = data.chunks_mut(request_size as usize).zip(&offsets);
+        slots.for_each(|(slot, &offset)| {
+            fill(slot, offset, if pass == Op::Read { 0xff } else { 0 })
+        });
+        costs.push(timed(world, || transfer(&file, pass, &mut data, &offsets, depth as usize))?.1);
+        let is_right = |(slot, &offset): (&[u8], &u64)| {
+            slot.iter().zip(offset..).all(|(&byte, at)| byte == byte_at(at))
+        };
+        if pass == Op::Read && !data.chunks(request_size as usize).zip(&offsets).all(is_right) {
+            return Err(Error::other("the bytes that were read are not those that were written"));
+        }
+    }
+    let (((), closing), cost) = (timed(world, || file.discard())?, &costs[op as usize]);
+    let rate = (requests * u64::from(world.rank_count())) as f64 / cost.seconds;
+    Ok(json!({
+        "backend": "gabion",
+        "op": if op == Op::Write { "write" } else { "read" },
+        "ranks": world.rank_count(),
+        "request_bytes": request_size,
+        "requests": requests,
+        "depth": depth,
+        "seconds": cost.seconds,
+        "open_seconds": opening.seconds,
+        "close_seconds": closing.seconds,
+        "cpu_seconds": cost.cpu_seconds,
+        "ops_per_second": rate,
+        "bytes_per_second": rate * request_size as f64,
+    }))
+}
+
+/// This rank's offsets, in the order of issue.
+fn offsets(world: &World, arguments: &Arguments, pattern: Pattern) -> Vec<u64> {
+    let (count, rank_count) = (arguments.requests, u64::from(world.rank_count()));
+    let slot = |at: u64| {
+        if pattern == Pattern::Interleaved { at % count * rank_count + at / count } else { at }
+    };
+    let mut slots: Vec<u64> = (0..count * rank_count).map(slot).collect();
+    if pattern == Pattern::Random {
+        for (step, last) in (0u64..).zip((1..slots.len()).rev()) {
+            slots.swap(last, (mix(step.wrapping_mul(GOLDEN_STEP)) % (last as u64 + 1)) as usize);
+        }
+    }
+    slots[world.rank().index() * count as usize..][..count as usize]
+        .iter()
+        .map(|slot| slot * arguments.request_size)
+        .collect()
+}
+
+fn byte_at(offset: u64) -> u8 {
+    (((offset / 4) as u32).wrapping_mul(2_654_435_761) >> (offset % 4 * 8)) as u8
+}
+
+fn fill(slot: &mut [u8], offset: u64, mask: u8) {
+    slot.iter_mut().zip(offset..).for_each(|(byte, at)| *byte = byte_at(at) ^ mask);
+}
+
+fn transfer(file: &File, op: Op, data: &mut [u8], offsets: &[u64], depth: usize) -> Result<()> {
+    let mut slots = data.chunks_mut(data.len() / offsets.len());
+    offsets.chunks(depth).try_for_each(|offsets| {
+        let ranges = offsets.iter().copied().zip(&mut slots);
+        match op {
+            Op::Write => file.write_vectored_at(ranges.map(|(offset, slot)| (offset, &*slot))),
+            Op::Read => file.read_vectored_at(ranges),
+        }
+    })
+}

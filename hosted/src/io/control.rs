@@ -1,0 +1,96 @@
+//! Orders to a concentrator that are not about bytes: open, close, and report.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use gabion_core::Rank;
+use gabion_core::io::FileId;
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::Service;
+use super::descriptor::{Access, Subfile};
+use super::packet::Label;
+use crate::error::Cause;
+use crate::transport::{Buffer, Endpoint};
+use crate::{Result, codec};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Order {
+    /// Answered with each subfile's length, or why it cannot be opened.
+    Open {
+        file: u32,
+        subfiles: Vec<(u32, OsString)>,
+        access: Access,
+        holder_count: u32,
+        worker_count: u32,
+    },
+    /// Answered with the subfiles that reported an error, and those errors.
+    Close { file: u32, removes: bool },
+    /// Answered with the concentrator's counters.
+    Statistics,
+}
+
+/// The answers that this rank's threads wait for, by a serial number.
+#[derive(Default)]
+pub(super) struct Answers(Mutex<(u64, HashMap<u64, Buffer>)>);
+
+impl Answers {
+    pub(super) fn put(&self, serial: u64, body: Buffer) {
+        self.0.lock().1.insert(serial, body);
+    }
+}
+
+impl Service {
+    /// Gives each rank its order, all at once, and returns their answers.
+    pub(super) fn command<T: DeserializeOwned>(
+        &self,
+        endpoint: &Endpoint,
+        orders: impl Iterator<Item = (Rank, Order)>,
+    ) -> Result<Vec<T>> {
+        endpoint.check()?;
+        let send = |(rank, order): (Rank, Order)| {
+            let mut answers = self.answers.0.lock();
+            answers.0 += 1;
+            let serial = answers.0;
+            drop(answers);
+            endpoint.send(rank, Label::Order(serial).on(Buffer::from_vec(codec::encode(&order)?)));
+            Ok(serial)
+        };
+        let serials = orders.map(send).collect::<Result<Vec<_>>>()?;
+        let answer =
+            |serial| codec::decode(&endpoint.wait_for(|| self.answers.0.lock().1.remove(&serial))?);
+        serials.into_iter().map(answer).collect()
+    }
+
+    pub(super) fn obey(&self, order: Order) -> Result<Vec<u8>> {
+        match order {
+            Order::Open { file, subfiles, access, holder_count, worker_count } => {
+                let mut opened = HashMap::new();
+                let open = |(index, path)| {
+                    let (subfile, bytes) =
+                        Subfile::at(PathBuf::from(path), access).map_err(|e| Cause::from(&e))?;
+                    opened.insert(index, subfile);
+                    Ok(bytes)
+                };
+                let lengths: Vec<Result<u64, Cause>> = subfiles.into_iter().map(open).collect();
+                self.host(FileId(file), opened, holder_count, worker_count)?;
+                codec::encode(&lengths)
+            }
+            Order::Close { file, removes } => {
+                let mut errors: Vec<(u32, Cause)> = Vec::new();
+                for (index, subfile) in self.concentrator().evict(FileId(file)) {
+                    errors.extend(subfile.close().map(|cause| (index, cause.into())));
+                    if let Some(path) = subfile.path.as_ref().filter(|_| removes) {
+                        // What stays is in the head's journal, and the next run removes it.
+                        let _ = std::fs::remove_file(path);
+                    }
+                }
+                codec::encode(&errors)
+            }
+            Order::Statistics => codec::encode(&self.concentrator().statistics().encode()),
+        }
+    }
+}

@@ -1,0 +1,192 @@
+//! The head's part in opening and closing a file. The other ranks only learn the outcome, so a
+//! file system sees one rank's metadata calls and not thousands.
+
+use std::fs;
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use gabion_core::Rank;
+use gabion_core::io::{FileId, Layout, SubfileIndex};
+
+use super::Options;
+use super::control::Order;
+use super::descriptor::{Access, Subfile};
+use super::draft::{Draft, require_regular};
+use super::route::Route;
+use super::set::{self, Length, Set, SetDraft};
+use crate::error::Cause;
+use crate::{Error, Result, World};
+
+/// What the head must do when the file is closed.
+pub(super) enum Duty {
+    None,
+    /// Give a new plain file its name, in place of a set if that name is one's stub.
+    Plain(Draft, Option<Box<Set>>),
+    NewSet(Box<SetDraft>),
+    /// Even out the subfiles of a set that was written in place.
+    Rewritten(Box<Set>),
+}
+
+pub(super) struct Opener<'a> {
+    pub(super) world: &'a World,
+    pub(super) id: FileId,
+}
+
+impl Opener<'_> {
+    pub(super) fn open(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
+        if let Some(set) = Set::behind(path, options)? {
+            return self.open_set(options, set);
+        }
+        // Opening a pipe would wait for its writer.
+        let file = path.metadata().and_then(require_regular);
+        let file =
+            file.and_then(|_| fs::File::options().read(true).write(options.is_writable).open(path));
+        let file = file.map_err(|cause| Error::file("open", path, cause))?;
+        Ok((self.host_plain(options, path, Arc::new(file))?, Duty::None))
+    }
+
+    pub(super) fn open_set(&self, options: &Options, mut set: Set) -> Result<(Route, Duty)> {
+        let Options { is_writable, syncs_each_write, .. } = *options;
+        let route = self.route(&set.stub, set.config.layout, options.chosen_ranks(self.world)?);
+        let access = Access { is_new: false, is_writable, syncs_each_write };
+        let checked = host_set(&route, options, &set, access).and_then(|lengths| {
+            set.require_whole(
+                &set.check(&lengths, &|offset, bytes| route.read_at(offset, bytes)).1,
+            )?;
+            if is_writable { set.record_length(Length::Open) } else { Ok(()) }
+        });
+        checked.inspect_err(|_| drop(release(&route, false)))?;
+        Ok((route, if is_writable { Duty::Rewritten(set.into()) } else { Duty::None }))
+    }
+
+    pub(super) fn create(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
+        let old_set = set::prepare_to_replace(path, options)?;
+        self.create_in_place_of(options, path, old_set)
+    }
+
+    pub(super) fn create_in_place_of(
+        &self,
+        options: &Options,
+        path: &Path,
+        old_set: Option<Set>,
+    ) -> Result<(Route, Duty)> {
+        let draft = Draft::create(path).map_err(|cause| Error::file("create", path, cause))?;
+        Ok((
+            self.host_plain(options, path, draft.file.clone())?,
+            Duty::Plain(draft, old_set.map(Box::new)),
+        ))
+    }
+
+    pub(super) fn scratch(&self, folder: &Path) -> Result<(Route, Duty)> {
+        let file = tempfile::tempfile_in(folder)
+            .map_err(|cause| Error::file("make a scratch file in", folder, cause))?;
+        Ok((self.host_plain(&Options::new(), folder, Arc::new(file))?, Duty::None))
+    }
+
+    pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {
+        let iocs = options.chosen_ranks(self.world)?;
+        let route = self.route(stub, options.chosen_layout(iocs.len())?, iocs);
+        let draft = SetDraft::create(stub, options, route.layout, route.iocs.len() as u32)?;
+        let access =
+            Access { is_new: true, is_writable: true, syncs_each_write: options.syncs_each_write };
+        let created = host_set(&route, options, &draft.set, access).and_then(|lengths| {
+            let failed = (0..)
+                .map(SubfileIndex)
+                .zip(lengths)
+                .find_map(|(index, length)| Some((index, length.err()?)));
+            failed.map_or(Ok(()), |(index, cause)| {
+                Err(Error::file("create", &draft.set.subfile(index), cause))
+            })
+        });
+        created.inspect_err(|_| drop(release(&route, true)))?;
+        Ok((route, Duty::NewSet(draft.into())))
+    }
+
+    fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
+        iocs.truncate(layout.subfile_count() as usize);
+        Route { id: self.id, path: path.to_owned(), layout, iocs, world: self.world.clone() }
+    }
+
+    fn host_plain(&self, options: &Options, path: &Path, file: Arc<fs::File>) -> Result<Route> {
+        let subfiles = [(0, Subfile::pinned(file, options.syncs_each_write))].into_iter().collect();
+        self.world.io().host(
+            self.id,
+            subfiles,
+            self.world.rank_count(),
+            options.chosen_worker_count()?,
+        )?;
+        Ok(self.route(path, Layout::PLAIN, vec![Rank::HEAD]))
+    }
+}
+
+/// Has each concentrator open its own subfiles, and returns all their lengths.
+fn host_set(
+    route: &Route,
+    options: &Options,
+    set: &Set,
+    access: Access,
+) -> Result<Vec<io::Result<u64>>> {
+    let (world, count, hosts) = (&route.world, route.layout.subfile_count(), route.hosts());
+    let (file, holder_count, worker_count) =
+        (route.id.0, world.rank_count(), options.chosen_worker_count()?);
+    let own =
+        |host: Rank| (0..count).filter(move |&index| route.ioc_of(SubfileIndex(index)) == host);
+    let order = |&host: &Rank| {
+        let subfiles =
+            own(host).map(|index| (index, set.subfile(SubfileIndex(index)).into())).collect();
+        (host, Order::Open { file, subfiles, access, holder_count, worker_count })
+    };
+    let answers: Vec<Vec<Result<u64, Cause>>> =
+        world.io().command(world.endpoint(), hosts.iter().map(order))?;
+    let mut lengths: Vec<_> =
+        hosts.iter().flat_map(|&host| own(host)).zip(answers.into_iter().flatten()).collect();
+    lengths.sort_by_key(|&(index, _)| index);
+    Ok(lengths.into_iter().map(|(_, length)| length.map_err(Into::into)).collect())
+}
+
+/// Has each concentrator close its subfiles, and perhaps remove them.
+fn release(route: &Route, removes: bool) -> Result<()> {
+    let orders =
+        route.hosts().into_iter().map(|host| (host, Order::Close { file: route.id.0, removes }));
+    let errors: Vec<Vec<(u32, Cause)>> =
+        route.world.io().command(route.world.endpoint(), orders)?;
+    let first = errors.into_iter().flatten().next();
+    first.map_or(Ok(()), |(_, cause)| Err(Error::file("write", &route.path, cause.into())))
+}
+
+impl Duty {
+    /// Closes the file at its concentrators, and drops what was created.
+    pub(super) fn discard(self, route: &Route) -> Result<()> {
+        release(route, matches!(self, Self::NewSet(_)))
+    }
+
+    /// Closes the file at its concentrators, and makes what was written the file.
+    pub(super) fn fulfil(self, route: &Route, is_durable: bool) -> Result<()> {
+        let flush = || {
+            let mut bytes = 0;
+            if matches!(self, Self::NewSet(_) | Self::Rewritten(_)) {
+                // A hole at the end of a subfile would look like a loss.
+                bytes = route.size()?;
+                route.set_size(bytes)?;
+            }
+            if is_durable { route.sync().map(|()| bytes) } else { Ok(bytes) }
+        };
+        let bytes = match flush() {
+            Ok(bytes) => release(route, false).map(|()| bytes)?,
+            Err(error) => return self.discard(route).and(Err(error)),
+        };
+        let failure = |cause| Error::file("write", &route.path, cause);
+        match self {
+            Self::None => Ok(()),
+            Self::Plain(draft, None) => draft.publish(is_durable).map_err(failure),
+            Self::Plain(draft, Some(old)) => {
+                let inode = draft.file.metadata().map_err(failure)?.ino();
+                old.retire((&route.path, inode), || draft.publish(is_durable).map_err(failure))
+            }
+            Self::NewSet(draft) => draft.publish(bytes, is_durable),
+            Self::Rewritten(mut set) => set.record_length(Length::Closed(bytes)),
+        }
+    }
+}

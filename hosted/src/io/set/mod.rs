@@ -1,0 +1,171 @@
+//! A striped set on disk, in the layout of HDF5's Subfiling driver: a stub, subfiles and a config.
+
+mod check;
+mod config;
+pub(super) mod hdf5;
+mod journal;
+mod locate;
+mod lookup3;
+mod name;
+mod replace;
+
+use std::fs;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use config::Config;
+pub(super) use config::Length;
+use gabion_core::io::SubfileIndex;
+pub(super) use journal::recover;
+pub(super) use locate::possible_stubs;
+use name::Name;
+pub(super) use replace::{SetDraft, prepare_to_replace};
+
+use super::draft::{Draft, folder_of, require_regular, sync_folder};
+use crate::{Error, Result};
+
+/// Where a set's files are now, whatever its config says. All paths are absolute.
+#[derive(Clone, Debug)]
+pub(super) struct Set {
+    /// It need not exist.
+    pub(super) stub: PathBuf,
+    pub(super) config: Config,
+    name: Name,
+    config_dir: PathBuf,
+    subfile_dir: PathBuf,
+    /// The name that HDF5 would look for, if the stub exists and that is not the set's name.
+    linked_name: Option<Name>,
+}
+
+impl Set {
+    pub(super) fn indices(&self) -> impl Iterator<Item = SubfileIndex> + use<> {
+        (0..self.config.layout.subfile_count()).map(SubfileIndex)
+    }
+
+    pub(super) fn config_path(&self) -> PathBuf {
+        self.config_dir.join(self.name.config())
+    }
+
+    /// A relink that was killed has given some subfiles their new name already.
+    pub(super) fn subfile(&self, index: SubfileIndex) -> PathBuf {
+        let own = self.subfile_as(&self.name, index);
+        let linked = self.linked_name.as_ref().map(|name| self.subfile_as(name, index));
+        linked.filter(|linked| !own.exists() && linked.exists()).unwrap_or(own)
+    }
+
+    fn subfile_as(&self, name: &Name, index: SubfileIndex) -> PathBuf {
+        self.subfile_dir.join(name.subfile(index, self.config.layout.subfile_count()))
+    }
+
+    pub(super) fn is_linked(&self) -> bool {
+        self.linked_name.is_none() && self.stub.exists()
+    }
+
+    /// The metadata of each subfile, as this rank sees it.
+    pub(super) fn survey(&self) -> Vec<io::Result<fs::Metadata>> {
+        self.indices()
+            .map(|index| self.subfile(index).metadata().and_then(require_regular))
+            .collect()
+    }
+
+    /// Reads a few logical bytes without a concentrator.
+    pub(super) fn peek(&self, offset: u64, mut bytes: &mut [u8]) -> Result<()> {
+        self.config.layout.extents(offset..offset.saturating_add(bytes.len() as u64)).try_for_each(
+            |extent| {
+                let part = bytes
+                    .split_off_mut(..extent.bytes as usize)
+                    .expect("the extents cover the range");
+                peek_file(&self.subfile(extent.subfile), extent.offset, part)
+            },
+        )
+    }
+
+    /// Keeps our own line of the config true. A config that HDF5 wrote has none, and is left alone.
+    pub(super) fn record_length(&mut self, length: Length) -> Result<()> {
+        if self.config.length == Length::Unrecorded {
+            return Ok(());
+        }
+        self.config.length = length;
+        self.write_config(&self.name, length == Length::Open)
+    }
+
+    /// Replaces the config in one step, with today's paths and with subfiles under `name`.
+    fn write_config(&self, name: &Name, is_durable: bool) -> Result<()> {
+        let (stub, subfile_dir) = (Some(self.stub.clone()), Some(self.subfile_dir.clone()));
+        let (path, text) =
+            (self.config_path(), Config { stub, subfile_dir, ..self.config.clone() }.text(name));
+        let written = Draft::create(&path).and_then(|draft| {
+            (&*draft.file).write_all(&text)?;
+            draft.publish(is_durable)
+        });
+        written.map_err(|cause| Error::file("write", &path, cause))
+    }
+
+    /// Renames the files after the stub, which is made if it is missing. The config goes last, so
+    /// that a second run finds the set as the first did.
+    pub(super) fn relink(&mut self) -> Result<()> {
+        if !self.stub.exists() {
+            fs::File::create_new(&self.stub)
+                .map_err(|cause| Error::file("create", &self.stub, cause))?;
+        }
+        let name = name_of(&self.stub).map_err(|cause| Error::file("open", &self.stub, cause))?;
+        let rename = |from: &Path, to: &Path| {
+            let renamed = match to.symlink_metadata() {
+                _ if from == to => Ok(()),
+                Ok(_) => Err(io::Error::other(format!("{to:?} is in the way"))),
+                Err(_) => fs::rename(from, to),
+            };
+            renamed.map_err(|cause| Error::file("rename", from, cause))
+        };
+        self.write_config(&name, true)?;
+        self.indices()
+            .try_for_each(|index| rename(&self.subfile(index), &self.subfile_as(&name, index)))?;
+        sync_folder(&self.subfile_dir)
+            .map_err(|cause| Error::file("sync", &self.subfile_dir, cause))?;
+        rename(&self.config_path(), &self.config_dir.join(name.config()))?;
+        (self.name, self.linked_name) = (name, None);
+        Ok(())
+    }
+
+    /// Completes a relink that was killed, if there was one.
+    pub(super) fn finish_relink(&mut self) -> Result<()> {
+        let is_mixed =
+            self.indices().any(|index| self.subfile(index) != self.subfile_as(&self.name, index));
+        if is_mixed { self.relink() } else { Ok(()) }
+    }
+
+    /// The variables that HDF5 needs to find the set's files.
+    pub(super) fn hdf5_variables(&self) -> Vec<(&'static str, PathBuf)> {
+        let folders = [
+            ("H5FD_SUBFILING_SUBFILE_PREFIX", &self.subfile_dir),
+            ("H5FD_SUBFILING_CONFIG_FILE_PREFIX", &self.config_dir),
+        ];
+        folders
+            .into_iter()
+            .filter(|(_, folder)| *folder != folder_of(&self.stub))
+            .map(|(name, folder)| (name, folder.clone()))
+            .collect()
+    }
+}
+
+/// The name that the set of `stub` must have.
+fn name_of(stub: &Path) -> io::Result<Name> {
+    Ok(Name { stub: stub.file_name().unwrap_or_default().to_owned(), id: stub.metadata()?.ino() })
+}
+
+/// Reads a few bytes of a plain file, with zeros past its end.
+fn peek_file(path: &Path, offset: u64, bytes: &mut [u8]) -> Result<()> {
+    let read = path.metadata().and_then(require_regular).and_then(|metadata| {
+        let len = metadata.len().saturating_sub(offset).min(bytes.len() as u64) as usize;
+        bytes[len..].fill(0);
+        fs::File::open(path)?.read_exact_at(&mut bytes[..len], offset)
+    });
+    read.map_err(|cause| Error::file("read", path, cause))
+}
+
+/// Whether the plain file at `path` has an HDF5 superblock.
+fn is_hdf5(path: &Path) -> bool {
+    let found = |len| hdf5::Superblock::find(&|offset, bytes| peek_file(path, offset, bytes), len);
+    path.metadata().is_ok_and(|metadata| matches!(found(metadata.len()), Ok(Some(_))))
+}

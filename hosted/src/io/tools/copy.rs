@@ -1,0 +1,160 @@
+//! Copies between two parallel files on all ranks and threads, and keeps holes.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{fmt, fs};
+
+use gabion_core::Rank;
+use gabion_core::io::{Layout, SubfileIndex};
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
+
+use crate::blocks::{Link, Master};
+use crate::io::{File, Options};
+use crate::{Result, World};
+
+/// Small enough to be still in the cache when it is written.
+const PIECE_BYTES: u64 = 512 << 10;
+const PAGE_BYTES: usize = 4096;
+/// Beyond this many pieces of data, the rest of a subfile is read without asking for its holes.
+const MAX_RANGE_COUNT: usize = 1 << 16;
+
+/// Splits files into sets, and fuses sets into files. Both are collective.
+#[derive(Clone)]
+#[must_use]
+pub struct Copier {
+    pub(super) world: World,
+    pub(super) options: Options,
+    pub(super) is_synced: bool,
+    thread_count: usize,
+    progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
+}
+
+impl Copier {
+    /// The default options on `world`.
+    pub fn new(world: &World) -> Self {
+        let thread_count = world.thread_share();
+        Self {
+            world: world.clone(),
+            options: Options::new(),
+            is_synced: false,
+            thread_count,
+            progress: None,
+        }
+    }
+
+    /// Sets how sets are laid out, found and served.
+    pub fn options(self, options: Options) -> Self {
+        Self { options, ..self }
+    }
+
+    /// Sets the threads of each rank. The default is [`World::thread_share`].
+    pub fn threads(self, thread_count: usize) -> Self {
+        Self { thread_count, ..self }
+    }
+
+    /// Sets whether the result is flushed to the medium before the call returns.
+    pub fn sync(self, is_synced: bool) -> Self {
+        Self { is_synced, ..self }
+    }
+
+    /// Calls `report`, from any thread, with the part of this rank's work that is done: 0 to 1.
+    pub fn progress(self, report: impl Fn(f64) + Send + Sync + 'static) -> Self {
+        Self { progress: Some(Arc::new(report)), ..self }
+    }
+
+    /// Copies the first `bytes`, of which only the ranges that the head gives may hold data.
+    pub(super) fn copy(
+        &self,
+        from: &File,
+        to: &File,
+        bytes: u64,
+        data: impl FnOnce() -> Vec<Range<u64>>,
+    ) -> Result<()> {
+        let world = &self.world;
+        let pieces: Vec<Range<u64>> = world.broadcast(Rank::HEAD, || {
+            to.set_size(bytes)?;
+            Ok(pieces_of(data(), bytes))
+        })?;
+        let count: u64 = pieces.iter().map(|pieces| pieces.end - pieces.start).sum();
+        let (rank_count, next) = (u64::from(world.rank_count()), AtomicU64::new(0));
+        // Threads take adjacent pieces in turn, which keeps both files close to sequential.
+        let own =
+            pieces.into_iter().flatten().skip(world.rank().index()).step_by(rank_count as usize);
+        let own = parking_lot::Mutex::new(own);
+        let mut workers = Master::builder(world).threads(self.thread_count).build()?;
+        let worker_count = world.all_reduce(workers.thread_count() as u32, u32::max)?;
+        workers.add_all(worker_count * world.rank_count(), |_| Link::new(), |_| Ok(()))?;
+        workers.for_each(|(), _| {
+            let mut buffer = vec![0; PIECE_BYTES as usize];
+            while let Some(offset) = { own.lock().next() }.map(|piece| piece * PIECE_BYTES) {
+                let buffer = &mut buffer[..PIECE_BYTES.min(bytes - offset) as usize];
+                from.read_at(offset, buffer)?;
+                to.write_vectored_at(
+                    data_runs(buffer).map(|run| (offset + run.start as u64, &buffer[run])),
+                )?;
+                let done_count = (next.fetch_add(1, Relaxed) + 1) * rank_count;
+                self.progress
+                    .iter()
+                    .for_each(|report| report(done_count.min(count) as f64 / count as f64));
+            }
+            Ok(())
+        })?;
+        world.barrier()
+    }
+}
+
+/// The indices of the pieces that `ranges` touch, as ascending ranges that do not overlap.
+fn pieces_of(mut ranges: Vec<Range<u64>>, bytes: u64) -> Vec<Range<u64>> {
+    ranges.sort_unstable_by_key(|range| range.start);
+    let mut pieces: Vec<Range<u64>> = Vec::new();
+    for range in ranges.into_iter().filter(|range| range.start < bytes) {
+        let (start, end) = (range.start / PIECE_BYTES, range.end.min(bytes).div_ceil(PIECE_BYTES));
+        match pieces.last_mut() {
+            Some(last) if start <= last.end => last.end = last.end.max(end),
+            _ => pieces.push(start..end),
+        }
+    }
+    pieces
+}
+
+/// The runs of pages that are not all zero.
+fn data_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    let mut pages =
+        bytes.chunks(PAGE_BYTES).map(|page| page != &[0; PAGE_BYTES][..page.len()]).enumerate();
+    std::iter::from_fn(move || {
+        let (first, _) = pages.find(|&(_, has_data)| has_data)?;
+        let end = pages
+            .find(|&(_, has_data)| !has_data)
+            .map_or(bytes.len(), |(page, _)| page * PAGE_BYTES);
+        Some(first * PAGE_BYTES..end)
+    })
+}
+
+/// The logical ranges in which a subfile may have data: all of them, if its holes are unknown.
+pub(super) fn data_ranges(path: &Path, layout: Layout, subfile: SubfileIndex) -> Vec<Range<u64>> {
+    let logical = |offset| layout.logical_offset(subfile, offset).unwrap_or(u64::MAX);
+    let (file, mut ranges, mut at) = (fs::File::open(path).ok(), Vec::new(), 0);
+    while let Some(file) = file.as_ref().filter(|_| ranges.len() < MAX_RANGE_COUNT) {
+        match seek(file, SeekFrom::Data(at))
+            .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?))
+        {
+            Ok(data) if data.end > at => {
+                ranges.push(logical(data.start)..logical(data.end - 1).saturating_add(1));
+                at = data.end;
+            }
+            Err(Errno::NXIO) => return ranges,
+            _ => break,
+        }
+    }
+    ranges.push(logical(at)..u64::MAX);
+    ranges
+}
+
+impl fmt::Debug for Copier {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Copier").field("options", &self.options).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,74 @@
+//! Looking at a set, and making HDF5 able to open it. Both work on this rank's own file system.
+
+use std::path::{Path, PathBuf};
+
+use serde::{Serialize, Serializer};
+
+use crate::Result;
+use crate::io::Options;
+use crate::io::set::Set;
+
+/// What a set is, and what is wrong with it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Inspection {
+    /// Its stub, or where that would be.
+    #[serde(serialize_with = "as_text")]
+    pub stub: PathBuf,
+    /// Its config.
+    #[serde(serialize_with = "as_text")]
+    pub config: PathBuf,
+    /// The size of a stripe.
+    pub stripe_bytes: u64,
+    /// The number of subfiles.
+    pub subfile_count: u32,
+    /// The length of the file that it holds.
+    pub logical_bytes: u64,
+    /// Whether its files are named after the stub, as HDF5 needs. Gabion does not.
+    pub is_linked: bool,
+    /// The environment that HDF5 needs to find its files, as `NAME=VALUE`.
+    pub hdf5_environment: Vec<String>,
+    /// Each subfile that is missing, short or foreign. If there are none, the set is whole.
+    pub problems: Vec<String>,
+}
+
+fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
+}
+
+impl Inspection {
+    pub(super) fn of(set: &Set) -> Self {
+        let ((logical_bytes, problems), layout) = (set.check_here(), set.config.layout);
+        let variables = set.hdf5_variables().into_iter();
+        Self {
+            stub: set.stub.clone(),
+            config: set.config_path(),
+            stripe_bytes: layout.stripe_bytes(),
+            subfile_count: layout.subfile_count(),
+            logical_bytes,
+            is_linked: set.is_linked(),
+            hdf5_environment: variables
+                .map(|(name, folder)| format!("{name}={}", folder.display()))
+                .collect(),
+            problems,
+        }
+    }
+}
+
+/// Checks the set that `set` names: a stub, a config or their folder. It changes nothing.
+///
+/// # Errors
+/// If there is no such set, or several, or its config cannot be read.
+pub fn inspect(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
+    Set::locate(set.as_ref(), options).map(|set| Inspection::of(&set))
+}
+
+/// Renames a copied, moved or renamed set's files after its stub, so that HDF5 opens it again.
+///
+/// # Errors
+/// As for [`inspect`], or if the set is not whole. It is then left as it was.
+pub fn relink(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
+    let mut set = Set::locate(set.as_ref(), options)?;
+    set.require_whole(&set.check_here().1)?;
+    set.relink().map(|()| Inspection::of(&set))
+}

@@ -1,0 +1,63 @@
+//! Turns a file into a striped set.
+
+use std::path::Path;
+
+use gabion_core::Rank;
+use gabion_core::io::{Layout, SubfileIndex};
+
+use super::Copier;
+use super::copy::data_ranges;
+use crate::io::File;
+use crate::io::draft::is_same_file;
+use crate::io::set::hdf5::Superblock;
+use crate::{Error, Result};
+
+impl Copier {
+    /// Copies `file`, which may itself be a set, into a new set at `stub`. Returns its layout and
+    /// its length. *Collective.*
+    ///
+    /// HDF5's Subfiling driver opens the set if the file is an HDF5 file. If that driver once wrote
+    /// the file, its note of the layout is brought up to date; no other byte differs.
+    ///
+    /// # Errors
+    /// If a file cannot be used. An older set at `stub` is then as it was.
+    pub fn split(&self, file: impl AsRef<Path>, stub: impl AsRef<Path>) -> Result<(Layout, u64)> {
+        self.try_split(file.as_ref(), stub.as_ref()).inspect_err(|error| self.world.abort(error))
+    }
+
+    fn try_split(&self, file: &Path, stub: &Path) -> Result<(Layout, u64)> {
+        let from = self.options.open(&self.world, file)?;
+        if is_same_file(from.path(), stub) {
+            return Err(Error::Usage(format!(
+                "the stub {stub:?} is the file to split; choose another name"
+            )));
+        }
+        let to = self.options.create_set(&self.world, stub)?;
+        let (bytes, layout) = (self.world.broadcast(Rank::HEAD, || from.size())?, to.layout());
+        self.copy(&from, &to, bytes, || match from.layout() {
+            Layout::PLAIN => data_ranges(from.path(), Layout::PLAIN, SubfileIndex(0)),
+            _ => std::iter::once(0..bytes).collect(),
+        })?;
+        if self.world.rank() == Rank::HEAD {
+            update_note(&from, &to, bytes)?;
+            if from.size()? != bytes {
+                return Err(Error::file(
+                    "split",
+                    file,
+                    std::io::Error::other("it changed while it was being read"),
+                ));
+            }
+        }
+        from.close()?;
+        if self.is_synced { to.close_synced() } else { to.close() }.map(|()| (layout, bytes))
+    }
+}
+
+fn update_note(from: &File, to: &File, bytes: u64) -> Result<()> {
+    let read = |offset, bytes: &mut [u8]| from.read_at(offset, bytes);
+    // An archive can hold an HDF5 file where a user block would end, but is longer than that file.
+    let superblock =
+        Superblock::find(&read, bytes)?.filter(|superblock| superblock.file_bytes == Some(bytes));
+    let note = superblock.and_then(|superblock| superblock.note(&read));
+    note.map_or(Ok(()), |note| to.write_at(note.offset, &note.rewritten(to.layout())))
+}

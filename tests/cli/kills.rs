@@ -1,0 +1,119 @@
+//! `kill -9` before every system call that changes a file. A second run must complete the work.
+
+use std::process::Command;
+
+use crate::sets::tree;
+use crate::{Desk, GABION};
+
+const CALLS: [&str; 9] =
+    ["openat", "write", "pwrite64", "ftruncate", "fsync", "linkat", "rename", "renameat", "unlink"];
+
+/// `check` sees each desk after the kill, and again after the second run.
+fn kill_everywhere(line: &str, prepare: impl Fn(&Desk), check: impl Fn(&Desk, bool)) {
+    let mut kill_count = 0;
+    for call in CALLS {
+        for count in 1.. {
+            let desk = Desk::new();
+            prepare(&desk);
+            let mut command = Command::new("strace");
+            command.current_dir(desk.0.path()).args([
+                "-o",
+                "/dev/null",
+                "-e",
+                &format!("inject={call}:signal=KILL:when={count}"),
+                GABION,
+            ]);
+            let status = command
+                .args(line.split(' '))
+                .env_remove("LD_LIBRARY_PATH")
+                .output()
+                .expect("strace starts")
+                .status;
+            if status.success() {
+                break;
+            }
+            assert_eq!(status.code(), None, "{line} failed by itself");
+            println!("{line}: killed at {call} {count}");
+            kill_count += 1;
+            check(&desk, false);
+            // If the first run had removed the whole set, the second rightly finds none.
+            let errors = String::from_utf8(desk.command(line).output().unwrap().stderr).unwrap();
+            assert!(errors.is_empty() || line.contains("--remove"), "{errors}");
+            check(&desk, true);
+        }
+    }
+    assert!(kill_count > 10);
+}
+
+fn expected() -> Vec<u8> {
+    std::fs::read(crate::sets::fixture("subfiling/both_prefixes/expected.h5")).unwrap()
+}
+
+fn prepare(desk: &Desk) {
+    desk.take_set("both_prefixes");
+}
+
+fn fuses_to(desk: &Desk, bytes: &[u8]) -> bool {
+    desk.command("fuse set/out.h5 -o probe").output().unwrap().status.success()
+        && desk.read("probe") == bytes
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_killed_fuse_loses_nothing_and_is_completed() {
+    for (line, output) in
+        [("fuse set --remove", "set/out.h5"), ("fuse set/out.h5 -o set/new --remove", "set/new")]
+    {
+        kill_everywhere(line, prepare, |desk, is_complete| {
+            if is_complete {
+                return assert_eq!(
+                    tree(&desk.path("set")).into_keys().collect::<Vec<_>>(),
+                    [desk.path(output)]
+                );
+            }
+            let is_fused = std::fs::read(desk.path(output)).is_ok_and(|bytes| bytes == expected());
+            assert!(is_fused || desk.json("inspect set")["problems"] == serde_json::json!([]));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_killed_relink_or_fuse_in_place_keeps_the_set_whole_and_is_completed() {
+    for line in ["relink set", "fuse set"] {
+        kill_everywhere(line, prepare, |desk, is_complete| {
+            assert!(fuses_to(desk, &expected()));
+            assert!(
+                !is_complete
+                    || (desk.json("inspect set")["is_linked"] == true
+                        && tree(&desk.path("set")).len() == 5)
+            );
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_killed_split_leaves_the_old_set_or_the_new_one_and_is_completed() {
+    let prepare = |desk: &Desk| {
+        prepare(desk);
+        desk.write("new", [5; 100]);
+    };
+    kill_everywhere(
+        "split new set/out.h5 --subfiles 2 --stripe-size 30 --threads 1",
+        prepare,
+        |desk, is_complete| {
+            if is_complete {
+                return assert!(tree(&desk.path("set")).len() == 4 && fuses_to(desk, &[5; 100]));
+            }
+            // A copy is fused, because fusing would settle what the second run should find.
+            let copy = Desk::new();
+            let is_new = desk.json("inspect set/out.h5")["logical_bytes"] == 100;
+            crate::json_of(copy.command("split --json").arg(desk.path("set/out.h5")).arg("probe"));
+            assert_eq!(
+                copy.json("inspect probe")["logical_bytes"],
+                if is_new { 100 } else { expected().len() }
+            );
+        },
+    );
+}

@@ -1,0 +1,217 @@
+use std::io::{Read, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+
+use gabion::io::{self, Copier, File, Kind, Options, Placement};
+use gabion::{Rank, Result, World};
+use gabion_tests::mix;
+
+use crate::Stage;
+
+/// Runs `work` with the path of a stub that all ranks agree on.
+fn with_stub(stage: &Stage, work: impl Fn(&World, PathBuf) -> Result<()> + Sync) {
+    stage.run(|world| {
+        let own = tempfile::tempdir()?;
+        work(world, world.broadcast(Rank::HEAD, || Ok(own.path().join("set")))?)?;
+        world.barrier()
+    });
+}
+
+fn file_count(stub: &std::path::Path) -> usize {
+    std::fs::read_dir(stub.parent().unwrap()).unwrap().count()
+}
+
+pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
+    const REGION_BYTES: u64 = 60_000;
+    let last = Placement::Ranks(vec![Rank(stage.rank_count - 1)]);
+    let placements = [
+        Placement::PerNode(1),
+        Placement::PerNode(2),
+        Placement::EveryNth(3),
+        Placement::Total(2),
+        last,
+    ];
+    let writes = |rank: u64| {
+        (0..200).map(move |index| {
+            let (bits, len) = (mix(rank << 32 | index), [1, 300, 9000][index as usize % 3]);
+            (
+                rank * REGION_BYTES + bits % (REGION_BYTES - len),
+                vec![(bits >> 40) as u8; len as usize],
+            )
+        })
+    };
+    let mut model = Vec::new();
+    for (offset, bytes) in (0..stage.rank_count.into()).flat_map(writes) {
+        model.resize(model.len().max(offset as usize + bytes.len()), 0);
+        model[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
+    }
+    with_stub(stage, |world, stub| {
+        for (placement, stripe_bytes) in placements.iter().zip([4096, 37, 1000, 1 << 20, 5000]) {
+            let options =
+                Options::new().placement(placement.clone()).subfiles(7).stripe_bytes(stripe_bytes);
+            let file = options.create_set(world, &stub)?;
+            // Nobody waits for these, and they overlap.
+            writes(world.rank().0.into())
+                .try_for_each(|(offset, bytes)| file.start_write(offset, bytes).map(drop))?;
+            file.close()?;
+            assert_eq!(file_count(&stub), 1 + 7 + 1, "the old set is gone");
+
+            let file = File::open(world, &stub)?;
+            let read = file.start_read(0, vec![1; model.len() + 9])?.wait()?;
+            assert!(read == [&model[..], &[0; 9]].concat() && file.size()? == model.len() as u64);
+            file.close()?;
+        }
+        Ok(())
+    });
+}
+
+pub(crate) fn a_set_can_be_changed_in_place_through_a_cursor(stage: &Stage) {
+    with_stub(stage, |world, stub| {
+        Options::new().subfiles(3).stripe_bytes(2).create_set(world, &stub)?.close()?;
+        let file = Options::new().writable(true).sync_each_write(true).open(world, &stub)?;
+        if world.rank().0 == world.rank_count() - 1 {
+            let mut cursor = file.cursor();
+            write!(cursor, "hello, world")?;
+            file.set_size(5)?;
+            assert_eq!(cursor.seek(SeekFrom::End(4))?, 9);
+            embedded_io::Write::write_all(&mut cursor, b"!")?;
+            assert!(cursor.seek(SeekFrom::Current(-11)).is_err());
+        }
+        world.barrier()?;
+        // A writer that died now would leave a set that opens, although a subfile ends in a hole.
+        assert_eq!(io::inspect(&stub, &Options::new())?.problems, [""; 0]);
+        let mut text = String::new();
+        file.cursor().read_to_string(&mut text)?;
+        assert_eq!(text, "hello\0\0\0\0!");
+        file.close()?;
+        let inspection = io::inspect(&stub, &Options::new())?;
+        assert_eq!((inspection.logical_bytes, inspection.problems.len()), (10, 0));
+        Ok(())
+    });
+}
+
+pub(crate) fn close_reports_the_failures_that_nobody_collected(stage: &Stage) {
+    with_stub(stage, |world, stub| {
+        Options::new().subfiles(2).stripe_bytes(4).create_set(world, &stub)?.close()?;
+        let file = File::open(world, &stub)?;
+        assert!(file.start_write(0, vec![1])?.wait().is_err());
+        if world.rank().0 == world.rank_count() - 1 {
+            drop([
+                file.start_write(3, vec![1; 2])?,
+                file.start_read(0, vec![0])?,
+                file.start_write(77, vec![1])?,
+            ]);
+        }
+        let message = file.close().unwrap_err().to_string();
+        let parts = ["2 transfers failed", "write at 3: Bad file descriptor", "write at 77"];
+        assert!(parts.iter().all(|part| message.contains(part)), "{message}");
+        Ok(())
+    });
+}
+
+pub(crate) fn many_sets_are_open_at_once_and_each_concentrator_counts(stage: &Stage) {
+    with_stub(stage, |world, stub| {
+        let (apart, options) = (stub.with_file_name("apart"), Options::new().stripe_bytes(1));
+        std::fs::create_dir_all(&apart)?;
+        let create = |index: u8| {
+            options
+                .clone()
+                .subfile_dir(&apart)
+                .create_set(world, stub.with_extension(index.to_string()))
+        };
+        let files = (0..20).map(create).collect::<Result<Vec<_>>>()?;
+        assert_eq!(
+            files[0].concentrators(),
+            Vec::from_iter((0..world.rank_count()).step_by(2).map(Rank))
+        );
+        (0..)
+            .zip(&files)
+            .try_for_each(|(index, file)| file.write_at(world.rank().0.into(), &[index]))?;
+        world.barrier()?;
+        let written =
+            files[0].statistics()?.into_iter().map(|(_, counters)| counters.bytes(Kind::Write));
+        assert_eq!(written.sum::<u64>(), 20 * u64::from(world.rank_count()));
+        files.into_iter().try_for_each(File::close)?;
+        let mut bytes = vec![0; world.rank_count() as usize];
+        File::open(world, stub.with_extension("13"))?.read_at(0, &mut bytes)?;
+        assert!(bytes.iter().all(|&byte| byte == 13) && file_count(&stub) == 21);
+        Ok(())
+    });
+}
+
+pub(crate) fn a_set_that_is_not_closed_leaves_nothing(stage: &Stage) {
+    with_stub(stage, |world, stub| {
+        let create = || Options::new().subfiles(4).create_set(world, &stub);
+        let first = create()?;
+        assert!(create().unwrap_err().to_string().contains("another run is changing it"));
+        first.discard()?;
+        drop(create()?);
+        world.barrier()?;
+        assert_eq!(file_count(&stub), 0);
+        Ok(())
+    });
+}
+
+pub(crate) fn a_subfile_that_changes_during_fuse_stops_it(stage: &Stage) {
+    let folder = tempfile::tempdir().unwrap();
+    stage.fails_everywhere("_1_of_2\": it changed while it was being read", |world| {
+        let stub = world.broadcast(Rank::HEAD, || Ok(folder.path().join("set")))?;
+        let file = Options::new().subfiles(2).stripe_bytes(3).create_set(world, &stub)?;
+        file.write_at(0, b"abcdef")?;
+        file.close()?;
+        let subfile = io::inspect(&stub, &Options::new())?
+            .config
+            .to_str()
+            .unwrap()
+            .replace(".config", "_1_of_2");
+        let meddle = move |_| {
+            std::fs::File::open(&subfile).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
+        };
+        let outcome = Copier::new(world).progress(meddle).fuse_and_remove(&stub, None);
+        assert!(
+            world.rank() != Rank::HEAD || (file_count(&stub), stub.metadata()?.len()) == (4, 0)
+        );
+        outcome.map(drop)
+    });
+}
+
+/// The last two of `rank_count` ranks only serve.
+pub(crate) fn with_servers(rank_count: u32) {
+    let builder = World::builder().ranks(rank_count).io_servers(2);
+    let own = tempfile::tempdir().unwrap();
+    let work = |world: &World| {
+        let file = Options::new()
+            .stripe_bytes(1)
+            .create_set(world, world.broadcast(Rank::HEAD, || Ok(own.path().join("set")))?)?;
+        assert_eq!(file.concentrators(), [Rank(rank_count - 2), Rank(rank_count - 1)]);
+        file.write_at(world.rank().0.into(), &[7])?;
+        world.barrier()?;
+        assert_eq!((file.size()?, world.rank_count()), (u64::from(rank_count - 2), rank_count - 2));
+        file.close()
+    };
+    builder.clone().run(work).unwrap();
+    let failure = builder.run(|_| Err::<(), _>(gabion::Error::other("no luck")));
+    assert!(failure.unwrap_err().to_string().contains("no luck"));
+}
+
+/// One call of more than 2 GiB, by a rank that hosts the concentrator and by one that does not.
+pub(crate) fn a_transfer_above_two_gibibytes_is_whole(stage: &Stage) {
+    const BYTES: usize = (1 << 31) + 4097;
+    stage.run(|world| {
+        let file = File::scratch(world, std::env::temp_dir())?;
+        let mut bytes = vec![world.rank().0 as u8 + 1; BYTES];
+        for writer in [0, 1] {
+            if world.rank().0 == writer {
+                bytes.fill(writer as u8 + 1);
+                file.write_at(1, &bytes)?;
+            }
+            world.barrier()?;
+            if world.rank().0 != writer {
+                file.read_at(1, &mut bytes)?;
+                assert!(
+                    bytes.chunks(4096).all(|page| page == &[writer as u8 + 1; 4096][..page.len()])
+                );
+            }
+        }
+        file.close()
+    });
+}

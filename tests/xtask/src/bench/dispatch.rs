@@ -1,0 +1,62 @@
+//! What one request costs in the core's queue, when that is short and when it is long.
+
+use std::collections::VecDeque;
+use std::path::Path;
+use std::time::Instant;
+
+use anyhow::Result;
+use gabion_core::io::{Op, Queue, Request, Target};
+use gabion_tests::mix;
+
+use super::{Options, mark, medians};
+
+const LENGTHS: [usize; 3] = [16, 1024, 65_536];
+const REQUEST_COUNT: u64 = 1 << 21;
+const WORKER_COUNT: usize = 4;
+const MAX_GROWTH: f64 = 3.0;
+/// The queue is built on the stack before it is boxed.
+const STACK_BYTES: usize = 256 << 20;
+
+/// A name, and the number of 4 KiB slots that requests fall on at random.
+const PATTERNS: [(&str, u64); 3] =
+    [("rarely overlapping", 1 << 28), ("on 1,024 slots", 1024), ("all on one slot", 1)];
+
+pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
+    println!("| Requests | ns with 16 queued | 1,024 | 65,536 | Growth |\n|---|---|---|---|---|");
+    for (name, slot_count) in PATTERNS {
+        let measure = move || LENGTHS.map(|len| cost_ns(len, slot_count));
+        let round = || {
+            Ok(std::thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn(measure)?
+                .join()
+                .expect("no panic"))
+        };
+        let [short, middle, long] = medians(options, round)?;
+        println!(
+            "| {name} | {short:.0} | {middle:.0} | {long:.0} | {:.1}{} |",
+            long / short,
+            mark(long <= MAX_GROWTH * short)
+        );
+    }
+    Ok(())
+}
+
+/// Keeps `len` reads and writes queued while four workers take them.
+fn cost_ns(len: usize, slot_count: u64) -> f64 {
+    let (mut queue, mut running) = (Box::new(Queue::<(), 65_536>::new()), VecDeque::new());
+    let started = Instant::now();
+    for bits in (0..REQUEST_COUNT).map(mix) {
+        let (offset, bytes) = ((bits >> 1) % slot_count * 4096, 4096);
+        let op =
+            if bits & 1 == 0 { Op::Read { offset, bytes } } else { Op::Write { offset, bytes } };
+        let request = Request::new(0, Target::default(), op).expect("the range is valid");
+        queue.handle_request(request, (), 0).expect("the queue has room");
+        if queue.len() == len {
+            let idle_count = WORKER_COUNT - running.len();
+            running.extend(std::iter::from_fn(|| queue.poll_ready(0)).take(idle_count));
+            queue.handle_done(running.pop_front().expect("the oldest request is ready").0, 0);
+        }
+    }
+    started.elapsed().as_nanos() as f64 / REQUEST_COUNT as f64
+}

@@ -1,0 +1,77 @@
+//! Gabion beside its peers. The programs take turns, so that a noisy moment hits all alike, and
+//! each figure is a median.
+
+mod dispatch;
+mod fuse;
+mod io;
+mod volumes;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+
+use crate::shell::{self, cargo};
+
+const GABION: &str = "target/release/gabion";
+
+#[derive(clap::Args)]
+pub(crate) struct Options {
+    /// What to measure [default: everything]
+    suites: Vec<Suite>,
+    /// The folder for data and for what is spilled
+    #[arg(long, default_value = "/dev/shm")]
+    dir: PathBuf,
+    /// The volume's width along each axis
+    #[arg(long, default_value_t = 512)]
+    size: u32,
+    /// How often each program runs
+    #[arg(long, default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Suite {
+    /// stats, smooth and label beside NumPy and SciPy
+    Volumes,
+    /// Striped I/O beside HDF5's Subfiling driver and plain system calls
+    Io,
+    /// fuse beside cp and h5fuse
+    Fuse,
+    /// The cost of a request in the core's queue, by the length of the queue
+    Dispatch,
+}
+
+pub(crate) fn run(options: &Options) -> Result<()> {
+    shell::run(&mut cargo(
+        "build --locked --release -p gabion-cli --features mpi --target-dir target",
+    ))?;
+    let all = <Suite as clap::ValueEnum>::value_variants();
+    for suite in if options.suites.is_empty() { all } else { &options.suites } {
+        let folder = tempfile::tempdir_in(&options.dir)?;
+        println!("\nIn {:?}, median of {} runs\n", options.dir, options.runs);
+        let run: fn(&Options, &Path) -> Result<()> = match suite {
+            Suite::Volumes => volumes::run,
+            Suite::Io => io::run,
+            Suite::Fuse => fuse::run,
+            Suite::Dispatch => dispatch::run,
+        };
+        run(options, folder.path())?;
+    }
+    Ok(())
+}
+
+/// Calls `round` as often as the options say, and returns the median of each of its figures.
+fn medians<const N: usize>(
+    options: &Options,
+    mut round: impl FnMut() -> Result<[f64; N]>,
+) -> Result<[f64; N]> {
+    let mut rounds = (0..options.runs).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    Ok(std::array::from_fn(|index| {
+        rounds.sort_by(|a, b| a[index].total_cmp(&b[index]));
+        rounds[rounds.len() / 2][index]
+    }))
+}
+
+fn mark(is_met: bool) -> &'static str {
+    if is_met { "" } else { " MISSED" }
+}
