@@ -125,7 +125,7 @@ impl Service {
             (|| self.is_stopped.load(SeqCst), || self.concentrator().is_hosting());
         while !is_stopped() {
             self.hosting.wait_for(|| (is_stopped() || is_hosting()).then_some(()));
-            endpoint.wait_through_failure(|| (is_stopped() || !is_hosting()).then_some(()));
+            endpoint.listen(|| is_stopped() || !is_hosting());
         }
     }
 

@@ -5,7 +5,7 @@
 //! still serves I/O and acknowledges messages. One thread does so at a time. Handlers therefore see
 //! packets in order; they may send, but must not wait.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -20,8 +20,10 @@ use crate::{Error, Result};
 
 /// MPI has no call that sleeps, so a waiter naps between polls, for this part of its wait so far.
 const NAP_PARTS: u32 = 8;
-const MAX_QUIET_NAP: Duration = Duration::from_millis(8);
+const MAX_QUIET_NAP: Duration = Duration::from_millis(25);
 const MAX_TRANSFER_NAP: Duration = Duration::from_micros(200);
+/// How long the listener leaves the packets to other waiters before it looks again.
+const RELIEF_NAP: Duration = Duration::from_millis(1);
 /// A signal handler can set a flag, but cannot wake a sleeper.
 const INTERRUPT_NAP: Duration = Duration::from_millis(50);
 
@@ -54,6 +56,9 @@ pub(crate) struct Endpoint {
     failure: OnceLock<(Rank, String)>,
     interrupt: Option<Arc<AtomicBool>>,
     is_closed: AtomicBool,
+    /// How many waits have begun to move packets. Those that have ended are the epoch of `relief`.
+    wait_count: AtomicU64,
+    relief: Signal,
 }
 
 impl Endpoint {
@@ -67,6 +72,8 @@ impl Endpoint {
             failure: OnceLock::new(),
             interrupt,
             is_closed: AtomicBool::new(false),
+            wait_count: AtomicU64::new(0),
+            relief: Signal::default(),
         }
     }
 
@@ -168,6 +175,31 @@ impl Endpoint {
 
     /// Moves packets until `poll` yields. It must depend on this rank's own threads alone.
     pub(crate) fn wait_through_failure<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
+        poll().unwrap_or_else(|| {
+            self.wait_count.fetch_add(1, Ordering::SeqCst);
+            let value = self.pump(poll);
+            self.relief.notify();
+            value
+        })
+    }
+
+    /// Moves packets until `is_over`, but only while no other thread waits. Two threads that poll
+    /// would only take the core and the lock from each other.
+    pub(crate) fn listen(&self, is_over: impl Fn() -> bool) {
+        let is_relieved = |ended_count| self.wait_count.load(Ordering::SeqCst) > ended_count;
+        while self.pump(|| {
+            if is_over() { Some(false) } else { is_relieved(self.relief.epoch()).then_some(true) }
+        }) {
+            // A rank that waits often and briefly must not pay for waking this thread each time.
+            let ended_count = self.relief.epoch();
+            std::thread::sleep(RELIEF_NAP);
+            if is_relieved(ended_count) {
+                self.relief.sleep(ended_count, None);
+            }
+        }
+    }
+
+    fn pump<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
         let mut patience = Patience::default();
         loop {
             let epoch = self.signal.epoch();
