@@ -1,9 +1,10 @@
 //! An interval index over a fixed set of slots: AVL trees ordered by start.
 //!
 //! Each node knows its subtree's furthest end, and its earliest and latest arrival. A search for
-//! "the latest interval that overlaps mine and arrived before me" can therefore skip a subtree by
-//! place or by time, and stays logarithmic even when thousands of requests hit one range. The
-//! depth of recursion is the tree's height, at most 1.44 log2 of the slot count.
+//! "a late interval that overlaps mine and arrived before me" can therefore skip a subtree by place
+//! or by time. Equal intervals form a ring in arrival order, of which only the first is in the tree,
+//! so thousands of requests on one range cost no more than one. The depth of recursion is the tree's
+//! height, at most 1.44 log2 of the slot count.
 
 use core::ops::Range;
 
@@ -15,6 +16,8 @@ pub(super) struct Node {
     span: Range<u128>,
     arrival: u64,
     children: [u32; 2],
+    /// The previous and the next of the equal intervals.
+    twins: [u32; 2],
     height: u8,
     furthest_end: u128,
     earliest: u64,
@@ -25,12 +28,21 @@ impl Node {
     #[inline]
     pub(super) fn new(span: Range<u128>, arrival: u64) -> Self {
         let (furthest_end, earliest, latest) = (span.end, arrival, arrival);
-        Self { span, arrival, children: [NONE; 2], height: 1, furthest_end, earliest, latest }
+        Self {
+            span,
+            arrival,
+            children: [NONE; 2],
+            twins: [NONE; 2],
+            height: 1,
+            furthest_end,
+            earliest,
+            latest,
+        }
     }
 
     #[inline]
-    fn key(&self) -> (u128, u64) {
-        (self.span.start, self.arrival)
+    fn key(&self) -> (u128, u128) {
+        (self.span.start, self.span.end)
     }
 }
 
@@ -40,17 +52,51 @@ pub(super) struct Forest<'a>(pub(super) &'a mut [Node]);
 impl Forest<'_> {
     pub(super) fn insert(&mut self, root: u32, slot: u32) -> u32 {
         if root == NONE {
+            self.0[slot as usize].twins = [slot; 2];
             return slot;
         }
-        let side = self.side_of(root, slot);
-        self.0[root as usize].children[side] = self.insert(self.child(root, side), slot);
+        match self.side_of(root, slot) {
+            Some(side) => {
+                self.0[root as usize].children[side] = self.insert(self.child(root, side), slot)
+            }
+            None => {
+                self.join(self.0[root as usize].twins[0], slot);
+                self.join(slot, root);
+            }
+        }
         self.balance(root)
     }
 
     pub(super) fn remove(&mut self, root: u32, slot: u32) -> u32 {
-        if root != slot {
-            let side = self.side_of(root, slot);
-            self.0[root as usize].children[side] = self.remove(self.child(root, side), slot);
+        let [previous, next] = self.0[slot as usize].twins;
+        if next == slot {
+            return self.detach(root, slot);
+        }
+        self.join(previous, next);
+        self.hand_over(root, slot, next)
+    }
+
+    /// Updates the path to the ring that `slot` has left. `heir` takes its place if it had one.
+    fn hand_over(&mut self, mut root: u32, slot: u32, heir: u32) -> u32 {
+        match self.side_of(root, slot) {
+            Some(side) => {
+                self.0[root as usize].children[side] =
+                    self.hand_over(self.child(root, side), slot, heir)
+            }
+            None if root == slot => {
+                self.0[heir as usize].children = self.0[root as usize].children;
+                root = heir;
+            }
+            None => {}
+        }
+        self.summarize(root);
+        root
+    }
+
+    /// Takes `slot` out of the tree, with its whole ring.
+    fn detach(&mut self, root: u32, slot: u32) -> u32 {
+        if let Some(side) = self.side_of(root, slot) {
+            self.0[root as usize].children[side] = self.detach(self.child(root, side), slot);
             return self.balance(root);
         }
         let [left, right] = self.0[root as usize].children;
@@ -61,11 +107,12 @@ impl Forest<'_> {
         while self.child(successor, 0) != NONE {
             successor = self.child(successor, 0);
         }
-        self.0[successor as usize].children = [left, self.remove(right, successor)];
+        self.0[successor as usize].children = [left, self.detach(right, successor)];
         self.balance(successor)
     }
 
-    /// The latest slot that overlaps `slot` and arrived before it: `best`, or one under `root`.
+    /// A slot that overlaps `slot` and arrived before it: `best`, or a later one under `root`. For
+    /// the newest slot, that is the latest of all.
     pub(super) fn latest_before(&self, root: u32, slot: u32, mut best: u32) -> u32 {
         let (Some(node), own) = (self.0.get(root as usize), &self.0[slot as usize]) else {
             return best;
@@ -79,13 +126,14 @@ impl Forest<'_> {
             return best;
         }
         if node.span.start < own.span.end {
-            // Among equal starts the later arrivals lie to the right, so a match there prunes most.
             best = self.latest_before(node.children[1], slot, best);
-            if own.span.start < node.span.end
-                && node.arrival < own.arrival
-                && beats(best, node.arrival)
-            {
-                best = root;
+            let earlier = [node.twins[0], root]
+                .into_iter()
+                .find(|&twin| self.0[twin as usize].arrival < own.arrival);
+            if own.span.start < node.span.end {
+                best = earlier
+                    .filter(|&twin| beats(best, self.0[twin as usize].arrival))
+                    .unwrap_or(best);
             }
         }
         self.latest_before(node.children[0], slot, best)
@@ -95,8 +143,15 @@ impl Forest<'_> {
         self.0[slot as usize].children[side]
     }
 
-    fn side_of(&self, root: u32, slot: u32) -> usize {
-        usize::from(self.0[slot as usize].key() > self.0[root as usize].key())
+    /// `None` if the two intervals are equal.
+    fn side_of(&self, root: u32, slot: u32) -> Option<usize> {
+        let order = self.0[slot as usize].key().cmp(&self.0[root as usize].key());
+        order.is_ne().then_some(usize::from(order.is_gt()))
+    }
+
+    fn join(&mut self, previous: u32, next: u32) {
+        self.0[previous as usize].twins[1] = next;
+        self.0[next as usize].twins[0] = previous;
     }
 
     fn heights(&self, slot: u32) -> [u8; 2] {
@@ -131,8 +186,14 @@ impl Forest<'_> {
 
     fn summarize(&mut self, slot: u32) {
         let node = &self.0[slot as usize];
-        let mut summary =
-            Node { children: node.children, ..Node::new(node.span.clone(), node.arrival) };
+        let latest = self.0[node.twins[0] as usize].arrival;
+        let mut summary = Node {
+            height: 1,
+            furthest_end: node.span.end,
+            earliest: node.arrival,
+            latest,
+            ..node.clone()
+        };
         for child in node.children.iter().filter_map(|&child| self.0.get(child as usize)) {
             summary.height = summary.height.max(child.height + 1);
             summary.furthest_end = summary.furthest_end.max(child.furthest_end);

@@ -41,6 +41,8 @@ fn op() -> impl Strategy<Value = Op> {
     prop_oneof![
         12 => (0..64u64, 1..12u64).prop_map(|(offset, bytes)| Op::Read { offset, bytes }),
         12 => (0..64u64, 1..12u64).prop_map(|(offset, bytes)| Op::Write { offset, bytes }),
+        6 => (0..3u64, 1..3u64).prop_map(|(offset, bytes)| Op::Read { offset, bytes }),
+        6 => (0..3u64, 1..3u64).prop_map(|(offset, bytes)| Op::Write { offset, bytes }),
         1 => (0..64u64).prop_map(|bytes| Op::Truncate { bytes }),
         1 => prop_oneof![Just(Op::Size), Just(Op::Sync)],
     ]

@@ -17,14 +17,18 @@ const MAX_GROWTH: f64 = 3.0;
 /// The queue is built on the stack before it is boxed.
 const STACK_BYTES: usize = 256 << 20;
 
-/// A name, and the number of 4 KiB slots that requests fall on at random.
-const PATTERNS: [(&str, u64); 3] =
-    [("rarely overlapping", 1 << 28), ("on 1,024 slots", 1024), ("all on one slot", 1)];
+/// A name, and the number of places that requests start at, with the distance between those.
+const PATTERNS: [(&str, (u64, u64)); 4] = [
+    ("rarely overlapping", (1 << 28, 4096)),
+    ("on 1,024 slots", (1024, 4096)),
+    ("all on one slot", (1, 4096)),
+    ("all overlapping, at 4,096 offsets", (4096, 1)),
+];
 
 pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
     println!("| Requests | ns with 16 queued | 1,024 | 65,536 | Growth |\n|---|---|---|---|---|");
-    for (name, slot_count) in PATTERNS {
-        let measure = move || LENGTHS.map(|len| cost_ns(len, slot_count));
+    for (name, places) in PATTERNS {
+        let measure = move || LENGTHS.map(|len| cost_ns(len, places));
         let round = || {
             Ok(std::thread::Builder::new()
                 .stack_size(STACK_BYTES)
@@ -43,11 +47,11 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
 }
 
 /// Keeps `len` reads and writes queued while four workers take them.
-fn cost_ns(len: usize, slot_count: u64) -> f64 {
+fn cost_ns(len: usize, (place_count, step_bytes): (u64, u64)) -> f64 {
     let (mut queue, mut running) = (Box::new(Queue::<(), 65_536>::new()), VecDeque::new());
     let started = Instant::now();
     for bits in (0..REQUEST_COUNT).map(mix) {
-        let (offset, bytes) = ((bits >> 1) % slot_count * 4096, 4096);
+        let (offset, bytes) = ((bits >> 1) % place_count * step_bytes, 4096);
         let op =
             if bits & 1 == 0 { Op::Read { offset, bytes } } else { Op::Write { offset, bytes } };
         let request = Request::new(0, Target::default(), op).expect("the range is valid");
