@@ -18,12 +18,14 @@ impl Credit {
     /// A client can keep this many of its largest requests in flight, so that the transfer of
     /// one overlaps the storage call of another.
     const PIPELINE_DEPTH: u64 = 4;
-    const MAX_PIECE_BYTES: u64 = 1 << 20;
+    /// More would no longer be in the cache when it is copied.
+    const MAX_BYTES: u64 = 1 << 20;
 
-    /// An equal share of an IOC's `memory_bytes` for each of `client_count`, but at least 64 KiB.
+    /// An equal share of an IOC's `memory_bytes` for each of `client_count`, from 64 KiB to 1 MiB.
     pub fn share(memory_bytes: u64, client_count: u32) -> Self {
-        let bytes = (memory_bytes / u64::from(client_count.max(1))).max(Self::MIN_BYTES);
-        let piece_bytes = (1 << (bytes / Self::PIPELINE_DEPTH).ilog2()).min(Self::MAX_PIECE_BYTES);
+        let bytes =
+            (memory_bytes / u64::from(client_count.max(1))).clamp(Self::MIN_BYTES, Self::MAX_BYTES);
+        let piece_bytes = 1 << (bytes / Self::PIPELINE_DEPTH).ilog2();
         // A request's bookkeeping at the IOC takes less than a kibibyte.
         let request_count = (bytes >> 10).min(Self::MAX_REQUEST_COUNT.into()) as u32;
         Self { request_count, bytes, piece_bytes }

@@ -19,7 +19,7 @@ use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Signal,
 use crate::{Error, Result, codec};
 
 /// What all clients together may have outstanding at one concentrator.
-const CONCENTRATOR_BYTES: u64 = 8 << 20;
+const CONCENTRATOR_BYTES: u64 = 4 << 20;
 const IDLE_POOL_BYTES: u64 = 4 << 20;
 /// Requests are routed this many at a time, so a call's memory does not grow with its length.
 const GROUP_COUNT: usize = 256;
