@@ -1,12 +1,14 @@
 //! A new file that takes its name only when it is whole.
 //!
 //! Until then it has no name at all, so it vanishes however the process ends. A file system that
-//! cannot do that, such as NFS, gets a hidden name in the same folder.
+//! cannot do that, such as NFS, gets a hidden name in the same folder, and so does every file for
+//! the moment before its rename. Hidden names are numbered from 0, and a draft is locked while its
+//! writer lives. The next draft in a folder thus finds what a killed run left, without a listing.
 
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -18,29 +20,34 @@ use super::descriptor;
 
 const HIDDEN_PREFIX: &str = ".gabion-partial-";
 const DEFAULT_MODE: u32 = 0o666;
+/// The search for dead drafts ends after this many unused numbers.
+const MAX_GAP_COUNT: usize = 8;
+const MAX_HIDDEN_COUNT: usize = 1 << 16;
 const MAX_LINK_COUNT: usize = 40;
 
 #[derive(Debug)]
-pub(super) struct Draft {
-    pub(super) file: Arc<File>,
+pub(crate) struct Draft {
+    pub(crate) file: Arc<File>,
     destination: PathBuf,
     hidden_name: Option<TempPath>,
 }
 
 impl Draft {
-    pub(super) fn create(path: &Path) -> io::Result<Self> {
+    pub(crate) fn create(path: &Path) -> io::Result<Self> {
         let destination = resolve(path)?;
         let old = replaceable(&destination)?;
         let (folder, flags) =
             (folder_of(&destination), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC);
+        remove_dead_drafts(folder);
         let (file, hidden_name) =
             match rustix::fs::open(folder, flags, Mode::from_raw_mode(DEFAULT_MODE)) {
-                Ok(descriptor) => (descriptor.into(), None),
+                Ok(descriptor) => (lock(descriptor.into())?, None),
                 Err(Errno::OPNOTSUPP | Errno::ISDIR) => {
-                    let named = hidden()
-                        .permissions(Permissions::from_mode(DEFAULT_MODE))
-                        .tempfile_in(folder)?;
-                    let (file, name) = named.into_parts();
+                    let (file, name) = hide(folder, |name| {
+                        let file = lock(File::create_new(name)?)?;
+                        // Before the lock, another writer may have taken it for dead.
+                        has_name(&file, name).then_some(file).ok_or(Errno::EXIST.into())
+                    })?;
                     (file, Some(name))
                 }
                 Err(errno) => return Err(errno.into()),
@@ -52,7 +59,7 @@ impl Draft {
     }
 
     /// Gives the file its name, in one step. If `is_durable`, both reach the medium.
-    pub(super) fn publish(self, is_durable: bool) -> io::Result<()> {
+    pub(crate) fn publish(self, is_durable: bool) -> io::Result<()> {
         if is_durable {
             self.file.sync_all()?;
         }
@@ -64,17 +71,58 @@ impl Draft {
         };
         let name = match self.hidden_name {
             Some(name) => name,
-            None => hidden().make_in(folder, link)?.into_temp_path(),
+            None => hide(folder, link)?.1,
         };
         name.persist(&self.destination)?;
         if is_durable { sync_folder(folder) } else { Ok(()) }
     }
 }
 
-fn hidden() -> tempfile::Builder<'static, 'static> {
-    let mut builder = tempfile::Builder::new();
-    builder.prefix(HIDDEN_PREFIX);
-    builder
+fn hidden_names(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    (0..MAX_HIDDEN_COUNT).map(|number| folder.join(format!("{HIDDEN_PREFIX}{number}")))
+}
+
+/// Calls `claim` on one hidden name after another, until it finds one free.
+fn hide<T>(folder: &Path, claim: impl Fn(&Path) -> io::Result<T>) -> io::Result<(T, TempPath)> {
+    for name in hidden_names(folder) {
+        match claim(&name) {
+            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+            claimed => return Ok((claimed?, TempPath::try_from_path(name)?)),
+        }
+    }
+    Err(Errno::EXIST.into())
+}
+
+/// On a file system without locks this does nothing, and no draft is ever taken for dead.
+fn lock(file: File) -> io::Result<File> {
+    match file.try_lock() {
+        Err(TryLockError::WouldBlock) => Err(Errno::EXIST.into()),
+        _ => Ok(file),
+    }
+}
+
+fn has_name(file: &File, name: &Path) -> bool {
+    let inodes = file.metadata().ok().zip(name.symlink_metadata().ok());
+    inodes.is_some_and(|(open, named)| open.ino() == named.ino())
+}
+
+fn remove_dead_drafts(folder: &Path) {
+    let (mut options, mut gap_count) = (File::options(), 0);
+    options
+        .read(true)
+        .write(true)
+        .custom_flags((OFlags::NOFOLLOW | OFlags::NONBLOCK).bits() as i32);
+    for name in hidden_names(folder) {
+        match options.open(&name) {
+            // Whatever cannot be removed is somebody else's.
+            Ok(file) if file.try_lock().is_ok() && has_name(&file, &name) => {
+                _ = fs::remove_file(name)
+            }
+            Ok(_) => {}
+            Err(_) if gap_count == MAX_GAP_COUNT => return,
+            Err(_) => gap_count += 1,
+        }
+    }
 }
 
 pub(super) fn folder_of(path: &Path) -> &Path {
