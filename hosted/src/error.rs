@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use gabion_core::Rank;
 use gabion_core::blocks::{BlockId, GridError};
+use gabion_core::group::GroupError;
 use serde::{Deserialize, Serialize};
 
 /// The result of a call into Gabion, or of a closure that it runs.
@@ -67,6 +68,9 @@ pub enum Error {
     /// A grid cannot be cut as asked.
     #[error(transparent)]
     Grid(#[from] GridError),
+    /// A broadcast, fence or fetch failed. The world still stands.
+    #[error(transparent)]
+    Group(#[from] GroupError),
     /// Bytes are not a value of the type that was asked for, or a value has no encoding.
     #[error("{0}")]
     Encoding(String),
@@ -89,6 +93,14 @@ impl Error {
 
     pub(crate) fn file(action: &'static str, path: &Path, cause: std::io::Error) -> Self {
         Self::File { action: action.into(), path: path.to_owned(), cause }
+    }
+
+    pub(crate) fn usage(problem: impl Into<String>) -> Self {
+        Self::Usage(problem.into())
+    }
+
+    pub(crate) fn no_thread(cause: std::io::Error) -> Self {
+        Self::other(format!("cannot start a thread: {cause}"))
     }
 
     pub(crate) fn transport(cause: impl std::fmt::Display) -> Self {

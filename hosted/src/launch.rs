@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::thread;
 
-use gabion_core::group::RadixTree;
+use gabion_core::group::Mode;
 
 use crate::error::catch;
 use crate::transport::{self, Endpoint, Transport};
@@ -173,7 +173,7 @@ impl WorldBuilder {
         }
         let (endpoint, radix) = (
             Endpoint::new(transport, self.interrupt.clone()),
-            self.radix.unwrap_or(RadixTree::DEFAULT_RADIX),
+            self.radix.unwrap_or(Mode::DEFAULT_RADIX),
         );
         World::join(endpoint, self.ranks_per_node, radix, client_count)
     }

@@ -2,7 +2,8 @@
 //!
 //! A [`World`] is a set of ranks: threads of this process, or MPI processes with the `mpi` feature.
 //! The same program runs on both. On a world, [`blocks`] computes on many blocks in parallel and
-//! spills what does not fit, and [`io`] funnels reads and writes through I/O concentrators.
+//! spills what does not fit, [`io`] funnels reads and writes through I/O concentrators, and [`group`]
+//! broadcasts and gathers along a tree of nodes.
 //!
 //! ```
 //! use gabion::{Rank, World};
@@ -18,7 +19,7 @@
 pub mod blocks;
 mod codec;
 mod error;
-mod group;
+pub mod group;
 pub mod io;
 mod launch;
 mod transport;

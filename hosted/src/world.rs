@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use gabion_core::Rank;
 use gabion_core::group::Topology;
 
-use crate::group::{self, Call, Group};
-use crate::transport::Endpoint;
+use crate::group::{self, Assembly, Call};
+use crate::transport::{Channel, Endpoint};
 use crate::{Error, Result, WorldBuilder, io};
 
 /// The ranks of one job, as one of them sees it.
@@ -23,11 +23,13 @@ pub struct World(Arc<Shared>);
 
 struct Shared {
     endpoint: Arc<Endpoint>,
-    group: Arc<Group>,
+    assembly: Assembly,
     /// With the I/O servers, which wait in it until the world closes.
-    everyone: Arc<Group>,
+    everyone: Assembly,
     io: Arc<io::Service>,
-    topology: Topology,
+    topology: Arc<Topology>,
+    radix: u32,
+    host_count: u32,
     core_count: usize,
     host_rank_count: u32,
     is_closed: AtomicBool,
@@ -60,13 +62,13 @@ impl World {
                 endpoint.fail(error);
                 endpoint.close();
             })?;
-        let seat = (endpoint.rank().0 < client_count)
-            .then(|| census.topology.seat(endpoint.rank(), radix));
-        let group = Group::open(&endpoint, seat.unwrap_or_default());
+        let assembly = Assembly::open(&endpoint, Channel::GROUP, census.topology.clone(), radix)?;
         Ok(Self(Arc::new(Shared {
             io: io::Service::open(&endpoint),
             endpoint,
-            group,
+            assembly,
+            radix,
+            host_count: census.host_count,
             everyone: census.everyone,
             topology: census.topology,
             core_count: census.core_count,
@@ -128,15 +130,23 @@ impl World {
         self.0.close()
     }
 
-    pub(crate) fn endpoint(&self) -> &Endpoint {
+    pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
         &self.0.endpoint
     }
 
-    pub(crate) fn group(&self) -> &Group {
-        &self.0.group
+    pub(crate) fn assembly(&self) -> &Assembly {
+        &self.0.assembly
     }
 
-    pub(crate) fn topology(&self) -> &Topology {
+    pub(crate) fn radix(&self) -> u32 {
+        self.0.radix
+    }
+
+    pub(crate) fn spans_hosts(&self) -> bool {
+        self.0.host_count > 1
+    }
+
+    pub(crate) fn topology(&self) -> &Arc<Topology> {
         &self.0.topology
     }
 
@@ -150,13 +160,14 @@ impl Shared {
         if self.is_closed.swap(true, Ordering::AcqRel) {
             return self.endpoint.failure().map_or(Ok(()), Err);
         }
-        let meet = |group: &Group| group.meet(&self.endpoint, Call::Close, 0);
+        let meet = |ranks: &Assembly| ranks.meet(&self.endpoint, Call::Close, 0);
         let client_count = self.topology.rank_count();
         let mut outcome =
-            if self.endpoint.rank().0 < client_count { meet(&self.group) } else { Ok(()) };
+            if self.endpoint.rank().0 < client_count { meet(&self.assembly) } else { Ok(()) };
         if client_count < self.endpoint.rank_count() {
             outcome = outcome.and_then(|()| meet(&self.everyone));
         }
+        self.endpoint.stop_listener();
         self.io.stop();
         self.endpoint.close();
         outcome

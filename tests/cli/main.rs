@@ -1,5 +1,6 @@
 //! The `gabion` command, end to end.
 
+mod bcast;
 mod errors;
 mod formats;
 mod hdf5;

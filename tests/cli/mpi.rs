@@ -4,7 +4,7 @@ use std::process::Command;
 
 use crate::{Desk, GABION, json_of, without_run};
 
-fn mpirun(desk: &Desk, rank_count: u32, line: &str) -> Command {
+pub(crate) fn mpirun(desk: &Desk, rank_count: u32, line: &str) -> Command {
     let mut command = gabion_tests::mpirun(rank_count, GABION);
     command.current_dir(desk.0.path()).args(line.split_whitespace());
     command

@@ -3,6 +3,8 @@
 
 mod blocks;
 mod files;
+mod group;
+mod losses;
 mod messages;
 mod mpi;
 mod sets;
@@ -71,6 +73,14 @@ scenarios! {
         a_panic_on_one_rank_ends_all_with_its_message,
         a_rank_that_leaves_early_is_named,
         ranks_in_different_collectives_are_named,
+    }
+    group {
+        broadcasts_reach_their_job_in_one_order_in_every_mode,
+        groups_and_contexts_overlap_without_mixing,
+        attributes_travel_by_modex_and_by_fetch,
+        a_deadline_fails_every_participant_alike,
+        a_member_that_is_gone_fails_fences_and_receives_by_name,
+        wrong_calls_are_refused_and_leave_the_launch_standing,
     }
     blocks {
         blocks_can_be_added_found_relinked_released_and_cleared,

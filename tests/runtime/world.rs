@@ -61,7 +61,7 @@ pub(crate) fn a_rank_that_leaves_early_is_named(stage: &Stage) {
 pub(crate) fn ranks_in_different_collectives_are_named(stage: &Stage) {
     if stage.rank_count > 1 {
         stage.fails_everywhere("is in an allgather, while rank 0 is in a barrier", |world| {
-            if is_last(world) { world.all_gather(&1).map(drop) } else { world.barrier() }
+            if world.rank().0 > 0 { world.all_gather(&1).map(drop) } else { world.barrier() }
         });
     }
 }

@@ -8,6 +8,10 @@ struct Readme;
 #[doc = include_str!("../../docs/io.md")]
 struct IoManual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/group.md")]
+struct GroupManual;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;

@@ -1,24 +1,34 @@
-//! Group communication: the one tree that joins the nodes, and the collectives that run along it.
+//! Group communication: the one tree that joins the nodes, and the protocols that run along it.
+//!
+//! One *daemon* runs on each node, and daemon 0 is the *head*. *Members* are the processes of jobs;
+//! they hang below their node's daemon, and never relay. A *tool* is outside the tree.
+//!
+//! All protocols rest on one ordered log. The head numbers each broadcast, each end of a fence and
+//! each departure, and the tree carries these *entries* to every process in that order. Broadcasts
+//! are therefore totally ordered, and a race between a fence and a death has the same winner
+//! everywhere. The price is that everything passes through the head, and that its loss is final.
+//!
+//! Routing needs no allocator:
 //!
 //! ```
-//! use gabion_core::group::{DaemonIndex, RadixTree};
+//! use gabion_core::group::{DaemonIndex, Mode, Tree};
 //!
-//! let tree = RadixTree::new(7, 2);
+//! let tree = Tree::new(Mode::Radix(2), 7);
 //! assert!(tree.children(DaemonIndex(1)).eq([DaemonIndex(3), DaemonIndex(5)]));
 //! ```
 
+mod mode;
+mod name;
 #[cfg(feature = "alloc")]
-mod collective;
-#[cfg(feature = "alloc")]
-mod frames;
+mod protocol;
 #[cfg(feature = "alloc")]
 mod topology;
 mod tree;
 
+pub use mode::{Mode, ModeRule, ParseModeError};
+pub use name::{JobId, Name, Tag};
 #[cfg(feature = "alloc")]
-pub use collective::{Collective, CollectiveError, Purpose, Transmit};
+pub use protocol::*;
 #[cfg(feature = "alloc")]
-pub use frames::Frames;
-#[cfg(feature = "alloc")]
-pub use topology::{Seat, Topology};
-pub use tree::{DaemonIndex, RadixTree};
+pub use topology::Topology;
+pub use tree::{DaemonIndex, Tree};

@@ -1,24 +1,12 @@
-//! Which ranks share a node, and so where each rank sits in the tree.
-//!
-//! The lowest rank of a node acts as its daemon. The node's other ranks hang below it and never
-//! relay, so a collective crosses the network once for each node.
+//! Which ranks share a node.
 
 use alloc::vec::Vec;
 use core::hash::Hash;
 
 use hashbrown::HashMap;
 
-use super::{DaemonIndex, RadixTree};
+use super::DaemonIndex;
 use crate::Rank;
-
-/// One rank's neighbours in the tree.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Seat {
-    /// The rank above; the head has none.
-    pub parent: Option<Rank>,
-    /// The ranks below, in ascending order.
-    pub children: Vec<Rank>,
-}
 
 /// The nodes of a world, numbered in order of their lowest ranks.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -64,19 +52,11 @@ impl Topology {
         (0..self.rank_count()).map(Rank).filter(move |&rank| self.node_of(rank) == node)
     }
 
-    /// Where `rank` sits in a tree of this `radix`.
+    /// The rank that hosts the daemon of `node`: its lowest.
     ///
     /// # Panics
-    /// If there is no such rank, or `radix` is zero.
-    pub fn seat(&self, rank: Rank, radix: u32) -> Seat {
-        let (node, tree) = (self.node_of(rank), RadixTree::new(self.node_count(), radix));
-        let daemon_of = |node: DaemonIndex| self.daemons[node.0 as usize];
-        if rank != daemon_of(node) {
-            return Seat { parent: Some(daemon_of(node)), children: Vec::new() };
-        }
-        let members = self.ranks_of(node).skip(1);
-        let mut children: Vec<Rank> = members.chain(tree.children(node).map(daemon_of)).collect();
-        children.sort_unstable();
-        Seat { parent: tree.parent(node).map(daemon_of), children }
+    /// If there is no such node.
+    pub fn daemon_rank(&self, node: DaemonIndex) -> Rank {
+        self.daemons[node.0 as usize]
     }
 }

@@ -1,74 +1,104 @@
-//! The radix tree over the daemons, one of which runs on each node.
+//! The tree over the daemons, one of which runs on each node. A parent is below its children in
+//! number, in every mode.
 //!
-//! Level `d` holds `radix^d` daemons, numbered after those of the level above. Daemon `v` at depth
-//! `d` has the children `v + i * radix^d` for `i` in `1..=radix`, so a last level that is not full
-//! is spread evenly over its parents.
+//! In a radix tree, level `d` holds `radix^d` daemons, numbered after those of the level above.
+//! Daemon `v` at depth `d` has the children `v + i * radix^d` for `i` in `1..=radix`, so a last
+//! level that is not full is spread evenly over its parents. A chain is the tree of radix 1, and
+//! the linear and direct trees have a radix that no count of daemons exceeds.
 
-/// One daemon, counted from 0. Daemon 0 is the head.
+use core::iter;
+
+use super::Mode;
+
+/// One daemon, counted from 0. It is also the number of that daemon's node.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct DaemonIndex(pub u32);
 
-/// A tree with a fixed fan-out. A radix of 1 makes it a chain.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub struct RadixTree {
-    daemon_count: u32,
-    radix: u32,
+impl DaemonIndex {
+    /// The root of the tree.
+    pub const HEAD: Self = Self(0);
 }
 
-/// One level of the tree.
+/// Who sends to whom among the daemons, while all of them live.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct Tree {
+    daemon_count: u32,
+    /// `None` for the binomial tree.
+    radix: Option<u32>,
+}
+
+/// One level of a radix tree.
 struct Level {
     depth: u32,
     first: u64,
     width: u64,
 }
 
-impl RadixTree {
-    /// The fan-out unless the user sets another.
-    pub const DEFAULT_RADIX: u32 = 64;
+impl Level {
+    fn of(daemon: DaemonIndex, radix: u32) -> Self {
+        if radix == 1 {
+            return Self { depth: daemon.0, first: daemon.0.into(), width: 1 };
+        }
+        let mut level = Self { depth: 0, first: 0, width: 1 };
+        while level.first + level.width <= u64::from(daemon.0) {
+            level.depth += 1;
+            level.first += level.width;
+            level.width *= u64::from(radix);
+        }
+        level
+    }
+}
 
-    /// A tree over `daemon_count` daemons.
-    ///
-    /// # Panics
-    /// If `radix` is zero.
-    pub fn new(daemon_count: u32, radix: u32) -> Self {
-        assert!(radix > 0, "a tree needs a radix of at least 1");
+impl Tree {
+    /// The tree that `mode` makes of `daemon_count` daemons.
+    pub fn new(mode: Mode, daemon_count: u32) -> Self {
+        let radix = match mode {
+            Mode::Direct | Mode::Linear => Some(u32::MAX),
+            Mode::Chain => Some(1),
+            Mode::Radix(radix) => Some(radix.max(1)),
+            Mode::Binomial => None,
+        };
         Self { daemon_count, radix }
     }
 
     /// The number of hops from the head to `daemon`.
     pub fn depth(&self, daemon: DaemonIndex) -> u32 {
-        self.level(daemon).depth
+        self.radix.map_or(daemon.0.count_ones(), |radix| Level::of(daemon, radix).depth)
     }
 
     /// The daemon above `daemon`; the head has none.
     pub fn parent(&self, daemon: DaemonIndex) -> Option<DaemonIndex> {
-        let Level { depth, first, width } = self.level(daemon);
-        let above = width / u64::from(self.radix);
-        (depth > 0)
-            .then(|| DaemonIndex((first - above + (u64::from(daemon.0) - first) % above) as u32))
+        let top_bit = 1 << daemon.0.checked_ilog2()?;
+        let Some(radix) = self.radix else { return Some(DaemonIndex(daemon.0 - top_bit)) };
+        let Level { first, width, .. } = Level::of(daemon, radix);
+        let above = width / u64::from(radix);
+        Some(DaemonIndex((first - above + (u64::from(daemon.0) - first) % above) as u32))
     }
 
-    /// The daemons below `daemon`, in ascending order.
+    /// The next recipients of `daemon`, in sending order, which is ascending.
     pub fn children(&self, daemon: DaemonIndex) -> impl Iterator<Item = DaemonIndex> + use<> {
-        let (width, count) = (self.level(daemon).width, u64::from(self.daemon_count));
-        (1..=u64::from(self.radix))
-            .map(move |index| index.saturating_mul(width).saturating_add(daemon.0.into()))
-            .take_while(move |&child| child < count)
+        let (Self { daemon_count, radix }, own) = (*self, u64::from(daemon.0));
+        let step = radix.map_or((own + 1).next_power_of_two(), |r| Level::of(daemon, r).width);
+        let next = move |&gap: &u64| gap.checked_add(if radix.is_some() { step } else { gap });
+        iter::successors(Some(step), next)
+            .take(radix.unwrap_or(u32::BITS) as usize)
+            .map(move |gap| own.saturating_add(gap))
+            .take_while(move |&child| child < daemon_count.into())
             .map(|child| DaemonIndex(child as u32))
     }
 
-    fn level(&self, daemon: DaemonIndex) -> Level {
-        if self.radix == 1 {
-            return Level { depth: daemon.0, first: daemon.0.into(), width: 1 };
-        }
-        let mut level = Level { depth: 0, first: 0, width: 1 };
-        while level.first + level.width <= u64::from(daemon.0) {
-            level.depth += 1;
-            level.first += level.width;
-            level.width *= u64::from(self.radix);
-        }
-        level
+    /// The daemons above `daemon`, from its parent to the head.
+    pub fn ancestors(&self, daemon: DaemonIndex) -> impl Iterator<Item = DaemonIndex> + use<> {
+        let tree = *self;
+        iter::successors(tree.parent(daemon), move |&daemon| tree.parent(daemon))
+    }
+
+    /// The neighbour of `from` that is nearer to `to`; `None` if they are the same daemon.
+    pub fn next_hop(&self, from: DaemonIndex, to: DaemonIndex) -> Option<DaemonIndex> {
+        let mut path = iter::once(to).chain(self.ancestors(to)).take_while(|&on| on > from);
+        let child = path.find(|&on| self.parent(on) == Some(from));
+        child.or_else(|| self.parent(from).filter(|_| from != to))
     }
 }

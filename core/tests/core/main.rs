@@ -2,13 +2,13 @@
 
 #![cfg(feature = "alloc")]
 
-mod collective;
 mod diy;
 mod exchange;
 mod grid;
 mod layout;
 mod queue;
 mod residency;
+mod routing;
 mod transfer;
 mod wire;
 

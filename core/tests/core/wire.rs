@@ -1,4 +1,3 @@
-use gabion_core::Rank;
 use gabion_core::blocks::{BlockId, Envelope, Neighbor, Notice, Record, Records};
 use gabion_core::group::Frames;
 use gabion_core::io::{Fault, Op, Reply, Request, Target};
@@ -59,10 +58,10 @@ fn a_size_above_two_gibibytes_keeps_every_bit() {
 
 #[test]
 fn damaged_frames_are_refused() {
-    let mut frames = Frames::default();
-    frames.push(Rank(2), b"abc");
-    assert_eq!(frames.by_rank(3), Some(vec![&b""[..], b"", b"abc"]));
-    assert_eq!(frames.by_rank(2), None, "an unknown rank");
-    assert_eq!(Frames(frames.0.repeat(2)).by_rank(3), None, "a repeated rank");
-    assert_eq!(Frames(frames.0[..18].to_vec()).by_rank(3), None, "a short frame");
+    let frame = [&2u64.to_le_bytes()[..], &3u64.to_le_bytes(), b"abc"].concat();
+    let sorted = |bytes: Vec<u8>, count| Frames(bytes.into()).sorted(count);
+    assert!(sorted(frame.clone(), 3).unwrap().iter().eq([&b""[..], b"", b"abc"]));
+    assert!(sorted(frame.clone(), 2).is_none(), "an unknown participant");
+    assert!(sorted(frame.repeat(2), 3).is_none(), "a repeated participant");
+    assert!(sorted(frame[..18].to_vec(), 3).is_none(), "a short frame");
 }

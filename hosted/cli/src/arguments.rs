@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 
 use clap::{Args, Parser, Subcommand};
+use gabion::group::ModeRule;
 use gabion_volume::{Connectivity, Dtype, Mode};
 
-use crate::values::{List, size};
+use crate::bench;
+use crate::values::{List, size, tree_mode};
 
 /// Analyses volumes larger than memory and handles striped files, on threads or under mpirun
 #[derive(Debug, Parser)]
@@ -31,6 +33,8 @@ pub(crate) enum Command {
     Inspect(SetArguments),
     /// Let HDF5 open a copied, moved or renamed set again
     Relink(SetArguments),
+    /// Copy a file to every node's own disk, as sbcast does
+    Bcast(BcastArguments),
     /// Measure Gabion, and print the figures as JSON
     #[command(subcommand)]
     Bench(Bench),
@@ -39,7 +43,9 @@ pub(crate) enum Command {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Bench {
     /// Write every slot of a striped set once, read it back, and time one of the two passes
-    Io(crate::bench::io::Arguments),
+    Io(bench::io::Arguments),
+    /// Time barrier, broadcast and allgather, under mpirun beside MPI's own
+    Group(bench::group::Arguments),
 }
 
 impl Command {
@@ -49,13 +55,15 @@ impl Command {
             | Self::Smooth(SmoothArguments { options, .. })
             | Self::Label(LabelArguments { options, .. })
             | Self::Split(SplitArguments { options, .. })
+            | Self::Bcast(BcastArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
             Self::Inspect(set) | Self::Relink(set) => {
                 Options { json: set.json, ..Options::default() }
             }
-            Self::Bench(Bench::Io(bench)) => {
-                Options { ranks: bench.ranks.clone(), ..Options::default() }
-            }
+            Self::Bench(
+                Bench::Io(bench::io::Arguments { ranks, .. })
+                | Bench::Group(bench::group::Arguments { ranks, .. }),
+            ) => Options { ranks: ranks.clone(), ..Options::default() },
         }
     }
 
@@ -69,6 +77,7 @@ impl Command {
             Self::Fuse(arguments) => {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
             }
+            Self::Bcast(arguments) => vec![&arguments.file, &arguments.destination],
             Self::Inspect(_) | Self::Relink(_) | Self::Bench(_) => Vec::new(),
         }
     }
@@ -197,6 +206,23 @@ pub(crate) struct FuseArguments {
     #[arg(long)]
     pub(crate) remove: bool,
     /// Flush the fused file to the medium before reporting success
+    #[arg(long)]
+    pub(crate) sync: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct BcastArguments {
+    /// The file to copy, which only the first node reads
+    pub(crate) file: PathBuf,
+    /// Its name on each node, or a folder. {node} stands for the node's number
+    #[arg(id = "DEST")]
+    pub(crate) destination: PathBuf,
+    /// The tree: auto, direct, linear, binomial, chain or radix-N
+    #[arg(long, default_value = "auto", value_parser = tree_mode)]
+    pub(crate) mode: ModeRule,
+    /// Flush each copy to its medium before reporting success
     #[arg(long)]
     pub(crate) sync: bool,
     #[command(flatten)]

@@ -15,6 +15,7 @@ use std::process::ExitCode;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use clap::Parser;
+use gabion::group::FileBroadcast;
 use gabion::{Error, Rank, Result, World, WorldBuilder, io};
 use gabion_volume::VolumeError;
 
@@ -51,7 +52,13 @@ fn main() -> ExitCode {
 
 fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
     let options = command.options();
-    process::return_freed_memory();
+    if !matches!(command, Command::Bench(_)) {
+        process::return_freed_memory();
+    }
+    let _mpi = match command {
+        Command::Bench(Bench::Group(arguments)) => bench::rival::start(arguments),
+        _ => None,
+    };
     let builder = World::builder().interrupt(process::catch_signals()?);
     let builder = with(builder, options.ranks.ranks, WorldBuilder::ranks);
     let builder = with(builder, options.ranks.ranks_per_node, WorldBuilder::ranks_per_node);
@@ -81,6 +88,16 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Label(arguments) => volume::label(setting, arguments),
         Command::Split(arguments) => sets::split(setting, arguments),
         Command::Fuse(arguments) => sets::fuse(setting, arguments),
+        Command::Bcast(arguments) => {
+            let broadcast = FileBroadcast::new(setting.world).mode(arguments.mode);
+            with(
+                broadcast.sync(arguments.sync),
+                setting.progress.reporter(),
+                FileBroadcast::progress,
+            )
+            .run(&arguments.file, &arguments.destination)
+            .map(Report::Bcast)
+        }
         Command::Inspect(_) | Command::Relink(_) if setting.world.rank() != Rank::HEAD => {
             return Ok(None);
         }
@@ -92,6 +109,9 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         }
         Command::Bench(Bench::Io(arguments)) => {
             bench::io::run(setting.world, arguments).map(Report::Bench)
+        }
+        Command::Bench(Bench::Group(arguments)) => {
+            bench::group::run(setting.world, arguments).map(Report::Bench)
         }
     }
     .map(Some)

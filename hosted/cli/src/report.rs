@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use gabion::group::Copied;
 use gabion::io::Inspection;
 use gabion_volume::{Components, Histogram, Number, Run, Summary};
 use indicatif::{BinaryBytes, HumanCount};
@@ -19,6 +20,7 @@ pub(crate) enum Report {
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
     Fuse { output: String, logical_bytes: u64 },
     Set(Inspection),
+    Bcast(Copied),
     Bench(serde_json::Value),
 }
 
@@ -51,6 +53,10 @@ impl Report {
             }
             Self::Fuse { output, logical_bytes } => {
                 return writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes));
+            }
+            Self::Bcast(Copied { bytes, nodes, crc32, .. }) => {
+                let (bytes, plural) = (BinaryBytes(*bytes), if *nodes == 1 { "" } else { "s" });
+                return writeln!(out, "{bytes} on {nodes} node{plural}, CRC-32 {crc32:08x}");
             }
             Self::Set(inspection) => return print_inspection(out, inspection),
             Self::Bench(figures) => return writeln!(out, "{figures}"),

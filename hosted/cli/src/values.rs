@@ -3,6 +3,8 @@
 use std::fmt::Display;
 use std::str::FromStr;
 
+use gabion::group::{Mode, ModeRule};
+
 /// Reads `4096`, `64k`, `256MiB` or `1.5 GB`. A bare letter is binary, as for `dd` and Slurm.
 pub(crate) fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
@@ -34,6 +36,14 @@ impl<T: FromStr<Err: Display>> FromStr for List<T> {
             .map(parse)
             .collect::<Result<_, _>>()
             .map(Self)
+    }
+}
+
+/// A tree's mode, or `auto` for the one that suits the number of nodes.
+pub(crate) fn tree_mode(text: &str) -> Result<ModeRule, String> {
+    match text {
+        "auto" => Ok(ModeRule::default()),
+        _ => text.parse::<Mode>().map(ModeRule::from).map_err(|cause| format!("{cause}; or auto")),
     }
 }
 

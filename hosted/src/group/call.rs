@@ -1,6 +1,6 @@
 //! The kinds of collective call, so that ranks that disagree can be told how.
 
-use gabion_core::group::Purpose;
+use gabion_core::group::{FenceKind, Purpose};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Call {
@@ -15,9 +15,10 @@ pub(crate) enum Call {
     Tally,
     OpenFile,
     CloseFile,
+    Join,
 }
 
-const DESCRIPTIONS: [(Call, &str); 11] = [
+const DESCRIPTIONS: [(Call, &str); 12] = [
     (Call::Census, "starting up"),
     (Call::Close, "leaving the world"),
     (Call::Barrier, "in a barrier"),
@@ -29,15 +30,16 @@ const DESCRIPTIONS: [(Call, &str); 11] = [
     (Call::Tally, "combining a tally"),
     (Call::OpenFile, "opening file"),
     (Call::CloseFile, "closing file"),
+    (Call::Join, "joining a launch"),
 ];
 
 impl Call {
-    pub(super) fn about(self, object: u32) -> Purpose {
-        Purpose { call: self as u64, object: object.into() }
+    pub(super) fn purpose(self, kind: FenceKind, object: u32) -> Purpose {
+        Purpose { kind, call: self as u16, object }
     }
 
     pub(super) fn describe(purpose: Purpose) -> String {
-        match DESCRIPTIONS.iter().find(|(call, _)| *call as u64 == purpose.call) {
+        match DESCRIPTIONS.iter().find(|(call, _)| *call as u16 == purpose.call) {
             Some((Self::Broadcast | Self::Exchange | Self::OpenFile | Self::CloseFile, text)) => {
                 format!("{text} {}", purpose.object)
             }

@@ -1,18 +1,18 @@
 //! The collectives of a [`World`], on serde values.
 
 use gabion_core::Rank;
-use gabion_core::group::Frames;
+use gabion_core::group::Contributions;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Call, by_rank};
+use super::Call;
 use crate::{Error, Result, World, codec};
 
 /// Each of these calls is *collective*, and fails if any rank has failed or is in another call.
 impl World {
     /// Returns once every rank has entered.
     pub fn barrier(&self) -> Result<()> {
-        self.group().meet(self.endpoint(), Call::Barrier, 0)
+        self.assembly().meet(self.endpoint(), Call::Barrier, 0)
     }
 
     /// Gives rank 0 every rank's `value`, in rank order. The other ranks get `None`.
@@ -27,7 +27,7 @@ impl World {
 
     /// Gives every rank every rank's `value`, in rank order.
     pub fn all_gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Vec<T>> {
-        self.combine(Call::AllGather, 0, value, Ok)
+        self.share(Call::AllGather, value)
     }
 
     /// Gives every rank all ranks' values, folded from the left in rank order.
@@ -49,11 +49,20 @@ impl World {
     ) -> Result<T> {
         let own = (self.rank() == root).then(|| codec::encode(&make()?)).transpose();
         let own = own.inspect_err(|error| self.abort(error))?.unwrap_or_default();
-        let pick = |frames: Frames| match by_rank(&frames, self.rank_count())?.get(root.index()) {
-            Some(bytes) => Ok(bytes.to_vec()),
-            None => Err(Error::Usage(format!("there is no rank {root} to broadcast from"))),
-        };
-        codec::decode(&self.group().decide(self.endpoint(), Call::Broadcast, root.0, &own, pick)?)
+        let all = self.assembly().share(self.endpoint(), Call::Broadcast, root.0, &own)?;
+        let absent = || Error::Usage(format!("there is no rank {root} to broadcast from"));
+        codec::decode(all.get(root.index()).ok_or_else(absent)?)
+    }
+
+    /// An allgather on behalf of `call`.
+    pub(crate) fn share<T>(&self, call: Call, value: &T) -> Result<Vec<T>>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        codec::encode(value)
+            .and_then(|own| self.assembly().share(self.endpoint(), call, 0, &own))
+            .and_then(|all| all.iter().map(codec::decode).collect())
+            .inspect_err(|error| self.abort(error))
     }
 
     /// Gives every rank what `verdict` makes, at the head, of all ranks' values in rank order.
@@ -68,12 +77,11 @@ impl World {
         T: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
     {
-        let decide = |frames: Frames| {
-            let values = by_rank(&frames, self.rank_count())?.into_iter().map(codec::decode);
-            codec::encode(&verdict(values.collect::<Result<_>>()?)?)
+        let decide = |all: Contributions| {
+            codec::encode(&verdict(all.iter().map(codec::decode).collect::<Result<_>>()?)?)
         };
         codec::encode(value)
-            .and_then(|own| self.group().decide(self.endpoint(), call, object, &own, decide))
+            .and_then(|own| self.assembly().decide(self.endpoint(), call, object, &own, decide))
             .and_then(|verdict| codec::decode(&verdict))
             .inspect_err(|error| self.abort(error))
     }

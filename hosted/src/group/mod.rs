@@ -1,103 +1,51 @@
-//! Drives the core's collectives over the transport. Blocks and I/O use this tree and no other.
+//! Broadcast, fence and attribute exchange along a tree of nodes, with failures as events.
+//!
+//! Each rank joins a launch as a [`Process`]: a member of a job, or a tool. The lowest rank of each
+//! node also hosts that node's daemon, which relays. Processes meet in [`Group`]s.
+//!
+//! ```
+//! use gabion::{World, group::Process};
+//!
+//! World::builder().ranks(4).ranks_per_node(2).run(|world| {
+//!     let process = Process::builder(world).join()?;
+//!     process.set_attribute("port", (7000 + process.name().vpid).to_string());
+//!     process.job()?.modex()?;
+//!     let last = process.name().job.process(3);
+//!     assert_eq!(process.attribute(last, "port").unwrap(), "7003");
+//!     Ok(())
+//! })?;
+//! # Ok::<(), gabion::Error>(())
+//! ```
 
+mod assembly;
+mod builder;
 mod call;
 mod census;
 mod collectives;
+mod directory;
+mod fence;
+mod file;
+mod forecast;
+mod overlay;
+mod process;
 
-use std::sync::Arc;
-
+pub(crate) use assembly::Assembly;
+pub use builder::ProcessBuilder;
+pub use bytes::Bytes;
 pub(crate) use call::Call;
 pub(crate) use census::take_census;
-use gabion_core::Rank;
-use gabion_core::group::{Collective, CollectiveError, Frames, Seat, Transmit};
-use parking_lot::Mutex;
+pub use fence::{Fence, Group, PendingFence};
+pub use file::{Copied, FileBroadcast};
+pub use forecast::{Forecast, forecast};
+use gabion_core::group::Frames;
+pub use gabion_core::group::{
+    Contributions, Delivery, Event, FenceKind, GroupError, JobId, Mode, ModeRule, Name,
+    ParseModeError, Purpose, Tag,
+};
+pub use process::Process;
 
-use crate::error::catch;
-use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet};
 use crate::{Error, Result};
 
-pub(crate) struct Group {
-    channel: Channel,
-    machine: Mutex<Collective>,
-    /// Held for the whole of a collective.
-    turn: Mutex<()>,
-}
-
-impl Group {
-    pub(crate) fn open(endpoint: &Endpoint, seat: Seat) -> Arc<Self> {
-        Self::open_on(endpoint, Channel::GROUP, seat)
-    }
-
-    fn open_on(endpoint: &Endpoint, channel: Channel, seat: Seat) -> Arc<Self> {
-        let machine = Mutex::new(Collective::new(endpoint.rank(), seat));
-        endpoint.open(Some(channel), |channel| {
-            Arc::new(Self { channel, machine, turn: Mutex::new(()) })
-        })
-    }
-
-    /// A barrier on behalf of `object`.
-    pub(crate) fn meet(&self, endpoint: &Endpoint, call: Call, object: u32) -> Result<()> {
-        self.decide(endpoint, call, object, &[], |_| Ok(Vec::new())).map(drop)
-    }
-
-    /// Gathers every rank's `contribution` at the head, which alone runs `verdict`, and gives all
-    /// ranks what that returns. Any error ends the world.
-    pub(crate) fn decide(
-        &self,
-        endpoint: &Endpoint,
-        call: Call,
-        object: u32,
-        contribution: &[u8],
-        verdict: impl FnOnce(Frames) -> Result<Vec<u8>>,
-    ) -> Result<Vec<u8>> {
-        let collective = || {
-            endpoint.check()?;
-            let Some(_turn) = self.turn.try_lock() else {
-                return Err(Error::Usage("a rank is in two collective calls at once".into()));
-            };
-            self.step(endpoint, |machine| machine.handle_entry(call.about(object), contribution))?;
-            if endpoint.rank() == Rank::HEAD {
-                let verdict = verdict(endpoint.wait_for(|| self.machine.lock().poll_gathered())?)?;
-                self.step(endpoint, |machine| {
-                    machine.handle_verdict(verdict);
-                    Ok(())
-                })?;
-            }
-            endpoint.wait_for(|| self.machine.lock().poll_outcome())
-        };
-        catch(collective).inspect_err(|error| endpoint.fail(error))
-    }
-
-    fn step(
-        &self,
-        endpoint: &Endpoint,
-        step: impl FnOnce(&mut Collective) -> Result<(), CollectiveError>,
-    ) -> Result<()> {
-        let mut machine = self.machine.lock();
-        step(&mut machine).map_err(|error| match error {
-            CollectiveError::Mismatch { rank, theirs, ours } => Error::Usage(format!(
-                "the ranks disagree: rank {rank} is {}, while rank {} is {}",
-                Call::describe(theirs),
-                endpoint.rank(),
-                Call::describe(ours),
-            )),
-            other => Error::transport(other),
-        })?;
-        while let Some(Transmit { to, head, body }) = machine.poll_transmit() {
-            endpoint.send(to, Packet { channel: self.channel, head, body: Buffer::from_vec(body) });
-        }
-        Ok(())
-    }
-}
-
-impl Handler for Group {
-    fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
-        self.step(endpoint, |machine| machine.handle_message(from, packet.head, &packet.body))
-    }
-}
-
-/// Each rank's contribution, in rank order.
-pub(crate) fn by_rank(frames: &Frames, rank_count: u32) -> Result<Vec<&[u8]>> {
-    let contributions = frames.by_rank(rank_count);
-    contributions.ok_or_else(|| Error::transport("a collective's contributions are damaged"))
+fn sorted(frames: Frames, count: u32) -> Result<Contributions> {
+    frames.sorted(count).ok_or_else(|| Error::transport("a fence's contributions are damaged"))
 }

@@ -42,6 +42,7 @@ mod tests;
 mod tools;
 
 pub use cursor::Cursor;
+pub(crate) use draft::Draft;
 pub use file::File;
 pub use gabion_core::io::{Kind, Layout, Placement, Statistics};
 pub use options::Options;

@@ -29,7 +29,7 @@ impl Label {
             Self::Order(serial) => [4, serial, 0, 0],
             Self::Answer(serial) => [5, serial, 0, 0],
         };
-        Packet { channel: Channel::IO, head, body }
+        Packet { channel: Channel::IO, head, body: body.into() }
     }
 
     pub(super) fn of(head: Head) -> Result<Self> {

@@ -1,6 +1,6 @@
 //! All I/O of one rank: it routes requests to a concentrator, and owns the threads that serve.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 
@@ -15,7 +15,7 @@ use super::concentrator::Concentrator;
 use super::control::Answers;
 use super::descriptor::Subfile;
 use super::packet::Label;
-use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Signal, Threading};
+use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Threading};
 use crate::{Error, Result, codec};
 
 /// What all clients together may have outstanding at one concentrator.
@@ -33,13 +33,9 @@ pub(crate) struct Service {
     client: Client,
     concentrator: OnceLock<Concentrator>,
     file_count: AtomicU32,
-    /// The listener, if there is one, and then the workers.
-    threads: Mutex<Vec<JoinHandle<()>>>,
+    workers: Mutex<Vec<JoinHandle<()>>>,
     /// The most workers that a file has asked for.
     worker_count: AtomicUsize,
-    /// Wakes the listener when there is a file to serve again.
-    hosting: Signal,
-    is_stopped: AtomicBool,
 }
 
 impl Service {
@@ -56,9 +52,7 @@ impl Service {
             credit,
             concentrator: OnceLock::new(),
             file_count: AtomicU32::new(0),
-            threads: Mutex::default(),
-            hosting: Signal::default(),
-            is_stopped: AtomicBool::new(false),
+            workers: Mutex::default(),
         });
         endpoint.open(Some(Channel::IO), |_| service)
     }
@@ -86,8 +80,11 @@ impl Service {
     ) -> Result<()> {
         self.concentrator().host(file, subfiles, holder_count);
         self.worker_count.fetch_max(worker_count as usize, SeqCst);
-        self.hosting.notify();
-        let endpoint = self.endpoint.upgrade().expect("a file holds its world");
+        let (own, endpoint) = (self.own.clone(), self.endpoint.upgrade());
+        let endpoint = endpoint.expect("a file holds its world");
+        // Other ranks' requests must be taken in while this rank's own threads are busy.
+        let is_hosting = move || own.upgrade().is_some_and(|own| own.concentrator().is_hosting());
+        endpoint.listen_for("io", is_hosting)?;
         if endpoint.rank_count() > 1 { self.start_threads() } else { Ok(()) }
     }
 
@@ -95,20 +92,15 @@ impl Service {
     fn start_threads(&self) -> Result<()> {
         let (own, endpoint) =
             self.own.upgrade().zip(self.endpoint.upgrade()).expect("a file holds its world");
-        let listener_count =
-            usize::from(endpoint.rank_count() > 1 && endpoint.threading() == Threading::Background);
-        let mut threads = self.threads.lock();
+        let mut threads = self.workers.lock();
         while endpoint.threading() > Threading::Forbidden
-            && threads.len() < listener_count + self.worker_count.load(SeqCst)
+            && threads.len() < self.worker_count.load(SeqCst)
         {
-            let job = if threads.len() < listener_count { Self::listen } else { Self::work };
             let (service, endpoint) = (own.clone(), endpoint.clone());
             let thread = thread::Builder::new()
                 .name("gabion-ioc".into())
-                .spawn(move || job(&service, &endpoint));
-            threads.push(
-                thread.map_err(|cause| Error::Usage(format!("cannot start a thread: {cause}")))?,
-            );
+                .spawn(move || service.work(&endpoint));
+            threads.push(thread.map_err(Error::no_thread)?);
         }
         Ok(())
     }
@@ -119,23 +111,10 @@ impl Service {
         }
     }
 
-    /// Takes in other ranks' requests while this rank's own threads are busy.
-    fn listen(&self, endpoint: &Endpoint) {
-        let (is_stopped, is_hosting) =
-            (|| self.is_stopped.load(SeqCst), || self.concentrator().is_hosting());
-        while !is_stopped() {
-            self.hosting.wait_for(|| (is_stopped() || is_hosting()).then_some(()));
-            endpoint.listen(|| is_stopped() || !is_hosting());
-        }
-    }
-
     pub(crate) fn stop(&self) {
-        self.is_stopped.store(true, SeqCst);
         self.concentrator.get().inspect(|concentrator| concentrator.stop());
-        self.hosting.notify();
-        self.endpoint.upgrade().inspect(|endpoint| endpoint.notify());
         // A panic there is our own bug, and has been printed.
-        let threads = std::mem::take(&mut *self.threads.lock());
+        let threads = std::mem::take(&mut *self.workers.lock());
         threads.into_iter().for_each(|thread| drop(thread.join()));
     }
 
@@ -240,7 +219,8 @@ impl Handler for Service {
             Label::Replies(count) => self.client.accept(from, count, &packet.body)?,
             Label::Requests(count) => {
                 let concentrator = self.concentrator();
-                let is_quick = concentrator.accept(endpoint, from, count, packet.body)?;
+                let is_quick =
+                    concentrator.accept(endpoint, from, count, packet.body.into_buffer())?;
                 if endpoint.threading() == Threading::Forbidden {
                     while concentrator.serve(endpoint, None) {}
                 } else if is_quick {
@@ -254,7 +234,7 @@ impl Handler for Service {
                 let answer = self.obey(codec::decode(&packet.body)?)?;
                 endpoint.send(from, Label::Answer(serial).on(Buffer::from_vec(answer)));
             }
-            Label::Answer(serial) => self.answers.put(serial, packet.body),
+            Label::Answer(serial) => self.answers.put(serial, packet.body.into_buffer()),
         }
         Ok(())
     }

@@ -7,12 +7,13 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use gabion_core::Rank;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::listener::Listener;
 use super::signal::Patience;
 use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
 use crate::error::catch;
@@ -56,9 +57,11 @@ pub(crate) struct Endpoint {
     failure: OnceLock<(Rank, String)>,
     interrupt: Option<Arc<AtomicBool>>,
     is_closed: AtomicBool,
+    is_crowded: AtomicBool,
     /// How many waits have begun to move packets. Those that have ended are the epoch of `relief`.
     wait_count: AtomicU64,
     relief: Signal,
+    pub(super) listener: Listener,
 }
 
 impl Endpoint {
@@ -72,8 +75,10 @@ impl Endpoint {
             failure: OnceLock::new(),
             interrupt,
             is_closed: AtomicBool::new(false),
+            is_crowded: AtomicBool::new(false),
             wait_count: AtomicU64::new(0),
             relief: Signal::default(),
+            listener: Listener::default(),
         }
     }
 
@@ -93,6 +98,11 @@ impl Endpoint {
 
     pub(crate) fn threading(&self) -> Threading {
         self.transport.threading()
+    }
+
+    /// Says that there are more ranks than cores here.
+    pub(crate) fn set_crowded(&self, is_crowded: bool) {
+        self.is_crowded.store(is_crowded, Ordering::Relaxed);
     }
 
     /// Wakes this rank's waiters, after a change that one of them may be waiting for.
@@ -173,34 +183,54 @@ impl Endpoint {
         })
     }
 
+    /// As [`Self::wait_for`], but gives up at `deadline`.
+    pub(crate) fn wait_until<T>(
+        &self,
+        deadline: Option<Instant>,
+        mut poll: impl FnMut() -> Option<T>,
+    ) -> Result<Option<T>> {
+        self.take_over(deadline, || match poll() {
+            Some(value) => Some(Ok(Some(value))),
+            None if deadline.is_some_and(|at| at <= Instant::now()) => {
+                Some(self.check().map(|()| None))
+            }
+            None => self.check().err().map(Err),
+        })
+    }
+
     /// Moves packets until `poll` yields. It must depend on this rank's own threads alone.
     pub(crate) fn wait_through_failure<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
-        poll().unwrap_or_else(|| {
-            self.wait_count.fetch_add(1, Ordering::SeqCst);
-            let value = self.pump(poll);
-            self.relief.notify();
-            value
-        })
+        poll().unwrap_or_else(|| self.take_over(None, poll))
+    }
+
+    /// Relieves the listener until `poll` yields, which is asked at `alarm` at the latest.
+    fn take_over<T>(&self, alarm: Option<Instant>, poll: impl FnMut() -> Option<T>) -> T {
+        self.wait_count.fetch_add(1, Ordering::SeqCst);
+        let value = self.pump(alarm, poll);
+        self.relief.notify();
+        value
     }
 
     /// Moves packets until `is_over`, but only while no other thread waits. Two threads that poll
     /// would only take the core and the lock from each other.
-    pub(crate) fn listen(&self, is_over: impl Fn() -> bool) {
+    pub(super) fn listen(&self, is_over: impl Fn() -> bool) {
         let is_relieved = |ended_count| self.wait_count.load(Ordering::SeqCst) > ended_count;
-        while self.pump(|| {
+        while self.pump(None, || {
             if is_over() { Some(false) } else { is_relieved(self.relief.epoch()).then_some(true) }
         }) {
             // A rank that waits often and briefly must not pay for waking this thread each time.
             let ended_count = self.relief.epoch();
             std::thread::sleep(RELIEF_NAP);
             if is_relieved(ended_count) {
-                self.relief.sleep(ended_count, None);
+                self.relief.sleep(ended_count, None, || false);
             }
         }
     }
 
-    fn pump<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
-        let mut patience = Patience::default();
+    fn pump<T>(&self, alarm: Option<Instant>, mut poll: impl FnMut() -> Option<T>) -> T {
+        let is_crowded = self.is_crowded.load(Ordering::Relaxed);
+        let fresh = if is_crowded { Patience::without_spinning } else { Patience::default };
+        let mut patience = fresh();
         loop {
             let epoch = self.signal.epoch();
             if let Some(value) = poll() {
@@ -208,14 +238,16 @@ impl Endpoint {
             }
             let activity = self.progress();
             if activity == Activity::Moved {
-                patience = Patience::default();
+                patience = fresh();
             } else if let Some(waited) = patience.spin() {
                 let nap = match activity {
                     Activity::Signalled => self.interrupt.as_ref().map(|_| INTERRUPT_NAP),
                     Activity::Quiet => Some(MAX_QUIET_NAP.min(waited / NAP_PARTS)),
                     _ => Some(MAX_TRANSFER_NAP.min(waited / NAP_PARTS)),
                 };
-                self.signal.sleep(epoch, nap);
+                let left = alarm.map(|alarm| alarm.saturating_duration_since(Instant::now()));
+                let nap = nap.into_iter().chain(left).min();
+                self.signal.sleep(epoch, nap, || self.transport.has_packets());
             }
         }
     }
@@ -259,7 +291,7 @@ impl Endpoint {
             _ => 0..0,
         };
         for to in receivers.map(Rank) {
-            let body = Buffer::from_vec(message.clone().into_bytes());
+            let body = Buffer::from_vec(message.clone().into_bytes()).into();
             self.send(
                 to,
                 Packet { channel: Channel::FAILURE, head: [rank.0.into(), 0, 0, 0], body },

@@ -3,8 +3,10 @@
 //! Sending never blocks, and packets from one rank to another arrive in order. Flow control
 //! belongs to the protocols above, each of which bounds what it has in flight.
 
+mod body;
 mod buffer;
 mod endpoint;
+mod listener;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod pool;
@@ -13,6 +15,7 @@ pub(crate) mod threads;
 
 use std::sync::Arc;
 
+pub(crate) use body::Body;
 pub(crate) use buffer::Buffer;
 pub(crate) use endpoint::{Endpoint, Handler};
 use gabion_core::{Head, Rank};
@@ -30,7 +33,7 @@ impl Channel {
     pub(crate) const CENSUS: Self = Self(1);
     pub(crate) const GROUP: Self = Self(2);
     pub(crate) const IO: Self = Self(3);
-    /// Masters get this and the following channels, in the order in which they are built.
+    /// Masters and launches get this and the following channels, in the order in which they are built.
     const FIRST_FREE: Self = Self(4);
 }
 
@@ -38,7 +41,7 @@ impl Channel {
 pub(crate) struct Packet {
     pub(crate) channel: Channel,
     pub(crate) head: Head,
-    pub(crate) body: Buffer,
+    pub(crate) body: Body,
 }
 
 /// What threads may do.
@@ -81,6 +84,11 @@ pub(crate) trait Transport: Send + Sync {
 
     /// Queues `packet`. If that fails, the next poll says so.
     fn send(&self, to: Rank, packet: Packet);
+
+    /// Whether a poll would find a packet of which the signal has told only sleepers.
+    fn has_packets(&self) -> bool {
+        false
+    }
 
     /// Advances transfers, and appends what has arrived. A transport that must copy a body asks
     /// `buffer_for` for an empty buffer of that capacity.

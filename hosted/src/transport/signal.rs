@@ -12,10 +12,15 @@ const SPIN_COUNT: u32 = 40;
 /// About the cost of a few sleeps and wake-ups. Yielding leaves the core to ranks that share it.
 const YIELD_TIME: Duration = Duration::from_micros(100);
 
+/// A value on cache lines of its own.
+#[derive(Debug, Default)]
+#[repr(align(128))]
+struct Apart<T>(T);
+
 #[derive(Debug, Default)]
 pub(crate) struct Signal {
     epoch: AtomicU64,
-    sleeper_count: AtomicU32,
+    sleeper_count: Apart<AtomicU32>,
     lock: Mutex<()>,
     condvar: Condvar,
 }
@@ -27,22 +32,31 @@ impl Signal {
 
     pub(crate) fn notify(&self) {
         self.epoch.fetch_add(1, SeqCst);
-        if self.sleeper_count.load(SeqCst) > 0 {
+        if self.sleeper_count.0.load(SeqCst) > 0 {
             drop(self.lock.lock());
             self.condvar.notify_all();
         }
     }
 
-    /// Sleeps unless there has been a notification since `epoch` was read.
-    pub(super) fn sleep(&self, epoch: u64, timeout: Option<Duration>) {
+    /// Notifies without touching what waiters spin on, of a change that they look for themselves
+    /// after announcing their sleep.
+    pub(super) fn notify_sleepers(&self) {
+        std::sync::atomic::fence(SeqCst);
+        if self.sleeper_count.0.load(SeqCst) > 0 {
+            self.notify();
+        }
+    }
+
+    /// Sleeps unless there has been a notification since `epoch` was read, or `has_news`.
+    pub(super) fn sleep(&self, epoch: u64, timeout: Option<Duration>, has_news: impl Fn() -> bool) {
         let mut guard = self.lock.lock();
-        self.sleeper_count.fetch_add(1, SeqCst);
+        self.sleeper_count.0.fetch_add(1, SeqCst);
         match timeout {
-            _ if self.epoch() != epoch => {}
+            _ if self.epoch() != epoch || has_news() => {}
             Some(timeout) => _ = self.condvar.wait_for(&mut guard, timeout),
             None => self.condvar.wait(&mut guard),
         }
-        self.sleeper_count.fetch_sub(1, SeqCst);
+        self.sleeper_count.0.fetch_sub(1, SeqCst);
     }
 
     /// Waits until `poll` yields. Whoever changes its answer must notify.
@@ -54,7 +68,7 @@ impl Signal {
                 return value;
             }
             if patience.spin().is_some() {
-                self.sleep(epoch, None);
+                self.sleep(epoch, None, || false);
             }
         }
     }
@@ -68,6 +82,11 @@ pub(super) struct Patience {
 }
 
 impl Patience {
+    /// For a rank that shares its core, where spinning only delays what it waits for.
+    pub(super) fn without_spinning() -> Self {
+        Self { spin_count: SPIN_COUNT, since: None }
+    }
+
     /// Passes a moment. Once it is time to sleep, says instead how long the wait has lasted.
     pub(super) fn spin(&mut self) -> Option<Duration> {
         if self.spin_count < SPIN_COUNT {

@@ -3,20 +3,30 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crossbeam_queue::ArrayQueue;
 use gabion_core::Rank;
 use parking_lot::Mutex;
 
 use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
 use crate::Result;
 
-#[derive(Default)]
-#[repr(align(128))]
+const RING_COUNT: usize = 64;
+
+/// A ring takes no lock, so a packet costs few transfers of a cache line. What does not fit waits
+/// in the overflow, and so does all that follows it until the receiver has emptied both.
 struct Mailbox {
-    packets: Mutex<Vec<(Rank, Packet)>>,
-    /// Lets a spinning receiver look without taking the lock from senders.
-    has_packets: AtomicBool,
+    ring: ArrayQueue<(Rank, Packet)>,
+    overflow: Mutex<Vec<(Rank, Packet)>>,
+    has_overflow: AtomicBool,
     is_closed: AtomicBool,
     signal: Arc<Signal>,
+}
+
+impl Default for Mailbox {
+    fn default() -> Self {
+        let (overflow, has_overflow, is_closed, signal) = Default::default();
+        Self { ring: ArrayQueue::new(RING_COUNT), overflow, has_overflow, is_closed, signal }
+    }
 }
 
 struct Threads {
@@ -64,11 +74,20 @@ impl Transport for Threads {
         if mailbox.is_closed.load(Ordering::Relaxed) {
             return;
         }
-        let mut packets = mailbox.packets.lock();
-        packets.push((self.rank, packet));
-        mailbox.has_packets.store(true, Ordering::Release);
-        drop(packets);
-        mailbox.signal.notify();
+        let refused = match mailbox.has_overflow.load(Ordering::Acquire) {
+            true => Err((self.rank, packet)),
+            false => mailbox.ring.push((self.rank, packet)),
+        };
+        if let Err(packet) = refused {
+            let mut overflow = mailbox.overflow.lock();
+            overflow.push(packet);
+            mailbox.has_overflow.store(true, Ordering::Release);
+        }
+        mailbox.signal.notify_sleepers();
+    }
+
+    fn has_packets(&self) -> bool {
+        !self.own().ring.is_empty() || self.own().has_overflow.load(Ordering::SeqCst)
     }
 
     fn poll(
@@ -76,18 +95,20 @@ impl Transport for Threads {
         _: &dyn Fn(Channel, usize) -> Buffer,
         arrived: &mut Vec<(Rank, Packet)>,
     ) -> Result<Activity> {
-        let mailbox = self.own();
-        if !mailbox.has_packets.load(Ordering::Acquire) {
-            return Ok(Activity::Signalled);
+        let (mailbox, old_count) = (self.own(), arrived.len());
+        let overflow =
+            mailbox.has_overflow.load(Ordering::Acquire).then(|| mailbox.overflow.lock());
+        // The bound keeps busy senders from holding the receiver here. It covers the whole ring.
+        arrived.extend(std::iter::from_fn(|| mailbox.ring.pop()).take(RING_COUNT));
+        if let Some(mut overflow) = overflow {
+            arrived.append(&mut overflow);
+            mailbox.has_overflow.store(false, Ordering::Release);
         }
-        let mut packets = mailbox.packets.lock();
-        arrived.append(&mut packets);
-        mailbox.has_packets.store(false, Ordering::Relaxed);
-        Ok(Activity::Moved)
+        Ok(if arrived.len() > old_count { Activity::Moved } else { Activity::Signalled })
     }
 
     fn close(&self, _: bool) {
         self.own().is_closed.store(true, Ordering::Relaxed);
-        self.own().packets.lock().clear();
+        drop(self.poll(&|_, _| Buffer::default(), &mut Vec::new()));
     }
 }

@@ -1,6 +1,8 @@
 //! Benchmarks that use only the public API, with the flags and the JSON of their peers.
 
+pub(crate) mod group;
 pub(crate) mod io;
+pub(crate) mod rival;
 
 use std::time::Instant;
 

@@ -115,7 +115,7 @@ impl Post {
     pub(super) fn end_round(&self, world: &World, pile: &mut Pile) -> Result<()> {
         let endpoint = world.endpoint();
         endpoint.wait_for(|| self.queues.lock().exchange.is_drained().then_some(()))?;
-        world.group().meet(endpoint, Call::Exchange, self.channel.0)?;
+        world.assembly().meet(endpoint, Call::Exchange, self.channel.0)?;
         let mut queues = self.queues.lock();
         queues.exchange.handle_barrier();
         mem::swap(pile, &mut queues.piles[0]);
@@ -143,7 +143,7 @@ impl Post {
     fn transmit(&self, endpoint: &Endpoint, queues: &mut Queues) -> Result<()> {
         while let Some((to, notice, body)) = queues.exchange.poll_transmit() {
             queues.outgoing_bytes -= body.memory_bytes();
-            let body = body.load(&self.pool)?;
+            let body = body.load(&self.pool)?.into();
             endpoint.send(to, Packet { channel: self.channel, head: notice.encode(), body });
         }
         Ok(())
@@ -224,7 +224,7 @@ impl Queues {
 }
 
 impl Handler for Post {
-    fn handle(&self, endpoint: &Endpoint, from: Rank, mut packet: Packet) -> Result<()> {
+    fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
         let notice = Notice::decode(packet.head).map_err(Error::transport)?;
         let mut queues = self.queues.lock();
         if let Notice::Receipt { bytes } = notice {
@@ -232,10 +232,11 @@ impl Handler for Post {
             return self.transmit(endpoint, &mut queues);
         }
         let head = Notice::Receipt { bytes: packet.body.len() as u64 }.encode();
-        packet.body.set_home(Some(&self.pool));
-        queues.heap(notice, packet.body)?;
+        let mut body = packet.body.into_buffer();
+        body.set_home(Some(&self.pool));
+        queues.heap(notice, body)?;
         self.relieve(&mut queues)?;
-        endpoint.send(from, Packet { channel: self.channel, head, body: Buffer::default() });
+        endpoint.send(from, Packet { channel: self.channel, head, body: Buffer::default().into() });
         Ok(())
     }
 

@@ -12,11 +12,12 @@ use gabion_core::Rank;
 use hashbrown::HashMap;
 
 use super::communicator::{Communicator, PIECE_BYTES, Request, Tag};
-use crate::transport::{Activity, Buffer, Channel, Packet, Pool};
+use crate::transport::{Activity, Body, Buffer, Channel, Packet, Pool};
 use crate::{Error, Result};
 
 /// The channel, the body's length and the head, as little-endian words.
 const HEADER_BYTES: usize = 48;
+const SHORT_BYTES: usize = 256;
 const MAX_INLINE_BYTES: usize = 16 << 10;
 /// More long bodies wait at their senders, so that many ranks cannot flood one.
 const MAX_RECEIVE_COUNT: usize = 4;
@@ -46,8 +47,14 @@ pub(super) struct Traffic {
 struct Link {
     pool: Arc<Pool>,
     outbox: VecDeque<(Rank, Packet)>,
+    /// The receive for the next header. After a header it is renewed only by the next poll, so that
+    /// an answer leaves first.
     listener: Request,
     listener_buffer: Buffer,
+    /// Whether the last poll found a header that got no answer, so that more are likely to follow.
+    is_streaming: bool,
+    /// For short packets, which MPI usually copies out at once.
+    short_buffer: Buffer,
     /// One request for each of `transfers`.
     requests: Vec<Request>,
     transfers: Vec<Transfer>,
@@ -69,6 +76,8 @@ impl Traffic {
             // SAFETY: The link owns the buffer, and is leaked unless the receive was cancelled.
             listener: unsafe { communicator.receive(None, Tag::Header, bytes) }?,
             listener_buffer,
+            is_streaming: false,
+            short_buffer: Buffer::with_capacity(SHORT_BYTES),
             pool: Pool::new(IDLE_POOL_BYTES),
             outbox: VecDeque::new(),
             requests: Vec::new(),
@@ -127,44 +136,71 @@ impl Traffic {
                 return Ok(false);
             }
         }
-        link.listener.cancel()?;
+        if !link.listener.is_done() {
+            link.listener.cancel()?;
+        }
         communicator.free().map(|()| true)
     }
+}
+
+/// The request for a body's first piece, and those for the others.
+type Requests = (Request, Vec<Request>);
+
+fn start_all(mut requests: impl Iterator<Item = Result<Request>>) -> Result<Requests> {
+    Ok((requests.next().expect("no message is empty")?, requests.collect::<Result<_>>()?))
+}
+
+/// # Safety
+/// `bytes` must stay alive and unchanged until the requests are done.
+unsafe fn send(communicator: &Communicator, to: Rank, tag: Tag, bytes: &[u8]) -> Result<Requests> {
+    // SAFETY: The caller keeps the bytes.
+    start_all(bytes.chunks(PIECE_BYTES).map(|piece| unsafe { communicator.send(to, tag, piece) }))
 }
 
 impl Link {
     fn send(&mut self, communicator: &Communicator, to: Rank, packet: Packet) -> Result<()> {
         let Packet { channel, head, body } = &packet;
         let inline = if body.len() <= MAX_INLINE_BYTES { &body[..] } else { &[] };
-        let mut header = self.pool.take(HEADER_BYTES + inline.len());
-        for word in [channel.0.into(), body.len() as u64].iter().chain(head) {
-            header.extend(&word.to_le_bytes());
+        let is_short = HEADER_BYTES + inline.len() <= self.short_buffer.spare_bytes();
+        let mut header = match is_short {
+            true => std::mem::take(&mut self.short_buffer),
+            false => self.pool.take((HEADER_BYTES + inline.len()).max(SHORT_BYTES)),
+        };
+        let [a, b, c, d] = *head;
+        header.extend(
+            [channel.0.into(), body.len() as u64, a, b, c, d].map(u64::to_le_bytes).as_flattened(),
+        );
+        if !inline.is_empty() {
+            header.extend(inline);
         }
-        header.extend(inline);
-        let is_inline = inline.len() == body.len();
-        let header = Packet { channel: *channel, head: *head, body: header };
         self.balance += 1;
-        // SAFETY: `watch` keeps each buffer until its requests are done.
-        self.watch(None, header, |piece| unsafe { communicator.send(to, Tag::Header, piece) })?;
-        if !is_inline {
-            // SAFETY: As above.
-            self.watch(None, packet, |piece| unsafe { communicator.send(to, Tag::Body, piece) })?;
+        self.is_streaming = false;
+        // SAFETY: The buffer is kept until the request is done.
+        let mut request = unsafe { communicator.send(to, Tag::Header, &header) }?;
+        if header.len() <= SHORT_BYTES && request.test().is_ok_and(|done| done.is_some()) {
+            header.clear();
+            self.short_buffer = header;
+        } else {
+            let header = Packet { channel: *channel, head: *head, body: header.into() };
+            self.watch(None, header, |_| Ok((request, Vec::new())))?;
+        }
+        if inline.len() < body.len() {
+            // SAFETY: `watch` keeps the buffer until its requests are done.
+            self.watch(None, packet, |body| unsafe { send(communicator, to, Tag::Body, body) })?;
         }
         Ok(())
     }
 
-    /// Starts a request for each piece of the body, and keeps the packet until all are done.
+    /// Starts the requests for a body, and keeps the packet until all are done.
     fn watch(
         &mut self,
         from: Option<Rank>,
         packet: Packet,
-        mut start: impl FnMut(&mut [u8]) -> Result<Request>,
+        start: impl FnOnce(&mut Body) -> Result<Requests>,
     ) -> Result<()> {
         // After an error the packet is leaked, because earlier pieces may be under way.
         let mut packet = std::mem::ManuallyDrop::new(packet);
-        let mut requests = packet.body.chunks_mut(PIECE_BYTES).map(&mut start);
-        let first = requests.next().expect("no message is empty")?;
-        let later = requests.collect::<Result<_>>()?;
+        let (first, later) = start(&mut packet.body)?;
         self.requests.push(first);
         self.transfers.push(Transfer {
             from,
@@ -184,14 +220,17 @@ impl Link {
             return Err(error);
         }
         let mut has_moved = false;
-        for _ in 0..MAX_HEADERS_PER_POLL {
+        for _ in 0..if self.is_streaming { MAX_HEADERS_PER_POLL } else { 1 } {
+            if self.listener.is_done() {
+                let bytes = &mut self.listener_buffer;
+                // SAFETY: As in `Traffic::new`.
+                self.listener = unsafe { communicator.receive(None, Tag::Header, bytes) }?;
+            }
             let Some(from) = self.listener.test()? else { break };
             has_moved = true;
             self.accept_header(from, buffer_for, arrived);
-            let bytes = &mut self.listener_buffer;
-            // SAFETY: As in `Traffic::new`.
-            self.listener = unsafe { communicator.receive(None, Tag::Header, bytes) }?;
         }
+        self.is_streaming = has_moved;
         if !self.requests.is_empty() && Request::test_all(&mut self.requests, &mut self.scratch)? {
             has_moved = true;
             self.reap(arrived);
@@ -204,9 +243,11 @@ impl Link {
             let mut body = buffer_for(channel, bytes);
             body.grow(bytes);
             self.receive_count += 1;
-            // SAFETY: `watch` keeps the buffer until its requests are done.
-            self.watch(Some(from), Packet { channel, head, body }, |piece| unsafe {
-                communicator.receive(Some(from), Tag::Body, piece)
+            self.watch(Some(from), Packet { channel, head, body: body.into() }, |body| {
+                let Body::Owned(body) = body else { unreachable!("it has just been made") };
+                // SAFETY: `watch` keeps the buffer until its requests are done.
+                let receive = |piece| unsafe { communicator.receive(Some(from), Tag::Body, piece) };
+                start_all(body.chunks_mut(PIECE_BYTES).map(receive))
             })?;
         }
         let rest = if self.transfers.is_empty() { Activity::Quiet } else { Activity::Transferring };
@@ -223,14 +264,15 @@ impl Link {
         let [channel, bytes, head @ ..]: [u64; 6] =
             std::array::from_fn(|index| u64::from_le_bytes(words.as_chunks().0[index]));
         let (channel, bytes) = (Channel(channel as u32), bytes as usize);
-        let mut packet = Packet { channel, head, body: Buffer::default() };
-        if let Some(inline) = inline.get(..bytes) {
-            packet.body = buffer_for(channel, bytes);
-            packet.body.extend(inline);
+        let mut body = Buffer::default();
+        if let Some(inline @ [_, ..]) = inline.get(..bytes) {
+            body = buffer_for(channel, bytes);
+            body.extend(inline);
         }
-        let missing_bytes = bytes - packet.body.len();
-        self.lines.entry(from).or_default().push_back((packet, missing_bytes));
-        if self.lines[&from].len() == 1 {
+        let missing_bytes = bytes - body.len();
+        let line = self.lines.entry(from).or_default();
+        line.push_back((Packet { channel, head, body: body.into() }, missing_bytes));
+        if line.len() == 1 {
             self.advance_line(from, arrived);
         }
     }

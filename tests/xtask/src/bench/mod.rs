@@ -3,6 +3,7 @@
 
 mod dispatch;
 mod fuse;
+mod group;
 mod io;
 mod volumes;
 
@@ -39,6 +40,8 @@ enum Suite {
     Fuse,
     /// The cost of a request in the core's queue, by the length of the queue
     Dispatch,
+    /// Collectives beside Open MPI's, and the simulation of 65,536 daemons
+    Group,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -54,6 +57,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Io => io::run,
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,
+            Suite::Group => group::run,
         };
         run(options, folder.path())?;
     }

@@ -1,0 +1,75 @@
+//! An asker's part in direct modex: the questions that it has put to other nodes' daemons.
+
+use alloc::collections::BTreeMap;
+use core::time::Duration;
+
+use super::view::View;
+use super::{GroupError, Name};
+
+/// A request for the attributes of one process.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct FetchId(pub(super) u64);
+
+#[derive(Debug)]
+struct Question {
+    owner: Name,
+    deadline: Option<Duration>,
+    outcome: Option<Result<(), GroupError>>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Fetches {
+    questions: BTreeMap<FetchId, Question>,
+    count: u64,
+}
+
+impl Fetches {
+    pub(super) fn add(&mut self, owner: Name, deadline: Option<Duration>) -> FetchId {
+        self.count += 1;
+        self.questions.insert(FetchId(self.count), Question { owner, deadline, outcome: None });
+        FetchId(self.count)
+    }
+
+    /// Ends the questions about `owner` up to `last`, and says whether any was still open.
+    pub(super) fn end(
+        &mut self,
+        owner: Name,
+        last: FetchId,
+        outcome: Result<(), GroupError>,
+    ) -> bool {
+        let open = self.questions.range_mut(..=last).map(|(_, question)| question);
+        let open = open.filter(|question| question.owner == owner && question.outcome.is_none());
+        open.map(|question| question.outcome = Some(outcome)).count() > 0
+    }
+
+    /// Ends the questions that no daemon is left to answer.
+    pub(super) fn handle_departures(&mut self, view: &View) {
+        for question in self.open() {
+            let is_lost = |name: &Name| view.is_lost(*name);
+            let name = Some(question.owner).filter(is_lost);
+            let name = name.or_else(|| view.daemon_of(question.owner).filter(is_lost));
+            question.outcome = name.map(|name| Err(GroupError::Lost { name }));
+        }
+    }
+
+    pub(super) fn handle_time(&mut self, now: Duration) {
+        for question in self.open().filter(|open| open.deadline.is_some_and(|at| at <= now)) {
+            question.outcome = Some(Err(GroupError::TimedOut { missing: question.owner }));
+        }
+    }
+
+    pub(super) fn deadline(&self) -> Option<Duration> {
+        let open = self.questions.values().filter(|question| question.outcome.is_none());
+        open.filter_map(|question| question.deadline).min()
+    }
+
+    pub(super) fn poll(&mut self, fetch: FetchId) -> Option<Result<(), GroupError>> {
+        let outcome = self.questions.get(&fetch)?.outcome?;
+        self.questions.remove(&fetch);
+        Some(outcome)
+    }
+
+    fn open(&mut self) -> impl Iterator<Item = &mut Question> {
+        self.questions.values_mut().filter(|question| question.outcome.is_none())
+    }
+}

@@ -1,0 +1,47 @@
+//! A process's way out. What it says to itself is queued, and never a nested call.
+
+use alloc::collections::VecDeque;
+
+use bytes::Bytes;
+
+use super::Name;
+use super::message::Message;
+use crate::Head;
+
+/// A packet to hand to the transport. Those for one receiver must arrive in order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transmit {
+    /// The receiver.
+    pub to: Name,
+    /// The fixed part. The top two bits of its first word are zero, and free for the driver.
+    pub head: Head,
+    /// The rest.
+    pub body: Bytes,
+}
+
+#[derive(Debug)]
+pub(super) struct Links {
+    own: Name,
+    pub(super) transmits: VecDeque<Transmit>,
+    pub(super) loopback: VecDeque<Message>,
+}
+
+impl Links {
+    pub(super) fn new(own: Name) -> Self {
+        Self { own, transmits: VecDeque::new(), loopback: VecDeque::new() }
+    }
+
+    #[inline(always)]
+    pub(super) fn send(&mut self, to: Name, message: Message) {
+        if to == self.own {
+            self.loopback.push_back(message);
+        } else {
+            self.send_encoded(to, message.encode());
+        }
+    }
+
+    #[inline]
+    pub(super) fn send_encoded(&mut self, to: Name, (head, body): (Head, Bytes)) {
+        self.transmits.push_back(Transmit { to, head, body });
+    }
+}

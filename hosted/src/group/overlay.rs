@@ -1,0 +1,180 @@
+//! Drives the core's processes of one rank, and carries their packets on one channel.
+
+use std::mem::replace;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::{Duration, Instant};
+
+use gabion_core::Rank;
+use gabion_core::group::{self, ModeRule, Transmit};
+use parking_lot::Mutex;
+
+use super::directory::{Directory, Role};
+use crate::transport::{Body, Buffer, Channel, Endpoint, Handler, Packet, Pool};
+use crate::{Error, Result};
+
+/// The two bits of a head that the core leaves to us.
+const FROM_DAEMON: u64 = 1 << 63;
+const TO_DAEMON: u64 = 1 << 62;
+/// Pools keep at most twice what was ever in use, which is the bound that matters.
+const IDLE_POOL_BYTES: u64 = 256 << 20;
+const MIN_POOLED_BYTES: usize = 1 << 10;
+
+/// By role.
+type Seats = [Option<group::Process>; 2];
+
+pub(super) struct Overlay {
+    pub(super) directory: Directory,
+    pub(super) pool: Arc<Pool>,
+    channel: Channel,
+    epoch: Instant,
+    seats: Mutex<Seats>,
+    /// Grows with each step, so that a waiter need not ask the processes in between.
+    change_count: AtomicU64,
+}
+
+impl Overlay {
+    pub(super) fn open(
+        endpoint: &Endpoint,
+        channel: Option<Channel>,
+        directory: Directory,
+        (rule, compresses): (ModeRule, bool),
+    ) -> Result<Arc<Self>> {
+        let seat = |role| {
+            let Some(name) = directory.name_at(endpoint.rank(), role) else { return Ok(None) };
+            let mut machine = group::Process::new(name, directory.roster.clone(), rule)?;
+            machine.set_compression(compresses);
+            Ok::<_, Error>(Some(machine))
+        };
+        let seats = Mutex::new([seat(Role::Client)?, seat(Role::Daemon)?]);
+        let (pool, epoch) = (Pool::new(IDLE_POOL_BYTES), Instant::now());
+        Ok(endpoint.open(channel, |channel| {
+            Arc::new(Self {
+                directory,
+                pool,
+                channel,
+                epoch,
+                seats,
+                change_count: AtomicU64::new(0),
+            })
+        }))
+    }
+
+    /// The core's time at which `timeout` will have passed. One beyond all time never does.
+    pub(super) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
+        timeout.and_then(|timeout| self.epoch.elapsed().checked_add(timeout))
+    }
+
+    /// Runs `step` on a process of this rank, and sends what it has to say.
+    pub(super) fn act<T>(
+        &self,
+        endpoint: &Endpoint,
+        role: Role,
+        step: impl FnOnce(&mut group::Process) -> T,
+    ) -> T {
+        let mut seats = self.seats.lock();
+        let value = step(machine(&mut seats, role));
+        self.transmit(endpoint, &mut seats);
+        drop(seats);
+        endpoint.notify();
+        value
+    }
+
+    /// Moves packets and minds the process's deadlines, until `poll` yields or `timeout` passes.
+    pub(super) fn wait<T>(
+        &self,
+        endpoint: &Endpoint,
+        role: Role,
+        timeout: Option<Duration>,
+        mut poll: impl FnMut(&mut group::Process) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let limit = self.deadline(timeout);
+        loop {
+            let mut seats = self.seats.lock();
+            if let Some(value) = poll(machine(&mut seats, role)) {
+                return Ok(Some(value));
+            }
+            let alarm = machine(&mut seats, role).poll_deadline().into_iter().chain(limit).min();
+            let mut seen = self.change_count.load(Acquire);
+            drop(seats);
+            let alarm = alarm.and_then(|alarm| self.epoch.checked_add(alarm));
+            let value = endpoint.wait_until(alarm, || {
+                let now = self.change_count.load(Acquire);
+                (replace(&mut seen, now) != now)
+                    .then(|| poll(machine(&mut self.seats.lock(), role)))?
+            })?;
+            if value.is_some() {
+                return Ok(value);
+            }
+            let now = self.epoch.elapsed();
+            self.act(endpoint, role, |machine| machine.handle_time(now));
+            if limit.is_some_and(|limit| limit <= now) {
+                endpoint.progress();
+                return Ok(poll(machine(&mut self.seats.lock(), role)));
+            }
+        }
+    }
+
+    /// As [`Self::wait`], without a timeout.
+    pub(super) fn wait_for<T>(
+        &self,
+        endpoint: &Endpoint,
+        role: Role,
+        poll: impl FnMut(&mut group::Process) -> Option<T>,
+    ) -> Result<T> {
+        Ok(self.wait(endpoint, role, None, poll)?.expect("only a timeout ends a wait in vain"))
+    }
+
+    /// Empties the processes' queues.
+    fn transmit(&self, endpoint: &Endpoint, seats: &mut Seats) {
+        self.change_count.store(self.change_count.load(Acquire) + 1, Release);
+        let mut role = Role::Client;
+        // Each process gets a turn after the other's last packet.
+        let mut idle_count = 0;
+        while idle_count < 2 {
+            let own = seats[role as usize].as_mut();
+            let Some(Transmit { to, mut head, body }) = own.and_then(group::Process::poll_transmit)
+            else {
+                role = if role == Role::Client { Role::Daemon } else { Role::Client };
+                idle_count += 1;
+                continue;
+            };
+            idle_count = 0;
+            // A peer that names an unknown process gains nothing by it.
+            let Some(rank) = self.directory.rank_of(to) else { continue };
+            if rank == endpoint.rank() {
+                let from = machine(seats, role).name();
+                machine(seats, Role::of(to)).handle_packet(from, head, body);
+                continue;
+            }
+            head[0] |= if role == Role::Daemon { FROM_DAEMON } else { 0 };
+            head[0] |= if to.job.is_daemons() { TO_DAEMON } else { 0 };
+            endpoint.send(rank, Packet { channel: self.channel, head, body: Body::Shared(body) });
+        }
+    }
+}
+
+fn machine(seats: &mut Seats, role: Role) -> &mut group::Process {
+    seats[role as usize].as_mut().expect("a handle has its process")
+}
+
+impl Handler for Overlay {
+    fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
+        let Packet { mut head, body, .. } = packet;
+        let role = |bit| if head[0] & bit == 0 { Role::Client } else { Role::Daemon };
+        let (sender, role) = (self.directory.name_at(from, role(FROM_DAEMON)), role(TO_DAEMON));
+        head[0] &= !(FROM_DAEMON | TO_DAEMON);
+        let mut seats = self.seats.lock();
+        let (Some(sender), Some(receiver)) = (sender, &mut seats[role as usize]) else {
+            return Err(Error::transport(format!("rank {from} sent a packet for no process")));
+        };
+        receiver.handle_packet(sender, head, body.into());
+        self.transmit(endpoint, &mut seats);
+        Ok(())
+    }
+
+    fn buffer(&self, bytes: usize) -> Buffer {
+        if bytes < MIN_POOLED_BYTES { Buffer::with_capacity(bytes) } else { self.pool.take(bytes) }
+    }
+}

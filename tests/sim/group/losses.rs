@@ -1,0 +1,86 @@
+//! A loss at every step of every protocol.
+
+use super::program::Run;
+use super::*;
+
+const TREES: [Mode; 5] = [Mode::Direct, Mode::Linear, Mode::Chain, Mode::Binomial, Mode::Radix(2)];
+
+/// Three pieces.
+fn long() -> Bytes {
+    vec![1; (512 << 10) + 9].into()
+}
+
+/// Runs `case`, and names it if it fails.
+fn named(name: std::fmt::Arguments<'_>, case: impl FnOnce() -> bool) -> bool {
+    let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(case));
+    outcome.unwrap_or_else(|_| panic!("{name}"))
+}
+
+#[test]
+fn any_process_may_die_at_any_step() {
+    let (long, relay, host) = (long(), DAEMONS.process(1), DAEMONS.process(5));
+    for (mode, victim) in TREES.into_iter().flat_map(|mode| {
+        [HEAD, relay, host, A.process(2), A.process(3), TOOL].map(|victim| (mode, victim))
+    }) {
+        let survives = |seed: &u64| {
+            named(format_args!("{mode}, {victim} dies, seed and step {seed}"), || {
+                let mut run = Run::start(mode, *seed, &long);
+                let has_more = run.go(*seed as usize);
+                run.launch.kill(victim);
+                run.check(&[victim]);
+                has_more
+            })
+        };
+        assert!((0..).take_while(survives).count() > 250);
+    }
+}
+
+#[test]
+fn several_may_die_while_the_tree_is_being_mended() {
+    let long = long();
+    for seed in 0..3000 {
+        named(format_args!("seed {seed}"), || {
+            let (mut run, mut killed) = (Run::start(TREES[seed as usize % 5], seed, &long), vec![]);
+            for pause in [350, 12, 12] {
+                let (steps, pick) = (run.launch.network.draw(pause), run.launch.network.draw(60));
+                run.go(steps);
+                let victim = match pick as u32 {
+                    0 => HEAD,
+                    pick @ ..48 => DAEMONS.process(1 + pick % 6),
+                    pick => A.process(pick % 6),
+                };
+                run.launch.kill(victim);
+                killed.push(victim);
+            }
+            run.check(&killed);
+            true
+        });
+    }
+}
+
+#[test]
+fn an_abort_gets_last_words_past_a_stuck_relay_in_order() {
+    for seed in 0..200 {
+        let mut launch = Launch::small(Mode::Chain, seed);
+        let fence = launch.enter(A.process(4), &Scope::job(A), FenceKind::Barrier, &[]);
+        launch.xcast(TOOL, A, "before");
+        (0..seed % 20).for_each(|_| _ = launch.step());
+        launch.network.stalled.insert(DAEMONS.process(1));
+        launch.act(TOOL, Process::abort);
+        launch.xcast(TOOL, A, "after");
+        launch.settle();
+        let aborted = Err(GroupError::Aborted { name: TOOL });
+        assert_eq!(launch.outcome(A.process(4), fence, 6), Some(aborted));
+        for name in launch.names(A) {
+            assert_eq!(
+                launch.received(name, TAG),
+                [(TOOL, "before".into()), (TOOL, "after".into())]
+            );
+        }
+        launch.network.stalled.clear();
+        launch.act(TOOL, Process::flush);
+        launch.settle();
+        assert!(launch.processes[&TOOL].is_acknowledged());
+        assert!(launch.names(A).into_iter().all(|name| launch.received(name, TAG).is_empty()));
+    }
+}

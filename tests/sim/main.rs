@@ -1,0 +1,4 @@
+//! The core's real state machines on a simulated network. Each run follows from its seed.
+
+mod group;
+mod network;
