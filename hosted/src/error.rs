@@ -65,6 +65,15 @@ pub enum Error {
     /// Spilled bytes could not be written, or did not come back whole.
     #[error("cannot spill: {0}")]
     Spill(std::io::Error),
+    /// Some blocks of a checkpoint fail their checksums, or lie past its end.
+    #[error("cannot restore {path:?}: {}", damage(blocks))]
+    #[non_exhaustive]
+    Damaged {
+        /// The checkpoint.
+        path: PathBuf,
+        /// All such blocks, in ascending order.
+        blocks: Vec<BlockId>,
+    },
     /// A grid cannot be cut as asked.
     #[error(transparent)]
     Grid(#[from] GridError),
@@ -83,6 +92,15 @@ pub enum Error {
     /// An error of the caller's own.
     #[error(transparent)]
     Other(Box<dyn std::error::Error + Send + Sync>),
+}
+
+fn damage(blocks: &[BlockId]) -> String {
+    let named = Vec::from_iter(blocks.iter().take(10).map(BlockId::to_string)).join(", ");
+    match blocks.len() {
+        1 => format!("block {named} is damaged"),
+        ..=10 => format!("blocks {named} are damaged"),
+        count => format!("blocks {named} and {} more are damaged", count - 10),
+    }
 }
 
 impl Error {

@@ -1,6 +1,7 @@
 //! The `gabion` command, end to end.
 
 mod bcast;
+mod bench;
 mod errors;
 mod formats;
 mod hdf5;

@@ -2,16 +2,21 @@
 //! the same list under `mpirun`.
 
 mod blocks;
+mod checkpoints;
 mod files;
 mod group;
 mod losses;
 mod messages;
+mod migration;
 mod mpi;
+mod points;
+mod reductions;
 mod sets;
 mod spilling;
 mod threads;
 mod world;
 
+use gabion::blocks::{Master, QueueLoad, Spill, SpillPolicy};
 use gabion::{Error, Result, World, WorldBuilder};
 
 /// Where a scenario runs.
@@ -19,6 +24,14 @@ struct Stage {
     rank_count: u32,
     /// Makes this process's world from a communicator, in place of letting the builder launch.
     adopt: Option<fn(WorldBuilder) -> Result<World>>,
+}
+
+struct Eager;
+
+impl SpillPolicy for Eager {
+    fn should_spill(&self, _: &QueueLoad) -> bool {
+        true
+    }
 }
 
 impl Stage {
@@ -34,6 +47,22 @@ impl Stage {
     #[track_caller]
     fn run(&self, work: impl Fn(&World) -> Result<()> + Sync) {
         self.try_run(work).unwrap();
+    }
+
+    /// Runs `work` on a master in memory, and on one that must spill blocks and messages.
+    #[track_caller]
+    fn with_masters<B: Send + Spill>(&self, work: impl Fn(&mut Master<B>) -> Result<()> + Sync) {
+        self.run(|world| {
+            let builder = || Master::builder(world).threads(2);
+            work(&mut builder().build()?)?;
+            work(
+                &mut builder()
+                    .resident_blocks(2)
+                    .memory_bytes(1 << 20)
+                    .spill_policy(Eager)
+                    .build()?,
+            )
+        });
     }
 
     /// Checks that `work` fails on every rank, and that each rank's message holds `cause`.
@@ -105,7 +134,31 @@ scenarios! {
         a_block_too_large_says_what_would_fit,
         both_kinds_of_queue_spill_by_the_callers_policy,
         the_callers_policy_chooses_the_blocks_that_stay,
+        a_block_may_get_more_small_messages_than_the_budget_holds,
         damaged_spills_and_full_storage_are_errors,
+    }
+    reductions {
+        every_pattern_combines_in_block_order,
+        a_swap_leaves_each_block_the_sum_of_its_part,
+        an_all_to_all_delivers_as_an_exchange_does,
+        a_reduction_that_does_not_fit_the_blocks_is_refused,
+        iexchange_runs_until_all_is_quiet_and_no_longer,
+        iexchange_keeps_each_senders_order_and_the_budget,
+        iexchange_does_not_let_messages_lapse,
+    }
+    points {
+        a_sort_is_stable_and_even_for_any_data,
+        a_partition_is_even_and_its_links_are_those_of_its_boxes,
+        a_point_outside_the_domain_is_named_and_nothing_moves,
+    }
+    migration {
+        blocks_move_with_their_links_and_pending_messages,
+        impossible_moves_are_refused,
+        balancing_evens_out_declared_and_measured_work,
+    }
+    checkpoints {
+        a_checkpoint_changes_nothing_and_restores_everything,
+        damage_is_reported_by_block,
     }
     sets {
         every_placement_gives_the_bytes_of_a_serial_model,

@@ -229,3 +229,28 @@ pub(crate) fn damaged_spills_and_full_storage_are_errors(stage: &Stage) {
         });
     }
 }
+
+pub(crate) fn a_block_may_get_more_small_messages_than_the_budget_holds(stage: &Stage) {
+    stage.run(|world| {
+        let mut blocks = Master::builder(world).memory_bytes(1 << 20).build()?;
+        blocks.add_all(6, |_| Link::new(), |_| Ok(()))?;
+        let message =
+            |from: u32, index: u32| vec![from << 16 | index; [1, 1000][index as usize % 2]];
+        for is_read in [false, true] {
+            blocks.for_each(|(), link| {
+                (0..400).try_for_each(|index| link.send(BlockId(0), message(link.id().0, index)))
+            })?;
+            blocks.exchange()?;
+            blocks.for_each(|(), link| {
+                if is_read && link.id().0 == 0 {
+                    let all = link
+                        .messages()?
+                        .map(|one| one.and_then(|one| one.into_vec::<u32>()).unwrap());
+                    assert!(all.eq((0..6 * 400).map(|index| message(index / 400, index % 400))));
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
+    });
+}

@@ -50,12 +50,14 @@ impl<A: Copy + Ord, P> Network<A, P> {
         Some((from, to, link.pop_front()?))
     }
 
-    /// Loses some of the last packets on each link from `dead`.
-    pub(crate) fn cut(&mut self, dead: A) {
-        for key in Vec::from_iter(self.busy.iter().copied().filter(|key| key.0 == dead)) {
+    /// Loses some of the last packets on each link from `dead`, and returns those links' ends.
+    pub(crate) fn cut(&mut self, dead: A) -> Vec<A> {
+        let ends = Vec::from_iter(self.busy.iter().filter(|key| key.0 == dead).map(|key| key.1));
+        for key in ends.iter().map(|&to| (dead, to)) {
             let kept_count = self.draw(self.links[&key].len() + 1);
             self.links.entry(key).or_default().truncate(kept_count);
         }
         self.busy.retain(|key| !self.links[key].is_empty());
+        ends
     }
 }

@@ -2,12 +2,17 @@
 
 use alloc::vec::Vec;
 
+use hashbrown::HashMap;
+
 use super::BlockId;
 use crate::Rank;
 
-/// A rule that gives each block its rank.
+/// A rule that gives each block its rank, and the blocks that have moved away from it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assigner(Rule);
+pub struct Assigner {
+    rule: Rule,
+    moved: HashMap<BlockId, Rank>,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Rule {
@@ -19,23 +24,38 @@ enum Rule {
 impl Assigner {
     /// Gives each rank one run of the blocks below `block_count`. The first runs are the longer.
     pub fn contiguous(block_count: u32) -> Self {
-        Self(Rule::Contiguous { block_count })
+        Self::of(Rule::Contiguous { block_count })
     }
 
     /// Deals any number of blocks to the ranks in turn.
     pub fn round_robin() -> Self {
-        Self(Rule::RoundRobin)
+        Self::of(Rule::RoundRobin)
     }
 
     /// Gives block `i` to the `i`-th of `ranks`.
     pub fn table(ranks: impl IntoIterator<Item = Rank>) -> Self {
-        Self(Rule::Table(ranks.into_iter().collect()))
+        Self::of(Rule::Table(ranks.into_iter().collect()))
+    }
+
+    fn of(rule: Rule) -> Self {
+        Self { rule, moved: HashMap::new() }
+    }
+
+    /// Gives `block` to `rank`, whatever the rule says.
+    pub fn reassign(&mut self, block: BlockId, rank: Rank) {
+        self.moved.insert(block, rank);
     }
 
     /// The rank of `block`, or `None` if the rule gives it none of the `rank_count` ranks.
     #[inline]
     pub fn rank_of(&self, block: BlockId, rank_count: u32) -> Option<Rank> {
-        match &self.0 {
+        if let Some(&rank) = self.moved.get(&block) {
+            return (rank.0 < rank_count).then_some(rank);
+        }
+        match &self.rule {
+            Rule::Contiguous { block_count } if rank_count == 1 => {
+                (block.0 < *block_count).then_some(Rank::HEAD)
+            }
             Rule::Contiguous { block_count } if block.0 < *block_count => {
                 let short = block_count.checked_div(rank_count)?;
                 let long_count = block_count % rank_count;
@@ -57,8 +77,11 @@ impl Assigner {
     pub fn blocks_of(&self, rank: Rank, rank_count: u32, block_count: u32) -> Vec<BlockId> {
         if rank.0 >= rank_count {
             return Vec::new();
+        } else if !self.moved.is_empty() {
+            let is_own = |&id: &BlockId| self.rank_of(id, rank_count) == Some(rank);
+            return (0..block_count).map(BlockId).filter(is_own).collect();
         }
-        match &self.0 {
+        match &self.rule {
             Rule::Contiguous { block_count: all } => {
                 let first = |rank: u32| rank * (all / rank_count) + rank.min(all % rank_count);
                 (first(rank.0)..first(rank.0 + 1).min(block_count)).map(BlockId).collect()
@@ -75,7 +98,12 @@ impl Assigner {
 
     /// The first block below `block_count` that has no rank, if there is one.
     pub fn first_unassigned(&self, rank_count: u32, block_count: u32) -> Option<BlockId> {
-        let assigned_count = match &self.0 {
+        if !self.moved.is_empty() {
+            return (0..block_count)
+                .map(BlockId)
+                .find(|&id| self.rank_of(id, rank_count).is_none());
+        }
+        let assigned_count = match &self.rule {
             Rule::Contiguous { block_count } => *block_count,
             Rule::RoundRobin => u32::MAX,
             Rule::Table(ranks) => {

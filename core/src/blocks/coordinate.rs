@@ -21,6 +21,10 @@ pub trait Arithmetic:
 
     fn to_f64(self) -> f64;
 
+    fn to_bits(self) -> u64;
+
+    fn from_bits(bits: u64) -> Self;
+
     /// Where part `index` of `count` starts in a span that starts at zero.
     fn cut(span: Self, index: u32, count: u32) -> Self;
 
@@ -37,6 +41,14 @@ impl Arithmetic for i64 {
 
     fn to_f64(self) -> f64 {
         self as f64
+    }
+
+    fn to_bits(self) -> u64 {
+        self.cast_unsigned()
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        bits.cast_signed()
     }
 
     /// The last parts take one spare point each, so no two widths differ by more than one.
@@ -59,6 +71,14 @@ impl Arithmetic for f64 {
 
     fn to_f64(self) -> f64 {
         self
+    }
+
+    fn to_bits(self) -> u64 {
+        f64::to_bits(self)
+    }
+
+    fn from_bits(bits: u64) -> Self {
+        f64::from_bits(bits)
     }
 
     fn cut(span: Self, index: u32, count: u32) -> Self {

@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::axis::Axis;
-use super::{BlockId, Bounds, Coordinate, Link, Neighbor};
+use super::{BlockId, Bounds, Coordinate, Link, Neighbor, Patch};
 
 /// The blocks of a [`Grid`](super::Grid). Their ids run fastest along axis 0.
 #[derive(Clone, Debug, PartialEq)]
@@ -67,6 +67,20 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         (0..3u32.pow(D as u32)).filter_map(neighbor).collect()
     }
 
+    /// As [`link`](Self::link), with the boxes of the block and its neighbours.
+    ///
+    /// # Panics
+    /// If the grid has no such block.
+    pub fn link_with_patches(&self, id: BlockId) -> Link {
+        let patch = |id| {
+            let Cell { core, bounds, .. } = self.cell(id);
+            Patch::new(core).with_bounds(bounds)
+        };
+        let link = self.link(id);
+        let edges = link.neighbors().iter().map(|&neighbor| (neighbor, patch(neighbor.block())));
+        Link::with_patches(patch(id), edges, self.axes.each_ref().map(|axis| axis.span().to_f64()))
+    }
+
     /// The block whose core holds `point`; the lower one on a shared face. Periodic axes wrap.
     pub fn block_at(&self, point: [C; D]) -> Option<BlockId> {
         let mut position = [0; D];
@@ -102,7 +116,7 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
 }
 
 /// The digits of `number` in mixed `bases`, least significant first.
-fn digits<const D: usize>(mut number: u32, bases: [u32; D]) -> [u32; D] {
+pub(super) fn digits<const D: usize>(mut number: u32, bases: [u32; D]) -> [u32; D] {
     bases.map(|base| {
         let digit = number % base;
         number /= base;

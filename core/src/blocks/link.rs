@@ -3,6 +3,9 @@
 use alloc::vec::Vec;
 use core::fmt;
 
+use super::patch::Place;
+use crate::wire;
+
 /// The most axes that a grid or a direction can have.
 pub const MAX_AXES: usize = 4;
 
@@ -119,6 +122,8 @@ impl Steps {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Link {
     neighbors: Vec<Neighbor>,
+    /// None, or the block's own and then one for each neighbour.
+    pub(super) places: Vec<Place>,
 }
 
 impl Link {
@@ -137,12 +142,39 @@ impl Link {
     pub fn neighbors(&self) -> &[Neighbor] {
         &self.neighbors
     }
+
+    /// The link as it travels and is stored: little-endian words for the number of edges, for each
+    /// edge, and then for the patches.
+    #[doc(hidden)]
+    pub fn to_bytes(&self) -> Vec<u8> {
+        let steps = |to: &Neighbor| u32::from(to.direction.0) | u32::from(to.wrap.0) << 8;
+        let edges = self.neighbors.iter().map(|to| wire::join(to.block.0, steps(to)));
+        let places = self.places.iter().flat_map(|place| place.0);
+        let words = [self.neighbors.len() as u64].into_iter().chain(edges).chain(places);
+        words.flat_map(u64::to_le_bytes).collect()
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    #[doc(hidden)]
+    pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
+        let (count, rest) = bytes.split_first_chunk()?;
+        let count = usize::try_from(u64::from_le_bytes(*count)).ok()?;
+        let (edges, places) = rest.split_at_checked(count.checked_mul(8)?)?;
+        let (places, []) = places.as_chunks::<{ 8 * Place::WORD_COUNT }>() else { return None };
+        let edge = |&[a, b, c, d, direction, wrap, ..]: &[u8; 8]| Neighbor {
+            block: BlockId(u32::from_le_bytes([a, b, c, d])),
+            direction: Steps(direction),
+            wrap: Steps(wrap),
+        };
+        let places = places.iter().map(wire::to_words).map(Place).collect();
+        Some(Self { neighbors: edges.as_chunks().0.iter().map(edge).collect(), places })
+    }
 }
 
 impl<N: Into<Neighbor>> FromIterator<N> for Link {
     fn from_iter<I: IntoIterator<Item = N>>(neighbors: I) -> Self {
         let mut neighbors: Vec<Neighbor> = neighbors.into_iter().map(Into::into).collect();
         neighbors.shrink_to_fit();
-        Self { neighbors }
+        Self { neighbors, places: Vec::new() }
     }
 }

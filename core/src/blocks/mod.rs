@@ -12,20 +12,30 @@
 
 mod assigner;
 mod axis;
+mod balance;
 mod coordinate;
 mod decomposition;
 mod divisions;
 mod exchange;
 mod grid;
+mod kdtree;
 mod link;
+mod patch;
+mod quiescence;
 mod record;
 mod residency;
+mod schedule;
 
 pub use assigner::Assigner;
+pub use balance::plan_moves;
 pub use coordinate::{Bounds, Coordinate};
 pub use decomposition::{Cell, Decomposition};
 pub use exchange::{Exchange, ExchangeError, Notice, Turn};
 pub use grid::{Grid, GridError};
+pub use kdtree::KdTree;
 pub use link::{BlockId, Link, MAX_AXES, Neighbor};
+pub use patch::{Patch, Patches};
+pub use quiescence::Quiescence;
 pub use record::{Envelope, Record, Records};
 pub use residency::{Admission, Limits, Residency};
+pub use schedule::{Partners, Pattern, Schedule, Step};

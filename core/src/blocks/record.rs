@@ -25,6 +25,16 @@ impl Envelope {
         wire::join(self.sequence, self.from.block.0)
     }
 
+    /// The envelope by itself, as it travels and is stored.
+    pub fn to_bytes(&self) -> [u8; 16] {
+        wire::to_bytes(self.encode(0))
+    }
+
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8; 16]) -> Self {
+        Self::decode(wire::to_words(bytes)).0
+    }
+
     #[inline]
     pub(super) fn encode(&self, payload_bytes: u16) -> [u64; 2] {
         let [low, high] = payload_bytes.to_le_bytes();

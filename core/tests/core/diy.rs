@@ -113,3 +113,36 @@ fn assigners_match_diy() {
         assert_eq!((0..ranks).map::<Value, _>(ids).collect::<Value>(), case["local_gids"]);
     }
 }
+
+#[test]
+#[ignore = "needs ../shared"]
+fn schedules_have_diys_partners() {
+    use gabion_core::blocks::{Partners, Pattern, Schedule};
+    let cases = golden("partners");
+    assert_eq!(cases.len(), 10);
+    for case in cases {
+        let (input, ids) = (&case["input"], |all: Partners| Vec::from_iter(all.map(|id| id.0)));
+        let divisions = [0, 1, 2].map(|axis| input["divisions"][axis].as_u64().unwrap_or(1) as u32);
+        let schedule = Schedule::for_grid(divisions, input["k"].as_u64().unwrap() as u32);
+        let schedule =
+            if input["contiguous"] == true { schedule } else { schedule.distant_first() };
+        let patterns = [Pattern::Merge, Pattern::Swap, Pattern::AllReduce, Pattern::Broadcast];
+        for (pattern, key) in patterns.into_iter().zip(["merge", "swap", "all_reduce", "broadcast"])
+        {
+            let round = |round| {
+                let step = |id| {
+                    schedule
+                        .step(pattern, round, BlockId(id))
+                        .map(|step| json!([id, ids(step.incoming()), ids(step.outgoing())]))
+                };
+                Value::from_iter((0..schedule.block_count()).filter_map(step))
+            };
+            assert_eq!(
+                Value::from_iter((0..=schedule.exchange_count(pattern)).map(round)),
+                case[key],
+                "{} {key}",
+                case["name"]
+            );
+        }
+    }
+}

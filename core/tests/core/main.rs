@@ -2,13 +2,17 @@
 
 #![cfg(feature = "alloc")]
 
+mod balance;
 mod diy;
 mod exchange;
 mod grid;
 mod layout;
+mod patches;
 mod queue;
+mod quiescence;
 mod residency;
 mod routing;
+mod schedule;
 mod transfer;
 mod wire;
 

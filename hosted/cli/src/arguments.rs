@@ -42,6 +42,8 @@ pub(crate) enum Command {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Bench {
+    /// Run one of DIY's benchmark workloads, and print its time and checksum
+    Blocks(bench::blocks::Arguments),
     /// Write every slot of a striped set once, read it back, and time one of the two passes
     Io(bench::io::Arguments),
     /// Time barrier, broadcast and allgather, under mpirun beside MPI's own
@@ -62,6 +64,7 @@ impl Command {
             }
             Self::Bench(
                 Bench::Io(bench::io::Arguments { ranks, .. })
+                | Bench::Blocks(bench::blocks::Arguments { ranks, .. })
                 | Bench::Group(bench::group::Arguments { ranks, .. }),
             ) => Options { ranks: ranks.clone(), ..Options::default() },
         }

@@ -107,6 +107,9 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Relink(arguments) => {
             io::relink(&arguments.set, &io::Options::new()).map(Report::Set)
         }
+        Command::Bench(Bench::Blocks(arguments)) => {
+            bench::blocks::run(setting.world, arguments).map(Report::Bench)
+        }
         Command::Bench(Bench::Io(arguments)) => {
             bench::io::run(setting.world, arguments).map(Report::Bench)
         }

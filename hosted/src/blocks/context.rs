@@ -1,10 +1,11 @@
 //! What a pass's closure can do besides changing its block: look at its link, send and receive.
 
+use std::any::type_name;
 use std::fmt;
 
 use bytemuck::Pod;
 use gabion_core::Rank;
-use gabion_core::blocks::{Assigner, BlockId, Envelope, Link, Neighbor};
+use gabion_core::blocks::{Assigner, BlockId, Envelope, Link, Neighbor, Schedule};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -23,6 +24,7 @@ pub struct Context<'a> {
     pub(super) inbox: &'a Inbox,
     /// Gone once the messages have been taken.
     pub(super) tray: Option<&'a mut Tray>,
+    pub(super) route: Option<&'a Schedule>,
 }
 
 impl<'a> Context<'a> {
@@ -58,6 +60,26 @@ impl<'a> Context<'a> {
     #[inline]
     pub fn send(&mut self, to: impl Into<Neighbor>, values: impl Payload) -> Result<()> {
         values.send_from(self, to.into())
+    }
+
+    /// Sends `len` plain values that `fill` writes straight into the message, which saves the copy
+    /// that [`send`](Self::send) makes. It must write all of them.
+    ///
+    /// # Errors
+    /// As for [`send`](Self::send), or if `T` is aligned to more than 16 bytes.
+    #[inline]
+    pub fn send_with<T: Pod>(
+        &mut self,
+        to: impl Into<Neighbor>,
+        len: usize,
+        fill: impl FnOnce(&mut [T]),
+    ) -> Result<()> {
+        let bytes =
+            len.checked_mul(size_of::<T>()).filter(|_| align_of::<T>() <= 16 && size_of::<T>() > 0);
+        let unfit = || Error::Encoding(format!("no message holds {len} of {}", type_name::<T>()));
+        self.write(to.into(), bytes.ok_or_else(unfit)?, |bytes| {
+            fill(bytemuck::cast_slice_mut(bytes))
+        })
     }
 
     /// Sends any serde value. As in JSON, `Some(None)` and `Some(())` arrive as `None`.
@@ -98,6 +120,18 @@ impl<'a> Context<'a> {
         })
     }
 
+    /// Takes the [messages](Self::messages), and joins their values.
+    ///
+    /// # Errors
+    /// If a message is not a slice of `T`.
+    pub fn concatenate<T: Pod>(&mut self) -> Result<Vec<T>> {
+        let mut all = Vec::with_capacity(self.message_bytes() as usize / size_of::<T>().max(1));
+        for message in self.messages()? {
+            all.append(&mut message?.into_vec()?);
+        }
+        Ok(all)
+    }
+
     /// As [`receive`](Self::receive), for what [`send_value`](Self::send_value) sent.
     ///
     /// # Errors
@@ -109,6 +143,38 @@ impl<'a> Context<'a> {
         self.messages()?.try_for_each(|message| {
             let message = message?;
             each(message.sender(), message.value()?).into_result()
+        })
+    }
+
+    pub(super) fn has_messages(&self) -> bool {
+        self.inbox.count(self.local).0 > 0
+    }
+
+    pub(super) fn message_bytes(&self) -> u64 {
+        self.inbox.count(self.local).1
+    }
+
+    /// Passes on another block's message as that block's.
+    pub(super) fn forward(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<()> {
+        let rank = self.assigner.rank_of(envelope.to, self.rank_count);
+        let rank = rank.ok_or_else(|| refusal(envelope.from.block(), envelope.to, None))?;
+        self.outbox.send(rank, envelope, bytes.len(), |payload| payload.copy_from_slice(bytes))
+    }
+
+    #[inline]
+    fn write(&mut self, to: Neighbor, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+        let (rank, envelope) = self.address(to)?;
+        let Some(schedule) = self.route else {
+            return self.outbox.send(rank, envelope, bytes, fill);
+        };
+        let hop = Some(envelope.to).filter(|to| to.0 < schedule.block_count());
+        let hop = hop.ok_or_else(|| refusal(self.id, envelope.to, None))?;
+        let (rank, outer) = self.address(schedule.next_hop(0, self.id, hop).into())?;
+        let inner = envelope.to_bytes();
+        self.outbox.send(rank, outer, inner.len() + bytes, |all| {
+            let (head, payload) = all.split_at_mut(inner.len());
+            head.copy_from_slice(&inner);
+            fill(payload);
         })
     }
 
@@ -153,6 +219,8 @@ impl Outcome for Result<()> {}
 
 mod sealed {
     use super::{Context, Neighbor, Pod, Result};
+    use crate::blocks::mail::MIN_PARCEL_BYTES;
+    use crate::transport::Buffer;
 
     pub trait Fallible {
         fn into_result(self) -> Result<()>;
@@ -179,8 +247,8 @@ mod sealed {
     impl<T: Pod> Sendable for &[T] {
         #[inline]
         fn send_from(self, context: &mut Context<'_>, to: Neighbor) -> Result<()> {
-            let (rank, envelope) = context.address(to)?;
-            context.outbox.send_copy(rank, envelope, bytemuck::cast_slice(self))
+            let bytes: &[u8] = bytemuck::cast_slice(self);
+            context.write(to, bytes.len(), |payload| payload.copy_from_slice(bytes))
         }
     }
 
@@ -200,8 +268,11 @@ mod sealed {
 
     impl<T: Pod> Sendable for Vec<T> {
         fn send_from(self, context: &mut Context<'_>, to: Neighbor) -> Result<()> {
+            if size_of_val(&self[..]) < MIN_PARCEL_BYTES || context.route.is_some() {
+                return self.as_slice().send_from(context, to);
+            }
             let (rank, envelope) = context.address(to)?;
-            context.outbox.send_vec(rank, envelope, self)
+            context.outbox.send_parcel(rank, envelope, Buffer::from_vec(self))
         }
     }
 }

@@ -7,7 +7,7 @@ use gabion_core::blocks::{Admission, BlockId, Limits, Residency};
 use parking_lot::Mutex;
 
 use super::mail::Post;
-use super::spill::{Blob, Loader, Saver, Spill, Store};
+use super::spill::{Blob, Spill, Store};
 use super::table::{Held, Slot, Table};
 use crate::{Error, Result, World};
 
@@ -20,7 +20,7 @@ pub(super) struct Methods<B> {
 
 impl<B: Spill> Methods<B> {
     pub(super) fn new() -> Self {
-        Self { memory_bytes: B::memory_bytes, save: Saver::save, load: Loader::load }
+        Self { memory_bytes: B::memory_bytes, save: Blob::of, load: Blob::load }
     }
 }
 
@@ -54,8 +54,12 @@ impl<B> Keeper<B> {
         (self.methods.memory_bytes)(block)
     }
 
-    /// What to set aside for a block that is about to be made. The first is made alone.
-    pub(super) fn estimate_bytes(&self) -> u64 {
+    /// What to set aside for a block that is about to be made. Without `known_bytes`, the first is
+    /// made alone.
+    pub(super) fn estimate_bytes(&self, known_bytes: u64) -> u64 {
+        if known_bytes > 0 {
+            return known_bytes.min(self.limits.room_bytes());
+        }
         let unknown_bytes =
             if self.limits.budget_bytes == u64::MAX { 0 } else { self.limits.room_bytes() };
         self.largest_bytes.load(Relaxed).checked_sub(1).unwrap_or(unknown_bytes)
@@ -121,7 +125,8 @@ impl<B> Keeper<B> {
     }
 
     fn evict(&self, table: &Table<B>, id: BlockId) -> Result<()> {
-        let mut held = table.slots[table.locals[&id] as usize].held.lock();
+        let mut held =
+            table.slots[table.locals.get(id).expect("the account has only our blocks")].held.lock();
         if let (Some(block), None) = (&held.block, &held.spilled) {
             let _span =
                 tracing::info_span!("spill", rank = self.world.rank().0, block = id.0).entered();

@@ -20,14 +20,15 @@ use crate::{Error, Result, World};
 /// A call that names the wrong block is refused, and changes nothing. Any other error, and any
 /// panic in a closure, ends the world.
 pub struct Master<B> {
-    table: Table<B>,
+    pub(super) table: Table<B>,
     keeper: Option<Keeper<B>>,
     scheduler: Scheduler,
-    post: Arc<Post>,
-    assigner: Assigner,
-    has_own_assigner: bool,
+    pub(super) post: Arc<Post>,
+    pub(super) assigner: Assigner,
+    pub(super) has_own_assigner: bool,
     /// The block that the caller last borrowed. It is measured again before the next call.
     lent_local: Option<usize>,
+    round_count: u64,
     world: World,
 }
 
@@ -60,7 +61,17 @@ impl<B: Send> Master<B> {
     ) -> Self {
         let (table, has_own_assigner) = (Table::new(Inbox::new(&post)), assigner.is_some());
         let assigner = assigner.unwrap_or_else(Assigner::round_robin);
-        Self { table, keeper, scheduler, post, assigner, has_own_assigner, lent_local: None, world }
+        Self {
+            table,
+            keeper,
+            scheduler,
+            post,
+            assigner,
+            has_own_assigner,
+            lent_local: None,
+            round_count: 0,
+            world,
+        }
     }
 
     /// Adds one block on the rank that the assigner gives it, and returns its local index.
@@ -68,7 +79,7 @@ impl<B: Send> Master<B> {
     /// # Errors
     /// If the block is already here or belongs to another rank, or does not fit the budget.
     pub fn add(&mut self, id: BlockId, block: B, link: Link) -> Result<usize> {
-        if self.table.locals.contains_key(&id) {
+        if self.local_index(id).is_some() {
             return Err(Error::Usage(format!("block {id} has already been added")));
         }
         match self.assigner.rank_of(id, self.world.rank_count()) {
@@ -114,7 +125,7 @@ impl<B: Send> Master<B> {
         self.guard(|this| {
             let ids = this.assigner.blocks_of(rank, rank_count, block_count);
             ids.into_iter().for_each(|id| this.table.push(id, link(id)));
-            this.run_passes(&[Pass::of(Work::Make(&make))])
+            this.run_on(&[Pass::of(Work::Make(&|link| make(link.id())))], None)
         })
     }
 
@@ -177,7 +188,7 @@ impl<B: Send> Master<B> {
 
     /// The local index of block `id`, if it is on this rank.
     pub fn local_index(&self, id: BlockId) -> Option<usize> {
-        self.table.locals.get(&id).map(|&local| local as usize)
+        self.table.locals.get(id)
     }
 
     /// Borrows a block, and loads it if need be.
@@ -227,7 +238,7 @@ impl<B: Send> Master<B> {
         &mut self,
         work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.guard(|this| this.run_passes(&[Pass::of(Work::ChangeBorrowed(&work))]))
+        self.guard(|this| this.run_on(&[Pass::of(Work::ChangeBorrowed(&work))], None))
     }
 
     /// Runs deferred `passes` together: each block is loaded at most once, for all of them in order.
@@ -238,7 +249,7 @@ impl<B: Send> Master<B> {
     where
         B: 'f,
     {
-        self.guard(|this| this.run_passes(passes.as_ref()))
+        self.guard(|this| this.run_on(passes.as_ref(), None))
     }
 
     /// Ends the round: delivers all that was sent since the last exchange. *Collective.*
@@ -247,10 +258,9 @@ impl<B: Send> Master<B> {
     /// If a message is for a block that does not exist, or the world has failed.
     pub fn exchange(&mut self) -> Result<()> {
         let _span = tracing::info_span!("exchange", rank = self.world.rank().0).entered();
-        self.guard(|Self { table, world, .. }| {
-            table.start_round();
-            table.inbox.get_mut().refill(world, &table.locals)
-        })
+        self.round_count += 1;
+        self.table.start_round();
+        self.guard(Self::deliver)
     }
 
     /// The rule that gives each block its rank.
@@ -274,12 +284,12 @@ impl<B: Send> Master<B> {
             spilled_bytes: self.post.store.written_bytes.load(Relaxed),
             loaded_bytes: self.post.store.read_bytes.load(Relaxed),
             load_count: self.keeper.as_ref().map_or(0, |keeper| keeper.load_count.load(Relaxed)),
-            round_count: self.post.round(),
+            round_count: self.round_count,
         }
     }
 
     /// Runs a step that cannot be undone, so that its failure must end the world.
-    fn guard<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    pub(super) fn guard<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = catch(|| {
             self.world.endpoint().check()?;
             if let (Some(local), Some(keeper)) = (self.lent_local.take(), &self.keeper) {
@@ -290,9 +300,40 @@ impl<B: Send> Master<B> {
         result.inspect_err(|error| self.world.abort(error))
     }
 
-    fn run_passes(&mut self, passes: &[Pass<'_, B>]) -> Result<()> {
+    /// Runs `passes` on the blocks with these local indices, or on all.
+    pub(super) fn run_on(&mut self, passes: &[Pass<'_, B>], only: Option<&[u32]>) -> Result<()> {
         let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
-        self.scheduler.run(&Run { table, keeper, assigner, passes })
+        self.scheduler.run(&Run { table, keeper, assigner, passes, only })
+    }
+
+    /// Lets the calling thread send in the name of block `id`, apart from that block's own messages.
+    pub(super) fn send_as(
+        &mut self,
+        id: BlockId,
+        send: impl FnOnce(&Table<B>, &mut Context<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Self { table, scheduler, assigner, world, .. } = self;
+        let (outbox, inbox, link) = (scheduler.outbox(), &table.inbox.read(), &Link::new());
+        let (rank_count, sent_count) = (world.rank_count(), &mut 0);
+        let mut context = Context {
+            id,
+            local: 0,
+            link,
+            assigner,
+            rank_count,
+            sent_count,
+            outbox,
+            inbox,
+            tray: None,
+            route: None,
+        };
+        send(table, &mut context).and_then(|()| context.outbox.flush())
+    }
+
+    /// Delivers all that is under way, and drops what was delivered before. *Collective.*
+    pub(super) fn deliver(&mut self) -> Result<()> {
+        let Self { table, world, post, .. } = self;
+        table.inbox.get_mut().refill(world, &table.locals, |pile| post.end_round(world, pile))
     }
 
     fn find(&self, id: BlockId) -> Result<usize> {
@@ -313,13 +354,13 @@ impl<B: Send> Master<B> {
         })
     }
 
-    fn remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
+    pub(super) fn remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
         self.keeper.as_ref().inspect(|keeper| keeper.forget(self.id_at(local)));
         self.table.swap_remove(local)
     }
 }
 
-fn unassigned(id: BlockId) -> Error {
+pub(super) fn unassigned(id: BlockId) -> Error {
     Error::Usage(format!("the assigner gives block {id} no rank"))
 }
 

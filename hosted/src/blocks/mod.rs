@@ -23,12 +23,20 @@
 //! ```
 
 mod builder;
+mod checkpoint;
 mod context;
+mod iexchange;
 mod keeper;
+mod locals;
 mod mail;
 mod master;
+mod migrate;
+mod partition;
 mod pass;
+mod pending;
+mod reduce;
 mod scheduler;
+mod sort;
 mod spill;
 mod table;
 mod tally;
@@ -37,10 +45,13 @@ mod workers;
 pub use builder::MasterBuilder;
 pub use context::{Context, Outcome, Payload};
 pub use gabion_core::blocks::{
-    Assigner, BlockId, Bounds, Cell, Coordinate, Decomposition, Grid, GridError, Link, Neighbor,
+    Assigner, BlockId, Bounds, Cell, Coordinate, Decomposition, Grid, GridError, KdTree, Link,
+    Neighbor, Partners, Patch, Patches, Pattern, Schedule, Step,
 };
+pub use iexchange::Progress;
 pub use mail::{Message, Messages};
 pub use master::{Master, Statistics};
+pub use partition::Partition;
 pub use pass::{Pass, Peek};
 pub use spill::{FileStorage, Loader, QueueKind, QueueLoad, Saver, Spill, SpillPolicy, Storage};
 pub use tally::Tally;

@@ -2,23 +2,23 @@
 
 use std::fmt;
 
-use gabion_core::blocks::{BlockId, Link};
+use gabion_core::blocks::{BlockId, Link, Schedule};
 
 use super::Context;
 use crate::Result;
 
 pub(super) type Change<'f, B> = dyn Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f;
-pub(super) type Look<'f, B> = dyn Fn(&B, &mut Context<'_>) -> Result<()> + Sync + 'f;
-pub(super) type Make<'f, B> = dyn Fn(BlockId) -> Result<B> + Sync + 'f;
+pub(super) type Make<'f, B> = dyn Fn(&mut Context<'_>) -> Result<B> + Sync + 'f;
 type Question<'f, T> = Box<dyn Fn(&Peek<'_>) -> T + Sync + 'f>;
 
 pub(super) enum Work<'f, B> {
     Change(Box<Change<'f, B>>),
     /// The same without a box, so that a plain `for_each` allocates nothing.
     ChangeBorrowed(&'f Change<'f, B>),
-    Look(Box<Look<'f, B>>),
     /// Fills the slots that have no block yet.
     Make(&'f Make<'f, B>),
+    /// Only reads and sends messages, so no block is loaded. It runs alone.
+    Mail(&'f Make<'f, ()>),
 }
 
 /// A pass that is deferred until [`Master::run`](super::Master::run).
@@ -43,6 +43,12 @@ pub(super) enum Work<'f, B> {
 #[must_use = "a pass does nothing until it is given to `Master::run`"]
 pub struct Pass<'f, B> {
     pub(super) work: Work<'f, B>,
+    /// Whether a spilled copy of the block is still good afterwards.
+    pub(super) is_read_only: bool,
+    /// Whether one block's messages to another must travel in order, because no exchange sorts them.
+    pub(super) keeps_order: bool,
+    /// Makes each message start along the groups of an all-to-all.
+    pub(super) route: Option<&'f Schedule>,
     pub(super) skip: Option<Question<'f, bool>>,
     pub(super) scratch_bytes: Option<Question<'f, u64>>,
 }
@@ -56,11 +62,25 @@ impl<'f, B> Pass<'f, B> {
     /// A pass that leaves its blocks as they are, so that a spilled one is not written again. A
     /// change through interior mutability may be lost.
     pub fn read_only(work: impl Fn(&B, &mut Context<'_>) -> Result<()> + Sync + 'f) -> Self {
-        Self::of(Work::Look(Box::new(work)))
+        Self::unchanging(move |block, link| work(block, link))
+    }
+
+    /// As [`Self::read_only`], for work that reaches into the block through a caller's accessor.
+    pub(super) fn unchanging(
+        work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f,
+    ) -> Self {
+        Self { is_read_only: true, ..Self::new(work) }
     }
 
     pub(super) fn of(work: Work<'f, B>) -> Self {
-        Self { work, skip: None, scratch_bytes: None }
+        Self {
+            work,
+            is_read_only: false,
+            keeps_order: false,
+            route: None,
+            skip: None,
+            scratch_bytes: None,
+        }
     }
 
     /// Leaves out, and does not load, the blocks for which `skip` is true. Among passes that run

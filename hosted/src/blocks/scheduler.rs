@@ -37,9 +37,10 @@ pub(super) struct Scheduler {
 /// The blocks that some pass wants, in the order in which they start.
 #[derive(Default)]
 struct Plan {
-    locals: Vec<u32>,
-    spilled_locals: Vec<u32>,
-    /// For each block and each pass, whether the pass runs on it.
+    /// Each block's local index, and its row in `wanted`.
+    locals: Vec<[u32; 2]>,
+    spilled_locals: Vec<[u32; 2]>,
+    /// For each block that was asked and each pass, whether the pass runs on it.
     wanted: Vec<bool>,
 }
 
@@ -49,6 +50,8 @@ pub(super) struct Run<'a, B> {
     pub(super) keeper: Option<&'a Keeper<B>>,
     pub(super) assigner: &'a Assigner,
     pub(super) passes: &'a [Pass<'a, B>],
+    /// The local indices to ask, if not all.
+    pub(super) only: Option<&'a [u32]>,
 }
 
 impl Scheduler {
@@ -63,6 +66,11 @@ impl Scheduler {
         self.desks.len()
     }
 
+    /// The calling thread's.
+    pub(super) fn outbox(&mut self) -> &mut Outbox {
+        &mut self.desks[0].get_mut().outbox
+    }
+
     pub(super) fn run<B: Send>(&mut self, run: &Run<'_, B>) -> Result<()> {
         run.draw_up(&mut self.plan);
         let Self { world, workers, desks, plan } = self;
@@ -72,23 +80,28 @@ impl Scheduler {
                 .clamp(1, MAX_CLAIM_COUNT),
         };
         let next = AtomicUsize::new(0);
-        workers.run(&|worker| {
+        workers.run(plan.locals.len() > 1, &|worker| {
             let (mut desk, mut polled) = (desks[worker].lock(), Instant::now());
+            desk.outbox.keeps_order = run.passes.iter().any(|pass| pass.keeps_order);
             loop {
                 let first = next.fetch_add(claim_count, Relaxed);
                 if first >= plan.locals.len() {
                     return desk.outbox.flush();
                 }
                 if !plan.spilled_locals.is_empty() {
-                    plan.locals.get(first + desks.len()).inspect(|&&local| run.prefetch(local));
+                    plan.locals
+                        .get(first + desks.len())
+                        .inspect(|&&[local, _]| run.prefetch(local));
                 }
-                for &local in plan.locals[first..].iter().take(claim_count) {
+                let mut now = polled;
+                for &[local, row] in plan.locals[first..].iter().take(claim_count) {
                     world.endpoint().check()?;
-                    run.visit(world, local as usize, plan, &mut desk)?;
+                    let wanted = &plan.wanted[row as usize * run.passes.len()..];
+                    now = run.visit(world, local as usize, wanted, &mut desk)?;
                 }
-                if world.rank_count() > 1 && polled.elapsed() > PROGRESS_INTERVAL {
+                if world.rank_count() > 1 && now - polled > PROGRESS_INTERVAL {
                     world.endpoint().progress();
-                    polled = Instant::now();
+                    polled = now;
                 }
             }
         })
@@ -96,6 +109,11 @@ impl Scheduler {
 }
 
 impl<B> Run<'_, B> {
+    /// The keeper, if blocks must be in memory for these passes.
+    fn keeper(&self) -> Option<&Keeper<B>> {
+        self.keeper.filter(|_| !matches!(self.passes, [Pass { work: Work::Mail(_), .. }]))
+    }
+
     fn peek(&self, local: usize) -> Peek<'_> {
         let slot = &self.table.slots[local];
         let (message_count, message_bytes) = self.table.inbox.read().count(local);
@@ -107,15 +125,18 @@ impl<B> Run<'_, B> {
         locals.clear();
         spilled_locals.clear();
         wanted.clear();
-        for (local, slot) in self.table.slots.iter().enumerate() {
+        for row in 0..self.only.map_or(self.table.slots.len(), <[u32]>::len) {
+            let local = self.only.map_or(row, |only| only[row] as usize);
+            let slot = &self.table.slots[local];
             let skips =
                 |pass: &Pass<'_, B>| pass.skip.as_ref().is_some_and(|skip| skip(&self.peek(local)));
             let start = wanted.len();
             wanted.extend(self.passes.iter().map(|pass| !skips(pass)));
             if wanted[start..].contains(&true) {
                 let is_away = |held: &Held<B>| held.block.is_none() && held.spilled.is_some();
-                let is_spilled = self.keeper.is_some() && is_away(&slot.held.lock());
-                if is_spilled { &mut *spilled_locals } else { &mut *locals }.push(local as u32);
+                let is_spilled = self.keeper().is_some() && is_away(&slot.held.lock());
+                if is_spilled { &mut *spilled_locals } else { &mut *locals }
+                    .push([local as u32, row as u32]);
             }
         }
         locals.extend_from_slice(spilled_locals);
@@ -129,22 +150,28 @@ impl<B> Run<'_, B> {
         }
     }
 
-    fn visit(&self, world: &World, local: usize, plan: &Plan, desk: &mut Desk) -> Result<()> {
-        let wanted = &plan.wanted[local * self.passes.len()..];
+    /// Returns the time at which the passes ended.
+    fn visit(
+        &self,
+        world: &World,
+        local: usize,
+        wanted: &[bool],
+        desk: &mut Desk,
+    ) -> Result<Instant> {
         let passes =
             self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
         let slot = &self.table.slots[local];
-        if let Some(keeper) = self.keeper {
+        if let Some(keeper) = self.keeper() {
             let scratch = passes.clone().filter_map(|pass| pass.scratch_bytes.as_ref());
             let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
             let is_unmade = slot.held.lock().is_unmade();
             keeper.admit(self.table, slot.id, || match is_unmade {
-                true => keeper.estimate_bytes(),
+                true => keeper.estimate_bytes(scratch_bytes),
                 false => scratch_bytes.saturating_add(self.table.inbox.read().reload_bytes(local)),
             })?;
         }
         let mut held = slot.held.lock();
-        self.keeper.map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held))?;
+        self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held))?;
         let (Held { block, spilled, sent_count }, inbox) = (&mut *held, self.table.inbox.read());
         let mut context = Context {
             id: slot.id,
@@ -156,23 +183,30 @@ impl<B> Run<'_, B> {
             outbox: &mut desk.outbox,
             inbox: &inbox,
             tray: Some(&mut desk.tray),
+            route: None,
         };
+        let started = Instant::now();
         let span =
             tracing::info_span!("compute", rank = world.rank().0, block = slot.id.0).entered();
         for pass in passes {
-            if !matches!(pass.work, Work::Look(_)) {
+            if !pass.is_read_only && !matches!(pass.work, Work::Mail(_)) {
                 *spilled = None;
             }
+            context.route = pass.route;
             match (&pass.work, &mut *block) {
-                (Work::Make(make), block) => *block = Some(make(slot.id)?),
+                (Work::Make(make), block) => *block = Some(make(&mut context)?),
                 (Work::Change(work), Some(block)) => work(block, &mut context)?,
                 (Work::ChangeBorrowed(work), Some(block)) => work(block, &mut context)?,
-                (Work::Look(work), Some(block)) => work(block, &mut context)?,
+                (Work::Mail(work), _) => work(&mut context)?,
                 (_, None) => unreachable!("an admitted block is in memory"),
             }
         }
-        desk.tray.clear();
+        let ended = Instant::now();
+        if !matches!(self.passes, [Pass { work: Work::Make(_), .. }]) {
+            slot.work_ns.fetch_add((ended - started).as_nanos() as u64, Relaxed);
+        }
+        inbox.clear(&mut desk.tray);
         drop((span, inbox, held));
-        self.keeper.map_or(Ok(()), |keeper| keeper.release(self.table, slot))
+        self.keeper().map_or(Ok(()), |keeper| keeper.release(self.table, slot)).map(|()| ended)
     }
 }

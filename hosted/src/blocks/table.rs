@@ -3,11 +3,11 @@
 use std::sync::atomic::AtomicU64;
 
 use gabion_core::blocks::{BlockId, Link};
-use hashbrown::HashMap;
 use parking_lot::{Mutex, RwLock};
 
+use super::locals::Locals;
 use super::mail::Inbox;
-use super::spill::Blob;
+use super::spill::{Blob, Saver, Sink, Spill};
 use crate::Result;
 
 pub(super) struct Slot<B> {
@@ -15,6 +15,8 @@ pub(super) struct Slot<B> {
     pub(super) link: Link,
     /// The block's size when it last ran.
     pub(super) bytes: AtomicU64,
+    /// The time that passes have spent on it since the last balancing.
+    pub(super) work_ns: AtomicU64,
     pub(super) held: Mutex<Held<B>>,
 }
 
@@ -33,9 +35,31 @@ impl<B> Held<B> {
     }
 }
 
+impl<B: Spill> Held<B> {
+    /// Gives `sink` what the block's `save` writes. A spilled block is not loaded for that.
+    pub(super) fn stream(&self, sink: &mut Sink<'_>) -> Result<()> {
+        match (&self.block, &self.spilled) {
+            (Some(block), _) => Saver::save(block, sink),
+            (None, blob) => blob.as_ref().expect("the block has been made").stream(sink),
+        }
+    }
+
+    pub(super) fn saved_bytes(&self) -> Result<u64> {
+        if let (None, Some(blob)) = (&self.block, &self.spilled) {
+            return Ok(blob.len() as u64);
+        }
+        let mut bytes = 0;
+        self.stream(&mut |piece| {
+            bytes += piece.len() as u64;
+            Ok(())
+        })?;
+        Ok(bytes)
+    }
+}
+
 pub(super) struct Table<B> {
     pub(super) slots: Vec<Slot<B>>,
-    pub(super) locals: HashMap<BlockId, u32>,
+    pub(super) locals: Locals,
     /// Workers read it while they run a block. It is written to spill it, between blocks.
     pub(super) inbox: RwLock<Inbox>,
     /// A block that is released and added again within a round goes on counting from here, so that
@@ -47,7 +71,7 @@ impl<B> Table<B> {
     pub(super) fn new(inbox: Inbox) -> Self {
         Self {
             slots: Vec::new(),
-            locals: HashMap::new(),
+            locals: Locals::default(),
             inbox: RwLock::new(inbox),
             first_sequence: 0,
         }
@@ -55,22 +79,31 @@ impl<B> Table<B> {
 
     /// Appends a slot for a block that is not yet made, and whose id is new.
     pub(super) fn push(&mut self, id: BlockId, link: Link) {
-        assert!(self.locals.insert(id, self.slots.len() as u32).is_none());
+        self.locals.push(id);
         let held = Mutex::new(Held { block: None, spilled: None, sent_count: self.first_sequence });
-        self.slots.push(Slot { id, link, bytes: AtomicU64::new(0), held });
+        self.slots.push(Slot {
+            id,
+            link,
+            bytes: AtomicU64::new(0),
+            work_ns: AtomicU64::new(0),
+            held,
+        });
         self.inbox.get_mut().push();
     }
 
     /// Takes out a slot, and gives its index to the last one.
     pub(super) fn swap_remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
         let Slot { id, link, held, .. } = self.slots.swap_remove(local);
-        self.locals.remove(&id);
-        if let Some(moved) = self.slots.get(local) {
-            self.locals.insert(moved.id, local as u32);
-        }
+        self.locals.swap_remove(id, self.slots.get(local).map_or(id, |moved| moved.id));
         let held = held.into_inner();
         self.first_sequence = self.first_sequence.max(held.sent_count);
         self.inbox.get_mut().swap_remove(local).map(|()| (held.block, link))
+    }
+
+    /// Whether a block has sent anything in this round.
+    pub(super) fn has_sent(&mut self) -> bool {
+        self.first_sequence > 0
+            || self.slots.iter_mut().any(|slot| slot.held.get_mut().sent_count > 0)
     }
 
     pub(super) fn start_round(&mut self) {

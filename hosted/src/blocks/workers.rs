@@ -45,16 +45,19 @@ impl Workers {
             let shared = workers.shared.clone();
             let thread = thread::Builder::new().name(format!("gabion-worker-{index}"));
             let thread = thread.spawn(move || shared.serve(index));
-            let refusal = |cause| Error::Usage(format!("cannot start {count} threads: {cause}"));
-            workers.threads.push(thread.map_err(refusal)?);
+            workers.threads.push(thread.map_err(Error::no_thread)?);
         }
         Ok(workers)
     }
 
-    /// Calls `job` once on each worker, with the worker's index. An error ends the world, which
-    /// tells the other workers to stop.
-    pub(super) fn run(&mut self, job: &Job<'_>) -> Result<()> {
+    /// Calls `job` once on each worker if it `is_shared`, and else on the calling one, with the
+    /// worker's index. An error ends the world, which tells the other workers to stop.
+    pub(super) fn run(&mut self, is_shared: bool, job: &Job<'_>) -> Result<()> {
         let shared = &*self.shared;
+        if !is_shared || self.threads.is_empty() {
+            shared.work(job, 0);
+            return shared.error.lock().take().map_or(Ok(()), Err);
+        }
         // SAFETY: Only the lifetime changes. The threads use the job only while `running_count`
         // counts them, and we wait for it to reach zero: `work` catches every panic of the job.
         let erased = unsafe { std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job) };

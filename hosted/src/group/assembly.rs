@@ -6,7 +6,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use gabion_core::Rank;
 use gabion_core::group::{
-    Contributions, FenceKind, Frames, GroupError, GroupId, Mode, Name, Scope, Tag, Topology,
+    Contributions, FenceId, FenceKind, Frames, GroupError, GroupId, Mode, Name, Scope, Tag,
+    Topology,
 };
 use parking_lot::Mutex;
 
@@ -73,6 +74,22 @@ impl Assembly {
         })
     }
 
+    /// As [`Self::share`], without waiting.
+    pub(crate) fn start_share(
+        &self,
+        endpoint: &Endpoint,
+        call: Call,
+        object: u32,
+        contribution: &[u8],
+    ) -> Result<FenceId> {
+        self.enter(endpoint, (FenceKind::Allgather, call, object), contribution)
+    }
+
+    pub(crate) fn poll_share(&self, fence: FenceId) -> Option<Result<Frames>> {
+        let outcome = self.overlay.poll(Role::of(self.own().0), |own| own.poll_fence(fence));
+        outcome.map(|outcome| outcome.map_err(explain))
+    }
+
     /// Gathers every rank's `contribution` at the head, which alone runs `verdict`, and gives all
     /// ranks what that returns.
     pub(crate) fn decide(
@@ -115,24 +132,29 @@ impl Assembly {
     fn fence(
         &self,
         endpoint: &Endpoint,
-        (kind, call, object): (FenceKind, Call, u32),
+        purpose: (FenceKind, Call, u32),
         contribution: &[u8],
     ) -> Result<Frames> {
-        let ((name, group), purpose) = (self.own(), call.purpose(kind, object));
-        let role = Role::of(name);
-        let fence = self
-            .overlay
-            .act(endpoint, role, |own| own.enter(group, purpose, contribution, None))?;
-        let outcome = self.overlay.wait_for(endpoint, role, |own| own.poll_fence(fence))?;
-        outcome.map_err(|error| match error {
-            GroupError::Mismatch { names, purposes } => Error::Usage(format!(
-                "the ranks disagree: rank {} is {}, while rank {} is {}",
-                names[1].vpid,
-                Call::describe(purposes[1]),
-                names[0].vpid,
-                Call::describe(purposes[0]),
-            )),
-            other => other.into(),
-        })
+        let (fence, role) = (self.enter(endpoint, purpose, contribution)?, Role::of(self.own().0));
+        self.overlay.wait_for(endpoint, role, |own| own.poll_fence(fence))?.map_err(explain)
     }
+
+    fn enter(
+        &self,
+        endpoint: &Endpoint,
+        (kind, call, object): (FenceKind, Call, u32),
+        contribution: &[u8],
+    ) -> Result<FenceId> {
+        let ((name, group), purpose) = (self.own(), call.purpose(kind, object));
+        Ok(self
+            .overlay
+            .act(endpoint, Role::of(name), |own| own.enter(group, purpose, contribution, None))?)
+    }
+}
+
+fn explain(error: GroupError) -> Error {
+    let GroupError::Mismatch { names, purposes } = error else { return error.into() };
+    let [first, second] =
+        [0, 1].map(|i| format!("rank {} is {}", names[i].vpid, Call::describe(purposes[i])));
+    Error::Usage(format!("the ranks disagree: {second}, while {first}"))
 }

@@ -2,36 +2,39 @@
 
 use gabion_core::group::{FenceKind, Purpose};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Call {
-    Census,
-    Close,
-    Barrier,
-    Gather,
-    AllGather,
-    AllReduce,
-    Broadcast,
-    Exchange,
-    Tally,
-    OpenFile,
-    CloseFile,
-    Join,
+macro_rules! calls {
+    ($($call:ident $text:literal,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum Call {
+            $($call,)*
+        }
+
+        /// By call. `{}` stands for the object.
+        const DESCRIPTIONS: &[&str] = &[$($text,)*];
+    };
 }
 
-const DESCRIPTIONS: [(Call, &str); 12] = [
-    (Call::Census, "starting up"),
-    (Call::Close, "leaving the world"),
-    (Call::Barrier, "in a barrier"),
-    (Call::Gather, "in a gather"),
-    (Call::AllGather, "in an allgather"),
-    (Call::AllReduce, "in an all-reduce"),
-    (Call::Broadcast, "in a broadcast from rank"),
-    (Call::Exchange, "in an exchange on channel"),
-    (Call::Tally, "combining a tally"),
-    (Call::OpenFile, "opening file"),
-    (Call::CloseFile, "closing file"),
-    (Call::Join, "joining a launch"),
-];
+calls! {
+    Census "starting up",
+    Close "leaving the world",
+    Barrier "in a barrier",
+    Gather "in a gather",
+    AllGather "in an allgather",
+    AllReduce "in an all-reduce",
+    Broadcast "in a broadcast from rank {}",
+    Agree "comparing outcomes",
+    Exchange "in an exchange on channel {}",
+    Iexchange "in an iexchange on channel {}",
+    Tally "combining a tally",
+    Sort "sorting",
+    Move "moving blocks",
+    Balance "balancing",
+    Checkpoint "writing a checkpoint",
+    Restore "restoring a checkpoint",
+    OpenFile "opening file {}",
+    CloseFile "closing file {}",
+    Join "joining a launch",
+}
 
 impl Call {
     pub(super) fn purpose(self, kind: FenceKind, object: u32) -> Purpose {
@@ -39,12 +42,7 @@ impl Call {
     }
 
     pub(super) fn describe(purpose: Purpose) -> String {
-        match DESCRIPTIONS.iter().find(|(call, _)| *call as u16 == purpose.call) {
-            Some((Self::Broadcast | Self::Exchange | Self::OpenFile | Self::CloseFile, text)) => {
-                format!("{text} {}", purpose.object)
-            }
-            Some((_, text)) => (*text).to_owned(),
-            None => "in an unknown collective".to_owned(),
-        }
+        let text = DESCRIPTIONS.get(usize::from(purpose.call)).unwrap_or(&"in an unknown call");
+        text.replace("{}", &purpose.object.to_string())
     }
 }

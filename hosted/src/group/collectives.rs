@@ -6,6 +6,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Call;
+use crate::error::Echo;
 use crate::{Error, Result, World, codec};
 
 /// Each of these calls is *collective*, and fails if any rank has failed or is in another call.
@@ -52,6 +53,14 @@ impl World {
         let all = self.assembly().share(self.endpoint(), Call::Broadcast, root.0, &own)?;
         let absent = || Error::Usage(format!("there is no rank {root} to broadcast from"));
         codec::decode(all.get(root.index()).ok_or_else(absent)?)
+    }
+
+    /// Makes `outcome` an error on every rank if it is one on any. The world stands all the same.
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
+        let own = outcome.as_ref().err().map(Echo::of);
+        let first =
+            self.combine(Call::Agree, 0, &own, |all| Ok(all.into_iter().flatten().next()))?;
+        Ok(outcome.and_then(|value| first.map_or(Ok(value), |echo| Err(echo.into()))))
     }
 
     /// An allgather on behalf of `call`.

@@ -81,6 +81,11 @@ impl Overlay {
         value
     }
 
+    /// Asks a process of this rank for something that makes it send nothing.
+    pub(super) fn poll<T>(&self, role: Role, poll: impl FnOnce(&mut group::Process) -> T) -> T {
+        poll(machine(&mut self.seats.lock(), role))
+    }
+
     /// Moves packets and minds the process's deadlines, until `poll` yields or `timeout` passes.
     pub(super) fn wait<T>(
         &self,
@@ -101,8 +106,7 @@ impl Overlay {
             let alarm = alarm.and_then(|alarm| self.epoch.checked_add(alarm));
             let value = endpoint.wait_until(alarm, || {
                 let now = self.change_count.load(Acquire);
-                (replace(&mut seen, now) != now)
-                    .then(|| poll(machine(&mut self.seats.lock(), role)))?
+                (replace(&mut seen, now) != now).then(|| self.poll(role, &mut poll))?
             })?;
             if value.is_some() {
                 return Ok(value);
@@ -111,7 +115,7 @@ impl Overlay {
             self.act(endpoint, role, |machine| machine.handle_time(now));
             if limit.is_some_and(|limit| limit <= now) {
                 endpoint.progress();
-                return Ok(poll(machine(&mut self.seats.lock(), role)));
+                return Ok(self.poll(role, poll));
             }
         }
     }

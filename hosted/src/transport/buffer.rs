@@ -12,6 +12,25 @@ use super::Pool;
 
 const ALIGNMENT: usize = 16;
 
+const HUGE_PAGE_BYTES: usize = 2 << 20;
+/// A multiple of any page size, and enough to be worth a system call.
+const POPULATED_BYTES: usize = 64 << 10;
+
+/// Has the kernel provide all of `bytes`, which is about to be written, in one call and in huge
+/// pages. A fault for each small page costs several times as much as filling it.
+pub(crate) fn prepare_to_fill(bytes: &mut [u8]) {
+    let advices =
+        [(libc::MADV_HUGEPAGE, HUGE_PAGE_BYTES), (libc::MADV_POPULATE_WRITE, POPULATED_BYTES)];
+    for (advice, unit) in advices {
+        let skipped = bytes.as_ptr().align_offset(unit);
+        let len = bytes.len().saturating_sub(skipped) / unit * unit;
+        if len > 0 {
+            // SAFETY: The range is ours, and neither advice changes a byte. Failing only loses time.
+            unsafe { libc::madvise(bytes[skipped..].as_mut_ptr().cast(), len, advice) };
+        }
+    }
+}
+
 /// Memory from the global allocator, whose first `capacity` bytes are initialized.
 #[derive(Debug)]
 pub(super) struct Allocation {
@@ -39,7 +58,10 @@ impl Allocation {
         let layout = Layout::from_size_align(capacity, ALIGNMENT).expect("a buffer's size fits");
         // SAFETY: The layout's size is not zero.
         let start = NonNull::new(unsafe { alloc::alloc_zeroed(layout) });
-        Self { start: start.unwrap_or_else(|| alloc::handle_alloc_error(layout)), capacity, layout }
+        let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
+        // SAFETY: The memory has just been allocated, and is initialized.
+        prepare_to_fill(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), capacity) });
+        Self { start, capacity, layout }
     }
 
     /// What it takes from the allocator.

@@ -23,6 +23,8 @@ use crate::{Error, Result};
 const NAP_PARTS: u32 = 8;
 const MAX_QUIET_NAP: Duration = Duration::from_millis(25);
 const MAX_TRANSFER_NAP: Duration = Duration::from_micros(200);
+/// A flood of packets must not keep a rank from its own work for ever.
+const MAX_STEPS_PER_PROGRESS: usize = 256;
 /// How long the listener leaves the packets to other waiters before it looks again.
 const RELIEF_NAP: Duration = Duration::from_millis(1);
 /// A signal handler can set a flag, but cannot wake a sleeper.
@@ -136,8 +138,12 @@ impl Endpoint {
         self.switchboard.lock().handlers.remove(&channel);
     }
 
-    /// Moves packets once, unless another thread is doing so.
-    pub(crate) fn progress(&self) -> Activity {
+    /// Moves the packets that are there, unless another thread is doing so.
+    pub(crate) fn progress(&self) {
+        (0..MAX_STEPS_PER_PROGRESS).all(|_| self.step() == Activity::Moved);
+    }
+
+    fn step(&self) -> Activity {
         // The other thread may have polled before our packet came, and then leave: no signal.
         let Some(mut board) = self.switchboard.try_lock() else { return Activity::Transferring };
         let mut arrived = std::mem::take(&mut board.arrived);
@@ -236,7 +242,7 @@ impl Endpoint {
             if let Some(value) = poll() {
                 return value;
             }
-            let activity = self.progress();
+            let activity = self.step();
             if activity == Activity::Moved {
                 patience = fresh();
             } else if let Some(waited) = patience.spin() {

@@ -88,10 +88,12 @@ impl Launch {
     }
 
     fn kill(&mut self, name: Name) {
-        if self.processes[&name].check().is_ok() {
-            self.network.cut(name);
-        }
+        let ends = self.network.cut(name);
         self.act(name, Process::halt);
+        // A connection that loses packets breaks, and a dead process's answer to anything says so.
+        for end in ends {
+            self.act(name, |dead| dead.handle_packet(end, [0; 4], Bytes::new()));
+        }
     }
 
     fn xcast(&mut self, from: Name, job: JobId, bytes: impl Into<Bytes>) {

@@ -59,7 +59,7 @@ impl Relay {
 
     /// Keeps an entry for the orphans that this process may adopt. The head may adopt anybody.
     pub(super) fn keep(&mut self, is_head: bool, job: JobId, packet: (Head, Bytes)) {
-        if is_head || self.children.first().is_some_and(|child| child.name.job.is_daemons()) {
+        if self.children.first().is_some_and(|child| is_head || child.name.job.is_daemons()) {
             self.log.push_back(Kept { number: self.applied, job, packet });
         }
     }

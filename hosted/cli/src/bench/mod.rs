@@ -1,8 +1,10 @@
 //! Benchmarks that use only the public API, with the flags and the JSON of their peers.
 
+pub(crate) mod blocks;
 pub(crate) mod group;
 pub(crate) mod io;
 pub(crate) mod rival;
+mod workloads;
 
 use std::time::Instant;
 

@@ -2,10 +2,13 @@
 //!
 //! Each segment starts with the address of the one before it. The list therefore lives in the
 //! storage, and a block's share of memory stays the same however often its queue is spilled.
+//!
+//! A chain is loaded whole. Once it is long, each further payload is therefore stored by itself,
+//! and a *stub* in a second chain says where.
 
-use gabion_core::blocks::Record;
+use gabion_core::blocks::{Record, Records};
 
-use super::MIN_PARCEL_BYTES;
+use super::{MIN_PARCEL_BYTES, Post};
 use crate::Result;
 use crate::blocks::spill::{Segment, Store};
 use crate::transport::Buffer;
@@ -15,16 +18,69 @@ const LINK_BYTES: usize = size_of::<Segment>();
 /// A staging buffer of this size holds a link and any record.
 pub(super) const STAGING_BYTES: usize = 4 * MIN_PARCEL_BYTES;
 
+/// A shorter payload is not worth a call to the storage.
+const MIN_STUBBED_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Spilled {
+    /// The records, and the stubs.
+    pub(super) chains: [Chain; 2],
+    /// Of all messages, as records.
+    pub(super) bytes: u64,
+}
+
+impl Spilled {
+    pub(super) fn append<'a>(
+        &mut self,
+        records: impl Iterator<Item = Record<'a>> + Clone,
+        post: &Post,
+        staging: &mut Buffer,
+    ) -> Result<()> {
+        let [whole, stubs] = &mut self.chains;
+        let bytes: u64 = records.clone().map(|record| record.bytes().len() as u64).sum();
+        let is_long = whole.record_bytes as u64 + bytes > post.chain_bytes();
+        let needs_stub =
+            |record: &Record<'_>| is_long && record.payload().len() >= MIN_STUBBED_BYTES;
+        self.bytes += bytes;
+        let mut pointers = Vec::new();
+        for record in records.clone().filter(needs_stub) {
+            pointers.extend(Record::header(&record.envelope(), size_of::<Segment>() as u16));
+            pointers.extend(bytemuck::bytes_of(&post.store.put(record.payload())?));
+        }
+        stubs.append(Records::new(&pointers).map(|(_, stub)| stub), &post.store, staging)?;
+        whole.append(records.filter(|record| !needs_stub(record)), &post.store, staging)
+    }
+
+    pub(super) fn record_count(&self) -> usize {
+        self.chains.iter().map(|chain| chain.record_count).sum()
+    }
+
+    /// Frees the messages of a block that never read them.
+    pub(super) fn discard(self, store: &Store) -> Result<()> {
+        self.chains[0].discard(store, |_| {})?;
+        self.chains[1].discard(store, |stubs| free_payloads(stubs, store))
+    }
+}
+
+/// Where the payload of a stub lies.
+pub(super) fn target(stub: &Record<'_>) -> Segment {
+    bytemuck::pod_read_unaligned(stub.payload())
+}
+
+pub(super) fn free_payloads(stubs: &[u8], store: &Store) {
+    Records::new(stubs).for_each(|(_, stub)| store.remove(target(&stub)));
+}
+
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Chain {
     /// Empty at the end of the chain.
     last: Segment,
     pub(super) record_count: usize,
-    pub(super) record_bytes: usize,
+    record_bytes: usize,
 }
 
 impl Chain {
-    pub(super) fn append<'a>(
+    fn append<'a>(
         &mut self,
         records: impl Iterator<Item = Record<'a>>,
         store: &Store,
@@ -65,12 +121,12 @@ impl Chain {
         Ok(end)
     }
 
-    /// Frees a chain that its block never read.
-    pub(super) fn discard(self, store: &Store) -> Result<()> {
+    fn discard(self, store: &Store, mut see: impl FnMut(&[u8])) -> Result<()> {
         let (mut segment, mut bytes) = (self.last, Vec::new());
         while segment.len() > 0 {
             bytes.resize(segment.len(), 0);
             segment = pop(store, segment, &mut bytes)?;
+            see(&bytes[LINK_BYTES..]);
         }
         Ok(())
     }

@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 use gabion_core::blocks::{BlockId, Envelope, Record, Records};
-use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::chain::{Chain, STAGING_BYTES};
+use super::chain::{STAGING_BYTES, Spilled, free_payloads, target};
 use super::pile::Pile;
-use super::{Body, Message, Messages, Post};
+use super::{Body, MIN_PARCEL_BYTES, Message, Messages, Post};
+use crate::blocks::locals::Locals;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
 
@@ -32,7 +32,8 @@ pub(super) struct Entry {
 
 impl Entry {
     const RELOADED: u32 = u32::MAX;
-    const PARCEL: u32 = u32::MAX - 1;
+    const STUB: u32 = u32::MAX - 1;
+    const PARCEL: u32 = u32::MAX - 2;
 
     #[inline]
     fn of_record(source: u32, offset: usize, record: &Record<'_>) -> Self {
@@ -55,7 +56,9 @@ impl Entry {
 struct Mail {
     entries: Range<usize>,
     parcels: Range<usize>,
-    chain: Chain,
+    spilled: Spilled,
+    /// Whether the block is in the list of those that have messages.
+    is_listed: bool,
     payload_bytes: u64,
     is_taken: AtomicBool,
 }
@@ -64,15 +67,12 @@ struct Mail {
 #[derive(Default)]
 pub(crate) struct Tray {
     entries: Vec<Entry>,
-    reloaded: Buffer,
+    /// Each chain, and where its records start.
+    reloaded: [(Buffer, usize); 2],
 }
 
-impl Tray {
-    pub(crate) fn clear(&mut self) {
-        self.entries.clear();
-        self.reloaded = Buffer::default();
-    }
-}
+/// A block's spilled records, and its stubs.
+pub(super) type Reloaded<'a> = [&'a [u8]; 2];
 
 pub(crate) struct Inbox {
     post: Arc<Post>,
@@ -81,12 +81,74 @@ pub(crate) struct Inbox {
     index: Buffer,
     parcels: Vec<(Envelope, Mutex<Option<Body>>)>,
     mails: Vec<Mail>,
+    /// The blocks that have messages. With these, a round costs nothing for those that have none.
+    addressed: Vec<u32>,
+    /// Whether blocks have changed their indices since they were listed.
+    is_shuffled: bool,
+}
+
+/// Finds the mail of each message's block, and lists the blocks that have any.
+struct Sorter<'a> {
+    world: &'a World,
+    locals: &'a Locals,
+    mails: &'a mut [Mail],
+    addressed: &'a mut Vec<u32>,
+}
+
+impl Sorter<'_> {
+    #[inline(always)]
+    fn mail(&mut self, to: BlockId) -> Result<&mut Mail> {
+        let local = self.locals.get(to).ok_or_else(|| self.refusal(to))?;
+        let mail = &mut self.mails[local];
+        if !mem::replace(&mut mail.is_listed, true) {
+            self.addressed.push(local as u32);
+        }
+        Ok(mail)
+    }
+
+    #[cold]
+    fn refusal(&self, to: BlockId) -> Error {
+        let rank = self.world.rank();
+        Error::Usage(format!(
+            "a message was sent to block {to}, which its rank, {rank}, does not hold"
+        ))
+    }
+
+    /// The [`Entry`]s of the records in `chunks`, grouped by block.
+    fn index(mut self, chunks: &[Buffer], post: &Post) -> Result<Buffer> {
+        for chunk in chunks {
+            let mut records = Records::new(chunk);
+            for (_, record) in &mut records {
+                let mail = self.mail(record.envelope().to)?;
+                mail.entries.end += 1;
+                mail.payload_bytes += record.bytes().len() as u64;
+            }
+            if !records.is_exhausted() {
+                return Err(Error::transport("a chunk of messages is cut short"));
+            }
+        }
+        let mut total = 0;
+        for &local in self.addressed.iter() {
+            total += mem::replace(&mut self.mails[local as usize].entries, total..total).end;
+        }
+        let mut buffer = post.pool.take(total * size_of::<Entry>());
+        let index: &mut [Entry] = bytemuck::cast_slice_mut(buffer.grow(total * size_of::<Entry>()));
+        for (source, chunk) in (0..).zip(chunks) {
+            for (offset, record) in Records::new(chunk) {
+                let entries = &mut self.mail(record.envelope().to)?.entries;
+                index[entries.end] = Entry::of_record(source, offset, &record);
+                entries.end += 1;
+            }
+        }
+        Ok(buffer)
+    }
 }
 
 impl Inbox {
     pub(crate) fn new(post: &Arc<Post>) -> Self {
         let (pile, index) = (Pile::default(), Buffer::default());
-        Self { post: post.clone(), pile, index, parcels: Vec::new(), mails: Vec::new() }
+        let (parcels, mails, addressed) = Default::default();
+        Self { post: post.clone(), pile, index, parcels, mails, addressed, is_shuffled: false }
     }
 
     /// Makes room for one more block, which has no messages.
@@ -97,99 +159,85 @@ impl Inbox {
     /// Drops a block's messages, and gives its index to the last block.
     pub(crate) fn swap_remove(&mut self, local: usize) -> Result<()> {
         let mail = self.mails.swap_remove(local);
+        self.is_shuffled = true;
         self.parcels[mail.parcels.clone()].iter().for_each(|(_, body)| *body.lock() = None);
-        if mail.is_taken.into_inner() { Ok(()) } else { mail.chain.discard(&self.post.store) }
+        if mail.is_taken.into_inner() { Ok(()) } else { mail.spilled.discard(&self.post.store) }
     }
 
-    /// Drops the messages that nobody took, ends the round on all ranks, and indexes the new ones.
-    pub(crate) fn refill(&mut self, world: &World, locals: &HashMap<BlockId, u32>) -> Result<()> {
-        self.pile.clear();
-        self.index = Buffer::default();
-        self.parcels.clear();
-        for mail in self.mails.iter_mut().map(mem::take) {
+    pub(crate) fn addressed(&self) -> &[u32] {
+        &self.addressed
+    }
+
+    /// Drops the messages that nobody took, has `fetch` fill the empty pile, and indexes that.
+    pub(crate) fn refill(
+        &mut self,
+        world: &World,
+        locals: &Locals,
+        fetch: impl FnOnce(&mut Pile) -> Result<()>,
+    ) -> Result<()> {
+        let Self { post, pile, index, parcels, mails, addressed, is_shuffled } = self;
+        pile.clear();
+        *index = Buffer::default();
+        parcels.clear();
+        if mem::take(is_shuffled) {
+            *addressed = (0..mails.len() as u32).collect();
+        }
+        for mail in addressed.drain(..).map(|local| mem::take(&mut mails[local as usize])) {
             if !mail.is_taken.into_inner() {
-                mail.chain.discard(&self.post.store)?;
+                mail.spilled.discard(&post.store)?;
             }
         }
-        self.post.end_round(world, &mut self.pile)?;
-        let local = |to: BlockId| match locals.get(&to) {
-            Some(&local) => Ok(local as usize),
-            None => Err(Error::Usage(format!(
-                "a message was sent to block {to}, which its rank, {}, does not hold",
-                world.rank()
-            ))),
-        };
-        for (to, chain) in self.pile.chains.drain() {
-            let mail = &mut self.mails[local(to)?];
-            (mail.chain, mail.payload_bytes) = (chain, chain.record_bytes as u64);
+        fetch(pile)?;
+        let mut sorter = Sorter { world, locals, mails, addressed };
+        for (to, spilled) in pile.chains.drain() {
+            let mail = sorter.mail(to)?;
+            (mail.spilled, mail.payload_bytes) = (spilled, spilled.bytes);
         }
-        self.pile.parcels.sort_unstable_by_key(|(envelope, _)| envelope.to);
-        for (envelope, body) in self.pile.parcels.drain(..) {
-            let mail = &mut self.mails[local(envelope.to)?];
-            mail.parcels = self.parcels.len() - mail.parcels.len()..self.parcels.len() + 1;
+        pile.parcels.sort_unstable_by_key(|(envelope, _)| envelope.to);
+        for (envelope, body) in pile.parcels.drain(..) {
+            let mail = sorter.mail(envelope.to)?;
+            mail.parcels = parcels.len() - mail.parcels.len()..parcels.len() + 1;
             mail.payload_bytes += match &body {
                 Body::Resident(buffer) => buffer.len() as u64,
                 Body::Spilled(blob) => blob.len() as u64,
             };
-            self.parcels.push((envelope, Mutex::new(Some(body))));
+            parcels.push((envelope, Mutex::new(Some(body))));
         }
-        self.index_records(local)
-    }
-
-    fn index_records(&mut self, local: impl Fn(BlockId) -> Result<usize>) -> Result<()> {
-        for chunk in &self.pile.chunks {
-            let mut records = Records::new(chunk);
-            for (_, record) in &mut records {
-                let mail = &mut self.mails[local(record.envelope().to)?];
-                mail.entries.end += 1;
-                mail.payload_bytes += record.bytes().len() as u64;
-            }
-            if !records.is_exhausted() {
-                return Err(Error::transport("a chunk of messages is cut short"));
-            }
-        }
-        let mut total = 0;
-        for mail in &mut self.mails {
-            total += mem::replace(&mut mail.entries, total..total).end;
-        }
-        self.index = self.post.pool.take(total * size_of::<Entry>());
-        let index: &mut [Entry] =
-            bytemuck::cast_slice_mut(self.index.grow(total * size_of::<Entry>()));
-        for (source, chunk) in (0..).zip(&self.pile.chunks) {
-            for (offset, record) in Records::new(chunk) {
-                let entries = &mut self.mails[local(record.envelope().to)?].entries;
-                index[entries.end] = Entry::of_record(source, offset, &record);
-                entries.end += 1;
-            }
-        }
+        *index = sorter.index(&pile.chunks, post)?;
         Ok(())
     }
 
     fn waiting(&self, local: usize) -> Option<&Mail> {
-        Some(&self.mails[local]).filter(|mail| !mail.is_taken.load(Relaxed))
+        Some(&self.mails[local]).filter(|mail| mail.is_listed && !mail.is_taken.load(Relaxed))
     }
 
     /// The number of a block's waiting messages, and their size.
     pub(crate) fn count(&self, local: usize) -> (usize, u64) {
         self.waiting(local).map_or((0, 0), |mail| {
-            (mail.entries.len() + mail.parcels.len() + mail.chain.record_count, mail.payload_bytes)
+            (
+                mail.entries.len() + mail.parcels.len() + mail.spilled.record_count(),
+                mail.payload_bytes,
+            )
         })
     }
 
-    /// The memory that reading a block's spilled messages takes: all small ones at once, and the
-    /// large ones one by one.
+    /// The memory that reading a block's spilled messages takes: its chains at once, and the other
+    /// payloads one by one.
     pub(crate) fn reload_bytes(&self, local: usize) -> u64 {
         let Some(mail) = self.waiting(local) else { return 0 };
         let parcels = self.parcels[mail.parcels.clone()].iter();
         let largest =
             parcels.filter_map(|(_, body)| body.lock().as_ref().map(Body::spilled_bytes)).max();
-        let chain_bytes = mail.chain.buffer_bytes() + mail.chain.record_count * size_of::<Entry>();
-        chain_bytes as u64 + largest.unwrap_or(0)
+        let [whole, stubs] = mail.spilled.chains;
+        let stubbed_bytes = if stubs.record_count > 0 { MIN_PARCEL_BYTES as u64 } else { 0 };
+        let index_bytes = mail.spilled.record_count() * size_of::<Entry>();
+        (whole.buffer_bytes() + stubs.buffer_bytes() + index_bytes) as u64
+            + largest.unwrap_or(0).max(stubbed_bytes)
     }
 
     /// Hands out a block's messages, once.
     pub(crate) fn take<'a>(&'a self, local: usize, tray: &'a mut Tray) -> Result<Messages<'a>> {
-        let Some(mail) = self.waiting(local) else { return Ok(Messages::new(self, &[], &[])) };
+        let Some(mail) = self.waiting(local) else { return Ok(Messages::none(self)) };
         mail.is_taken.store(true, Relaxed);
         let Tray { entries, reloaded } = tray;
         entries.extend_from_slice(&bytemuck::cast_slice(&self.index)[mail.entries.clone()]);
@@ -198,31 +246,47 @@ impl Inbox {
             source: Entry::PARCEL,
             place: place as u32,
         }));
-        let mut start = 0;
-        if mail.chain.record_count > 0 {
-            *reloaded = self.post.pool.take(mail.chain.buffer_bytes());
-            start = mail.chain.drain_into(&self.post.store, reloaded)?;
-            let records = Records::new(&reloaded[start..]);
-            entries
-                .extend(records.map(|(at, record)| Entry::of_record(Entry::RELOADED, at, &record)));
+        let chains = mail.spilled.chains.iter().zip([Entry::RELOADED, Entry::STUB]);
+        for ((chain, source), (buffer, start)) in chains.zip(&mut *reloaded) {
+            if chain.record_count > 0 {
+                *buffer = self.post.pool.take(chain.buffer_bytes());
+                *start = chain.drain_into(&self.post.store, buffer)?;
+                let records = Records::new(&buffer[*start..]);
+                entries.extend(records.map(|(at, record)| Entry::of_record(source, at, &record)));
+            }
         }
         entries.sort_unstable_by_key(|entry| entry.order);
-        Ok(Messages::new(self, entries, &reloaded[start..]))
+        Ok(Messages::new(self, entries, reloaded.each_ref().map(|(all, start)| &all[*start..])))
+    }
+
+    /// Lets go of the messages that were taken into `tray`.
+    pub(crate) fn clear(&self, tray: &mut Tray) {
+        tray.entries.clear();
+        if tray.reloaded.iter().any(|(chain, _)| !chain.is_empty()) {
+            let [_, (stubs, start)] = mem::take(&mut tray.reloaded);
+            free_payloads(&stubs[start..], &self.post.store);
+        }
     }
 
     #[inline]
-    pub(super) fn open<'a>(&'a self, entry: &Entry, reloaded: &'a [u8]) -> Result<Message<'a>> {
+    pub(super) fn open<'a>(&'a self, entry: &Entry, reloaded: Reloaded<'a>) -> Result<Message<'a>> {
         let chunk = match entry.source {
             Entry::PARCEL => {
                 let (envelope, body) = &self.parcels[entry.place as usize];
                 let body = body.lock().take().expect("a parcel is opened once");
-                return Ok(Message::owned(envelope.from, body.load(&self.post.pool)?));
+                return Ok(Message::owned(*envelope, body.load(&self.post.pool)?));
             }
-            Entry::RELOADED => reloaded,
+            Entry::STUB => {
+                let stub = entry.record(reloaded[1]);
+                let mut body = self.post.pool.take(target(&stub).len());
+                self.post.store.get(target(&stub), body.grow(target(&stub).len()))?;
+                return Ok(Message::owned(stub.envelope(), body));
+            }
+            Entry::RELOADED => reloaded[0],
             source => &self.pile.chunks[source as usize],
         };
         let record = entry.record(chunk);
-        Ok(Message::borrowed(record.envelope().from, record.payload()))
+        Ok(Message::borrowed(record.envelope(), record.payload()))
     }
 
     /// Spills parcels, last block first, until `wanted_bytes` are free. Returns what it freed.
@@ -250,7 +314,7 @@ impl Inbox {
             if !*mail.is_taken.get_mut() {
                 let records =
                     entries.iter().map(|e| e.record(&self.pile.chunks[e.source as usize]));
-                mail.chain.append(records, &self.post.store, &mut staging)?;
+                mail.spilled.append(records, &self.post, &mut staging)?;
             }
         }
         self.pile.clear();

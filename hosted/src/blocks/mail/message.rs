@@ -3,17 +3,17 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use gabion_core::blocks::Neighbor;
+use gabion_core::blocks::{Envelope, Neighbor};
 use serde::de::DeserializeOwned;
 
-use super::inbox::{Entry, Inbox};
+use super::inbox::{Entry, Inbox, Reloaded};
 use crate::transport::Buffer;
 use crate::{Error, Result, codec};
 
 /// One message. It does not know the type that it was sent as.
 #[derive(Debug)]
 pub struct Message<'a> {
-    sender: Neighbor,
+    envelope: Envelope,
     bytes: Bytes<'a>,
 }
 
@@ -25,18 +25,22 @@ enum Bytes<'a> {
 
 impl<'a> Message<'a> {
     #[inline]
-    pub(super) fn borrowed(sender: Neighbor, bytes: &'a [u8]) -> Self {
-        Self { sender, bytes: Bytes::Borrowed(bytes) }
+    pub(super) fn borrowed(envelope: Envelope, bytes: &'a [u8]) -> Self {
+        Self { envelope, bytes: Bytes::Borrowed(bytes) }
     }
 
-    pub(super) fn owned(sender: Neighbor, buffer: Buffer) -> Self {
-        Self { sender, bytes: Bytes::Owned(buffer) }
+    pub(super) fn owned(envelope: Envelope, buffer: Buffer) -> Self {
+        Self { envelope, bytes: Bytes::Owned(buffer) }
     }
 
     /// The block that sent it, and the direction in which that block lies.
     #[inline]
     pub fn sender(&self) -> Neighbor {
-        self.sender
+        self.envelope.from
+    }
+
+    pub(crate) fn envelope(&self) -> Envelope {
+        self.envelope
     }
 
     /// The values, where they lie.
@@ -77,7 +81,7 @@ impl<'a> Message<'a> {
     }
 
     #[inline]
-    fn bytes(&self) -> &[u8] {
+    pub(crate) fn bytes(&self) -> &[u8] {
         match &self.bytes {
             Bytes::Borrowed(bytes) => bytes,
             Bytes::Owned(buffer) => buffer,
@@ -87,7 +91,7 @@ impl<'a> Message<'a> {
     #[cold]
     fn misfit<T>(&self) -> Error {
         let (len, sender, name) =
-            (self.bytes().len(), self.sender.block(), std::any::type_name::<T>());
+            (self.bytes().len(), self.sender().block(), std::any::type_name::<T>());
         Error::Encoding(format!("the {len} bytes from block {sender} are not a slice of {name}"))
     }
 }
@@ -97,16 +101,16 @@ impl<'a> Message<'a> {
 pub struct Messages<'a> {
     inbox: &'a Inbox,
     entries: std::slice::Iter<'a, Entry>,
-    reloaded: &'a [u8],
+    reloaded: Reloaded<'a>,
 }
 
 impl<'a> Messages<'a> {
-    pub(super) fn new(inbox: &'a Inbox, entries: &'a [Entry], reloaded: &'a [u8]) -> Self {
+    pub(super) fn new(inbox: &'a Inbox, entries: &'a [Entry], reloaded: Reloaded<'a>) -> Self {
         Self { inbox, entries: entries.iter(), reloaded }
     }
 
     pub(crate) fn none(inbox: &'a Inbox) -> Self {
-        Self::new(inbox, &[], &[])
+        Self::new(inbox, &[], [&[]; 2])
     }
 }
 

@@ -25,7 +25,7 @@ use crate::Result;
 use crate::transport::{Buffer, Pool};
 
 /// A message of at least this size is a parcel.
-const MIN_PARCEL_BYTES: usize = 16 << 10;
+pub(super) const MIN_PARCEL_BYTES: usize = 16 << 10;
 
 /// The bytes of a parcel, or of a chunk that waits to leave.
 enum Body {

@@ -3,7 +3,6 @@
 use std::mem;
 use std::sync::Arc;
 
-use bytemuck::Pod;
 use gabion_core::Rank;
 use gabion_core::blocks::{Envelope, Notice, Record};
 use hashbrown::HashMap;
@@ -30,45 +29,55 @@ pub(crate) struct Outbox {
     lanes: HashMap<Rank, Lane>,
     open_bytes: u64,
     open_limit_bytes: u64,
+    /// Whether a parcel must not overtake the small messages before it.
+    pub(crate) keeps_order: bool,
 }
 
 impl Outbox {
     pub(crate) fn new(world: &World, post: &Arc<Post>, worker_count: usize) -> Self {
         let open_limit_bytes = (post.open_chunk_bytes() / worker_count as u64).min(MAX_OPEN_BYTES);
         let (world, post) = (world.clone(), post.clone());
-        Self { world, post, lanes: HashMap::new(), open_bytes: 0, open_limit_bytes }
+        Self {
+            world,
+            post,
+            lanes: HashMap::new(),
+            open_bytes: 0,
+            open_limit_bytes,
+            keeps_order: false,
+        }
     }
 
+    /// Sends a message of `bytes`, which `fill` writes.
     #[inline]
-    pub(crate) fn send_copy(&mut self, to: Rank, envelope: Envelope, bytes: &[u8]) -> Result<()> {
-        if bytes.len() >= MIN_PARCEL_BYTES {
-            return self.send_parcel(to, envelope, self.post.pool.copy_of(bytes));
+    pub(crate) fn send(
+        &mut self,
+        to: Rank,
+        envelope: Envelope,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
+        if bytes >= MIN_PARCEL_BYTES {
+            let mut body = self.post.pool.take(bytes);
+            fill(body.grow(bytes));
+            return self.send_parcel(to, envelope, body);
         }
-        let size = Record::size_for(bytes.len());
+        let size = Record::size_for(bytes);
         let lane = match self.lanes.get_mut(&to) {
             Some(lane) if size <= lane.chunk.spare_bytes() => lane,
             _ => self.renew(to, size)?,
         };
         let (header, payload) = lane.chunk.grow(size).split_at_mut(Record::HEADER_BYTES);
-        header.copy_from_slice(&Record::header(&envelope, bytes.len() as u16));
-        payload[..bytes.len()].copy_from_slice(bytes);
+        header.copy_from_slice(&Record::header(&envelope, bytes as u16));
+        fill(&mut payload[..bytes]);
         lane.record_count += 1;
         Ok(())
     }
 
-    pub(crate) fn send_vec<T: Pod>(
-        &mut self,
-        to: Rank,
-        envelope: Envelope,
-        values: Vec<T>,
-    ) -> Result<()> {
-        if size_of_val(&values[..]) < MIN_PARCEL_BYTES {
-            return self.send_copy(to, envelope, bytemuck::cast_slice(&values));
+    pub(crate) fn send_parcel(&mut self, to: Rank, envelope: Envelope, body: Buffer) -> Result<()> {
+        if let Some(lane) = self.lanes.get_mut(&to).filter(|_| self.keeps_order) {
+            self.open_bytes -= lane.chunk.memory_bytes();
+            seal(&self.world, &self.post, to, lane)?;
         }
-        self.send_parcel(to, envelope, Buffer::from_vec(values))
-    }
-
-    fn send_parcel(&self, to: Rank, envelope: Envelope, body: Buffer) -> Result<()> {
         self.post.submit(
             self.world.endpoint(),
             to,

@@ -5,21 +5,21 @@ use std::sync::Arc;
 use gabion_core::blocks::{BlockId, Envelope, Record, Records};
 use hashbrown::HashMap;
 
-use super::Body;
-use super::chain::{Chain, STAGING_BYTES};
+use super::chain::{STAGING_BYTES, Spilled};
+use super::{Body, Post};
 use crate::Result;
 use crate::blocks::spill::Store;
-use crate::transport::{Buffer, Pool};
+use crate::transport::Buffer;
 
 /// What it will cost to index a record, for a spill or for the inbox.
 const INDEX_BYTES_PER_RECORD: u64 = 16;
 
 #[derive(Default)]
-pub(super) struct Pile {
+pub(crate) struct Pile {
     pub(super) chunks: Vec<Buffer>,
     /// The number of records in `chunks`.
     pub(super) record_count: u64,
-    pub(super) chains: HashMap<BlockId, Chain>,
+    pub(super) chains: HashMap<BlockId, Spilled>,
     pub(super) parcels: Vec<(Envelope, Body)>,
     /// The parcels before this index are spilled.
     spilled_parcel_count: usize,
@@ -37,6 +37,10 @@ impl Pile {
     pub(super) fn add_parcel(&mut self, envelope: Envelope, body: Buffer) {
         self.parcel_bytes += body.memory_bytes();
         self.parcels.push((envelope, Body::Resident(body)));
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.chunks.is_empty() && self.chains.is_empty() && self.parcels.is_empty()
     }
 
     /// The memory that is not in use yet, but will be when the pile is indexed.
@@ -63,7 +67,7 @@ impl Pile {
     }
 
     /// Sorts the records by receiver, so that a block can later load its own and no others.
-    pub(super) fn spill_chunks(&mut self, store: &Store, pool: &Arc<Pool>) -> Result<()> {
+    pub(super) fn spill_chunks(&mut self, post: &Post) -> Result<()> {
         if self.chunks.is_empty() {
             return Ok(());
         }
@@ -72,13 +76,13 @@ impl Pile {
             places.extend(Records::new(chunk).map(|(at, r)| (r.envelope().to, index, at as u32)));
         }
         places.sort_unstable();
-        let mut staging = pool.take(STAGING_BYTES);
+        let mut staging = post.pool.take(STAGING_BYTES);
         for run in places.chunk_by(|a, b| a.0 == b.0) {
             let record = |&(_, chunk, at): &(_, u32, u32)| {
                 Record::parse(&self.chunks[chunk as usize][at as usize..])
             };
             let chain = self.chains.entry(run[0].0).or_default();
-            chain.append(run.iter().filter_map(record), store, &mut staging)?;
+            chain.append(run.iter().filter_map(record), post, &mut staging)?;
         }
         self.chunks.clear();
         (self.chunk_bytes, self.record_count) = (0, 0);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gabion_core::Rank;
-use gabion_core::blocks::{Exchange, Notice, Turn};
+use gabion_core::blocks::{Exchange, Notice, Quiescence, Turn};
 use parking_lot::Mutex;
 
 use super::Body;
@@ -48,6 +48,7 @@ struct Queues {
     outgoing_bytes: u64,
     /// For this round and for the next.
     piles: [Pile; 2],
+    quiescence: Quiescence,
 }
 
 impl Post {
@@ -69,6 +70,7 @@ impl Post {
                     exchange,
                     outgoing_bytes: 0,
                     piles: Default::default(),
+                    quiescence: Quiescence::default(),
                 }),
             })
         })
@@ -84,8 +86,13 @@ impl Post {
         self.pool.memory_bytes() + self.promised_bytes.load(Relaxed)
     }
 
-    pub(crate) fn round(&self) -> u64 {
-        self.queues.lock().exchange.round()
+    pub(crate) fn has_budget(&self) -> bool {
+        self.budget_bytes < u64::MAX
+    }
+
+    /// How much of one block's spilled small messages may be loaded at once.
+    pub(super) fn chain_bytes(&self) -> u64 {
+        self.budget_bytes / BUFFER_PARTS
     }
 
     /// Sends a chunk or parcel on its way. `notice` gets the round.
@@ -112,21 +119,51 @@ impl Post {
 
     /// Waits until the round's messages have arrived on all ranks, and swaps them into the empty
     /// `pile`.
-    pub(super) fn end_round(&self, world: &World, pile: &mut Pile) -> Result<()> {
+    pub(crate) fn end_round(&self, world: &World, pile: &mut Pile) -> Result<()> {
         let endpoint = world.endpoint();
         endpoint.wait_for(|| self.queues.lock().exchange.is_drained().then_some(()))?;
         world.assembly().meet(endpoint, Call::Exchange, self.channel.0)?;
+        self.turn_over(pile)
+    }
+
+    /// Starts the next round, once nothing of this one is in flight anywhere.
+    pub(crate) fn turn_over(&self, pile: &mut Pile) -> Result<()> {
+        self.take(pile, |queues| {
+            queues.exchange.handle_barrier();
+            queues.piles.swap(0, 1);
+        })
+    }
+
+    /// Swaps what has arrived so far in this round into the empty `pile`.
+    pub(crate) fn take_arrivals(&self, pile: &mut Pile) -> Result<()> {
+        self.take(pile, |_| {})
+    }
+
+    pub(crate) fn has_arrivals(&self) -> bool {
+        !self.queues.lock().piles[0].is_empty()
+    }
+
+    /// As [`Quiescence::poll_vote`], for a rank whose blocks are idle if `are_idle`.
+    pub(crate) fn poll_vote(&self, are_idle: bool) -> Option<bool> {
+        let Queues { quiescence, exchange, piles, .. } = &mut *self.queues.lock();
+        quiescence.poll_vote(are_idle && piles[0].is_empty() && exchange.is_drained())
+    }
+
+    pub(crate) fn handle_wave(&self, was_any_disturbed: bool) -> bool {
+        self.queues.lock().quiescence.handle_wave(was_any_disturbed)
+    }
+
+    fn take(&self, pile: &mut Pile, then: impl FnOnce(&mut Queues)) -> Result<()> {
         let mut queues = self.queues.lock();
-        queues.exchange.handle_barrier();
         mem::swap(pile, &mut queues.piles[0]);
-        queues.piles.swap(0, 1);
+        then(&mut queues);
         self.promised_bytes.store(queues.promised_bytes(), Relaxed);
         drop(queues);
         // An inbox cannot be spilled while blocks read it, so it must leave room for their sends.
         if pile.small_bytes() > self.budget_bytes / 2 {
             let _span =
                 tracing::info_span!("spill", rank = self.rank.0, queue = "incoming").entered();
-            pile.spill_chunks(&self.store, &self.pool)?;
+            pile.spill_chunks(self)?;
         }
         Ok(())
     }
@@ -183,7 +220,7 @@ impl Post {
         }
         for pile in &mut queues.piles {
             pile.spill_parcels(&self.store)?;
-            pile.spill_chunks(&self.store, &self.pool)?;
+            pile.spill_chunks(self)?;
         }
         self.promised_bytes.store(0, Relaxed);
         Ok(())
@@ -235,6 +272,7 @@ impl Handler for Post {
         let mut body = packet.body.into_buffer();
         body.set_home(Some(&self.pool));
         queues.heap(notice, body)?;
+        queues.quiescence.handle_arrival();
         self.relieve(&mut queues)?;
         endpoint.send(from, Packet { channel: self.channel, head, body: Buffer::default().into() });
         Ok(())

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Storage;
+use super::{Loader, Saver, Sink, Spill, Storage};
 use crate::{Error, Result};
 
 /// Where one piece lies, and how to tell that it is whole.
@@ -63,8 +63,8 @@ impl Store {
 
 /// Any number of spilled bytes. Dropping it frees their space.
 pub(crate) struct Blob {
-    pub(super) store: Arc<Store>,
-    pub(super) segments: Vec<Segment>,
+    store: Arc<Store>,
+    segments: Vec<Segment>,
 }
 
 impl Blob {
@@ -88,6 +88,35 @@ impl Blob {
         self.segments.iter().try_for_each(|&segment| {
             let piece = bytes.split_off_mut(..segment.len()).expect("the buffer fits the blob");
             self.store.get(segment, piece)
+        })
+    }
+
+    pub(crate) fn of<B: Spill>(block: &B, store: &Arc<Store>) -> Result<Self> {
+        let mut blob = Self::new(store);
+        Saver::save(block, &mut |piece| blob.append(piece)).map(|()| blob)
+    }
+
+    pub(crate) fn load<B: Spill>(&self) -> Result<B> {
+        let (mut segments, mut staged) = (self.segments.iter(), io::Cursor::new(Vec::new()));
+        Loader::load(self.len() as u64, &mut |bytes| {
+            if staged.position() == staged.get_ref().len() as u64 {
+                let Some(&segment) = segments.next() else { return Ok(0) };
+                if let Some(piece) = bytes.get_mut(..segment.len()) {
+                    return self.store.get(segment, piece).map(|()| segment.len());
+                }
+                staged.get_mut().resize(segment.len(), 0);
+                staged.set_position(0);
+                self.store.get(segment, staged.get_mut())?;
+            }
+            Ok(io::Read::read(&mut staged, bytes)?)
+        })
+    }
+
+    pub(crate) fn stream(&self, sink: &mut Sink<'_>) -> Result<()> {
+        let mut piece = Vec::new();
+        self.segments.iter().try_for_each(|&segment| {
+            piece.resize(segment.len(), 0);
+            self.store.get(segment, &mut piece).and_then(|()| sink(&piece))
         })
     }
 

@@ -1,32 +1,34 @@
 //! The streams that a block is saved to and loaded from. Long slices pass straight between the
 //! block and the storage, so spilling a block needs no second copy of it.
 
-use std::sync::Arc;
 use std::{fmt, io};
 
 use bytemuck::Pod;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{Blob, Segment, Spill, Store};
+use super::{Segment, Spill};
+use crate::transport::prepare_to_fill;
 use crate::{Error, Result, codec};
 
 /// Shorter writes are collected, so that they share a storage call.
 const STAGING_BYTES: usize = 32 << 10;
 
+/// Takes pieces that are not empty, and no longer than a [`Segment`].
+pub(crate) type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
+/// Reads as [`io::Read::read`] does.
+type Source<'a> = dyn FnMut(&mut [u8]) -> Result<usize> + 'a;
+
 /// Where [`Spill::save`] writes. It is also an [`io::Write`].
 pub struct Saver<'a> {
-    blob: &'a mut Blob,
+    sink: &'a mut Sink<'a>,
     staged: Vec<u8>,
 }
 
 impl Saver<'_> {
-    pub(crate) fn save<B: Spill>(block: &B, store: &Arc<Store>) -> Result<Blob> {
-        let mut blob = Blob::new(store);
-        let mut saver = Saver { blob: &mut blob, staged: Vec::new() };
-        block.save(&mut saver)?;
-        saver.blob.append(&saver.staged)?;
-        Ok(blob)
+    pub(crate) fn save<B: Spill>(block: &B, sink: &mut Sink<'_>) -> Result<()> {
+        let mut saver = Saver { sink: &mut |piece| sink(piece), staged: Vec::new() };
+        block.save(&mut saver).and_then(|()| saver.flush_staged())
     }
 
     /// Writes a slice and its length, for [`Loader::take_vec`].
@@ -42,13 +44,20 @@ impl Saver<'_> {
 
     fn put_bytes(&mut self, bytes: &[u8]) -> Result<()> {
         if self.staged.len() + bytes.len() > STAGING_BYTES {
-            self.blob.append(&self.staged)?;
-            self.staged.clear();
+            self.flush_staged()?;
         }
         if bytes.len() > STAGING_BYTES {
-            return self.blob.append(bytes);
+            return bytes.chunks(Segment::MAX_BYTES).try_for_each(&mut self.sink);
         }
         self.staged.extend_from_slice(bytes);
+        Ok(())
+    }
+
+    fn flush_staged(&mut self) -> Result<()> {
+        if !self.staged.is_empty() {
+            (self.sink)(&self.staged)?;
+        }
+        self.staged.clear();
         Ok(())
     }
 }
@@ -66,20 +75,19 @@ impl io::Write for Saver<'_> {
 
 /// Where [`Spill::load`] reads. It is also an [`io::Read`].
 pub struct Loader<'a> {
-    store: &'a Store,
-    segments: &'a [Segment],
-    staged: Vec<u8>,
-    staged_start: usize,
-    remaining_bytes: usize,
+    source: &'a mut Source<'a>,
+    /// The source has no more than this, which keeps a wrong length from being allocated.
+    limit_bytes: u64,
+}
+
+fn read_too_much() -> Error {
+    Error::Encoding("a block's `load` read more than its `save` wrote".into())
 }
 
 impl Loader<'_> {
-    pub(crate) fn load<B: Spill>(blob: &Blob) -> Result<B> {
-        let (store, segments, staged) = (&*blob.store, &blob.segments[..], Vec::new());
-        let mut loader =
-            Loader { store, segments, staged, staged_start: 0, remaining_bytes: blob.len() };
-        let block = B::load(&mut loader)?;
-        if loader.remaining_bytes > 0 {
+    pub(crate) fn load<B: Spill>(limit_bytes: u64, source: &mut Source<'_>) -> Result<B> {
+        let block = B::load(&mut Loader { source: &mut |bytes| source(bytes), limit_bytes })?;
+        if source(&mut [0])? > 0 {
             return Err(Error::Encoding("a block's `load` read less than its `save` wrote".into()));
         }
         Ok(block)
@@ -89,9 +97,12 @@ impl Loader<'_> {
     pub fn take_vec<T: Pod>(&mut self) -> Result<Vec<T>> {
         let mut len = [0; 8];
         self.take_bytes(&mut len)?;
-        let len = usize::try_from(u64::from_le_bytes(len)).unwrap_or(usize::MAX);
-        self.require(len.saturating_mul(size_of::<T>()))?;
-        let mut values = bytemuck::zeroed_vec(len);
+        let len = u64::from_le_bytes(len);
+        if len.saturating_mul(size_of::<T>() as u64) > self.limit_bytes {
+            return Err(read_too_much());
+        }
+        let mut values = bytemuck::zeroed_vec(len as usize);
+        prepare_to_fill(bytemuck::cast_slice_mut(&mut values));
         self.take_bytes(bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }
@@ -101,42 +112,20 @@ impl Loader<'_> {
         codec::decode(&self.take_vec()?)
     }
 
-    fn require(&self, bytes: usize) -> Result<()> {
-        if bytes > self.remaining_bytes {
-            return Err(Error::Encoding("a block's `load` read more than its `save` wrote".into()));
+    fn take_bytes(&mut self, mut bytes: &mut [u8]) -> Result<()> {
+        while !bytes.is_empty() {
+            match (self.source)(bytes)? {
+                0 => return Err(read_too_much()),
+                len => bytes = &mut bytes[len..],
+            }
         }
         Ok(())
-    }
-
-    fn take_bytes(&mut self, mut bytes: &mut [u8]) -> Result<()> {
-        self.require(bytes.len())?;
-        self.remaining_bytes -= bytes.len();
-        loop {
-            let staged = &self.staged[self.staged_start..];
-            let (now, rest) = bytes.split_at_mut(staged.len().min(bytes.len()));
-            now.copy_from_slice(&staged[..now.len()]);
-            self.staged_start += now.len();
-            bytes = rest;
-            if bytes.is_empty() {
-                return Ok(());
-            }
-            let segment = *self.segments.split_off_first().expect("the length was checked");
-            if let Some(piece) = bytes.split_off_mut(..segment.len()) {
-                self.store.get(segment, piece)?;
-            } else {
-                self.staged.resize(segment.len(), 0);
-                self.staged_start = 0;
-                self.store.get(segment, &mut self.staged)?;
-            }
-        }
     }
 }
 
 impl io::Read for Loader<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        let len = bytes.len().min(self.remaining_bytes);
-        self.take_bytes(&mut bytes[..len])?;
-        Ok(len)
+        Ok((self.source)(bytes)?)
     }
 }
 

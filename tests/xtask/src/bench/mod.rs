@@ -1,6 +1,7 @@
 //! Gabion beside its peers. The programs take turns, so that a noisy moment hits all alike, and
 //! each figure is a median.
 
+mod blocks;
 mod dispatch;
 mod fuse;
 mod group;
@@ -34,6 +35,8 @@ pub(crate) struct Options {
 enum Suite {
     /// stats, smooth and label beside NumPy and SciPy
     Volumes,
+    /// The six workloads beside DIY, the cost by block count, and balancing
+    Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
     Io,
     /// fuse beside cp and h5fuse
@@ -54,6 +57,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         println!("\nIn {:?}, median of {} runs\n", options.dir, options.runs);
         let run: fn(&Options, &Path) -> Result<()> = match suite {
             Suite::Volumes => volumes::run,
+            Suite::Blocks => blocks::run,
             Suite::Io => io::run,
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,

@@ -1,0 +1,127 @@
+//! A domain that is cut in two again and again, each time along one axis.
+//!
+//! A node of the tree is a range of block ids. It is cut at its middle id, so each id but 0 names
+//! one cut, and any number of blocks makes a tree.
+
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use super::coordinate::Arithmetic;
+use super::patch::wraps;
+use super::{BlockId, Bounds, Link, Neighbor, Patch};
+
+/// The boxes of the blocks of a k-d tree. A point on a cut belongs to the upper side.
+#[derive(Clone, Debug, PartialEq)]
+pub struct KdTree<const D: usize> {
+    domain: Bounds<f64, D>,
+    periodic: [bool; D],
+    /// The axis and the place of the cut below each block from 1 on.
+    cuts: Vec<(usize, f64)>,
+}
+
+impl<const D: usize> KdTree<D> {
+    /// The tree that has the `cuts`, each an axis and a place, below its blocks from 1 on.
+    pub fn new(domain: Bounds<f64, D>, periodic: [bool; D], cuts: Vec<(usize, f64)>) -> Self {
+        Self { domain, periodic, cuts }
+    }
+
+    /// The two children of the node that has the blocks `ids`.
+    pub fn halves(ids: &Range<u32>) -> [Range<u32>; 2] {
+        let middle = ids.start.midpoint(ids.end);
+        [ids.start..middle, middle..ids.end]
+    }
+
+    /// The number of blocks.
+    pub fn block_count(&self) -> u32 {
+        self.cuts.len() as u32 + 1
+    }
+
+    /// `point` with its periodic coordinates brought into the domain; `None` if it lies outside.
+    pub fn wrap(&self, mut point: [f64; D]) -> Option<[f64; D]> {
+        let Bounds { min, max } = self.domain;
+        for axis in (0..D).filter(|&axis| self.periodic[axis]) {
+            if !(min[axis]..max[axis]).contains(&point[axis]) {
+                let wrapped = min[axis] + (point[axis] - min[axis]).modulo(max[axis] - min[axis]);
+                point[axis] = if wrapped > max[axis] { max[axis] } else { wrapped };
+            }
+        }
+        self.domain.contains(point).then_some(point)
+    }
+
+    /// The block that holds `point`. Periodic axes wrap.
+    pub fn block_at(&self, point: [f64; D]) -> Option<BlockId> {
+        let point = self.wrap(point)?;
+        Some(self.descend(|_, (axis, at)| point[axis] >= at).0)
+    }
+
+    /// The box of block `id`.
+    ///
+    /// # Panics
+    /// If the tree has no such block.
+    pub fn bounds(&self, id: BlockId) -> Bounds<f64, D> {
+        assert!(id.0 < self.block_count(), "the tree has no block {id}");
+        self.descend(|middle, _| id.0 >= middle).1
+    }
+
+    /// The edges from block `id` to each block that it touches, with their [`Patch`]es.
+    ///
+    /// # Panics
+    /// If the tree has no such block.
+    pub fn link(&self, id: BlockId) -> Link {
+        let (own, Bounds { min, max }, mut edges) = (self.bounds(id), self.domain, Vec::new());
+        let reaches = |wrap: &[i8; D]| {
+            (0..D).all(|a| {
+                (wrap[a] >= 0 || own.min[a] == min[a]) && (wrap[a] <= 0 || own.max[a] == max[a])
+            })
+        };
+        for wrap in wraps(self.periodic).filter(reaches) {
+            let probe = Bounds::from_ranges(|axis| match wrap[axis] {
+                0 => own.range(axis),
+                1 => min[axis]..min[axis],
+                _ => max[axis]..max[axis],
+            });
+            self.touch(0..self.block_count(), &probe, &mut |block| {
+                let other = self.bounds(block);
+                let direction: [i8; D] = core::array::from_fn(|a| match wrap[a] {
+                    0 => {
+                        i8::from(other.min[a] >= own.max[a]) - i8::from(other.max[a] <= own.min[a])
+                    }
+                    step => step,
+                });
+                let neighbor = Neighbor::new(block).with_direction(direction).with_wrap(wrap);
+                edges.extend(
+                    (block != id || wrap != [0; D]).then_some((neighbor, Patch::new(other))),
+                );
+            });
+        }
+        Link::with_patches(Patch::new(own), edges, self.domain.shape())
+    }
+
+    fn descend(&self, is_upper: impl Fn(u32, (usize, f64)) -> bool) -> (BlockId, Bounds<f64, D>) {
+        let (mut ids, mut bounds) = (0..self.block_count(), self.domain);
+        while ids.len() > 1 {
+            let [lower, upper] = Self::halves(&ids);
+            let (axis, at) = self.cuts[upper.start as usize - 1];
+            if is_upper(upper.start, (axis, at)) {
+                (ids, bounds.min[axis]) = (upper, at);
+            } else {
+                (ids, bounds.max[axis]) = (lower, at);
+            }
+        }
+        (BlockId(ids.start), bounds)
+    }
+
+    fn touch(&self, ids: Range<u32>, probe: &Bounds<f64, D>, each: &mut impl FnMut(BlockId)) {
+        if ids.len() == 1 {
+            return each(BlockId(ids.start));
+        }
+        let [lower, upper] = Self::halves(&ids);
+        let (axis, at) = self.cuts[upper.start as usize - 1];
+        if probe.min[axis] <= at {
+            self.touch(lower, probe, each);
+        }
+        if probe.max[axis] >= at {
+            self.touch(upper, probe, each);
+        }
+    }
+}

@@ -1,0 +1,204 @@
+//! Where a block and its neighbours lie, for meshes of one level or of several.
+
+use core::marker::PhantomData;
+
+use super::{BlockId, Bounds, Coordinate, Link, MAX_AXES, Neighbor};
+
+/// A block's box, in the cells of its own level of refinement.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[non_exhaustive]
+#[must_use]
+pub struct Patch<C, const D: usize> {
+    /// The part of the domain that it owns.
+    pub core: Bounds<C, D>,
+    /// The core and its ghosts.
+    pub bounds: Bounds<C, D>,
+    /// Its level, of which 0 is the coarsest.
+    pub level: u32,
+    /// How many of its cells make one of level 0, along each axis.
+    pub refinement: [u32; D],
+}
+
+impl<C: Coordinate, const D: usize> Patch<C, D> {
+    /// A patch of level 0, without ghosts.
+    pub fn new(core: Bounds<C, D>) -> Self {
+        Self { core, bounds: core, level: 0, refinement: [1; D] }
+    }
+
+    /// Sets the box that includes the ghosts.
+    pub fn with_bounds(self, bounds: Bounds<C, D>) -> Self {
+        Self { bounds, ..self }
+    }
+
+    /// Sets the level, and its refinement. A refinement of 0 counts as 1.
+    pub fn refined(self, level: u32, refinement: [u32; D]) -> Self {
+        Self { level, refinement: refinement.map(|factor| factor.max(1)), ..self }
+    }
+
+    /// The ends of `bounds` along `axis`, in the units of level 0.
+    fn span(&self, bounds: &Bounds<C, D>, axis: usize) -> [f64; 2] {
+        [bounds.min, bounds.max].map(|end| end[axis].to_f64() / f64::from(self.refinement[axis]))
+    }
+}
+
+/// A [`Patch`] of any type, and how far a periodic boundary shifts it: a level and a type, and then
+/// for each axis a refinement, four ends and a shift.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Place(pub(super) [u64; Place::WORD_COUNT]);
+
+impl Place {
+    pub(super) const WORD_COUNT: usize = 2 + 6 * MAX_AXES;
+
+    fn kind<C: Coordinate, const D: usize>() -> u64 {
+        const { assert!(D <= MAX_AXES, "a patch has at most four axes") };
+        2 * D as u64 + u64::from(C::POINT == C::default())
+    }
+
+    pub(super) fn new<C: Coordinate, const D: usize>(patch: &Patch<C, D>, shift: [f64; D]) -> Self {
+        let (Patch { core, bounds, level, refinement }, mut words) = (patch, [0; Self::WORD_COUNT]);
+        words[..2].copy_from_slice(&[(*level).into(), Self::kind::<C, D>()]);
+        for (axis, words) in words[2..].as_chunks_mut().0.iter_mut().enumerate().take(D) {
+            let [a, b, c, d] =
+                [core.min, core.max, bounds.min, bounds.max].map(|end| end[axis].to_bits());
+            *words = [refinement[axis].into(), a, b, c, d, shift[axis].to_bits()];
+        }
+        Self(words)
+    }
+
+    fn get<C: Coordinate, const D: usize>(&self) -> Option<(Patch<C, D>, [f64; D])> {
+        let row = |index: usize| core::array::from_fn(|axis| self.0[2 + 6 * axis + index]);
+        let bounds = |first| Bounds {
+            min: row(first).map(C::from_bits),
+            max: row(first + 1).map(C::from_bits),
+        };
+        (self.0[1] == Self::kind::<C, D>()).then(|| {
+            let patch = Patch::new(bounds(1)).with_bounds(bounds(3));
+            (patch.refined(self.0[0] as u32, row(0).map(|n| n as u32)), row(5).map(f64::from_bits))
+        })
+    }
+}
+
+/// The patches of a [`Link`]. Points and distances are in the units of level 0.
+#[derive(Clone, Copy, Debug)]
+pub struct Patches<'a, C, const D: usize> {
+    link: &'a Link,
+    coordinate: PhantomData<C>,
+}
+
+impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
+    /// The block's own.
+    pub fn own(&self) -> Patch<C, D> {
+        self.link.places[0].get().expect("the type was checked").0
+    }
+
+    /// Each neighbour with its own.
+    pub fn neighbors(&self) -> impl Iterator<Item = (Neighbor, Patch<C, D>)> + use<'a, C, D> {
+        self.shifted().map(|(neighbor, patch, _)| (neighbor, patch))
+    }
+
+    /// The neighbours whose core holds `point`. Beyond a periodic boundary, give the point as this
+    /// block sees it, outside the domain.
+    pub fn holding(&self, point: [f64; D]) -> impl Iterator<Item = Neighbor> + use<'a, C, D> {
+        let is_closed = C::POINT == C::default();
+        self.select(move |ends| {
+            let holds =
+                |(x, [min, max]): (f64, [f64; 2])| min <= x && (x < max || is_closed && x == max);
+            point.into_iter().zip(ends).all(holds)
+        })
+    }
+
+    /// The neighbours whose core is at most `radius` from `point`.
+    pub fn near(
+        &self,
+        point: [f64; D],
+        radius: f64,
+    ) -> impl Iterator<Item = Neighbor> + use<'a, C, D> {
+        self.select(move |ends| {
+            let gap = |(x, [min, max]): (f64, [f64; 2])| x - x.max(min).min(max);
+            radius >= 0.0
+                && point.into_iter().zip(ends).map(gap).map(|gap| gap * gap).sum::<f64>()
+                    <= radius * radius
+        })
+    }
+
+    fn shifted(&self) -> impl Iterator<Item = (Neighbor, Patch<C, D>, [f64; D])> + use<'a, C, D> {
+        let places = self.link.places[1..].iter().filter_map(Place::get);
+        self.link.neighbors().iter().zip(places).map(|(&to, (patch, shift))| (to, patch, shift))
+    }
+
+    fn select<F: Fn([[f64; 2]; D]) -> bool>(
+        &self,
+        fits: F,
+    ) -> impl Iterator<Item = Neighbor> + use<'a, C, D, F> {
+        self.shifted().filter_map(move |(neighbor, patch, shift)| {
+            let ends = |axis| patch.span(&patch.core, axis).map(|end| end + shift[axis]);
+            fits(core::array::from_fn(ends)).then_some(neighbor)
+        })
+    }
+}
+
+impl Link {
+    /// A link that knows the block's `own` patch and each neighbour's. `period` is the domain's
+    /// width at level 0, by which a neighbour with a [wrap](Neighbor::wrap) is shifted.
+    pub fn with_patches<C: Coordinate, const D: usize>(
+        own: Patch<C, D>,
+        neighbors: impl IntoIterator<Item = (Neighbor, Patch<C, D>)>,
+        period: [f64; D],
+    ) -> Self {
+        let mut link = Self::new();
+        link.places.push(Place::new(&own, [0.0; D]));
+        for (neighbor, patch) in neighbors {
+            let wrap = neighbor.wrap::<D>();
+            link.push(neighbor);
+            link.places
+                .push(Place::new(&patch, core::array::from_fn(|a| f64::from(wrap[a]) * period[a])));
+        }
+        link
+    }
+
+    /// The link of block `id` in an adaptive mesh, whose block `i` is `patches[i]`. It leads to each
+    /// block, of any level, whose core or ghosts touch the other's core. An axis with a `period`
+    /// above zero wraps. It looks at every patch.
+    ///
+    /// # Panics
+    /// If there is no such block.
+    pub fn among<C: Coordinate, const D: usize>(
+        patches: &[Patch<C, D>],
+        id: BlockId,
+        period: [f64; D],
+    ) -> Self {
+        let own = patches[id.0 as usize];
+        let edges = wraps(period.map(|period| period > 0.0)).flat_map(|wrap| {
+            (0..).map(BlockId).zip(patches).filter_map(move |(block, other)| {
+                let touches = |ours, theirs| {
+                    (0..D).all(|axis| {
+                        let ([low, high], [min, max]) =
+                            (own.span(ours, axis), other.span(theirs, axis));
+                        let shift = f64::from(wrap[axis]) * period[axis];
+                        min + shift <= high && low <= max + shift
+                    })
+                };
+                let is_near =
+                    touches(&own.bounds, &other.core) || touches(&own.core, &other.bounds);
+                (is_near && (block != id || wrap != [0; D]))
+                    .then_some((Neighbor::new(block).with_wrap(wrap), *other))
+            })
+        });
+        Self::with_patches(own, edges, period)
+    }
+
+    /// Its patches, if it has one of this type for the block and for every neighbour.
+    pub fn patches<C: Coordinate, const D: usize>(&self) -> Option<Patches<'_, C, D>> {
+        let is_whole = self.places.len() == self.neighbors().len() + 1;
+        (is_whole && self.places[0].0[1] == Place::kind::<C, D>())
+            .then_some(Patches { link: self, coordinate: PhantomData })
+    }
+}
+
+/// Each way to cross the boundaries of the `periodic` axes, crossing none included.
+pub(super) fn wraps<const D: usize>(periodic: [bool; D]) -> impl Iterator<Item = [i8; D]> {
+    let wrap = |code| super::decomposition::digits(code, [3; D]).map(|digit| digit as i8 - 1);
+    (0..3u32.pow(D as u32))
+        .map(wrap)
+        .filter(move |wrap| (0..D).all(|a| periodic[a] || wrap[a] == 0))
+}

@@ -1,0 +1,264 @@
+//! The workloads of `bench blocks`. Their arithmetic is that of the DIY peer, so the checksums agree.
+
+use gabion::Result;
+use gabion::blocks::{
+    BlockId, Context, Loader, Master, Pattern, Progress, Saver, Schedule, Spill, Step,
+};
+use serde_json::{Value, json};
+
+use super::{mix, timed};
+
+pub(super) struct Setup {
+    pub(super) block_count: u32,
+    pub(super) round_count: u64,
+    /// The words of `--bytes`.
+    pub(super) len: usize,
+    /// The width of the cube of blocks, if they have neighbours.
+    pub(super) side: u32,
+    pub(super) neighbor_count: usize,
+}
+
+pub(super) struct Block {
+    pub(super) sum: u64,
+    pub(super) words: Vec<u64>,
+}
+
+/// For each block of this rank, memory that stands in for its messages.
+pub(super) type Copies = [parking_lot::Mutex<Vec<u64>>];
+
+fn seed(id: BlockId, index: usize) -> u64 {
+    mix((u64::from(id.0) << 32) + index as u64)
+}
+
+pub(super) fn digest(words: &[u64]) -> u64 {
+    words.iter().zip(0..).fold(0, |sum, (word, index): (_, u64)| sum.wrapping_add(word ^ index))
+}
+
+impl Block {
+    pub(super) fn new(id: BlockId, len: usize) -> Self {
+        Self { sum: mix(id.0.into()), words: (0..len).map(|index| seed(id, index)).collect() }
+    }
+
+    fn take_in(&mut self, from: BlockId, face: &[u64]) {
+        self.sum = self.sum.wrapping_add(mix(digest(face).wrapping_add(from.0.into())));
+    }
+
+    /// Ends a round, by adding the new sum to every `stride`-th word.
+    fn stir(&mut self, stride: usize) {
+        self.sum = mix(self.sum);
+        let add = |word: &mut u64| *word = word.wrapping_add(self.sum);
+        match stride {
+            1 => self.words.iter_mut().for_each(add),
+            _ => self.words.iter_mut().step_by(stride).for_each(add),
+        }
+    }
+
+    fn absorb(&mut self, link: &mut Context<'_>, stride: usize) -> Result<()> {
+        link.receive(|from, face| self.take_in(from.block(), face)).map(|()| self.stir(stride))
+    }
+}
+
+impl Spill for Block {
+    fn memory_bytes(&self) -> u64 {
+        self.words.memory_bytes()
+    }
+
+    fn save(&self, out: &mut Saver<'_>) -> Result<()> {
+        out.put_value(&self.sum).and_then(|()| out.put_slice(&self.words))
+    }
+
+    fn load(input: &mut Loader<'_>) -> Result<Self> {
+        Ok(Self { sum: input.take_value()?, words: input.take_vec()? })
+    }
+}
+
+fn send_faces(block: &Block, link: &mut Context<'_>, face_len: usize) -> Result<()> {
+    let mut faces = link.neighbors().iter().zip(block.words.chunks(face_len));
+    faces.try_for_each(|(&to, face)| link.send(to, face))
+}
+
+impl Setup {
+    /// One pass ends a round and starts the next, so a spilled block is loaded once a round.
+    pub(super) fn halo(
+        &self,
+        blocks: &mut Master<Block>,
+        face_len: usize,
+        stride: usize,
+    ) -> Result<()> {
+        for round in 0..=self.round_count {
+            blocks.for_each(|block, link| {
+                if round > 0 {
+                    block.absorb(link, stride)?;
+                }
+                if round < self.round_count { send_faces(block, link, face_len) } else { Ok(()) }
+            })?;
+            if round < self.round_count {
+                blocks.exchange()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// What a halo must do in any runtime: copy each face, and read the copy a round later.
+    pub(super) fn bare_halo(&self, blocks: &mut Master<Block>, copies: &Copies) -> Result<()> {
+        (0..=self.round_count).try_for_each(|round| {
+            blocks.for_each(|block, link| {
+                let mut copy = copies[link.local_index()].lock();
+                if round > 0 {
+                    copy.chunks(self.len).for_each(|face| block.take_in(link.id(), face));
+                    block.stir(self.len);
+                }
+                let faces = block.words.chunks(self.len).filter(|_| round < self.round_count);
+                copy.chunks_mut(self.len)
+                    .zip(faces)
+                    .for_each(|(to, face)| to.copy_from_slice(face));
+                Ok(())
+            })
+        })
+    }
+
+    /// The same for a swap: add a copy to the own part, and copy half of that.
+    pub(super) fn bare_swap(&self, blocks: &mut Master<Block>, copies: &Copies) -> Result<()> {
+        let last = self.block_count.ilog2();
+        (0..self.round_count).flat_map(|_| 0..=last).try_for_each(|round| {
+            blocks.for_each(|Block { sum, words }, link| {
+                let (mut copy, part) =
+                    (copies[link.local_index()].lock(), &mut words[..self.len >> round]);
+                match (round, *sum) {
+                    (0, sum) => {
+                        part.iter_mut().zip(0..).for_each(|(word, index)| *word = sum ^ index)
+                    }
+                    _ => part.iter_mut().zip(&*copy).for_each(|(a, b)| *a = a.wrapping_add(*b)),
+                }
+                let half = part.len() / 2;
+                match round == last {
+                    true => *sum = mix(sum.wrapping_add(digest(part))),
+                    false => copy[..half].copy_from_slice(&part[half..]),
+                }
+                Ok(())
+            })
+        })
+    }
+
+    pub(super) fn all_to_all(&self, blocks: &mut Master<Block>) -> Result<()> {
+        let direct = Schedule::new(self.block_count, self.block_count);
+        for round in 0..self.round_count {
+            blocks.all_to_all(&direct, |block, link| {
+                if round > 0 {
+                    block.absorb(link, self.len)?;
+                }
+                (0..)
+                    .zip(block.words.chunks(self.len))
+                    .try_for_each(|(to, face)| link.send(BlockId(to), face))
+            })?;
+        }
+        blocks.for_each(|block, link| block.absorb(link, self.len))
+    }
+
+    pub(super) fn swap_reduce(&self, blocks: &mut Master<Block>) -> Result<()> {
+        let schedule = Schedule::new(self.block_count, 2).distant_first();
+        let step = |block: &mut Block, link: &mut Context<'_>, step: &Step<'_>| {
+            self.swap(block, link, step)
+        };
+        (0..self.round_count).try_for_each(|_| blocks.reduce(Pattern::Swap, &schedule, step))
+    }
+
+    /// The half that leaves is computed straight into its message.
+    fn swap(&self, block: &mut Block, link: &mut Context<'_>, step: &Step<'_>) -> Result<()> {
+        let (message, part, sum) =
+            (link.messages()?.next().transpose()?, step.part(self.len), block.sum);
+        let theirs: Option<&[u64]> =
+            message.as_ref().map(|message| message.as_slice()).transpose()?;
+        let own = link.id();
+        for (to, half) in
+            step.portions(self.len).chain(step.is_last().then_some((own, part.clone())))
+        {
+            let theirs = theirs.map(|theirs| &theirs[half.start - part.start..]);
+            let ours = &mut block.words[half.clone()];
+            let count = |out: &mut [u64]| {
+                out.iter_mut().zip(half.start as u64..).for_each(|(o, i)| *o = sum ^ i)
+            };
+            match theirs {
+                None if to == own => count(ours),
+                None => link.send_with(to, half.len(), count)?,
+                Some(theirs) if to == own => {
+                    ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = a.wrapping_add(*b))
+                }
+                Some(theirs) => link.send_with(to, half.len(), |out: &mut [u64]| {
+                    let terms = ours.iter().zip(theirs);
+                    out.iter_mut().zip(terms).for_each(|(out, (a, b))| *out = a.wrapping_add(*b));
+                })?,
+            }
+        }
+        if step.is_last() {
+            block.sum = mix(sum.wrapping_add(digest(&block.words[part])));
+        }
+        Ok(())
+    }
+
+    /// A token is a value and the hops that it has left. A block's one word says that it has begun.
+    pub(super) fn tokens(&self, blocks: &mut Master<Block>) -> Result<()> {
+        thread_local!(static LEAVING: std::cell::RefCell<[Vec<[u64; 2]>; 6]> = Default::default());
+        blocks.iexchange(|block, link| {
+            LEAVING.with_borrow_mut(|leaving| {
+                let (id, mut sum) = (link.id(), block.sum);
+                let mut visit = |tokens: &[[u64; 2]]| {
+                    for &[value, hop_count] in tokens {
+                        let value = mix(value.wrapping_add(id.0.into()));
+                        sum = sum.wrapping_add(value);
+                        if hop_count > 0 {
+                            leaving[(value % 6) as usize].push([value, hop_count - 1]);
+                        }
+                    }
+                };
+                if block.words.is_empty() {
+                    block.words.push(0);
+                    visit(&Vec::from_iter(
+                        (0..self.len / 2).map(|i| [seed(id, i), self.round_count]),
+                    ));
+                }
+                link.receive(|_, tokens| visit(tokens))?;
+                block.sum = sum;
+                for (&to, tokens) in
+                    link.neighbors().iter().zip(leaving).filter(|(_, all)| !all.is_empty())
+                {
+                    link.send(to, &*tokens)?;
+                    tokens.clear();
+                }
+                Ok(Progress::Idle)
+            })
+        })
+    }
+}
+
+/// Times the same total work when it is even, when the first quarter of the blocks has 13 times the
+/// work of the others, and when that is balanced after one round. The balancing counts.
+pub(super) fn balance(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value> {
+    let (world, mut moved_count) = (blocks.world().clone(), 0);
+    let mut seconds = |is_skewed: bool, balances: bool| {
+        let run = || {
+            for round in 0..setup.round_count {
+                blocks.for_each(|block, link| {
+                    let is_heavy = link.id().0 < setup.block_count / 4;
+                    for _ in 0..if is_skewed { 1 + 12 * u32::from(is_heavy) } else { 4 } {
+                        block.sum = block.words.iter().fold(block.sum, |sum, word| mix(sum ^ word));
+                    }
+                    block
+                        .absorb(link, setup.len)
+                        .and_then(|()| send_faces(block, link, setup.len / 128))
+                })?;
+                blocks.exchange()?;
+                if balances && round == 0 {
+                    moved_count = blocks.balance()?;
+                }
+            }
+            Ok(())
+        };
+        timed(&world, run).map(|((), cost)| cost.seconds)
+    };
+    let (even, skewed, balanced) =
+        (seconds(false, false)?, seconds(true, false)?, seconds(true, true)?);
+    Ok(json!({
+        "even_seconds": even, "skewed_seconds": skewed, "balanced_seconds": balanced, "moved_blocks": moved_count,
+    }))
+}

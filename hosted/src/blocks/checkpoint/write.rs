@@ -1,0 +1,138 @@
+//! Writes a checkpoint. Each rank streams into a range of its own, and the head adds the index.
+
+use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec};
+use gabion_core::group::Contributions;
+use serde::Serialize;
+
+use super::format::{
+    BLOCK, BUFFER_BYTES, Entry, Extent, Header, LINK, MESSAGE_HEADER_BYTES, MESSAGES,
+};
+use crate::blocks::pending::Pending;
+use crate::blocks::{Master, Spill};
+use crate::group::Call;
+use crate::io::File;
+use crate::{Error, Result, codec};
+
+/// After a failure it drops what it is given, so that the blocks get their messages back all the same.
+struct Writer<'a> {
+    file: &'a File,
+    /// Where the buffer goes.
+    offset: u64,
+    buffer: Vec<u8>,
+    outcome: Result<()>,
+}
+
+impl Writer<'_> {
+    fn end(&self) -> u64 {
+        self.offset + self.buffer.len() as u64
+    }
+
+    fn write(&mut self, section: &mut Extent, bytes: &[u8]) {
+        if section.bytes == 0 {
+            section.offset = self.end();
+        }
+        section.extend(bytes);
+        if self.buffer.len() + bytes.len() <= BUFFER_BYTES {
+            self.buffer.extend_from_slice(bytes);
+        } else {
+            self.flush(bytes);
+        }
+    }
+
+    /// Writes the buffer, and `more` behind it.
+    fn flush(&mut self, more: &[u8]) {
+        let (start, end) = (self.offset, self.end());
+        if self.outcome.is_ok() {
+            self.outcome = self.file.write_vectored_at([(start, &self.buffer[..]), (end, more)]);
+        }
+        self.offset = end + more.len() as u64;
+        self.buffer.clear();
+    }
+}
+
+impl<B: Send + Spill> Master<B> {
+    /// Writes all ranks' blocks, links and pending messages, and rank 0's `state`, to a `file` or
+    /// set that has just been created. It is closed, and takes the place of an older one only once
+    /// it is whole and on the medium. No block is loaded. *Collective.*
+    ///
+    /// # Errors
+    /// On every rank alike, if the file cannot be written. The blocks and the world stay as they were.
+    pub fn checkpoint(&mut self, file: File, state: &impl Serialize) -> Result<()> {
+        let _span = tracing::info_span!("checkpoint", rank = self.world().rank().0).entered();
+        let written = self.guard(|this| {
+            let (state, world) = (codec::encode(state)?, this.world().clone());
+            let pending = this.take_pending()?;
+            let sizes = world.share(Call::Checkpoint, &this.checkpoint_bytes(&pending)?)?;
+            let start = |rank| size_of::<Header>() as u64 + sizes[..rank].iter().sum::<u64>();
+            let (rank, buffer) = (world.rank().index(), Vec::new());
+            let mut writer = Writer { file: &file, offset: start(rank), buffer, outcome: Ok(()) };
+            let entries = this.write_sections(pending, &mut writer)?;
+            if writer.offset > start(rank + 1) {
+                writer.outcome = Err(Error::usage("a block's `save` wrote more the second time"));
+            }
+            let finish = |all: Contributions| {
+                let mut index: Vec<Entry> = all.iter().flat_map(pod_collect_to_vec).collect();
+                index.sort_unstable_by_key(|entry| entry.id);
+                let mut extents = [Extent::default(); 2];
+                writer.offset = start(sizes.len());
+                writer.write(&mut extents[0], cast_slice(&index));
+                writer.write(&mut extents[1], &state);
+                writer.flush(&[]);
+                writer.offset = 0;
+                writer.flush(bytes_of(&Header::new(extents[0], extents[1])));
+                Ok(Vec::new())
+            };
+            world.assembly().decide(
+                world.endpoint(),
+                Call::Checkpoint,
+                0,
+                cast_slice(&entries),
+                finish,
+            )?;
+            world.agree(writer.outcome)
+        })?;
+        match written {
+            Ok(()) => file.close_synced(),
+            Err(error) => file.discard().and(Err(error)),
+        }
+    }
+
+    /// At most what this rank will write.
+    fn checkpoint_bytes(&self, pending: &[Pending; 2]) -> Result<u64> {
+        let mut bytes = pending.iter().map(|kind| kind.bytes(MESSAGE_HEADER_BYTES)).sum();
+        for slot in &self.table.slots {
+            bytes += slot.link.to_bytes().len() as u64 + slot.held.lock().saved_bytes()?;
+        }
+        Ok(bytes)
+    }
+
+    fn write_sections(
+        &mut self,
+        pending: [Pending; 2],
+        writer: &mut Writer<'_>,
+    ) -> Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for slot in &self.table.slots {
+            let (held, mut sections) = (slot.held.lock(), [Extent::default(); 4]);
+            writer.write(&mut sections[LINK], &slot.link.to_bytes());
+            held.stream(&mut |piece| {
+                writer.write(&mut sections[BLOCK], piece);
+                Ok(())
+            })?;
+            entries.push(Entry {
+                id: slot.id.0.into(),
+                sent_count: held.sent_count.into(),
+                sections,
+            });
+        }
+        self.put_pending(pending, |kind, local, message| {
+            let (section, payload) =
+                (&mut entries[local].sections[MESSAGES + kind], message.bytes());
+            let header =
+                [&message.envelope().to_bytes()[..], &(payload.len() as u64).to_le_bytes()];
+            header.into_iter().chain([payload]).for_each(|bytes| writer.write(section, bytes));
+        })?;
+        writer.flush(&[]);
+        Ok(entries)
+    }
+}

@@ -1,0 +1,91 @@
+//! Work without rounds.
+//!
+//! A rank sweeps over those of its blocks that have messages or more to do, and between sweeps it
+//! takes whatever has arrived. It waits for no other rank until it has nothing left. The whole is
+//! one round of the exchange, so it has the same flow control and spills in the same way.
+
+use parking_lot::Mutex;
+
+use super::pass::Work;
+use super::{Context, Master, Pass};
+use crate::group::Call;
+use crate::{Error, Result};
+
+/// What a block says after its turn in [`Master::iexchange`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// It has nothing to do until a message comes.
+    Idle,
+    /// It wants another turn, with or without a message.
+    Busy,
+}
+
+impl<B: Send> Master<B> {
+    /// Runs `work` on every block, and again whenever it has messages or is [`Progress::Busy`],
+    /// until all blocks of all ranks are idle and no message is under way. *Collective.*
+    ///
+    /// Messages need no exchange. Those of one sender arrive in order, but how they fall into turns
+    /// depends on timing. `work` also gets what earlier passes sent, or did not take.
+    ///
+    /// # Errors
+    /// If `work` fails or panics, or leaves a block's messages untaken.
+    pub fn iexchange(
+        &mut self,
+        work: impl Fn(&mut B, &mut Context<'_>) -> Result<Progress> + Sync,
+    ) -> Result<()> {
+        let _span = tracing::info_span!("iexchange", rank = self.world().rank().0).entered();
+        let busy = Mutex::new(Vec::new());
+        let turn = |block: &mut B, link: &mut Context<'_>| {
+            if work(block, link)? == Progress::Busy {
+                busy.lock().push(link.local_index() as u32);
+            }
+            if link.has_messages() {
+                return Err(Error::Usage(format!("block {} did not take its messages", link.id())));
+            }
+            Ok(())
+        };
+        let passes = [Pass { keeps_order: true, ..Pass::of(Work::ChangeBorrowed(&turn)) }];
+        self.guard(|this| {
+            let (world, post) = (this.world().clone(), this.post.clone());
+            let (endpoint, ranks) = (world.endpoint(), world.assembly());
+            let (mut due, mut wave) = (Vec::from_iter(0..this.len() as u32), None);
+            loop {
+                this.run_on(&passes, Some(&due))?;
+                due.clear();
+                due.append(&mut busy.lock());
+                endpoint.progress();
+                let mut is_over = || {
+                    if let Some(votes) = wave.and_then(|wave| ranks.poll_share(wave)) {
+                        wave = None;
+                        if post.handle_wave(!votes?.0.is_empty()) {
+                            return Ok(Some(true));
+                        }
+                    }
+                    if let Some(was_disturbed) = post.poll_vote(due.is_empty()) {
+                        let vote: &[u8] = if was_disturbed { &[1] } else { &[] };
+                        wave = Some(ranks.start_share(
+                            endpoint,
+                            Call::Iexchange,
+                            post.channel.0,
+                            vote,
+                        )?);
+                    }
+                    Ok::<_, Error>((!due.is_empty() || post.has_arrivals()).then_some(false))
+                };
+                let is_over = endpoint.wait_for(|| is_over().transpose())??;
+                let inbox = this.table.inbox.get_mut();
+                inbox.refill(&world, &this.table.locals, |pile| match is_over {
+                    true => post.turn_over(pile),
+                    false => post.take_arrivals(pile),
+                })?;
+                if is_over {
+                    this.table.start_round();
+                    return Ok(());
+                }
+                due.extend_from_slice(inbox.addressed());
+                due.sort_unstable();
+                due.dedup();
+            }
+        })
+    }
+}
