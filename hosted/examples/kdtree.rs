@@ -7,7 +7,7 @@ type Point = [f64; 3];
 
 const BLOCK_COUNT: u32 = 12;
 const POINTS_PER_BLOCK: u32 = 400;
-const RADIUS: f64 = 0.004;
+const RADIUS: f64 = 0.012;
 
 /// Points in three clusters, one of which lies across a corner of the box.
 fn point(index: u32) -> Point {

@@ -102,11 +102,7 @@ fn a_checkpoint_restarts_on_any_number_of_ranks() {
 
 #[test]
 fn version_1_of_the_format_stays_readable() {
-    let path = gabion_tests::workspace().join("tests/data/checkpoint_v1");
-    if !path.exists() {
-        save_on(2, &path, 1);
-    }
-    restore_on(3, &path, 1);
+    restore_on(3, &gabion_tests::workspace().join("tests/data/checkpoint_v1"), 1);
 }
 
 /// Is set, to the checkpoint's path, in the process that the test kills.

@@ -121,10 +121,9 @@ impl Assembly {
     fn in_turn<T>(&self, endpoint: &Endpoint, steps: impl FnOnce() -> Result<T>) -> Result<T> {
         let collective = || {
             endpoint.check()?;
-            let turn = self.turn.try_lock();
-            turn.map_or(Err(Error::usage("a rank is in two collective calls at once")), |_turn| {
-                steps()
-            })
+            let overlap = || Error::usage("a rank is in two collective calls at once");
+            let _turn = self.turn.try_lock().ok_or_else(overlap)?;
+            steps()
         };
         catch(collective).inspect_err(|error| endpoint.fail(error))
     }
