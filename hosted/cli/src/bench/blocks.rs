@@ -26,7 +26,7 @@ enum Workload {
     Iexchange,
     /// 64 blocks of 16 MiB, 8 resident, are rewritten in each of 2 halo rounds
     OutOfCore,
-    /// 64 blocks compute for 50 rounds: evenly, then unevenly, then unevenly after balancing
+    /// 64 blocks compute for 50 rounds: unevenly with balancing, evenly, and unevenly
     Balance,
 }
 

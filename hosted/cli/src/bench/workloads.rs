@@ -235,6 +235,7 @@ impl Setup {
 /// work of the others, and when that is balanced after one round. The balancing counts.
 pub(super) fn balance(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value> {
     let (world, mut moved_count) = (blocks.world().clone(), 0);
+    let own_ids = Vec::from_iter(blocks.ids());
     let mut seconds = |is_skewed: bool, balances: bool| {
         let run = || {
             for round in 0..setup.round_count {
@@ -254,10 +255,12 @@ pub(super) fn balance(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value
             }
             Ok(())
         };
-        timed(&world, run).map(|((), cost)| cost.seconds)
+        let ((), cost) = timed(&world, run)?;
+        blocks.move_blocks(own_ids.iter().map(|&id| (id, world.rank()))).map(|()| cost.seconds)
     };
-    let (even, skewed, balanced) =
-        (seconds(false, false)?, seconds(true, false)?, seconds(true, true)?);
+    // The balanced run comes first, because a block's measured work includes all earlier passes.
+    let (balanced, even, skewed) =
+        (seconds(true, true)?, seconds(false, false)?, seconds(true, false)?);
     Ok(json!({
         "even_seconds": even, "skewed_seconds": skewed, "balanced_seconds": balanced, "moved_blocks": moved_count,
     }))

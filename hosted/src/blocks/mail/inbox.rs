@@ -3,6 +3,7 @@
 //! The index is a counting sort, so its cost is linear in the messages. Putting one block's few
 //! messages in order is left to the worker that runs the block.
 
+use std::hint::black_box;
 use std::mem;
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,6 +19,9 @@ use super::{Body, MIN_PARCEL_BYTES, Message, Messages, Post};
 use crate::blocks::locals::Locals;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
+
+/// The lines of this many records stay in the nearest cache.
+const MAX_WARM_COUNT: usize = 128;
 
 /// Where one message lies.
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
@@ -241,6 +245,7 @@ impl Inbox {
         mail.is_taken.store(true, Relaxed);
         let Tray { entries, reloaded } = tray;
         entries.extend_from_slice(&bytemuck::cast_slice(&self.index)[mail.entries.clone()]);
+        self.warm(entries);
         entries.extend(mail.parcels.clone().map(|place| Entry {
             order: self.parcels[place].0.order(),
             source: Entry::PARCEL,
@@ -257,6 +262,17 @@ impl Inbox {
         }
         entries.sort_unstable_by_key(|entry| entry.order);
         Ok(Messages::new(self, entries, reloaded.each_ref().map(|(all, start)| &all[*start..])))
+    }
+
+    /// Reads the first two cache lines of some records. These misses overlap, where a closure that
+    /// took the messages one by one would wait for each.
+    fn warm(&self, entries: &[Entry]) {
+        let touch = |entry: &Entry| {
+            let chunk = &self.pile.chunks[entry.source as usize];
+            let start = entry.place as usize * Record::HEADER_BYTES;
+            chunk[start] ^ chunk[(start + 64).min(chunk.len() - 1)]
+        };
+        black_box(entries.iter().take(MAX_WARM_COUNT).map(touch).fold(0, u8::wrapping_add));
     }
 
     /// Lets go of the messages that were taken into `tray`.
