@@ -29,7 +29,7 @@ fn count_pairs(world: &World) -> Result<(Vec<usize>, usize)> {
         |id| Ok(Vec::from_iter((0..POINTS_PER_BLOCK).map(|i| point(id.0 * POINTS_PER_BLOCK + i)))),
     )?;
     let partition = Partition::over(Bounds { min: [0.0; 3], max: [1.0; 3] }).periodic([true; 3]);
-    blocks.partition(&partition, |points| points, |&point| point)?;
+    blocks.partition(&partition.ghosts(RADIUS), |points| points, |&point| point)?;
 
     // A neighbour gets the points near its box, as they lie from its side of the boundary.
     blocks.for_each(|points, link| {

@@ -17,12 +17,20 @@ pub struct KdTree<const D: usize> {
     periodic: [bool; D],
     /// The axis and the place of the cut below each block from 1 on.
     cuts: Vec<(usize, f64)>,
+    ghost_width: f64,
 }
 
 impl<const D: usize> KdTree<D> {
     /// The tree that has the `cuts`, each an axis and a place, below its blocks from 1 on.
     pub fn new(domain: Bounds<f64, D>, periodic: [bool; D], cuts: Vec<(usize, f64)>) -> Self {
-        Self { domain, periodic, cuts }
+        Self { domain, periodic, cuts, ghost_width: 0.0 }
+    }
+
+    /// Makes links reach every block within `width` along each axis, and at most once around a
+    /// periodic one.
+    #[must_use]
+    pub fn with_ghosts(self, width: f64) -> Self {
+        Self { ghost_width: width, ..self }
     }
 
     /// The two children of the node that has the blocks `ids`.
@@ -63,22 +71,28 @@ impl<const D: usize> KdTree<D> {
         self.descend(|middle, _| id.0 >= middle).1
     }
 
-    /// The edges from block `id` to each block that it touches, with their [`Patch`]es.
+    /// The edges from block `id` to each block that it or its ghosts touch, with their [`Patch`]es.
     ///
     /// # Panics
     /// If the tree has no such block.
     pub fn link(&self, id: BlockId) -> Link {
         let (own, Bounds { min, max }, mut edges) = (self.bounds(id), self.domain, Vec::new());
+        let width = self.ghost_width;
+        let patch = |core: Bounds<f64, D>| {
+            Patch::new(core)
+                .with_bounds(Bounds::from_ranges(|a| core.min[a] - width..core.max[a] + width))
+        };
+        // How far the ghosts stick out of the domain.
+        let (below, above) =
+            (|a: usize| min[a] - own.min[a] + width, |a: usize| own.max[a] - max[a] + width);
         let reaches = |wrap: &[i8; D]| {
-            (0..D).all(|a| {
-                (wrap[a] >= 0 || own.min[a] == min[a]) && (wrap[a] <= 0 || own.max[a] == max[a])
-            })
+            (0..D).all(|a| (wrap[a] >= 0 || below(a) >= 0.0) && (wrap[a] <= 0 || above(a) >= 0.0))
         };
         for wrap in wraps(self.periodic).filter(reaches) {
             let probe = Bounds::from_ranges(|axis| match wrap[axis] {
-                0 => own.range(axis),
-                1 => min[axis]..min[axis],
-                _ => max[axis]..max[axis],
+                0 => patch(own).bounds.range(axis),
+                1 => min[axis]..min[axis] + above(axis),
+                _ => max[axis] - below(axis)..max[axis],
             });
             self.touch(0..self.block_count(), &probe, &mut |block| {
                 let other = self.bounds(block);
@@ -89,12 +103,10 @@ impl<const D: usize> KdTree<D> {
                     step => step,
                 });
                 let neighbor = Neighbor::new(block).with_direction(direction).with_wrap(wrap);
-                edges.extend(
-                    (block != id || wrap != [0; D]).then_some((neighbor, Patch::new(other))),
-                );
+                edges.extend((block != id || wrap != [0; D]).then_some((neighbor, patch(other))));
             });
         }
-        Link::with_patches(Patch::new(own), edges, self.domain.shape())
+        Link::with_patches(patch(own), edges, self.domain.shape())
     }
 
     fn descend(&self, is_upper: impl Fn(u32, (usize, f64)) -> bool) -> (BlockId, Bounds<f64, D>) {

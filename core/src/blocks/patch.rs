@@ -107,7 +107,8 @@ impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
         })
     }
 
-    /// The neighbours whose core is at most `radius` from `point`.
+    /// The neighbours whose core is at most `radius` from `point`. A block that the link lacks is
+    /// not found, so its ghosts should be at least that wide.
     pub fn near(
         &self,
         point: [f64; D],

@@ -37,18 +37,25 @@ pub struct Partition<const D: usize> {
     domain: Bounds<f64, D>,
     periodic: [bool; D],
     method: Method,
+    ghost_width: f64,
 }
 
 impl<const D: usize> Partition<D> {
     /// A decomposition of `domain`, by histograms of 256 bins.
     pub fn over(domain: Bounds<f64, D>) -> Self {
         const { assert!(D >= 1 && D <= 4, "a tree has one to four axes") };
-        Self { domain, periodic: [false; D], method: Method::Histogram { bin_count: 256 } }
+        let method = Method::Histogram { bin_count: 256 };
+        Self { domain, periodic: [false; D], method, ghost_width: 0.0 }
     }
 
     /// Joins the two ends of these axes. Points beyond them are placed as if wrapped.
     pub fn periodic(self, periodic: [bool; D]) -> Self {
         Self { periodic, ..self }
+    }
+
+    /// Links each block to all within `width`, and not just to those that it touches.
+    pub fn ghosts(self, width: f64) -> Self {
+        Self { ghost_width: width, ..self }
     }
 
     /// Finds each cut by a histogram, whose middle bin is looked into again, up to six times, until
@@ -70,6 +77,10 @@ impl<const D: usize> Partition<D> {
             || (0..D).any(|a| self.periodic[a] && min[a] == max[a])
         {
             return Err(Error::Usage(format!("{:?} is no domain", self.domain)));
+        } else if !(0.0..=f64::MAX).contains(&self.ghost_width)
+            || (0..D).any(|a| self.periodic[a] && self.ghost_width > max[a] - min[a])
+        {
+            return Err(Error::usage("ghosts must be from 0 to a periodic axis's length wide"));
         } else if !(2..=MAX_RESOLUTION).contains(&count) {
             return Err(Error::Usage(format!("a cut takes 2 to {MAX_RESOLUTION} bins or samples")));
         }
@@ -108,7 +119,7 @@ impl<B: Send> Master<B> {
         position: impl Fn(&T) -> [f64; D] + Sync,
     ) -> Result<KdTree<D>> {
         partition.check()?;
-        let Partition { domain, periodic, method } = *partition;
+        let Partition { domain, periodic, method, ghost_width } = *partition;
         let (block_count, whole) = (self.dense_count()?, KdTree::new(domain, periodic, Vec::new()));
         let strays = Tally::new();
         self.run([Pass::unchanging(|block, link| {
@@ -131,7 +142,7 @@ impl<B: Send> Master<B> {
             builder.deal(&place, &cuts)?;
         }
         let cuts = cuts.all_gather(self.world())?.into_iter().map(|(_, cut)| cut);
-        let tree = KdTree::new(domain, periodic, cuts.collect());
+        let tree = KdTree::new(domain, periodic, cuts.collect()).with_ghosts(ghost_width);
         self.table.slots.iter_mut().for_each(|slot| slot.link = tree.link(slot.id));
         Ok(tree)
     }
