@@ -1,4 +1,5 @@
-//! Vector kernels without `std`, chosen at run time.
+//! Vector kernels that are chosen at run time, and the [`rings`] between a host and a DPU. Neither
+//! needs `std`.
 //!
 //! Every instruction set gives the same bits as the scalar reference, so a result does not depend
 //! on the machine, even in a job whose nodes differ.
@@ -14,5 +15,6 @@
 #![no_std]
 
 mod kernels;
+pub mod rings;
 
 pub use kernels::{Bins, Kernels, Real, Sample, Tap};

@@ -68,3 +68,13 @@ fn gabion_and_h5fuse_agree_on_each_others_sets() {
     h5fuse("again");
     assert!(desk.read("again/out.h5") == desk.read("ours"));
 }
+
+#[test]
+#[ignore = "needs QEMU, mpirun and HDF5"]
+fn the_driver_reads_a_set_that_the_firmware_wrote() {
+    let desk = Desk::new();
+    desk.write("plain.h5", desk.take_set("two_midstripe"));
+    let _service = crate::offload::firmware(&desk);
+    desk.json("split plain.h5 out.h5 --subfiles 5 --stripe-size 1000 --offload memory");
+    assert!(driver_succeeds(&desk, 2, "read-h5 out.h5 --count 9000"));
+}

@@ -9,6 +9,7 @@ mod kills;
 mod label;
 mod large;
 mod mpi;
+mod offload;
 mod reference;
 mod reports;
 mod sets;

@@ -112,3 +112,16 @@ fn smoothing_is_scipys() {
         }
     });
 }
+
+#[test]
+#[ignore = "needs QEMU and ../shared"]
+fn smoothing_through_the_firmware_changes_no_byte() {
+    for_each_volume(|desk, _| {
+        let _service = crate::offload::firmware(desk);
+        let (_, expected) = desk.result("smooth in.npy out.npy --sigma 2");
+        desk.json(
+            "smooth in.npy set.npy --sigma 2 --subfiles 4 --stripe-size 64k --offload memory",
+        );
+        assert!(desk.result("fuse set.npy -o out.npy").1 == expected);
+    });
+}

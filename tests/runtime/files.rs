@@ -1,7 +1,6 @@
 use std::io::ErrorKind;
 
 use gabion::blocks::{Link, Master};
-use gabion::io::File;
 use gabion::{Error, Rank};
 use gabion_tests::mix;
 
@@ -14,7 +13,7 @@ fn pattern(offset: u64, len: u64) -> Vec<u8> {
 pub(crate) fn every_rank_reads_what_any_rank_wrote(stage: &Stage) {
     const BLOCK_BYTES: u64 = 1_300_001;
     stage.run(|world| {
-        let file = File::scratch(world, std::env::temp_dir())?;
+        let file = stage.scratch(world)?;
         let mut blocks = Master::builder(world).threads(3).build()?;
         blocks.add_all(11, |_| Link::new(), |id| Ok(u64::from(id.0) * BLOCK_BYTES))?;
         blocks.for_each(|&mut offset, _| file.write_at(offset, &pattern(offset, BLOCK_BYTES)))?;
@@ -40,7 +39,7 @@ pub(crate) fn every_rank_reads_what_any_rank_wrote(stage: &Stage) {
 pub(crate) fn overlapping_writes_keep_their_order(stage: &Stage) {
     const REGION_BYTES: usize = 200_000;
     stage.run(|world| {
-        let file = File::scratch(world, std::env::temp_dir())?;
+        let file = stage.scratch(world)?;
         let (base, mut model) = (world.rank().index() * REGION_BYTES, vec![0; REGION_BYTES]);
         let write = |index: u64| {
             let len = [1, 100, 5000, 70_000][mix(index) as usize % 4];
@@ -59,11 +58,11 @@ pub(crate) fn overlapping_writes_keep_their_order(stage: &Stage) {
 pub(crate) fn a_file_appears_only_when_committed(stage: &Stage) {
     stage.run(|world| {
         // Only the head's path counts, because only the head touches the file system.
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::tempdir_in(stage.root())?;
         let path = folder.path().join("out");
         std::fs::write(&path, "old")?;
         for (is_committed, expected) in [(false, "old"), (true, "new")] {
-            let file = File::create(world, &path)?;
+            let file = stage.options().create(world, &path)?;
             file.write_at(0, b"new")?;
             assert_eq!(std::fs::read_to_string(&path)?, "old");
             if is_committed { file.close_synced() } else { file.discard() }?;
@@ -77,19 +76,22 @@ pub(crate) fn a_file_appears_only_when_committed(stage: &Stage) {
 pub(crate) fn file_errors_reach_the_caller_and_leave_the_world_standing(stage: &Stage) {
     let kind = |error: Error| io_kind(&error);
     stage.run(|world| {
-        let folder = tempfile::tempdir()?;
+        let folder = tempfile::tempdir_in(stage.root())?;
         let path = folder.path().join("in");
-        assert_eq!(File::open(world, &path).map_err(kind).err(), Some(ErrorKind::NotFound));
         assert_eq!(
-            File::create(world, path.join("x")).map_err(kind).err(),
+            stage.options().open(world, &path).map_err(kind).err(),
             Some(ErrorKind::NotFound)
         );
         assert_eq!(
-            File::open(world, folder.path()).map_err(kind).err(),
+            stage.options().create(world, path.join("x")).map_err(kind).err(),
+            Some(ErrorKind::NotFound)
+        );
+        assert_eq!(
+            stage.options().open(world, folder.path()).map_err(kind).err(),
             Some(ErrorKind::IsADirectory)
         );
         std::fs::write(&path, "abc")?;
-        let file = File::open(world, &path)?;
+        let file = stage.options().open(world, &path)?;
         assert!(file.write_at(0, b"x").is_err() && file.set_size(0).is_err());
         assert_eq!(file.read_at(u64::MAX, &mut [0]).map_err(kind), Err(ErrorKind::InvalidInput));
         let mut bytes = [0; 3];
@@ -108,8 +110,7 @@ fn io_kind(error: &Error) -> ErrorKind {
 
 pub(crate) fn a_file_outlives_the_handle_of_its_host(stage: &Stage) {
     stage.run(|world| {
-        let file = Some(File::scratch(world, std::env::temp_dir())?)
-            .filter(|_| world.rank() != Rank::HEAD);
+        let file = Some(stage.scratch(world)?).filter(|_| world.rank() != Rank::HEAD);
         world.barrier()?;
         file.map_or(Ok(()), |file| file.write_at(0, b"late"))
     });

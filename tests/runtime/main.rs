@@ -9,6 +9,7 @@ mod losses;
 mod messages;
 mod migration;
 mod mpi;
+mod offload;
 mod points;
 mod reductions;
 mod sets;
@@ -16,7 +17,10 @@ mod spilling;
 mod threads;
 mod world;
 
+use std::path::PathBuf;
+
 use gabion::blocks::{Master, QueueLoad, Spill, SpillPolicy};
+use gabion::io::{File, Options};
 use gabion::{Error, Result, World, WorldBuilder};
 
 /// Where a scenario runs.
@@ -24,6 +28,8 @@ struct Stage {
     rank_count: u32,
     /// Makes this process's world from a communicator, in place of letting the builder launch.
     adopt: Option<fn(WorldBuilder) -> Result<World>>,
+    /// The folder with the `memory` and the `root` of a service that does all I/O.
+    offload: Option<PathBuf>,
 }
 
 struct Eager;
@@ -35,6 +41,28 @@ impl SpillPolicy for Eager {
 }
 
 impl Stage {
+    fn new(rank_count: u32) -> Self {
+        Self { rank_count, adopt: None, offload: None }
+    }
+
+    fn options(&self) -> Options {
+        self.offload
+            .iter()
+            .fold(Options::new(), |options, home| options.offload(home.join("memory")))
+    }
+
+    /// Where files may lie.
+    fn root(&self) -> PathBuf {
+        self.offload.as_ref().map_or_else(std::env::temp_dir, |home| home.join("root"))
+    }
+
+    fn scratch(&self, world: &World) -> Result<File> {
+        match self.offload {
+            Some(_) => self.options().create(world, self.root().join("scratch")),
+            None => File::scratch(world, self.root()),
+        }
+    }
+
     /// Makes a world of small nodes under a narrow tree, so that relays have work to do.
     fn try_run(&self, work: impl Fn(&World) -> Result<()> + Sync) -> Result<()> {
         let builder = World::builder().ranks(self.rank_count).ranks_per_node(2).radix(2);
@@ -88,7 +116,7 @@ macro_rules! scenarios {
             #[test]
             fn $name() {
                 for rank_count in [1, 2, 5] {
-                    $module::$name(&Stage { rank_count, adopt: None });
+                    $module::$name(&Stage::new(rank_count));
                 }
             }
         )*)*

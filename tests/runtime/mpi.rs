@@ -39,6 +39,8 @@ mpi_tests! {
     all_scenarios_pass_at_level_multiple on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Multiple);
     a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
     ranks_of_their_own_only_serve on [3, 5] => crate::sets::with_servers;
+    two_processes_share_a_service on [2] => |n| crate::offload::with_processes(n, crate::offload::on_threads);
+    two_processes_share_the_firmware on [2] => |n| crate::offload::with_processes(n, crate::offload::on_firmware);
     a_part_of_the_job_can_be_a_world on [5] => ranks::split;
     a_panic_that_drops_the_world_ends_every_rank on [2, 5] => ranks::unwinding;
 }
@@ -65,14 +67,14 @@ mod ranks {
     }
 
     pub(super) fn launched(rank_count: u32) {
-        run_all(&Stage { rank_count, adopt: None });
+        run_all(&Stage::new(rank_count));
     }
 
     pub(super) fn adopted(rank_count: u32, level: Threading) {
         let (universe, provided) = gabion::mpi::initialize_with_threading(level).unwrap();
         assert_eq!(provided, level);
         let adopt = |builder: gabion::WorldBuilder| builder.adopt(&SimpleCommunicator::world());
-        let stage = Stage { rank_count, adopt: Some(adopt) };
+        let stage = Stage { adopt: Some(adopt), ..Stage::new(rank_count) };
         run_all(&stage);
         let before = thread_count();
         stage.run(|world| {
@@ -86,10 +88,7 @@ mod ranks {
     }
 
     pub(super) fn huge(rank_count: u32) {
-        crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage {
-            rank_count,
-            adopt: None,
-        });
+        crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage::new(rank_count));
     }
 
     pub(super) fn split(_: u32) {

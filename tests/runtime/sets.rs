@@ -10,7 +10,7 @@ use crate::Stage;
 /// Runs `work` with the path of a stub that all ranks agree on.
 fn with_stub(stage: &Stage, work: impl Fn(&World, PathBuf) -> Result<()> + Sync) {
     stage.run(|world| {
-        let own = tempfile::tempdir()?;
+        let own = tempfile::tempdir_in(stage.root())?;
         work(world, world.broadcast(Rank::HEAD, || Ok(own.path().join("set")))?)?;
         world.barrier()
     });
@@ -47,7 +47,7 @@ pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
     with_stub(stage, |world, stub| {
         for (placement, stripe_bytes) in placements.iter().zip([4096, 37, 1000, 1 << 20, 5000]) {
             let options =
-                Options::new().placement(placement.clone()).subfiles(7).stripe_bytes(stripe_bytes);
+                stage.options().placement(placement.clone()).subfiles(7).stripe_bytes(stripe_bytes);
             let file = options.create_set(world, &stub)?;
             // Nobody waits for these, and they overlap.
             writes(world.rank().0.into())
@@ -55,7 +55,7 @@ pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
             file.close()?;
             assert_eq!(file_count(&stub), 1 + 7 + 1, "the old set is gone");
 
-            let file = File::open(world, &stub)?;
+            let file = stage.options().open(world, &stub)?;
             let read = file.start_read(0, vec![1; model.len() + 9])?.wait()?;
             assert!(read == [&model[..], &[0; 9]].concat() && file.size()? == model.len() as u64);
             file.close()?;
@@ -66,8 +66,8 @@ pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
 
 pub(crate) fn a_set_can_be_changed_in_place_through_a_cursor(stage: &Stage) {
     with_stub(stage, |world, stub| {
-        Options::new().subfiles(3).stripe_bytes(2).create_set(world, &stub)?.close()?;
-        let file = Options::new().writable(true).sync_each_write(true).open(world, &stub)?;
+        stage.options().subfiles(3).stripe_bytes(2).create_set(world, &stub)?.close()?;
+        let file = stage.options().writable(true).sync_each_write(true).open(world, &stub)?;
         if world.rank().0 == world.rank_count() - 1 {
             let mut cursor = file.cursor();
             write!(cursor, "hello, world")?;
@@ -78,12 +78,12 @@ pub(crate) fn a_set_can_be_changed_in_place_through_a_cursor(stage: &Stage) {
         }
         world.barrier()?;
         // A writer that died now would leave a set that opens, although a subfile ends in a hole.
-        assert_eq!(io::inspect(&stub, &Options::new())?.problems, [""; 0]);
+        assert_eq!(io::inspect(&stub, &stage.options())?.problems, [""; 0]);
         let mut text = String::new();
         file.cursor().read_to_string(&mut text)?;
         assert_eq!(text, "hello\0\0\0\0!");
         file.close()?;
-        let inspection = io::inspect(&stub, &Options::new())?;
+        let inspection = io::inspect(&stub, &stage.options())?;
         assert_eq!((inspection.logical_bytes, inspection.problems.len()), (10, 0));
         Ok(())
     });
@@ -91,8 +91,8 @@ pub(crate) fn a_set_can_be_changed_in_place_through_a_cursor(stage: &Stage) {
 
 pub(crate) fn close_reports_the_failures_that_nobody_collected(stage: &Stage) {
     with_stub(stage, |world, stub| {
-        Options::new().subfiles(2).stripe_bytes(4).create_set(world, &stub)?.close()?;
-        let file = File::open(world, &stub)?;
+        stage.options().subfiles(2).stripe_bytes(4).create_set(world, &stub)?.close()?;
+        let file = stage.options().open(world, &stub)?;
         assert!(file.start_write(0, vec![1])?.wait().is_err());
         if world.rank().0 == world.rank_count() - 1 {
             drop([
@@ -110,7 +110,7 @@ pub(crate) fn close_reports_the_failures_that_nobody_collected(stage: &Stage) {
 
 pub(crate) fn many_sets_are_open_at_once_and_each_concentrator_counts(stage: &Stage) {
     with_stub(stage, |world, stub| {
-        let (apart, options) = (stub.with_file_name("apart"), Options::new().stripe_bytes(1));
+        let (apart, options) = (stub.with_file_name("apart"), stage.options().stripe_bytes(1));
         std::fs::create_dir_all(&apart)?;
         let create = |index: u8| {
             options
@@ -119,20 +119,25 @@ pub(crate) fn many_sets_are_open_at_once_and_each_concentrator_counts(stage: &St
                 .create_set(world, stub.with_extension(index.to_string()))
         };
         let files = (0..20).map(create).collect::<Result<Vec<_>>>()?;
+        let hosts = (0..world.rank_count()).step_by(2).map(Rank);
         assert_eq!(
             files[0].concentrators(),
-            Vec::from_iter((0..world.rank_count()).step_by(2).map(Rank))
+            Vec::from_iter(hosts.filter(|_| stage.offload.is_none()))
         );
+        let written = || {
+            let all = files[0].statistics()?.into_iter();
+            let bytes = all.map(|(_, counters)| counters.bytes(Kind::Write)).sum::<u64>();
+            world.barrier().map(|()| bytes)
+        };
+        let before = written()?;
         (0..)
             .zip(&files)
             .try_for_each(|(index, file)| file.write_at(world.rank().0.into(), &[index]))?;
         world.barrier()?;
-        let written =
-            files[0].statistics()?.into_iter().map(|(_, counters)| counters.bytes(Kind::Write));
-        assert_eq!(written.sum::<u64>(), 20 * u64::from(world.rank_count()));
+        assert_eq!(written()? - before, 20 * u64::from(world.rank_count()));
         files.into_iter().try_for_each(File::close)?;
         let mut bytes = vec![0; world.rank_count() as usize];
-        File::open(world, stub.with_extension("13"))?.read_at(0, &mut bytes)?;
+        stage.options().open(world, stub.with_extension("13"))?.read_at(0, &mut bytes)?;
         assert!(bytes.iter().all(|&byte| byte == 13) && file_count(&stub) == 21);
         Ok(())
     });
@@ -140,7 +145,7 @@ pub(crate) fn many_sets_are_open_at_once_and_each_concentrator_counts(stage: &St
 
 pub(crate) fn a_set_that_is_not_closed_leaves_nothing(stage: &Stage) {
     with_stub(stage, |world, stub| {
-        let create = || Options::new().subfiles(4).create_set(world, &stub);
+        let create = || stage.options().subfiles(4).create_set(world, &stub);
         let first = create()?;
         assert!(create().unwrap_err().to_string().contains("another run is changing it"));
         first.discard()?;
@@ -152,13 +157,13 @@ pub(crate) fn a_set_that_is_not_closed_leaves_nothing(stage: &Stage) {
 }
 
 pub(crate) fn a_subfile_that_changes_during_fuse_stops_it(stage: &Stage) {
-    let folder = tempfile::tempdir().unwrap();
+    let folder = tempfile::tempdir_in(stage.root()).unwrap();
     stage.fails_everywhere("_1_of_2\": it changed while it was being read", |world| {
         let stub = world.broadcast(Rank::HEAD, || Ok(folder.path().join("set")))?;
-        let file = Options::new().subfiles(2).stripe_bytes(3).create_set(world, &stub)?;
+        let file = stage.options().subfiles(2).stripe_bytes(3).create_set(world, &stub)?;
         file.write_at(0, b"abcdef")?;
         file.close()?;
-        let subfile = io::inspect(&stub, &Options::new())?
+        let subfile = io::inspect(&stub, &stage.options())?
             .config
             .to_str()
             .unwrap()
@@ -166,7 +171,10 @@ pub(crate) fn a_subfile_that_changes_during_fuse_stops_it(stage: &Stage) {
         let meddle = move |_| {
             std::fs::File::open(&subfile).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
         };
-        let outcome = Copier::new(world).progress(meddle).fuse_and_remove(&stub, None);
+        let outcome = Copier::new(world)
+            .options(stage.options())
+            .progress(meddle)
+            .fuse_and_remove(&stub, None);
         assert!(
             world.rank() != Rank::HEAD || (file_count(&stub), stub.metadata()?.len()) == (4, 0)
         );
@@ -197,7 +205,7 @@ pub(crate) fn with_servers(rank_count: u32) {
 pub(crate) fn a_transfer_above_two_gibibytes_is_whole(stage: &Stage) {
     const BYTES: usize = (1 << 31) + 4097;
     stage.run(|world| {
-        let file = File::scratch(world, std::env::temp_dir())?;
+        let file = stage.scratch(world)?;
         let mut bytes = vec![world.rank().0 as u8 + 1; BYTES];
         for writer in [0, 1] {
             if world.rank().0 == writer {

@@ -77,16 +77,13 @@ fn impossible_options_are_refused() {
 #[test]
 #[ignore = "needs 3 GiB of memory"]
 fn a_message_above_two_gibibytes_arrives_whole() {
-    crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage {
-        rank_count: 2,
-        adopt: None,
-    });
+    crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage::new(2));
 }
 
 #[test]
 #[ignore = "needs 7 GiB of memory"]
 fn a_transfer_above_two_gibibytes_is_whole() {
-    crate::sets::a_transfer_above_two_gibibytes_is_whole(&Stage { rank_count: 2, adopt: None });
+    crate::sets::a_transfer_above_two_gibibytes_is_whole(&Stage::new(2));
 }
 
 #[test]

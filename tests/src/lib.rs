@@ -12,9 +12,13 @@ struct IoManual;
 #[doc = include_str!("../../docs/group.md")]
 struct GroupManual;
 
+mod service;
+
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+pub use service::Service;
 
 /// The root of the checkout.
 pub fn workspace() -> &'static Path {

@@ -21,6 +21,7 @@
 mod credit;
 mod interval;
 mod layout;
+pub mod offload;
 #[cfg(feature = "alloc")]
 mod placement;
 mod queue;
@@ -37,4 +38,4 @@ pub use queue::{Queue, Ticket};
 pub use reply::{Fault, Reply};
 pub use request::{FileId, Kind, Op, Request, Target};
 pub use statistics::Statistics;
-pub use transfer::{Step, Transfer};
+pub use transfer::{Step, Transfer, share_outcome};

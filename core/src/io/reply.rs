@@ -31,10 +31,22 @@ pub enum Fault {
     /// The reply names a fault that this version does not know.
     #[error("the concentrator answered with an unknown error")]
     Unknown,
+    /// A command's bytes do not lie within the client's arena, or are not as many as it needs.
+    #[error("the bytes are not where the command can use them")]
+    BadPlace,
+    /// The handle does not exist, or is in use.
+    #[error("the handle does not exist, or is in use")]
+    BadHandle,
+    /// The name is too long, or might leave the storage's root.
+    #[error("the name is over 1024 bytes long, or is no plain path below the root")]
+    BadName,
+    /// The client has given up on the IOC, which may or may not have served the request.
+    #[error("the concentrator is out of service")]
+    Outage,
 }
 
 impl Fault {
-    const PLAIN: [Self; 7] = [
+    const PLAIN: [Self; 11] = [
         Self::UnknownRequest,
         Self::Range,
         Self::NotOpen,
@@ -42,6 +54,10 @@ impl Fault {
         Self::NoCredit,
         Self::WriteZero,
         Self::Unknown,
+        Self::BadPlace,
+        Self::BadHandle,
+        Self::BadName,
+        Self::Outage,
     ];
 
     /// The status of a storage fault; those of [`Self::PLAIN`] follow it.
@@ -61,6 +77,8 @@ impl embedded_io::Error for Fault {
             Self::Storage(EPERM | EACCES) => ErrorKind::PermissionDenied,
             Self::UnknownRequest => ErrorKind::Unsupported,
             Self::Range | Self::NotOpen | Self::NoCredit => ErrorKind::InvalidInput,
+            Self::BadPlace | Self::BadHandle | Self::BadName => ErrorKind::InvalidInput,
+            Self::Outage => ErrorKind::NotConnected,
             Self::WriteZero => ErrorKind::WriteZero,
             Self::Storage(_) | Self::Unknown => ErrorKind::Other,
         }
@@ -84,6 +102,12 @@ impl Reply {
     /// The reply as it travels.
     #[inline]
     pub fn encode(&self) -> [u8; Self::WIRE_BYTES] {
+        wire::to_bytes(self.to_words())
+    }
+
+    /// The same, as words.
+    #[inline]
+    pub fn to_words(&self) -> [u64; 2] {
         let (status, value) = match self.outcome {
             Ok(value) => (0, value),
             Err(Fault::Storage(errno)) => (Fault::STORAGE_STATUS, errno.into()),
@@ -92,13 +116,18 @@ impl Reply {
                 (Fault::STORAGE_STATUS + 1 + index as u32, 0)
             }
         };
-        wire::to_bytes([wire::join(self.id, status), value])
+        [wire::join(self.id, status), value]
     }
 
     /// Reads a reply from a peer. Any bytes are some reply.
     #[inline]
     pub fn decode(bytes: &[u8; Self::WIRE_BYTES]) -> Self {
-        let [name, value] = wire::to_words(bytes);
+        Self::from_words(wire::to_words(bytes))
+    }
+
+    /// The same, from words.
+    #[inline]
+    pub fn from_words([name, value]: [u64; 2]) -> Self {
         let (id, status) = wire::split(name);
         let outcome = match status {
             0 => Ok(value),

@@ -118,6 +118,13 @@ impl Request {
         Self { id, ..self }
     }
 
+    /// The same request on another subfile.
+    #[inline]
+    #[must_use]
+    pub fn with_target(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
     /// The subfile.
     #[inline]
     pub fn target(&self) -> Target {

@@ -1,6 +1,11 @@
 //! What an IOC has done so far.
 
+use core::array;
+
 use super::{Kind, Request};
+use crate::wire;
+
+const WORD_COUNT: usize = 3 * Kind::COUNT;
 
 /// The counters of one IOC.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -14,6 +19,9 @@ pub struct Statistics {
 }
 
 impl Statistics {
+    /// The size of the counters on the wire.
+    pub const WIRE_BYTES: usize = 8 * WORD_COUNT;
+
     pub(super) const ZERO: Self = Self {
         request_counts: [0; Kind::COUNT],
         bytes: [0; Kind::COUNT],
@@ -48,23 +56,18 @@ impl Statistics {
     }
 
     /// The counters as they travel.
-    pub fn encode(&self) -> [[u64; Kind::COUNT]; 3] {
-        [
-            self.request_counts,
-            self.bytes,
-            [self.longest_queue.into(), self.queued_ns, self.service_ns, 0, 0],
-        ]
+    pub fn to_bytes(&self) -> [u8; Self::WIRE_BYTES] {
+        let rest = [self.longest_queue.into(), self.queued_ns, self.service_ns, 0, 0];
+        let rows = [self.request_counts, self.bytes, rest];
+        wire::to_bytes::<WORD_COUNT, _>(array::from_fn(|index| rows.as_flattened()[index]))
     }
 
-    /// Reads what [`Self::encode`] wrote.
-    pub fn decode([request_counts, bytes, rest]: [[u64; Kind::COUNT]; 3]) -> Self {
-        Self {
-            request_counts,
-            bytes,
-            longest_queue: rest[0] as u32,
-            queued_ns: rest[1],
-            service_ns: rest[2],
-        }
+    /// Reads what [`Self::to_bytes`] wrote.
+    pub fn from_bytes(bytes: &[u8; Self::WIRE_BYTES]) -> Self {
+        let words: [u64; WORD_COUNT] = wire::to_words(bytes);
+        let [request_counts, bytes, [longest_queue, queued_ns, service_ns, ..]] =
+            array::from_fn(|row| words.as_chunks::<{ Kind::COUNT }>().0[row]);
+        Self { request_counts, bytes, longest_queue: longest_queue as u32, queued_ns, service_ns }
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use embedded_io::{Error, ErrorKind};
 
-use super::Fault;
+use super::{Fault, Request};
 
 const MAX_READ_RETRIES: u32 = 10;
 const FIRST_BACKOFF_US: u64 = 100;
@@ -76,6 +76,23 @@ impl Transfer {
                 Step::Resume(FIRST_BACKOFF_US << (self.retry_count - 1))
             }
             Err(fault) => Step::Done(Err(fault)),
+        }
+    }
+}
+
+/// Gives each of some adjacent requests, in order, its part of the `result` of the one call that
+/// served them. An error comes with the bytes that were transferred before it.
+pub fn share_outcome(
+    result: Result<u64, (u64, Fault)>,
+) -> impl FnMut(&Request) -> Result<u64, Fault> {
+    let mut end_bytes = 0;
+    move |request| {
+        let bytes = request.transfer_bytes();
+        end_bytes += bytes;
+        match result {
+            Ok(value) => Ok(value + bytes),
+            Err((done_bytes, _)) if bytes > 0 && end_bytes <= done_bytes => Ok(bytes),
+            Err((_, fault)) => Err(fault),
         }
     }
 }

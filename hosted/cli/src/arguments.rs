@@ -35,6 +35,8 @@ pub(crate) enum Command {
     Relink(SetArguments),
     /// Copy a file to every node's own disk, as sbcast does
     Bcast(BcastArguments),
+    /// Serve other processes' I/O, as the firmware does, until Ctrl-C
+    Serve(ServeArguments),
     /// Measure Gabion, and print the figures as JSON
     #[command(subcommand)]
     Bench(Bench),
@@ -59,6 +61,7 @@ impl Command {
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
+            Self::Serve(_) => Options::default(),
             Self::Inspect(set) | Self::Relink(set) => {
                 Options { json: set.json, ..Options::default() }
             }
@@ -81,7 +84,7 @@ impl Command {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
             }
             Self::Bcast(arguments) => vec![&arguments.file, &arguments.destination],
-            Self::Inspect(_) | Self::Relink(_) | Self::Bench(_) => Vec::new(),
+            Self::Inspect(_) | Self::Relink(_) | Self::Serve(_) | Self::Bench(_) => Vec::new(),
         }
     }
 }
@@ -195,6 +198,8 @@ pub(crate) struct SplitArguments {
     #[command(flatten)]
     pub(crate) stripes: StripeArguments,
     #[command(flatten)]
+    pub(crate) offload: OffloadArguments,
+    #[command(flatten)]
     options: Options,
 }
 
@@ -211,6 +216,8 @@ pub(crate) struct FuseArguments {
     /// Flush the fused file to the medium before reporting success
     #[arg(long)]
     pub(crate) sync: bool,
+    #[command(flatten)]
+    pub(crate) offload: OffloadArguments,
     #[command(flatten)]
     options: Options,
 }
@@ -259,6 +266,27 @@ pub(crate) struct BlockArguments {
     /// Where to put what does not fit the budget [default: the temporary folder]
     #[arg(long, value_name = "DIR", help_heading = "Resources")]
     pub(crate) spill_dir: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) offload: OffloadArguments,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct OffloadArguments {
+    /// Send I/O to the firmware, or the `gabion serve`, whose shared memory is at PATH
+    #[arg(id = "offload", long, value_name = "PATH", help_heading = "Resources")]
+    pub(crate) path: Option<PathBuf>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ServeArguments {
+    /// The file to share as memory, best under /dev/shm. Clients give it to --offload
+    pub(crate) path: PathBuf,
+    /// The folder that holds all files that clients may use
+    #[arg(long, value_name = "DIR")]
+    pub(crate) root: PathBuf,
+    /// The most calls to the storage at once [default: 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
+    pub(crate) threads: Option<u32>,
 }
 
 #[derive(Clone, Debug, Default, Args)]

@@ -5,6 +5,7 @@ mod bench;
 mod process;
 mod progress;
 mod report;
+mod serve;
 mod sets;
 mod trace;
 mod values;
@@ -51,6 +52,9 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
+    if let Command::Serve(arguments) = command {
+        return serve::run(arguments);
+    }
     let options = command.options();
     if !matches!(command, Command::Bench(_)) {
         process::return_freed_memory();
@@ -98,6 +102,7 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
             .run(&arguments.file, &arguments.destination)
             .map(Report::Bcast)
         }
+        Command::Serve(_) => unreachable!("it runs without a world"),
         Command::Inspect(_) | Command::Relink(_) if setting.world.rank() != Rank::HEAD => {
             return Ok(None);
         }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 
@@ -16,6 +17,12 @@ pub(crate) fn catch_signals() -> std::io::Result<Arc<AtomicBool>> {
     // A write past `ulimit -f` then fails with an error, and does not kill the process.
     flag::register(SIGXFSZ, Arc::default())?;
     Ok(is_interrupted)
+}
+
+/// Raises the limit on open files as far as the process may.
+pub(crate) fn allow_all_descriptors() -> std::io::Result<()> {
+    let limit = getrlimit(Resource::Nofile);
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit })?)
 }
 
 /// Makes the memory that a spill frees leave the process. By default glibc learns to keep freed

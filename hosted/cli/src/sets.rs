@@ -1,11 +1,11 @@
 //! Turns the arguments of `split` and `fuse` into calls of the library.
 
 use gabion::Result;
-use gabion::io::Copier;
+use gabion::io::{Copier, Options};
 
 use crate::arguments::{FuseArguments, SplitArguments};
 use crate::report::Report;
-use crate::volume::{Setting, stripes, with};
+use crate::volume::{Setting, offloaded, stripes, with};
 
 /// A copying thread's buffer and its requests in flight take less than this.
 const THREAD_BYTES: u64 = 1 << 20;
@@ -20,7 +20,8 @@ fn copier(Setting { world, options, progress }: &Setting<'_>) -> Copier {
 }
 
 pub(crate) fn split(setting: &Setting<'_>, arguments: &SplitArguments) -> Result<Report> {
-    let copier = copier(setting).options(stripes(&arguments.stripes)).sync(arguments.sync);
+    let options = offloaded(stripes(&arguments.stripes), &arguments.offload);
+    let copier = copier(setting).options(options).sync(arguments.sync);
     let (layout, logical_bytes) = copier.split(&arguments.file, &arguments.stub)?;
     let (stripe_bytes, subfile_count) = (layout.stripe_bytes(), layout.subfile_count());
     Ok(Report::Split {
@@ -32,8 +33,9 @@ pub(crate) fn split(setting: &Setting<'_>, arguments: &SplitArguments) -> Result
 }
 
 pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<Report> {
+    let copier = copier(setting).options(offloaded(Options::new(), &arguments.offload));
     let (copier, set, output) =
-        (copier(setting).sync(arguments.sync), &arguments.set, arguments.output.as_deref());
+        (copier.sync(arguments.sync), &arguments.set, arguments.output.as_deref());
     let (output, logical_bytes) = if arguments.remove {
         copier.fuse_and_remove(set, output)
     } else {

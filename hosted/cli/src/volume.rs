@@ -4,8 +4,8 @@ use gabion::{Result, World, io};
 use gabion_volume::{Input, Label, Runtime, Smooth, Stats};
 
 use crate::arguments::{
-    BlockArguments, InputArguments, LabelArguments, Options, OutputArguments, SmoothArguments,
-    StatsArguments, StripeArguments,
+    BlockArguments, InputArguments, LabelArguments, OffloadArguments, Options, OutputArguments,
+    SmoothArguments, StatsArguments, StripeArguments,
 };
 use crate::progress::Progress;
 use crate::report::Report;
@@ -53,11 +53,16 @@ pub(crate) fn stripes(arguments: &StripeArguments) -> io::Options {
     with(options, arguments.stripe_size, io::Options::stripe_bytes)
 }
 
+pub(crate) fn offloaded(options: io::Options, arguments: &OffloadArguments) -> io::Options {
+    with(options, arguments.path.as_ref(), io::Options::offload)
+}
+
 fn runtime(Setting { world, options, progress }: &Setting<'_>, blocks: &BlockArguments) -> Runtime {
     let runtime = with(Runtime::new(world), options.memory, Runtime::memory_bytes);
     let runtime = with(runtime, options.threads, Runtime::threads);
     let runtime = with(runtime, progress.reporter(), Runtime::progress);
     let runtime = with(runtime, blocks.count, Runtime::blocks);
+    let runtime = with(runtime, blocks.offload.path.as_ref(), Runtime::offload);
     with(runtime, blocks.spill_dir.as_ref(), Runtime::spill_dir)
 }
 

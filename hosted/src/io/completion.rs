@@ -115,7 +115,11 @@ impl Completion {
     }
 
     pub(super) fn is_done(&self) -> bool {
-        self.missing_count.load(Ordering::Acquire) == 0
+        self.missing_count() == 0
+    }
+
+    pub(super) fn missing_count(&self) -> usize {
+        self.missing_count.load(Ordering::Acquire)
     }
 
     /// The first fault, or else the file's length as far as size requests have shown it.

@@ -90,7 +90,7 @@ impl Service {
                 }
                 codec::encode(&errors)
             }
-            Order::Statistics => codec::encode(&self.concentrator().statistics().encode()),
+            Order::Statistics => codec::encode(&self.concentrator().statistics().to_bytes()[..]),
         }
     }
 }

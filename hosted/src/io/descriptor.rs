@@ -15,6 +15,7 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 use super::draft::require_regular;
+use super::subfile::fault_of;
 
 /// Subfiles use at most one part in this many of the process's descriptors.
 const LIMIT_PARTS: u64 = 4;
@@ -84,10 +85,7 @@ impl Subfile {
                 Err(io::Error::from(Errno::STALE))
             }
         };
-        let fault = |cause| {
-            Fault::Storage(Errno::from_io_error(&cause).unwrap_or(Errno::IO).raw_os_error() as u16)
-        };
-        let file = Arc::new(reopen().map_err(fault)?);
+        let file = Arc::new(reopen().map_err(fault_of)?);
         if self.file.lock().replace(file.clone()).is_none() {
             self.enlist();
         }

@@ -34,28 +34,37 @@ pub(crate) struct Draft {
 
 impl Draft {
     pub(crate) fn create(path: &Path) -> io::Result<Self> {
+        Self::start(path, false)
+    }
+
+    /// A draft that another process can open by its [hidden name](Self::hidden_name) if `is_named`.
+    pub(super) fn start(path: &Path, is_named: bool) -> io::Result<Self> {
         let destination = resolve(path)?;
         let old = replaceable(&destination)?;
         let (folder, flags) =
             (folder_of(&destination), OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC);
         remove_dead_drafts(folder);
-        let (file, hidden_name) =
-            match rustix::fs::open(folder, flags, Mode::from_raw_mode(DEFAULT_MODE)) {
-                Ok(descriptor) => (lock(descriptor.into())?, None),
-                Err(Errno::OPNOTSUPP | Errno::ISDIR) => {
-                    let (file, name) = hide(folder, |name| {
-                        let file = lock(File::create_new(name)?)?;
-                        // Before the lock, another writer may have taken it for dead.
-                        has_name(&file, name).then_some(file).ok_or(Errno::EXIST.into())
-                    })?;
-                    (file, Some(name))
-                }
-                Err(errno) => return Err(errno.into()),
-            };
+        let open_unnamed = || rustix::fs::open(folder, flags, Mode::from_raw_mode(DEFAULT_MODE));
+        let (file, hidden_name) = match (!is_named).then(open_unnamed) {
+            Some(Ok(descriptor)) => (lock(descriptor.into())?, None),
+            None | Some(Err(Errno::OPNOTSUPP | Errno::ISDIR)) => {
+                let (file, name) = hide(folder, |name| {
+                    let file = lock(File::create_new(name)?)?;
+                    // Before the lock, another writer may have taken it for dead.
+                    has_name(&file, name).then_some(file).ok_or(Errno::EXIST.into())
+                })?;
+                (file, Some(name))
+            }
+            Some(Err(errno)) => return Err(errno.into()),
+        };
         if let Some(old) = old {
             File::set_permissions(&file, old.permissions())?;
         }
         Ok(Self { file: Arc::new(file), destination, hidden_name })
+    }
+
+    pub(super) fn hidden_name(&self) -> Option<&Path> {
+        self.hidden_name.as_deref()
     }
 
     /// Gives the file its name, in one step. If `is_durable`, both reach the medium.

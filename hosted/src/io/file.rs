@@ -1,7 +1,7 @@
 //! A rank's handle on a parallel file.
 
 use std::ffi::OsString;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::{fmt, io, mem};
 
 use gabion_core::Rank;
@@ -11,12 +11,13 @@ use serde::de::DeserializeOwned;
 
 use super::completion::Loan;
 use super::control::Order;
+use super::offload::Offload;
 use super::opener::{Duty, Opener};
-use super::packet::Label;
+use super::packet::{self, Label};
 use super::pending::{Orphans, Transfer};
 use super::route::{Route, Way};
 use super::{Cursor, Options, Pending};
-use crate::error::Echo;
+use crate::error::{Cause, Echo};
 use crate::group::Call;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
@@ -52,26 +53,29 @@ impl File {
         world: &World,
         open: impl FnOnce(Opener<'_>) -> Result<(Route, Duty)>,
     ) -> Result<Self> {
-        let (id, mut duty) = (world.io().next_file_id(), Duty::None);
-        let (path, stripe_bytes, subfile_count, iocs): (OsString, _, _, Vec<_>) =
+        let (id, mut own) = (world.io().next_file_id(), None);
+        let (path, stripe_bytes, subfile_count, iocs, listing): (OsString, _, _, Vec<_>, _) =
             at_head(world, Call::OpenFile, id, &(), |_| {
-                let (Route { path, layout, iocs, .. }, made) = open(Opener { world, id })?;
-                duty = made;
+                let (Route { path, layout, iocs, offload, .. }, _) =
+                    own.insert(open(Opener { world, id })?);
                 Ok((
-                    path.into(),
+                    path.clone().into(),
                     layout.stripe_bytes(),
                     layout.subfile_count(),
                     iocs.iter().map(|rank| rank.0).collect(),
+                    offload.as_ref().map(|offload| offload.listing.clone()),
                 ))
             })?;
-        let layout = Layout::new(stripe_bytes, subfile_count).map_err(Error::transport)?;
-        let route = Route {
-            id,
-            path: path.into(),
-            layout,
-            iocs: iocs.into_iter().map(Rank).collect(),
-            world: world.clone(),
+        let is_offloaded = listing.is_some();
+        let join = || {
+            let layout = Layout::new(stripe_bytes, subfile_count).map_err(Error::transport)?;
+            let (path, iocs) = (PathBuf::from(path), iocs.into_iter().map(Rank).collect());
+            let offload = listing.map(Offload::join).transpose();
+            let offload = offload.map_err(|cause| Error::file("open", &path, cause))?;
+            Ok((Route { id, path, layout, iocs, offload, world: world.clone() }, Duty::None))
         };
+        let joined = own.map_or_else(join, Ok);
+        let (route, duty) = if is_offloaded { world.agree(joined)? } else { joined }?;
         Ok(Self { orphans: Orphans::default(), duty, is_closed: false, route })
     }
 
@@ -86,6 +90,7 @@ impl File {
     }
 
     /// The ranks of its concentrators. Subfile `i` belongs to the one at `i` modulo their number.
+    /// There are none if it is [offloaded](Options::offload).
     pub fn concentrators(&self) -> &[Rank] {
         &self.route.iocs
     }
@@ -159,13 +164,20 @@ impl File {
         self.route.sync()
     }
 
-    /// The counters of each of its concentrators, for all files that it has served.
+    /// The counters of each of its concentrators, for all files that it has served. Those of an
+    /// offload service come under the caller's rank.
     pub fn statistics(&self) -> Result<Vec<(Rank, Statistics)>> {
         let (world, hosts) = (&self.route.world, self.route.hosts());
-        let answers = world
+        if let Some(offload) = &self.route.offload {
+            let counters = offload.statistics().map_err(|e| Error::file("measure", self.path(), e));
+            return Ok(vec![(world.rank(), counters?)]);
+        }
+        let answers: Vec<Vec<u8>> = world
             .io()
             .command(world.endpoint(), hosts.iter().map(|&host| (host, Order::Statistics)))?;
-        Ok(hosts.into_iter().zip(answers.into_iter().map(Statistics::decode)).collect())
+        let decode = |bytes: &Vec<u8>| bytes.first_chunk().map(Statistics::from_bytes);
+        let counters = answers.iter().map(decode).collect::<Option<Vec<_>>>();
+        Ok(hosts.into_iter().zip(counters.ok_or_else(packet::damaged)?).collect())
     }
 
     /// Waits for all transfers, closes the file, and gives a created one its name. Readers see the
@@ -191,12 +203,21 @@ impl File {
     pub(super) fn finish(mut self, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {
         let (failures, route) = (self.orphans.drain(&self.route)?, &self.route);
         self.is_closed = true;
-        at_head(&route.world, Call::CloseFile, route.id, &failures, |all| {
+        let closed = route.offload.as_ref().and_then(|offload| offload.close().err());
+        let own = (failures, closed.as_ref().map(Cause::from));
+        at_head(&route.world, Call::CloseFile, route.id, &own, |all| {
+            let (all, closed): (Vec<_>, Vec<_>) = all.into_iter().unzip();
             let (duty, count) = (
                 mem::replace(&mut self.duty, Duty::None),
                 all.iter().map(|own| own.0).sum::<u64>(),
             );
-            if count == 0 {
+            if let Some(cause) = closed.into_iter().flatten().next() {
+                return duty.discard(route).and(Err(Error::file(
+                    "close",
+                    &route.path,
+                    cause.into(),
+                )));
+            } else if count == 0 {
                 return settle(duty, route);
             }
             duty.discard(route)?;

@@ -4,7 +4,7 @@
 use std::fs;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gabion_core::Rank;
@@ -14,6 +14,7 @@ use super::Options;
 use super::control::Order;
 use super::descriptor::{Access, Subfile};
 use super::draft::{Draft, require_regular};
+use super::offload::{Connection, Offload};
 use super::route::Route;
 use super::set::{self, Length, Set, SetDraft};
 use crate::error::Cause;
@@ -39,19 +40,24 @@ impl Opener<'_> {
         if let Some(set) = Set::behind(path, options)? {
             return self.open_set(options, set);
         }
+        let failure = |cause| Error::file("open", path, cause);
         // Opening a pipe would wait for its writer.
-        let file = path.metadata().and_then(require_regular);
-        let file =
-            file.and_then(|_| fs::File::options().read(true).write(options.is_writable).open(path));
-        let file = file.map_err(|cause| Error::file("open", path, cause))?;
+        path.metadata().and_then(require_regular).map_err(failure)?;
+        let service = service(options).map_err(failure)?;
+        if let Some(service) = service.filter(|own| options.is_writable || own.reaches(path)) {
+            let route = self.offload_plain(service, options, path, path).map_err(failure)?;
+            return Ok((route, Duty::None));
+        }
+        let file = fs::File::options().read(true).write(options.is_writable).open(path);
+        let file = file.map_err(failure)?;
         Ok((self.host_plain(options, path, Arc::new(file))?, Duty::None))
     }
 
     pub(super) fn open_set(&self, options: &Options, mut set: Set) -> Result<(Route, Duty)> {
         let Options { is_writable, syncs_each_write, .. } = *options;
-        let route = self.route(&set.stub, set.config.layout, options.chosen_ranks(self.world)?);
+        let mut route = self.route(&set.stub, set.config.layout, options.chosen_ranks(self.world)?);
         let access = Access { is_new: false, is_writable, syncs_each_write };
-        let checked = host_set(&route, options, &set, access).and_then(|lengths| {
+        let checked = host_set(&mut route, options, &set, (access, 0)).and_then(|lengths| {
             set.require_whole(
                 &set.check(&lengths, &|offset, bytes| route.read_at(offset, bytes)).1,
             )?;
@@ -72,11 +78,17 @@ impl Opener<'_> {
         path: &Path,
         old_set: Option<Set>,
     ) -> Result<(Route, Duty)> {
-        let draft = Draft::create(path).map_err(|cause| Error::file("create", path, cause))?;
-        Ok((
-            self.host_plain(options, path, draft.file.clone())?,
-            Duty::Plain(draft, old_set.map(Box::new)),
-        ))
+        let failure = |cause| Error::file("create", path, cause);
+        let service = service(options).map_err(failure)?;
+        let draft = Draft::start(path, service.is_some()).map_err(failure)?;
+        let route = match service.zip(draft.hidden_name()) {
+            Some((service, name)) => {
+                let options = options.clone().writable(true);
+                self.offload_plain(service, &options, path, name).map_err(failure)?
+            }
+            None => self.host_plain(options, path, draft.file.clone())?,
+        };
+        Ok((route, Duty::Plain(draft, old_set.map(Box::new))))
     }
 
     pub(super) fn scratch(&self, folder: &Path) -> Result<(Route, Duty)> {
@@ -87,26 +99,45 @@ impl Opener<'_> {
 
     pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {
         let iocs = options.chosen_ranks(self.world)?;
-        let route = self.route(stub, options.chosen_layout(iocs.len())?, iocs);
-        let draft = SetDraft::create(stub, options, route.layout, route.iocs.len() as u32)?;
+        let mut route = self.route(stub, options.chosen_layout(iocs.len())?, iocs);
+        let draft = SetDraft::create(stub, options, route.layout, route.iocs.len().max(1) as u32)?;
         let access =
             Access { is_new: true, is_writable: true, syncs_each_write: options.syncs_each_write };
-        let created = host_set(&route, options, &draft.set, access).and_then(|lengths| {
-            let failed = (0..)
-                .map(SubfileIndex)
-                .zip(lengths)
-                .find_map(|(index, length)| Some((index, length.err()?)));
-            failed.map_or(Ok(()), |(index, cause)| {
-                Err(Error::file("create", &draft.set.subfile(index), cause))
-            })
-        });
+        let created = host_set(&mut route, options, &draft.set, (access, draft.mode()?)).and_then(
+            |lengths| {
+                let failed = (0..)
+                    .map(SubfileIndex)
+                    .zip(lengths)
+                    .find_map(|(index, length)| Some((index, length.err()?)));
+                failed.map_or(Ok(()), |(index, cause)| {
+                    Err(Error::file("create", &draft.set.subfile(index), cause))
+                })
+            },
+        );
         created.inspect_err(|_| drop(release(&route, true)))?;
         Ok((route, Duty::NewSet(draft.into())))
     }
 
     fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
         iocs.truncate(layout.subfile_count() as usize);
-        Route { id: self.id, path: path.to_owned(), layout, iocs, world: self.world.clone() }
+        let (id, path, world) = (self.id, path.to_owned(), self.world.clone());
+        Route { id, path, layout, iocs, offload: None, world }
+    }
+
+    /// A route to the plain file `path`, which for now is called `name`.
+    fn offload_plain(
+        &self,
+        service: Arc<Connection>,
+        options: &Options,
+        path: &Path,
+        name: &Path,
+    ) -> io::Result<Route> {
+        let Options { is_writable, syncs_each_write, .. } = *options;
+        let access = Access { is_new: false, is_writable, syncs_each_write };
+        let (offload, mut lengths) =
+            Offload::open(service, [PathBuf::from(name)].into_iter(), access, 0)?;
+        lengths.remove(0)?;
+        Ok(Route { offload: Some(offload), ..self.route(path, Layout::PLAIN, Vec::new()) })
     }
 
     fn host_plain(&self, options: &Options, path: &Path, file: Arc<fs::File>) -> Result<Route> {
@@ -121,13 +152,27 @@ impl Opener<'_> {
     }
 }
 
-/// Has each concentrator open its own subfiles, and returns all their lengths.
+fn service(options: &Options) -> io::Result<Option<Arc<Connection>>> {
+    options.offload.as_deref().map(Connection::to).transpose()
+}
+
+/// Has each concentrator open its own subfiles, and returns all their lengths. A service gives new
+/// ones the permission bits `mode`.
 fn host_set(
-    route: &Route,
+    route: &mut Route,
     options: &Options,
     set: &Set,
-    access: Access,
+    (access, mode): (Access, u32),
 ) -> Result<Vec<io::Result<u64>>> {
+    let failure =
+        |cause| Error::file(if access.is_new { "create" } else { "open" }, &set.stub, cause);
+    if let Some(service) = service(options).map_err(failure)? {
+        let paths = set.indices().map(|index| set.subfile(index));
+        let (offload, lengths) = Offload::open(service, paths, access, mode).map_err(failure)?;
+        route.offload = Some(offload);
+        return Ok(lengths);
+    }
+    let route = &*route;
     let (world, count, hosts) = (&route.world, route.layout.subfile_count(), route.hosts());
     let (file, holder_count, worker_count) =
         (route.id.0, world.rank_count(), options.chosen_worker_count()?);
@@ -148,6 +193,10 @@ fn host_set(
 
 /// Has each concentrator close its subfiles, and perhaps remove them.
 fn release(route: &Route, removes: bool) -> Result<()> {
+    if let Some(offload) = &route.offload {
+        // The journal removes the subfiles, which the head can see.
+        return offload.close().map_err(|cause| Error::file("write", &route.path, cause));
+    }
     let orders =
         route.hosts().into_iter().map(|host| (host, Order::Close { file: route.id.0, removes }));
     let errors: Vec<Vec<(u32, Cause)>> =

@@ -24,6 +24,7 @@ pub struct Options {
     subfile_dir: Option<PathBuf>,
     config_dir: Option<PathBuf>,
     worker_count: Option<u32>,
+    pub(super) offload: Option<PathBuf>,
     pub(super) syncs_each_write: bool,
     pub(super) is_writable: bool,
 }
@@ -49,6 +50,13 @@ impl Options {
     /// and `H5FD_SUBFILING_IOC_PER_NODE`, or one on each node.
     pub fn placement(self, placement: Placement) -> Self {
         Self { placement: Some(placement), ..self }
+    }
+
+    /// Places the concentrator in the [service](super::Server) whose shared memory is at `path`, in
+    /// place of any rank. The file must lie below the service's root. Only a plain file that is
+    /// opened for reading may lie elsewhere, and is then served by rank 0.
+    pub fn offload(self, path: impl Into<PathBuf>) -> Self {
+        Self { offload: Some(path.into()), ..self }
     }
 
     /// Sets the folder of the subfiles. The default is `H5FD_SUBFILING_SUBFILE_PREFIX`, or the stub's.
@@ -104,7 +112,7 @@ impl Options {
 
     pub(super) fn chosen_layout(&self, concentrator_count: usize) -> Result<Layout> {
         let stripe_bytes = or_variable(self.stripe_bytes, "H5FD_SUBFILING_STRIPE_SIZE")?;
-        let subfile_count = self.subfile_count.unwrap_or(concentrator_count as u32);
+        let subfile_count = self.subfile_count.unwrap_or(concentrator_count.max(1) as u32);
         if subfile_count > MAX_SUBFILE_COUNT {
             return Err(Error::Usage(format!("a set has at most {MAX_SUBFILE_COUNT} subfiles")));
         }
@@ -113,6 +121,9 @@ impl Options {
     }
 
     pub(super) fn chosen_ranks(&self, world: &World) -> Result<Vec<Rank>> {
+        if self.offload.is_some() {
+            return Ok(Vec::new());
+        }
         let servers = world.rank_count()..world.endpoint().rank_count();
         let placement = match &self.placement {
             Some(placement) => placement.clone(),

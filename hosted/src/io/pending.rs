@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 
 use super::File;
 use super::completion::Completion;
+use super::offload::Offload;
 use super::route::{Route, Way};
 use crate::Result;
 
@@ -38,6 +39,7 @@ impl<'a> Pending<'a> {
 
     /// Whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&self) -> bool {
+        self.file.route.offload.iter().for_each(Offload::poll);
         let is_done = |transfer: &Transfer| {
             self.file.route.world.check().is_err() || transfer.completion.is_done()
         };
@@ -51,7 +53,7 @@ impl<'a> Pending<'a> {
     pub fn wait(mut self) -> Result<Vec<u8>> {
         let Transfer { way, completion, .. } = self.transfer.take().expect("it is waited for once");
         let route = &self.file.route;
-        route.world.io().finish(route.world.endpoint(), &completion)?;
+        route.finish(&completion)?;
         completion.outcome().map_err(|fault| route.error(way.action(), fault))?;
         Ok(completion.take_bytes())
     }
@@ -85,7 +87,7 @@ impl Orphans {
     pub(super) fn drain(&mut self, route: &Route) -> Result<(u64, Vec<String>)> {
         let state = self.0.get_mut();
         for transfer in &state.running {
-            route.world.io().finish(route.world.endpoint(), &transfer.completion)?;
+            route.finish(&transfer.completion)?;
         }
         state.reap();
         let describe = |&(way, offset, fault): &(Way, u64, Fault)| {
@@ -93,7 +95,7 @@ impl Orphans {
                 "rank {}'s {} at {offset}: {}",
                 route.world.rank(),
                 way.action(),
-                super::route::cause(fault)
+                route.cause(fault)
             )
         };
         Ok((state.failure_count, state.failures.iter().map(describe).collect()))

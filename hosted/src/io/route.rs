@@ -9,6 +9,7 @@ use gabion_core::io::{Fault, FileId, Layout, MAX_FILE_BYTES, Op, Request, Subfil
 
 use super::client::Piece;
 use super::completion::{Completion, Loan};
+use super::offload::Offload;
 use crate::{Error, Result, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,6 +31,8 @@ pub(super) struct Route {
     pub(super) layout: Layout,
     /// Subfile `i` belongs to the concentrator on `iocs[i % iocs.len()]`.
     pub(super) iocs: Vec<Rank>,
+    /// If there is one, it serves all subfiles, and no rank does.
+    pub(super) offload: Option<Offload>,
     pub(super) world: World,
 }
 
@@ -77,12 +80,26 @@ impl Route {
         if !fits(offset, loan) {
             return Err(self.error(way.action(), Fault::Range));
         }
-        self.world.io().start(self.world.endpoint(), &completion, self.cut(way, offset, loan))?;
-        Ok(completion)
+        let pieces = self.cut(way, offset, loan);
+        match &self.offload {
+            Some(offload) => self.world.check().map(|()| offload.submit(&completion, pieces)),
+            None => self.world.io().start(self.world.endpoint(), &completion, pieces),
+        }
+        .map(|()| completion)
+    }
+
+    /// Waits for what [`Self::start`] began.
+    pub(super) fn finish(&self, completion: &Arc<Completion>) -> Result<()> {
+        self.offload.iter().for_each(|offload| offload.finish(completion));
+        self.world.io().finish(self.world.endpoint(), completion)
+    }
+
+    pub(super) fn cause(&self, fault: Fault) -> io::Error {
+        self.offload.as_ref().map_or_else(|| cause(fault), |offload| offload.cause(fault))
     }
 
     pub(super) fn error(&self, action: &'static str, fault: Fault) -> Error {
-        Error::file(action, &self.path, cause(fault))
+        Error::file(action, &self.path, self.cause(fault))
     }
 
     /// The ranks of its concentrators, each once.
@@ -94,7 +111,8 @@ impl Route {
     }
 
     pub(super) fn ioc_of(&self, subfile: SubfileIndex) -> Rank {
-        self.iocs[subfile.0 as usize % self.iocs.len()]
+        let index = (subfile.0 as usize).checked_rem(self.iocs.len());
+        index.map_or(self.world.rank(), |index| self.iocs[index])
     }
 
     fn piece(&self, subfile: SubfileIndex, op: Op, loan: Loan) -> Piece {
@@ -110,7 +128,11 @@ impl Route {
         self.layout.extents(offset..offset + loan.len() as u64).flat_map(move |extent| {
             let mut loan = loan.take(extent.bytes as usize);
             let is_local = self.ioc_of(extent.subfile) == self.world.rank();
-            let piece_bytes = if is_local { extent.bytes } else { self.world.io().piece_bytes() };
+            let piece_bytes = match self.offload {
+                Some(_) => Offload::PIECE_BYTES,
+                None if is_local => extent.bytes,
+                None => self.world.io().piece_bytes(),
+            };
             (0..extent.bytes).step_by(piece_bytes as usize).map(move |start| {
                 let (offset, bytes) =
                     (extent.offset + start, piece_bytes.min(extent.bytes - start));
@@ -131,7 +153,10 @@ impl Route {
 
     fn run(&self, action: &'static str, pieces: impl Iterator<Item = Piece>) -> Result<u64> {
         let _span = tracing::info_span!("io", rank = self.world.rank().0, action).entered();
-        let outcome = self.world.io().run(self.world.endpoint(), self.layout, pieces)?;
+        let outcome = match &self.offload {
+            Some(offload) => self.world.check().map(|()| offload.run(self.layout, pieces)),
+            None => self.world.io().run(self.world.endpoint(), self.layout, pieces),
+        }?;
         outcome.map_err(|fault| self.error(action, fault))
     }
 }

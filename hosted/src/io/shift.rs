@@ -4,7 +4,7 @@ use std::io::{IoSlice, IoSliceMut};
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket};
+use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket, share_outcome};
 
 use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
@@ -81,16 +81,8 @@ fn serve(tasks: &mut [Task]) {
     for run in tasks.chunk_by_mut(|a, b| b.request().continues(&a.request())) {
         let result =
             run[0].subfile.as_ref().map_err(|&fault| (0, fault)).and_then(|file| call(file, run));
-        let mut end_bytes = 0;
-        for task in run {
-            let bytes = task.request().transfer_bytes();
-            end_bytes += bytes;
-            task.outcome = match result {
-                Ok(value) => Ok(value + bytes),
-                Err((done_bytes, _)) if bytes > 0 && end_bytes <= done_bytes => Ok(bytes),
-                Err((_, fault)) => Err(fault),
-            };
-        }
+        let mut outcome_of = share_outcome(result);
+        run.iter_mut().for_each(|task| task.outcome = outcome_of(&task.request()));
     }
 }
 

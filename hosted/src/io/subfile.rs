@@ -11,6 +11,10 @@ fn fault(errno: Errno) -> Fault {
     Fault::Storage(errno.raw_os_error() as u16)
 }
 
+pub(super) fn fault_of(cause: std::io::Error) -> Fault {
+    fault(Errno::from_io_error(&cause).unwrap_or(Errno::INVAL))
+}
+
 /// Reads adjacent ranges. On an error, also says how many bytes had been read.
 pub(super) fn read(
     file: &File,

@@ -87,8 +87,17 @@ impl<'a> Job<'a> {
         self.runtime.is_synced
     }
 
-    pub(crate) fn stripes(&self) -> Option<&gabion::io::Options> {
-        self.runtime.stripes.as_ref()
+    pub(crate) fn is_striped(&self) -> bool {
+        self.runtime.stripes.is_some()
+    }
+
+    pub(crate) fn io_options(&self) -> gabion::io::Options {
+        let options = self.runtime.stripes.clone().unwrap_or_default();
+        self.runtime.offload.iter().fold(options, |options, path| options.offload(path))
+    }
+
+    pub(crate) fn is_offloaded(&self) -> bool {
+        self.runtime.offload.is_some()
     }
 
     pub(crate) fn spill_dir(&self) -> PathBuf {

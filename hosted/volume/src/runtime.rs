@@ -17,6 +17,7 @@ pub struct Runtime {
     pub(crate) spill_dir: Option<PathBuf>,
     pub(crate) is_synced: bool,
     pub(crate) stripes: Option<io::Options>,
+    pub(crate) offload: Option<PathBuf>,
     pub(crate) progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
 }
 
@@ -31,6 +32,7 @@ impl Runtime {
             spill_dir: None,
             is_synced: false,
             stripes: None,
+            offload: None,
             progress: None,
         }
     }
@@ -65,6 +67,11 @@ impl Runtime {
     /// Writes each output as a striped set with these options.
     pub fn striped(self, options: io::Options) -> Self {
         Self { stripes: Some(options), ..self }
+    }
+
+    /// Reads and writes through the [offload service](io::Options::offload) at `path`.
+    pub fn offload(self, path: impl Into<PathBuf>) -> Self {
+        Self { offload: Some(path.into()), ..self }
     }
 
     /// Calls `report`, from any thread, with the part of this rank's work that is done: 0 to 1.

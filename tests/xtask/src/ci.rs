@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 
+use crate::dpu;
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
 
@@ -22,15 +23,28 @@ pub(crate) fn run() -> Result<()> {
         );
         shell::run(&mut cross(&build, "aarch64-unknown-none", "core,alloc")?)?;
     }
-    let mut neon =
-        cross("test --locked -p gabion-accel --test kernels", "aarch64-unknown-linux-gnu", "std")?;
-    neon.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
-    neon.env(
-        "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
-        "qemu-aarch64 -L /usr/aarch64-linux-gnu",
-    );
-    shell::run(&mut neon)?;
+    let mut lint = cross("clippy --locked -p gabion-firmware", dpu::TARGET, "core")?;
+    shell::run(lint.args(["--", "-D", "warnings"]))?;
+    dpu::build()?;
+
+    for arguments in
+        ["test --locked -p gabion-accel --test kernels", "build --locked -p gabion-cli"]
+    {
+        let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;
+        // Only the kernels are worth optimizing here.
+        command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
+        command.args(["--config", "profile.dev.package.gabion-accel.opt-level=2"]);
+        command.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
+        command.env(
+            "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
+            "qemu-aarch64 -L /usr/aarch64-linux-gnu",
+        );
+        shell::run(&mut command)?;
+    }
 
     // Most of these start several processes, or take gigabytes, so they run one at a time.
-    shell::run(&mut cargo("test --locked --features mpi --tests -- --ignored --test-threads 1"))
+    let targets = "--test core --test runtime --test cli";
+    shell::run(&mut cargo(&format!(
+        "test --locked --features mpi {targets} -- --ignored --test-threads 1"
+    )))
 }

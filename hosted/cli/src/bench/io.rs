@@ -9,9 +9,9 @@ use gabion::{Error, Result, World};
 use serde_json::{Value, json};
 
 use super::{GOLDEN_STEP, mix, timed};
-use crate::arguments::{RankArguments, StripeArguments};
+use crate::arguments::{OffloadArguments, RankArguments, StripeArguments};
 use crate::values::size;
-use crate::volume::stripes;
+use crate::volume::{offloaded, stripes};
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
 const MAX_SLOT_COUNT: u64 = 1 << 28;
@@ -45,6 +45,8 @@ pub(crate) struct Arguments {
     #[command(flatten)]
     stripes: StripeArguments,
     #[command(flatten)]
+    offload: OffloadArguments,
+    #[command(flatten)]
     pub(crate) ranks: RankArguments,
 }
 
@@ -76,7 +78,8 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     data.resize(bytes, 0);
     // The set is never closed, so it never gets its name, and a killed run's files go with the next.
     let (file, opening) = timed(world, || {
-        stripes(&arguments.stripes).create_set(world, arguments.dir.join("gabion-bench"))
+        offloaded(stripes(&arguments.stripes), &arguments.offload)
+            .create_set(world, arguments.dir.join("gabion-bench"))
     })?;
     if arguments.idle {
         let ((), cost) = timed(world, || {

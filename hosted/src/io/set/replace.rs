@@ -74,6 +74,14 @@ impl SetDraft {
         Ok(Self { set, journal })
     }
 
+    /// The permission bits that this process gives a new file there.
+    pub(crate) fn mode(&self) -> Result<u32> {
+        let found = draft_stub(&self.set.stub).metadata();
+        found
+            .map(|found| found.mode())
+            .map_err(|cause| Error::file("create", &self.set.stub, cause))
+    }
+
     pub(crate) fn publish(mut self, logical_bytes: u64, is_durable: bool) -> Result<()> {
         self.set.config.length = Length::Closed(logical_bytes);
         let Set { stub, name, subfile_dir, .. } = &self.set;

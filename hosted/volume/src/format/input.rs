@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use gabion::Result;
-use gabion::io::File;
 
 use super::transpose::transpose;
 use super::{Description, npy, show_shape};
@@ -59,7 +58,7 @@ impl Input {
     }
 
     pub(crate) fn open(&self, job: &Job<'_>) -> Result<Source> {
-        let file = File::open(job.world, &self.path)?;
+        let file = job.io_options().open(job.world, &self.path)?;
         let file_bytes = file.size()?;
         let mut start = vec![0; file_bytes.min(npy::MAX_HEADER_BYTES as u64) as usize];
         file.read_at(0, &mut start)?;

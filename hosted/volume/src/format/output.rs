@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use gabion::io::File;
+use gabion::io::{File, Options};
 use gabion::{Rank, Result};
 
 use super::npy;
@@ -32,12 +32,8 @@ impl Output {
         if FOREIGN_EXTENSIONS.iter().any(|foreign| extension.eq_ignore_ascii_case(foreign)) {
             return Err(argument(format!("cannot write {path:?}: the output is a .npy file")));
         }
-        job.stripes()
-            .map_or_else(
-                || File::create(job.world, path),
-                |options| options.create_set(job.world, path),
-            )
-            .map(Self)
+        let create = if job.is_striped() { Options::create_set } else { Options::create };
+        create(&job.io_options(), job.world, path).map(Self)
     }
 
     /// Writes the header, and returns the array after it.

@@ -132,6 +132,12 @@ impl Stats {
                 )));
             }
             let source = input.open(job)?;
+            if job.is_offloaded() && !source.array.file.concentrators().is_empty() {
+                let path = source.array.file.path();
+                return Err(argument(format!(
+                    "{path:?} is outside the root of the offload service"
+                )));
+            }
             job.expect(2 * source.array.frame().len());
             let source = source.stage(job)?;
             let summary = with_sample!(source.array.dtype, T => passes::summarize::<T>(job, self, &source.array))?;

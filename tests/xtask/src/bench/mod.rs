@@ -6,6 +6,7 @@ mod dispatch;
 mod fuse;
 mod group;
 mod io;
+mod offload;
 mod volumes;
 
 use std::path::{Path, PathBuf};
@@ -39,6 +40,8 @@ enum Suite {
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
     Io,
+    /// Small writes through `gabion serve` beside a hosted concentrator
+    Offload,
     /// fuse beside cp and h5fuse
     Fuse,
     /// The cost of a request in the core's queue, by the length of the queue
@@ -59,6 +62,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Volumes => volumes::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
+            Suite::Offload => offload::run,
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,
             Suite::Group => group::run,

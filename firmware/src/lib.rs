@@ -1,0 +1,19 @@
+//! The service loop of an offloaded I/O concentrator. It needs no operating system and no allocator.
+//!
+//! A [`Service`] takes commands from the rings of a [`Region`](gabion_accel::rings::Region), orders
+//! them with the core's queue, and has a [`Storage`] carry them out. Any number of cores or threads
+//! run a [`Worker`] on it. The image in this package does so on bare metal, and `gabion serve` on
+//! Linux.
+
+#![no_std]
+#![forbid(unsafe_code)]
+
+mod lanes;
+mod port;
+mod service;
+mod session;
+mod worker;
+
+pub use port::{Event, FileKey, Platform, Storage};
+pub use service::Service;
+pub use worker::Worker;

@@ -1,0 +1,96 @@
+//! An offload service in a process of its own.
+
+use std::io::Read;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+/// The first start also builds the firmware.
+const MAX_START_TIME: Duration = Duration::from_secs(600);
+
+/// A running service. Dropping it kills it.
+#[derive(Debug)]
+pub struct Service {
+    /// Its shared memory.
+    pub path: PathBuf,
+    child: Child,
+}
+
+impl Service {
+    /// Runs `command`, and waits until the memory at `path` shows a new service, or its crash.
+    ///
+    /// # Panics
+    /// If the command ends first.
+    pub fn start(command: &mut Command, path: &Path) -> Self {
+        let (old_epoch, started) = (header(path).1, Instant::now());
+        let child = command.process_group(0).stdout(Stdio::piped()).spawn().expect("it starts");
+        let mut this = Self { path: path.to_owned(), child };
+        while !matches!(header(path), (1.., epoch) if epoch != old_epoch) {
+            assert!(
+                this.child.try_wait().is_ok_and(|status| status.is_none()),
+                "{command:?} ended"
+            );
+            assert!(started.elapsed() < MAX_START_TIME, "{command:?} does not serve");
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        this
+    }
+
+    /// Boots the firmware, with more arguments for `qemu`.
+    pub fn firmware(path: &Path, root: &Path, qemu: &[&str]) -> Self {
+        let mut command = Command::new(env!("CARGO"));
+        command.current_dir(crate::workspace()).args(["xtask", "dpu"]).arg(path);
+        // What Cargo tells a test about its package would make it build some crates again.
+        std::env::vars()
+            .filter(|(name, _)| {
+                name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
+            })
+            .for_each(|(name, _)| _ = command.env_remove(name));
+        Self::start(command.arg("--root").arg(root).arg("--").args(qemu), path)
+    }
+
+    /// The process that was started.
+    pub fn id(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// Sends all its processes a signal, such as `STOP`.
+    pub fn signal(&self, name: &str) {
+        let line = format!("kill -{name} -{} 2>/dev/null", self.child.id());
+        Command::new("sh").args(["-c", &line]).status().expect("sh starts");
+    }
+
+    /// Reads what it prints, until that holds `text`.
+    ///
+    /// # Panics
+    /// If it has not printed that after ten seconds.
+    pub fn expect_log(&mut self, text: &str) {
+        let (mut stdout, text) =
+            (self.child.stdout.take().expect("it is read once"), text.to_owned());
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let (mut log, mut bytes) = (String::new(), [0; 1024]);
+            while let Ok(len @ 1..) = stdout.read(&mut bytes) {
+                log += &String::from_utf8_lossy(&bytes[..len]);
+                log.contains(&text).then(|| sender.send(()));
+            }
+        });
+        receiver.recv_timeout(Duration::from_secs(10)).expect("the log holds the text");
+    }
+}
+
+impl Drop for Service {
+    fn drop(&mut self) {
+        self.signal("KILL");
+        self.child.wait().expect("it was started");
+    }
+}
+
+/// The state and the epoch.
+fn header(path: &Path) -> (u32, u32) {
+    let mut words = [[0; 4]; 5];
+    let read =
+        std::fs::File::open(path).and_then(|mut file| file.read_exact(words.as_flattened_mut()));
+    read.map_or((0, 0), |()| (u32::from_le_bytes(words[3]), u32::from_le_bytes(words[4])))
+}
