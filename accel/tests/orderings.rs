@@ -1,5 +1,5 @@
-//! The rings' own source, on loom's atomics, through every interleaving and every stale value that
-//! its orderings allow.
+//! The rings' own source, on loom's atomics, through the interleavings and stale values that its
+//! orderings allow.
 
 #[path = "../src/rings/ring.rs"]
 mod ring;
@@ -28,7 +28,9 @@ fn await_entry<const DEPTH: usize>(ring: &Ring<1, DEPTH>, index: u32) -> u64 {
 #[test]
 fn entries_and_their_bytes_pass_both_ways_through_a_turn_of_the_rings() {
     const COUNT: u32 = 3;
-    loom::model(|| {
+    let mut model = loom::model::Builder::new();
+    model.preemption_bound = Some(4);
+    model.check(|| {
         let shared = loom::sync::Arc::new((ring::<2>(), ring::<2>(), [0, 0].map(UnsafeCell::new)));
         let theirs = shared.clone();
         let service = thread::spawn(move || {

@@ -2,6 +2,7 @@
 
 mod bcast;
 mod bench;
+mod convert;
 mod errors;
 mod formats;
 mod hdf5;

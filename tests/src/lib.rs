@@ -53,6 +53,25 @@ pub fn peers(kind: &str) -> PathBuf {
     root.join(kind)
 }
 
+/// The programs of a Python environment with the formats' libraries, which is made on first use.
+///
+/// # Panics
+/// If it cannot be made.
+pub fn python_tools() -> PathBuf {
+    let (home, list) =
+        (workspace().join("target/python"), workspace().join("tests/formats/requirements.txt"));
+    let run = |command: &mut Command| {
+        assert!(command.status().is_ok_and(|status| status.success()), "{command:?}")
+    };
+    if !home.join("bin/pip").exists() {
+        run(Command::new("python3").args(["-m", "venv"]).arg(&home));
+    }
+    let install =
+        ["install", "--quiet", "--disable-pip-version-check", "--no-compile", "--requirement"];
+    run(Command::new(home.join("bin/pip")).args(install).arg(list));
+    home.join("bin")
+}
+
 /// A command that starts `program` as `rank_count` MPI ranks, however few cores there are. A job
 /// that hangs is killed after five minutes.
 pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {

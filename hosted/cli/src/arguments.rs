@@ -25,6 +25,8 @@ pub(crate) enum Command {
     Smooth(SmoothArguments),
     /// Number the connected components above a threshold, as scipy.ndimage.label does
     Label(LabelArguments),
+    /// Copy a volume to the format that OUT's extension names
+    Convert(ConvertArguments),
     /// Stripe a file over subfiles, as HDF5's Subfiling driver lays them out
     Split(SplitArguments),
     /// Join a striped set into one plain file
@@ -58,6 +60,7 @@ impl Command {
             Self::Stats(StatsArguments { options, .. })
             | Self::Smooth(SmoothArguments { options, .. })
             | Self::Label(LabelArguments { options, .. })
+            | Self::Convert(ConvertArguments { options, .. })
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
@@ -78,7 +81,15 @@ impl Command {
         match self {
             Self::Stats(arguments) => vec![&arguments.input.path],
             Self::Smooth(arguments) => vec![&arguments.input.path, &arguments.output.path],
-            Self::Label(arguments) => vec![&arguments.input.path, &arguments.output.path],
+            Self::Convert(arguments) => vec![&arguments.input.path, &arguments.output.path],
+            Self::Label(LabelArguments { input, output, table, preview, .. }) => {
+                [&input.path, &output.path]
+                    .into_iter()
+                    .chain(table)
+                    .chain(preview)
+                    .map(AsRef::as_ref)
+                    .collect()
+            }
             Self::Split(arguments) => vec![&arguments.file, &arguments.stub],
             Self::Fuse(arguments) => {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
@@ -148,6 +159,24 @@ pub(crate) struct LabelArguments {
     /// Join the two ends of every axis, or of those listed, as in --periodic=0,2
     #[arg(long, value_name = "AXES", num_args = 0..=1, require_equals = true)]
     pub(crate) periodic: Option<Option<List<usize>>>,
+    /// Write each component's size, bounding box, centroid, sum, mean and maximum
+    #[arg(long, value_name = "FILE.csv")]
+    pub(crate) table: Option<PathBuf>,
+    /// Draw the three slices through the middle, with the labels in colour
+    #[arg(long, value_name = "FILE.png")]
+    pub(crate) preview: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) input: InputArguments,
+    #[command(flatten)]
+    pub(crate) blocks: BlockArguments,
+    #[command(flatten)]
+    pub(crate) output: OutputArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct ConvertArguments {
     #[command(flatten)]
     pub(crate) input: InputArguments,
     #[command(flatten)]
@@ -160,7 +189,7 @@ pub(crate) struct LabelArguments {
 
 #[derive(Debug, Args)]
 pub(crate) struct InputArguments {
-    /// A .npy file of one to three axes, or raw voxels. It may be a striped set
+    /// A .npy, raw, TIFF, HDF5, NIfTI, MRC or NRRD file, a Zarr store, or a folder of TIFF slices
     #[arg(id = "IN")]
     pub(crate) path: PathBuf,
     /// The shape of a raw IN, slowest axis first
@@ -169,14 +198,14 @@ pub(crate) struct InputArguments {
     /// The type of a raw IN, by NumPy's names: uint8, float32, '>u2', ...
     #[arg(long, value_name = "TYPE", value_parser = Dtype::parse_with_order, help_heading = "Input")]
     pub(crate) dtype: Option<(Dtype, bool)>,
-    /// Which array to read, if IN holds several
+    /// Which array to read, if an HDF5 or Zarr IN holds several
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     pub(crate) dataset: Option<String>,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct OutputArguments {
-    /// The .npy file to write. It appears whole or not at all
+    /// A .npy, .raw, .tif, .zarr, .ome.zarr, .nii[.gz] or .mrc to write. It appears whole or not at all
     #[arg(id = "OUT")]
     pub(crate) path: PathBuf,
     /// Flush OUT to the medium before reporting success

@@ -57,7 +57,7 @@ fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<(
     }
     let options = command.options();
     if !matches!(command, Command::Bench(_)) {
-        process::return_freed_memory();
+        process::return_freed_memory(options.memory.is_some());
     }
     let _mpi = match command {
         Command::Bench(Bench::Group(arguments)) => bench::rival::start(arguments),
@@ -90,6 +90,7 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Stats(arguments) => volume::stats(setting, arguments),
         Command::Smooth(arguments) => volume::smooth(setting, arguments),
         Command::Label(arguments) => volume::label(setting, arguments),
+        Command::Convert(arguments) => volume::convert(setting, arguments),
         Command::Split(arguments) => sets::split(setting, arguments),
         Command::Fuse(arguments) => sets::fuse(setting, arguments),
         Command::Bcast(arguments) => {

@@ -26,11 +26,15 @@ pub(crate) fn allow_all_descriptors() -> std::io::Result<()> {
 }
 
 /// Makes the memory that a spill frees leave the process. By default glibc learns to keep freed
-/// blocks of up to 32 MiB, apart for each thread, which can add up to several budgets.
-pub(crate) fn return_freed_memory() {
+/// blocks of up to 32 MiB, apart for each thread, which can add up to several budgets. Where
+/// the user has set one, the threads also share their small blocks.
+pub(crate) fn return_freed_memory(has_budget: bool) {
     #[cfg(target_env = "gnu")]
-    // SAFETY: This only sets a tuning parameter, before any other thread exists.
+    // SAFETY: This only sets tuning parameters, before any other thread exists.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
+        if has_budget {
+            libc::mallopt(libc::M_ARENA_MAX, 1);
+        }
     }
 }

@@ -15,7 +15,7 @@ const BAR_WIDTH: f64 = 40.0;
 #[serde(untagged)]
 pub(crate) enum Report {
     Stats(Box<Summary>),
-    Smooth { run: Run },
+    Written { run: Run },
     Label(Components),
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
     Fuse { output: String, logical_bytes: u64 },
@@ -42,7 +42,7 @@ impl Report {
         }
         let run = match self {
             Self::Stats(summary) => print_summary(out, summary).map(|()| &summary.run),
-            Self::Smooth { run } => Ok(run),
+            Self::Written { run } => Ok(run),
             Self::Label(components) => print_components(out, components).map(|()| &components.run),
             Self::Split { stub, stripe_bytes, subfile_count, logical_bytes } => {
                 let (all, stripe) = (BinaryBytes(*logical_bytes), BinaryBytes(*stripe_bytes));

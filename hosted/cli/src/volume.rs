@@ -1,11 +1,11 @@
 //! Turns the arguments of a volume command into a call of the library.
 
 use gabion::{Result, World, io};
-use gabion_volume::{Input, Label, Runtime, Smooth, Stats};
+use gabion_volume::{Convert, Input, Label, Runtime, Smooth, Stats};
 
 use crate::arguments::{
-    BlockArguments, InputArguments, LabelArguments, OffloadArguments, Options, OutputArguments,
-    SmoothArguments, StatsArguments, StripeArguments,
+    BlockArguments, ConvertArguments, InputArguments, LabelArguments, OffloadArguments, Options,
+    OutputArguments, SmoothArguments, StatsArguments, StripeArguments,
 };
 use crate::progress::Progress;
 use crate::report::Report;
@@ -30,7 +30,7 @@ pub(crate) fn smooth(setting: &Setting<'_>, arguments: &SmoothArguments) -> Resu
     let smooth = Smooth::new(&sigma.0[..]).truncate(*truncate).mode(*mode);
     smooth
         .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
-        .map(|run| Report::Smooth { run })
+        .map(|run| Report::Written { run })
 }
 
 pub(crate) fn label(setting: &Setting<'_>, arguments: &LabelArguments) -> Result<Report> {
@@ -38,6 +38,13 @@ pub(crate) fn label(setting: &Setting<'_>, arguments: &LabelArguments) -> Result
     labelling(arguments)
         .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
         .map(Report::Label)
+}
+
+pub(crate) fn convert(setting: &Setting<'_>, arguments: &ConvertArguments) -> Result<Report> {
+    let ConvertArguments { input: from, output, blocks, .. } = arguments;
+    Convert::new()
+        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
+        .map(|run| Report::Written { run })
 }
 
 /// Applies an option if it was given.
@@ -86,6 +93,8 @@ fn labelling(arguments: &LabelArguments) -> Label {
     let label = with(label, arguments.sigma.as_ref(), |label, sigma| {
         label.smooth(Smooth::new(&sigma.0[..]))
     });
+    let label = with(label, arguments.table.as_ref(), Label::table);
+    let label = with(label, arguments.preview.as_ref(), Label::preview);
     match &arguments.periodic {
         None => label,
         Some(None) => label.periodic(),

@@ -45,7 +45,7 @@ mod tools;
 pub use cursor::Cursor;
 pub(crate) use draft::Draft;
 pub use file::File;
-pub use gabion_core::io::{Kind, Layout, Placement, Statistics};
+pub use gabion_core::io::{Kind, Layout, MAX_FILE_BYTES, Placement, Statistics};
 pub use offload::Server;
 pub use options::Options;
 pub use pending::Pending;

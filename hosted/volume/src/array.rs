@@ -1,32 +1,76 @@
 //! A flat array in C order inside a file: the one form that operations read and write.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 use gabion::Result;
 use gabion::io::File;
 
 use crate::Dtype;
+use crate::dtype::with_sample;
 use crate::frame::{Frame, coalesce};
+use crate::job::Job;
+
+/// How a file's numbers stand for voxels.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Coding {
+    #[default]
+    Plain,
+    /// Numbers of this type, times a slope and plus an intercept, as float64.
+    Scaled(Dtype, [f64; 2]),
+    /// Float16, as float32.
+    Half,
+}
+
+impl Coding {
+    /// The size of what is stored for a voxel of `dtype`.
+    pub(crate) fn bytes(self, dtype: Dtype) -> usize {
+        match self {
+            Self::Plain => dtype.bytes(),
+            Self::Scaled(stored, _) => stored.bytes(),
+            Self::Half => 2,
+        }
+    }
+
+    /// Its type's name.
+    pub(crate) fn name(self, dtype: Dtype) -> String {
+        match self {
+            Self::Plain => dtype.to_string(),
+            Self::Scaled(stored, _) => stored.to_string(),
+            Self::Half => "float16".into(),
+        }
+    }
+}
 
 pub(crate) struct Array {
-    pub(crate) file: File,
+    pub(crate) file: Arc<File>,
     /// Where the first voxel lies.
     pub(crate) offset: u64,
     pub(crate) shape: Vec<u64>,
     pub(crate) dtype: Dtype,
+    pub(crate) coding: Coding,
     /// Whether its byte order is not this machine's.
     pub(crate) is_swapped: bool,
 }
 
 impl Array {
+    pub(crate) fn plain(file: Arc<File>, offset: u64, shape: &[u64], dtype: Dtype) -> Self {
+        Self { file, offset, shape: shape.into(), dtype, coding: Coding::Plain, is_swapped: false }
+    }
+
+    /// An empty one in the spill folder. *Collective.*
+    pub(crate) fn scratch(job: &Job<'_>, shape: &[u64], dtype: Dtype) -> Result<Self> {
+        Ok(Self::plain(Arc::new(File::scratch(job.world, job.spill_dir())?), 0, shape, dtype))
+    }
+
     pub(crate) fn frame(&self) -> Frame {
         Frame::new(&self.shape)
     }
 
     /// The offset in the file of the voxel with this index.
     pub(crate) fn offset_of(&self, index: u64) -> u64 {
-        self.offset + index * self.dtype.bytes() as u64
+        self.offset + index * self.coding.bytes(self.dtype) as u64
     }
 
     /// Fills `values` with the voxels from `start` on.
@@ -41,20 +85,46 @@ impl Array {
         ranges: impl Iterator<Item = Range<u64>>,
         bytes: &mut [u8],
     ) -> Result<()> {
-        let mut rest = &mut *bytes;
+        let (size, stored_size) = (self.dtype.bytes(), self.coding.bytes(self.dtype));
+        let (count, mut rest) = (bytes.len() / size, &mut *bytes);
         self.file.read_vectored_at(self.extents(ranges).map(|(offset, len)| {
             (offset, rest.split_off_mut(..len).expect("the buffer holds the ranges"))
         }))?;
-        match (self.dtype.bytes(), self.is_swapped) {
+        // Voxels grow as they are decoded, so the last comes first.
+        let places = (0..count).rev().map(|index| [index * stored_size, index * size]);
+        let is_big_endian = self.is_swapped != cfg!(target_endian = "big");
+        match self.coding {
             // NumPy takes any byte but zero as true.
-            _ if self.dtype == Dtype::Bool => {
-                bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1))
+            Coding::Plain if self.dtype == Dtype::Bool => {
+                bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
             }
-            (2, true) => swap(bytes, u16::swap_bytes),
-            (4, true) => swap(bytes, u32::swap_bytes),
-            (8, true) => swap(bytes, u64::swap_bytes),
-            _ => {}
+            Coding::Plain => self.dtype.swap_if(self.is_swapped, bytes),
+            Coding::Scaled(stored, [slope, intercept]) => places.for_each(|[from, to]| {
+                let value = stored.decode(&bytes[from..], is_big_endian) * slope + intercept;
+                bytes[to..to + 8].copy_from_slice(&value.to_ne_bytes());
+            }),
+            Coding::Half => places.for_each(|[from, to]| {
+                let value =
+                    half::f16::from_bits(Dtype::U16.decode(&bytes[from..], is_big_endian) as u16);
+                bytes[to..to + 4].copy_from_slice(&value.to_f32().to_ne_bytes());
+            }),
         }
+        Ok(())
+    }
+
+    /// Replaces `values` by the voxels of ascending `ranges`.
+    pub(crate) fn read_reals(
+        &self,
+        job: &Job<'_>,
+        ranges: impl Iterator<Item = Range<u64>> + Clone,
+        values: &mut Vec<f64>,
+    ) -> Result<()> {
+        values.resize(ranges.clone().map(|range| (range.end - range.start) as usize).sum(), 0.0);
+        with_sample!(self.dtype, T => {
+            let mut voxels = vec![T::default(); values.len()];
+            self.read_ranges(ranges, bytemuck::cast_slice_mut(&mut voxels))?;
+            job.kernels.convert(&voxels, values);
+        });
         Ok(())
     }
 
@@ -64,10 +134,18 @@ impl Array {
         ranges: impl Iterator<Item = Range<u64>>,
         values: &[T],
     ) -> Result<()> {
-        assert!(!self.is_swapped && size_of::<T>() == self.dtype.bytes());
-        let mut rest: &[u8] = bytemuck::cast_slice(values);
+        assert_eq!(size_of::<T>(), self.dtype.bytes());
+        self.write_bytes(ranges, bytemuck::cast_slice(values))
+    }
+
+    pub(crate) fn write_bytes(
+        &self,
+        ranges: impl Iterator<Item = Range<u64>>,
+        mut bytes: &[u8],
+    ) -> Result<()> {
+        assert!(!self.is_swapped && self.coding == Coding::Plain);
         self.file.write_vectored_at(self.extents(ranges).map(|(offset, len)| {
-            (offset, rest.split_off(..len).expect("the buffer holds the ranges"))
+            (offset, bytes.split_off(..len).expect("the buffer holds the ranges"))
         }))
     }
 
@@ -76,12 +154,11 @@ impl Array {
         ranges: impl Iterator<Item = Range<u64>>,
     ) -> impl Iterator<Item = (u64, usize)> {
         let extent = |range: Range<u64>| {
-            (self.offset_of(range.start), (range.end - range.start) as usize * self.dtype.bytes())
+            (
+                self.offset_of(range.start),
+                (range.end - range.start) as usize * self.coding.bytes(self.dtype),
+            )
         };
         coalesce(ranges).map(extent)
     }
-}
-
-fn swap<T: Pod>(bytes: &mut [u8], swap_bytes: impl Fn(T) -> T) {
-    bytemuck::cast_slice_mut(bytes).iter_mut().for_each(|word| *word = swap_bytes(*word));
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use gabion_accel::Sample;
 use serde::{Serialize, Serializer};
 
 use crate::VolumeError;
@@ -64,6 +65,29 @@ impl Dtype {
 
     pub(crate) fn is_float(self) -> bool {
         matches!(self, Self::F32 | Self::F64)
+    }
+
+    /// The number at the start of `bytes`.
+    pub(crate) fn decode(self, bytes: &[u8], is_big_endian: bool) -> f64 {
+        with_sample!(self, T => {
+            let decode = if is_big_endian { T::from_be_bytes } else { T::from_le_bytes };
+            decode(*bytes.first_chunk().expect("the bytes hold a number")).to_f64()
+        })
+    }
+
+    /// The nearest number, in this machine's byte order.
+    pub(crate) fn encode(self, number: f64) -> Vec<u8> {
+        with_sample!(self, T => (number as T).to_ne_bytes().into())
+    }
+
+    /// Changes the byte order of the voxels in `bytes`.
+    pub(crate) fn swap_if(self, is_swapped: bool, bytes: &mut [u8]) {
+        if is_swapped {
+            with_sample!(self, T => {
+                let swap = |voxel: &mut _| *voxel = T::from_be_bytes(*voxel).to_le_bytes();
+                bytes.as_chunks_mut().0.iter_mut().for_each(swap);
+            });
+        }
     }
 
     /// NumPy's code without a byte order, such as `f4`.

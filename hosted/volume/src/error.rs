@@ -18,6 +18,15 @@ pub enum VolumeError {
         /// What is wrong with it.
         problem: String,
     },
+    /// The output cannot be stored, or its format cannot hold it.
+    #[error("cannot write {path:?}: {problem}")]
+    #[non_exhaustive]
+    Output {
+        /// The file or folder.
+        path: PathBuf,
+        /// Why not.
+        problem: String,
+    },
     /// No way to cut the work fits the budget.
     #[error(
         "a memory budget of {budget_bytes} bytes is too small for this job; {} MiB would do",
@@ -42,6 +51,10 @@ pub(crate) fn argument(problem: impl Into<String>) -> gabion::Error {
     VolumeError::Argument(problem.into()).into()
 }
 
-pub(crate) fn unreadable(path: &Path, problem: impl Into<String>) -> gabion::Error {
-    VolumeError::Format { path: path.to_owned(), problem: problem.into() }.into()
+pub(crate) fn unreadable(path: &Path, problem: impl ToString) -> gabion::Error {
+    VolumeError::Format { path: path.to_owned(), problem: problem.to_string() }.into()
+}
+
+pub(crate) fn unwritable(path: &Path, problem: impl ToString) -> gabion::Error {
+    VolumeError::Output { path: path.to_owned(), problem: problem.to_string() }.into()
 }

@@ -29,11 +29,27 @@ impl Region {
         self.0.each_ref().map(|range| range.start)
     }
 
+    /// Fills its `bytes` where it overlaps `other`, from `theirs`. A voxel has `size` bytes.
+    pub(crate) fn copy(&self, bytes: &mut [u8], other: &Self, theirs: &[u8], size: usize) {
+        let [zs, ys, xs] = [0, 1, 2].map(|axis| {
+            self.0[axis].start.max(other.0[axis].start)..self.0[axis].end.min(other.0[axis].end)
+        });
+        let start = |region: &Self, place: [u64; 3]| {
+            let steps = (0..3).map(|axis| (place[axis] - region.0[axis].start) as usize);
+            steps.zip(region.shape()).fold(0, |all, (step, width)| all * width + step) * size
+        };
+        let len = xs.end.saturating_sub(xs.start) as usize * size;
+        for place in zs.flat_map(|z| ys.clone().map(move |y| [z, y, xs.start])) {
+            bytes[start(self, place)..][..len]
+                .copy_from_slice(&theirs[start(other, place)..][..len]);
+        }
+    }
+
     /// Cuts the region into tiles of at most this `shape`, in C order.
     pub(crate) fn tiles(&self, shape: [u64; 3]) -> impl Iterator<Item = Self> {
         let cut = move |axis: usize| {
             let (Range { start, end }, step) =
-                (self.0[axis].clone(), shape[axis].min(self.0[axis].end));
+                (self.0[axis].clone(), shape[axis].min(self.0[axis].end).max(1));
             (start..end).step_by(step as usize).map(move |start| start..end.min(start + step))
         };
         let planes = cut(0).flat_map(move |z| cut(1).map(move |y| (z.clone(), y)));
@@ -54,6 +70,12 @@ impl Frame {
         let mut long_axes = (0..shape.len()).filter(|&axis| shape[axis] != 1);
         let mut axes = [(); 3].map(|()| long_axes.next_back());
         axes.reverse();
+        Self { shape: axes.map(|axis| axis.map_or(1, |axis| shape[axis])), axes }
+    }
+
+    /// As [`new`](Self::new), but the user's axes stay as they are, and come last.
+    pub(crate) fn padded(shape: &[u64]) -> Self {
+        let axes = [0, 1, 2].map(|axis: usize| (axis + shape.len()).checked_sub(3));
         Self { shape: axes.map(|axis| axis.map_or(1, |axis| shape[axis])), axes }
     }
 

@@ -5,10 +5,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
 use gabion::blocks::{BlockId, Link, Master, MasterBuilder, Pass, Spill};
-use gabion::{Result, World};
+use gabion::{Rank, Result, World};
 use gabion_accel::Kernels;
 use serde::Serialize;
 
+use crate::array::Array;
 use crate::error::argument;
 use crate::{Runtime, VolumeError};
 
@@ -192,6 +193,13 @@ impl<'a> Job<'a> {
 
     pub(crate) fn count_spill(&self, bytes: u64) {
         self.spilled_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    /// Counts a scratch file that all ranks have filled.
+    pub(crate) fn count_scratch(&self, array: &Array) {
+        if self.world.rank() == Rank::HEAD {
+            self.count_spill(array.offset_of(array.frame().len()));
+        }
     }
 
     pub(crate) fn report(&self, block_count: u64) -> Result<Run> {

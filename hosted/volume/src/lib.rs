@@ -17,9 +17,10 @@
 //! # Ok::<(), gabion::Error>(())
 //! ```
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod array;
+mod convert;
 mod dtype;
 mod error;
 mod format;
@@ -28,8 +29,10 @@ mod job;
 mod label;
 mod runtime;
 mod smooth;
+mod stage;
 mod stats;
 
+pub use convert::Convert;
 pub use dtype::Dtype;
 pub use error::VolumeError;
 pub use format::Input;

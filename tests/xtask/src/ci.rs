@@ -1,5 +1,7 @@
 //! The checks that need more than Rust and a C compiler, and the lints.
 
+use std::process::Command;
+
 use anyhow::Result;
 
 use crate::dpu;
@@ -14,6 +16,15 @@ pub(crate) fn run() -> Result<()> {
         )))?;
     }
     shell::run(cargo("doc --locked --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"))?;
+
+    let tools = gabion_tests::python_tools();
+    for (tool, arguments) in [
+        ("ruff", "check --no-cache"),
+        ("ruff", "format --no-cache --check --line-length 100"),
+        ("mypy", "--cache-dir target/mypy --ignore-missing-imports --no-site-packages"),
+    ] {
+        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')).arg("tests/formats"))?;
+    }
 
     for features in
         ["", "--features gabion-core/alloc", "--features gabion-core/alloc,gabion-core/defmt"]

@@ -1,17 +1,19 @@
-//! Opens a volume, and checks that the file holds what it claims.
+//! Finds out from its content what a file or folder is.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gabion::Result;
 
-use super::transpose::transpose;
-use super::{Description, npy, show_shape};
+use super::handle::{GZIP_MAGIC, Handle};
+use super::{Description, Problem, Source, hdf5, mrc, nifti, npy, nrrd, raw, tiff, zarr};
 use crate::Dtype;
-use crate::array::Array;
 use crate::error::{argument, unreadable};
 use crate::job::Job;
 
-/// A file to read: `.npy`, or raw voxels in C order.
+/// Every header of a flat array lies within this many bytes.
+pub(super) const MAX_HEADER_BYTES: usize = 1 << 20;
+
+/// A volume to read: `.npy`, raw, TIFF, Zarr, HDF5, NIfTI, MRC or NRRD.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Input {
@@ -22,17 +24,8 @@ pub struct Input {
     dataset: Option<String>,
 }
 
-/// An open input.
-pub(crate) struct Source {
-    pub(crate) array: Array,
-    /// The file's length when it was opened.
-    file_bytes: u64,
-    /// Until it is staged, `array` describes the file's voxels wrongly: they are in Fortran order.
-    needs_staging: bool,
-}
-
 impl Input {
-    /// The file at `path`. Its format is recognized by its content.
+    /// The file or folder at `path`. Its format is recognized by its content.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), shape: None, dtype: None, is_big_endian: false, dataset: None }
     }
@@ -52,99 +45,112 @@ impl Input {
         Self { is_big_endian, ..self }
     }
 
-    /// Names the array to read, in a format that holds several.
+    /// Names the array to read, in an HDF5 file or a Zarr group.
     pub fn dataset(self, name: impl Into<String>) -> Self {
         Self { dataset: Some(name.into()), ..self }
     }
 
     pub(crate) fn open(&self, job: &Job<'_>) -> Result<Source> {
-        let file = job.io_options().open(job.world, &self.path)?;
-        let file_bytes = file.size()?;
-        let mut start = vec![0; file_bytes.min(npy::MAX_HEADER_BYTES as u64) as usize];
-        file.read_at(0, &mut start)?;
-        let description = self.describe(&start)?;
-        check_size(&description, file_bytes).map_err(|problem| unreadable(&self.path, problem))?;
-        if let Some(name) = &self.dataset {
+        let (path, refusal) = (&self.path, |problem| unreadable(&self.path, problem));
+        let description = if zarr::is_node(path) {
+            self.require_no_options("a Zarr store", true)?;
+            zarr::describe(path, self.dataset.as_deref())
+        } else if let Some(slices) = tiff::slices_in(path).map_err(refusal)? {
+            self.require_no_options("a folder of TIFF slices", false)?;
+            tiff::describe_folder(slices)
+        } else {
+            return self.open_file(job);
+        };
+        Source::new(job, path, None, description.map_err(refusal)?)
+    }
+
+    fn open_file(&self, job: &Job<'_>) -> Result<Source> {
+        let mut handle = Handle::open(job, &self.path)?;
+        let (path, is_offloaded) = (handle.path.clone(), handle.file.concentrators().is_empty());
+        // Voxels may look like any magic number, so a raw file of the right size comes first.
+        let is_raw = |handle: &Handle| self.raw().is_some_and(|raw| raw::fits(&raw, handle.bytes));
+        if !is_raw(&handle) && handle.peek(0, GZIP_MAGIC.len())? == GZIP_MAGIC {
+            handle = handle.gunzip(job, 0)?;
+        }
+        let start = handle.peek(0, MAX_HEADER_BYTES)?;
+        let is_raw = is_raw(&handle) && !start.starts_with(npy::MAGIC);
+        let parsed = match () {
+            () if is_raw => None,
+            () if start.starts_with(npy::MAGIC) => Some(("a .npy file", npy::parse(&start))),
+            () if tiff::is_tiff(&start) => Some(("a TIFF file", tiff::describe(&handle))),
+            () if nrrd::is_nrrd(&start) => {
+                self.require_no_options("an NRRD file", false)?;
+                let (handle, description) = nrrd::open(job, handle, &start)?;
+                return Ok(
+                    Source::new(job, &path, Some(handle), description)?.offloaded(is_offloaded)
+                );
+            }
+            () if nifti::is_nifti(&start) => {
+                let described = nifti::parse(&start);
+                if described.is_ok() && nifti::is_pair(&start) {
+                    handle.close()?;
+                    handle = nifti::open_image(job, &path)?;
+                }
+                Some(("a NIfTI file", described))
+            }
+            () if mrc::is_mrc(&start) => Some(("an MRC file", mrc::parse(&start))),
+            () if hdf5::is_hdf5(&handle)? => {
+                Some((HDF5, hdf5::describe(&handle, self.dataset.as_deref())))
+            }
+            () => None,
+        };
+        let description = match parsed {
+            Some((kind, parsed)) => self.require_no_options(kind, kind == HDF5).map(|()| parsed)?,
+            None => self.describe_raw(&start)?,
+        };
+        let description = description.map_err(|problem| unreadable(&path, problem))?;
+        Ok(Source::new(job, &path, Some(handle), description)?.offloaded(is_offloaded))
+    }
+
+    /// What the options say, and where they are silent the file's name.
+    fn raw(&self) -> Option<Description> {
+        let (shape, dtype) = raw::of_name(&self.path).unzip();
+        Some(raw::describe(
+            self.shape.clone().or(shape)?,
+            self.dtype.or(dtype)?,
+            self.is_big_endian,
+        ))
+    }
+
+    fn describe_raw(&self, start: &[u8]) -> Result<Result<Description, Problem>> {
+        self.require_no_dataset()?;
+        let problem = match self.raw() {
+            Some(description) => return Ok(Ok(description)),
+            None if self.shape.is_some() || self.dtype.is_some() => {
+                return Err(argument("a raw file needs both its shape and its type"));
+            }
+            None if start.is_empty() => "it is empty",
+            None if npy::MAGIC.starts_with(start) => "it is truncated inside its header",
+            None if start.starts_with(b"PK\x03\x04") => {
+                "it is a zip or .npz archive; unpack the .npy file or Zarr store in it"
+            }
+            None if start.starts_with(b"\xff\xfe") => "it is UTF-16 text; save a header as UTF-8",
+            None => {
+                "it is not a .npy file, TIFF, HDF5, NIfTI, MRC or NRRD; a raw file needs its shape and type"
+            }
+        };
+        Ok(Err(problem.into()))
+    }
+
+    fn require_no_options(&self, kind: &str, has_datasets: bool) -> Result<()> {
+        if self.shape.is_some() || self.dtype.is_some() {
+            let path: &Path = &self.path;
             return Err(argument(format!(
-                "{:?} holds one array, and no dataset {name:?}",
-                self.path
+                "a shape and type describe a raw file, but {path:?} is {kind}"
             )));
         }
-        let Description { offset, shape, dtype, is_big_endian, is_fortran } = description;
-        let is_swapped = is_big_endian != cfg!(target_endian = "big");
-        let array = Array { file, offset, shape, dtype, is_swapped };
-        let needs_staging = is_fortran && array.frame().len() > 0 && array.frame().shape[1] > 1;
-        Ok(Source { array, file_bytes, needs_staging })
+        if has_datasets { Ok(()) } else { self.require_no_dataset() }
     }
 
-    fn describe(&self, start: &[u8]) -> Result<Description> {
-        let path = &self.path;
-        match (start.starts_with(npy::MAGIC), self.shape.clone(), self.dtype) {
-            (true, None, None) => npy::parse(start).map_err(|problem| unreadable(path, problem)),
-            (true, ..) => Err(argument(format!(
-                "a shape and type describe a raw file, but {path:?} is a .npy file"
-            ))),
-            (false, Some(shape), Some(dtype)) => Ok(Description {
-                offset: 0,
-                shape,
-                dtype,
-                is_big_endian: self.is_big_endian,
-                is_fortran: false,
-            }),
-            (false, None, None) if start.is_empty() => Err(unreadable(path, "it is empty")),
-            (false, None, None) if npy::MAGIC.starts_with(start) => {
-                Err(unreadable(path, "it is truncated inside its header"))
-            }
-            (false, None, None) if start.starts_with(b"PK\x03\x04") => {
-                Err(unreadable(path, "it is a zip or .npz archive; unpack the .npy file in it"))
-            }
-            (false, None, None) => {
-                Err(unreadable(path, "it is not a .npy file; a raw file needs its shape and type"))
-            }
-            (false, ..) => Err(argument("a raw file needs both its shape and its type")),
-        }
+    fn require_no_dataset(&self) -> Result<()> {
+        let refusal = |name| format!("{:?} holds one array, and no dataset {name:?}", self.path);
+        self.dataset.as_ref().map_or(Ok(()), |name| Err(argument(refusal(name))))
     }
 }
 
-fn check_size(description: &Description, file_bytes: u64) -> Result<(), String> {
-    let Description { offset, ref shape, dtype, .. } = *description;
-    if !(1..=3).contains(&shape.len()) {
-        return Err(format!("it has {} axes, and a volume has 1 to 3", shape.len()));
-    }
-    let claim = format!("{} {dtype} voxels", show_shape(shape));
-    let widths = shape.iter().map(|&width| u128::from(width));
-    let (needed, held) =
-        (widths.fold(dtype.bytes() as u128, u128::saturating_mul), file_bytes - offset);
-    match needed.cmp(&held.into()) {
-        std::cmp::Ordering::Greater if offset > 0 => Err(format!(
-            "it is truncated: {claim} need {needed} bytes, but {held} follow the header"
-        )),
-        // NumPy, too, ignores what follows an array. A raw file that is too long has another shape.
-        order if order.is_eq() || offset > 0 => Ok(()),
-        _ => Err(format!("{claim} need {needed} bytes, but it has {held}")),
-    }
-}
-
-impl Source {
-    /// Makes the array readable. An operation calls this once its arguments have been checked and
-    /// its work announced, because it may take a pass over the file.
-    pub(crate) fn stage(self, job: &Job<'_>) -> Result<Self> {
-        if !self.needs_staging {
-            return Ok(self);
-        }
-        let array = transpose(job, &self.array)?;
-        self.close()?;
-        Ok(Self { file_bytes: array.offset_of(array.frame().len()), array, needs_staging: false })
-    }
-
-    /// Closes the file. One that was cut while it was read gave zeros, which must not pass.
-    pub(crate) fn close(self) -> Result<()> {
-        if self.array.file.size()? < self.file_bytes {
-            return Err(unreadable(
-                self.array.file.path(),
-                "it was truncated while it was being read",
-            ));
-        }
-        self.array.file.close()
-    }
-}
+const HDF5: &str = "an HDF5 file";

@@ -1,27 +1,132 @@
-//! Volume files. A format only has to say where its voxels lie; all I/O goes through `gabion::io`.
+//! Volume files. A format only has to say where its voxels lie, or how to decode a box of them.
 
+mod codec;
+mod folder;
+mod geometry;
+mod handle;
+mod hdf5;
 mod input;
+mod mrc;
+mod nifti;
 mod npy;
+mod nrrd;
 mod output;
-mod transpose;
+mod raw;
+mod source;
+mod tiff;
+mod zarr;
 
+use std::ops::Range;
+
+pub(crate) use geometry::Geometry;
 pub use input::Input;
 pub(crate) use output::Output;
+pub(crate) use source::Source;
 
 use crate::Dtype;
+use crate::array::Coding;
+use crate::frame::Region;
+use crate::stage::Chunks;
 
-/// What a header says about the flat array after it.
-#[derive(Debug, PartialEq, Eq)]
+/// What is wrong with a file, as words that follow its name.
+pub(crate) type Problem = Box<dyn std::error::Error + Send + Sync>;
+
+/// What a file says about its volume. The axes are those that its Python library shows.
 struct Description {
-    offset: u64,
     shape: Vec<u64>,
     dtype: Dtype,
+    geometry: Geometry,
+    voxels: Voxels,
+}
+
+enum Voxels {
+    Flat(Flat),
+    Chunked(Box<dyn Chunks>),
+}
+
+/// One array after a header.
+#[derive(Clone, Copy, Debug, Default)]
+struct Flat {
+    offset: u64,
+    coding: Coding,
     is_big_endian: bool,
     /// Whether the first axis is the fastest.
     is_fortran: bool,
+    /// Whether a file that goes on after the array must have another shape.
+    is_all: bool,
+}
+
+impl Description {
+    fn flat(shape: Vec<u64>, dtype: Dtype, flat: Flat) -> Self {
+        Self { shape, dtype, geometry: Geometry::default(), voxels: Voxels::Flat(flat) }
+    }
+}
+
+/// Which axes of a stored array are the volume's. The others have length one.
+#[derive(Clone, Debug)]
+struct Axes {
+    stored_count: usize,
+    kept: Vec<usize>,
+}
+
+impl Axes {
+    /// Drops the axes of length one: all of them, or only if there are too many.
+    fn of(shape: &[u64], drops_always: bool) -> Result<Self, Problem> {
+        let drops = drops_always || shape.len() > 3;
+        let mut kept = Vec::from_iter((0..shape.len()).filter(|&axis| !drops || shape[axis] != 1));
+        if kept.is_empty() {
+            kept.extend(shape.len().checked_sub(1));
+        }
+        match kept.len() {
+            1..=3 => Ok(Self { stored_count: shape.len(), kept }),
+            0 => Err("it holds a single number, and a volume has 1 to 3 axes".into()),
+            count => Err(format!(
+                "it has {count} axes ({}), as a time series or several channels do, and a volume has 1 to 3",
+                show_shape(shape)
+            )
+            .into()),
+        }
+    }
+
+    fn pick<T: Copy>(&self, stored: &[T]) -> Vec<T> {
+        self.kept.iter().map(|&axis| stored[axis]).collect()
+    }
+
+    /// The box along every stored axis.
+    fn expand(&self, region: &Region) -> Vec<Range<u64>> {
+        let mut ranges = vec![0..1; self.stored_count];
+        let own = self.kept.iter().zip(&region.0[3 - self.kept.len()..]);
+        own.for_each(|(&axis, range)| ranges[axis] = range.clone());
+        ranges
+    }
+}
+
+fn time_series(count: impl std::fmt::Display) -> Problem {
+    format!("it is a time series of {count} frames, and a volume is one").into()
+}
+
+fn channels(count: impl std::fmt::Display) -> Problem {
+    format!("it has colour, or {count} channels, and a volume has one value for each voxel").into()
+}
+
+fn foreign_values(content: impl std::fmt::Display) -> Problem {
+    format!("it holds {content}; a volume holds bool, integers, float32 or float64").into()
 }
 
 /// A shape as people write it: `76 x 94 x 79`.
 fn show_shape(shape: &[u64]) -> String {
     shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" x ")
+}
+
+/// The one of some arrays' `names`, or an error that lists them.
+fn only(mut names: Vec<String>) -> Result<String, Problem> {
+    names.sort();
+    let (count, listed) = (names.len(), &names[..names.len().min(12)]);
+    match count {
+        0 => Err("it holds no array".into()),
+        1 => Ok(names.remove(0)),
+        _ => {
+            Err(format!("it holds {count} arrays, so choose one with --dataset: {listed:?}").into())
+        }
+    }
 }

@@ -2,31 +2,32 @@
 
 use py_literal::Value;
 
-use super::Description;
+use super::{Description, Flat, Problem, foreign_values};
 use crate::Dtype;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses headers above 10,000 bytes.
-pub(super) const MAX_HEADER_BYTES: usize = 64 << 10;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A plain array's header has two brackets. The parser's time grows steeply with their nesting.
 const MAX_BRACKET_COUNT: usize = 4;
 const ALIGNMENT: usize = 64;
 const STRUCTURED: &str = "it holds records or nested arrays, not one number for each voxel";
 
-/// Reads the header at the `start` of a file, of which at most [`MAX_HEADER_BYTES`] are given.
-pub(super) fn parse(start: &[u8]) -> Result<Description, String> {
+/// Reads the header at the `start` of a file.
+pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
+    let start = &start[..start.len().min(MAX_HEADER_BYTES)];
     let (len, rest) = match start[MAGIC.len()..] {
         [1, _, a, b, ref rest @ ..] => (u16::from_le_bytes([a, b]).into(), rest),
         [2 | 3, _, a, b, c, d, ref rest @ ..] => (u32::from_le_bytes([a, b, c, d]) as usize, rest),
         [major @ (0 | 4..), minor, ..] => {
-            return Err(format!("it has the unknown .npy version {major}.{minor}"));
+            return Err(format!("it has the unknown .npy version {major}.{minor}").into());
         }
         _ => return Err("it is truncated inside its header".into()),
     };
     let Some(text) = rest.get(..len) else {
         return Err(match start.len() {
             MAX_HEADER_BYTES => {
-                format!("its header claims {len} bytes, and the limit is {MAX_HEADER_BYTES}")
+                format!("its header claims {len} bytes, and the limit is {MAX_HEADER_BYTES}").into()
             }
             _ => "it is truncated inside its header".into(),
         });
@@ -39,15 +40,15 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, String> {
     let (dtype, is_big_endian) = dtype(field("descr")?.as_string().ok_or(STRUCTURED)?)?;
     let width = |value: &Value| u64::try_from(value.as_integer()?).ok();
     let shape = field("shape")?.as_tuple().and_then(|widths| widths.iter().map(width).collect());
-    Ok(Description {
-        offset: (start.len() - rest.len() + len) as u64,
-        shape: shape.ok_or("its shape is not a tuple of 64-bit sizes")?,
+    let shape = shape.ok_or("its shape is not a tuple of 64-bit sizes")?;
+    let is_fortran =
+        field("fortran_order")?.as_boolean().ok_or("its order is neither True nor False")?;
+    let offset = (start.len() - rest.len() + len) as u64;
+    Ok(Description::flat(
+        shape,
         dtype,
-        is_big_endian,
-        is_fortran: field("fortran_order")?
-            .as_boolean()
-            .ok_or("its order is neither True nor False")?,
-    })
+        Flat { offset, is_big_endian, is_fortran, ..Flat::default() },
+    ))
 }
 
 fn fields(text: &str) -> Result<Vec<(Value, Value)>, String> {
@@ -61,7 +62,7 @@ fn fields(text: &str) -> Result<Vec<(Value, Value)>, String> {
     }
 }
 
-fn dtype(code: &str) -> Result<(Dtype, bool), String> {
+fn dtype(code: &str) -> Result<(Dtype, bool), Problem> {
     Dtype::parse_with_order(code).map_err(|unknown| {
         let content = match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
             [b'O', ..] => "pickled Python objects",
@@ -69,9 +70,9 @@ fn dtype(code: &str) -> Result<(Dtype, bool), String> {
             [b'S' | b'U', ..] => "text",
             [b'M' | b'm', ..] => "times",
             b"f2" => "float16 values",
-            _ => return unknown.to_string(),
+            _ => return unknown.into(),
         };
-        format!("it holds {content}; a volume holds bool, integers, float32 or float64")
+        foreign_values(content)
     })
 }
 

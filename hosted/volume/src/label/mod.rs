@@ -21,20 +21,23 @@ mod mask;
 mod notes;
 mod paint;
 mod plan;
+mod preview;
 mod rounds;
 mod runs;
 mod slab;
+mod table;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use gabion::Result;
+use gabion::io::File;
+use gabion::{Rank, Result};
 use serde::Serialize;
 
 use self::plan::Plan;
 use self::rounds::Rounds;
 use crate::error::argument;
-use crate::format::Output;
+use crate::format::{Output, Source};
 use crate::job::Job;
 use crate::smooth::Filter;
 use crate::{Dtype, Input, Run, Runtime, Smooth, VolumeError};
@@ -74,6 +77,8 @@ pub struct Label {
     min_size: u64,
     /// `None` for all.
     periodic_axes: Option<Vec<usize>>,
+    table: Option<PathBuf>,
+    preview: Option<PathBuf>,
     /// The most components that uint32 serves for. Only a test can afford to reach the real one.
     narrow_limit: u64,
 }
@@ -101,6 +106,8 @@ impl Label {
             smooth: None,
             min_size: 0,
             periodic_axes: Some(Vec::new()),
+            table: None,
+            preview: None,
             narrow_limit: u32::MAX.into(),
         }
     }
@@ -130,7 +137,19 @@ impl Label {
         Self { periodic_axes: Some(axes.into()), ..self }
     }
 
-    /// Labels `input` into a `.npy` file at `output`, and gives every rank the figures.
+    /// Also writes a CSV file with each component's size, bounding box and centroid, and the sum,
+    /// mean and maximum of the input's own values in it.
+    pub fn table(self, path: impl Into<PathBuf>) -> Self {
+        Self { table: Some(path.into()), ..self }
+    }
+
+    /// Also draws the three slices through the middle, with the labels in colour, as a PNG file.
+    pub fn preview(self, path: impl Into<PathBuf>) -> Self {
+        Self { preview: Some(path.into()), ..self }
+    }
+
+    /// Labels `input` into `output`, whose extension names its format, and gives every rank the
+    /// figures.
     ///
     /// # Errors
     /// If an option is out of range, a file cannot be used, or the budget is too small. That ends
@@ -150,18 +169,27 @@ impl Label {
             let periodic = self.periodic_flags(shape.len())?;
             let filter =
                 self.smooth.as_ref().map(|smooth| Filter::new(smooth, &source.array, &periodic));
-            let output = Output::create(job, output.as_ref(), &source.array)?;
+            let [table, preview] = self.create_extras(job, &source, output.as_ref())?;
+            let output = Output::create(job, output.as_ref(), &source)?;
             let plan =
                 Plan::new(job, self, &source.array, filter.transpose()?, frame.arrange(&periodic))?;
             job.expect(3 * frame.len());
             let source = source.stage(job)?;
             let mut rounds = Rounds::start(job, &plan, &source.array)?;
-            source.close()?;
             let (totals, bases) = rounds.merge()?;
             let dtype = if totals.count > self.narrow_limit { Dtype::U64 } else { Dtype::U32 };
-            let output = output.into_array(job, &shape, dtype)?;
-            rounds.write(&bases, &output)?;
-            Output::commit(job, output)?;
+            let sink = output.start(job, dtype)?;
+            rounds.write(&bases, &sink.array)?;
+            job.world.barrier()?;
+            let arrays = [&sink.array, &source.array];
+            table.iter().try_for_each(|file| table::write(job, arrays, totals.count, file))?;
+            if let Some(file) = preview.as_ref().filter(|_| job.world.rank() == Rank::HEAD) {
+                preview::write(job, arrays, &source.geometry.spacing, file)?;
+            }
+            source.close()?;
+            sink.commit(job)?;
+            let close = if job.is_synced() { File::close_synced } else { File::close };
+            table.into_iter().chain(preview).try_for_each(close)?;
             let run = job.report(plan.block_count.into())?;
             Ok(Components {
                 count: totals.count,
@@ -170,6 +198,35 @@ impl Label {
                 run,
             })
         })
+    }
+
+    /// Claims the files of the table and the preview.
+    fn create_extras(
+        &self,
+        job: &Job<'_>,
+        source: &Source,
+        output: &Path,
+    ) -> Result<[Option<File>; 2]> {
+        let real = |path: &Path| {
+            let path = std::path::absolute(path).unwrap_or_default();
+            let beside = |folder: PathBuf| folder.join(path.file_name().unwrap_or_default());
+            path.canonicalize()
+                .or(path.with_file_name("").canonicalize().map(beside))
+                .unwrap_or(path)
+        };
+        let mut taken = vec![real(output)];
+        let mut create = |path: &PathBuf| {
+            source.protect(path)?;
+            if taken.iter().any(|other| real(path).starts_with(other)) {
+                return Err(argument(format!("{path:?} is named for two outputs")));
+            }
+            taken.push(real(path));
+            File::create(job.world, path)
+        };
+        Ok([
+            self.table.as_ref().map(&mut create).transpose()?,
+            self.preview.as_ref().map(create).transpose()?,
+        ])
     }
 
     fn periodic_flags(&self, axis_count: usize) -> Result<Vec<bool>> {

@@ -40,7 +40,7 @@ impl Census {
 }
 
 impl<'a> Rounds<'a> {
-    /// Thresholds `input`, which is not needed afterwards.
+    /// Thresholds `input`.
     pub(super) fn start(job: &'a Job<'a>, plan: &'a Plan, input: &Array) -> Result<Self> {
         let mut blocks = job
             .master(2 * u64::from(plan.block_count))

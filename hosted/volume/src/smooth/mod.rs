@@ -51,7 +51,7 @@ impl Smooth {
         Self { mode, ..self }
     }
 
-    /// Smooths `input` into a `.npy` file at `output`.
+    /// Smooths `input` into `output`, whose extension names its format.
     ///
     /// # Errors
     /// If an option is out of range, a file cannot be used, or the budget is too small. That ends
@@ -60,17 +60,18 @@ impl Smooth {
         Job::run(runtime, |job| {
             let source = input.open(job)?;
             let filter = Filter::new(self, &source.array, &[])?;
-            let output = Output::create(job, output.as_ref(), &source.array)?;
-            let output = output.into_array(job, &source.array.shape, filter.dtype)?;
+            let output = Output::create(job, output.as_ref(), &source)?;
+            let sink = output.start(job, filter.dtype)?;
+            let output = &sink.array;
             job.expect(output.frame().len());
             let source = source.stage(job)?;
             let block_count = match (output.frame().len(), filter.dtype) {
                 (0, _) => 0,
-                (_, Dtype::F64) => write_blocks::<f64>(job, &filter, &source.array, &output)?,
-                _ => write_blocks::<f32>(job, &filter, &source.array, &output)?,
+                (_, Dtype::F64) => write_blocks::<f64>(job, &filter, &source.array, output)?,
+                _ => write_blocks::<f32>(job, &filter, &source.array, output)?,
             };
             source.close()?;
-            Output::commit(job, output)?;
+            sink.commit(job)?;
             job.report(block_count)
         })
     }

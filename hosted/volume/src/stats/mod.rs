@@ -132,10 +132,10 @@ impl Stats {
                 )));
             }
             let source = input.open(job)?;
-            if job.is_offloaded() && !source.array.file.concentrators().is_empty() {
-                let path = source.array.file.path();
+            if job.is_offloaded() && !source.is_offloaded {
+                let path = source.path();
                 return Err(argument(format!(
-                    "{path:?} is outside the root of the offload service"
+                    "{path:?} is a folder, or is outside the root of the offload service"
                 )));
             }
             job.expect(2 * source.array.frame().len());

@@ -34,7 +34,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
-    /// stats, smooth and label beside NumPy and SciPy
+    /// stats, smooth and label beside NumPy, SciPy, cc3d and dask
     Volumes,
     /// The six workloads beside DIY, the cost by block count, and balancing
     Blocks,

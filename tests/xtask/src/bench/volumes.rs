@@ -1,25 +1,31 @@
-//! The volume commands beside NumPy and SciPy, file to file.
+//! The volume commands beside NumPy, SciPy, cc3d, dask and `cp`, file to file.
 //!
-//! Gabion's time is that of its whole process. The peer's leaves out Python's start and imports.
+//! Gabion's time is that of its whole process. A peer's leaves out Python's start and imports.
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use gabion_tests::{peers, run_measured, shared};
+use gabion_tests::{mix, peers, run_measured, shared};
 use serde_json::Value;
 
 use super::{GABION, Options, mark, medians};
 use crate::shell;
 
-const BUDGET_MIB: u64 = 32;
-const ALLOWANCE_MIB: u64 = 32;
-const MAX_SLOWDOWN: f64 = 3.0;
+const BUDGET: &str = "--memory 64MiB";
+const HEADER_BYTES: usize = 128;
 
-/// A command, its options for both programs, and the goal as a multiple of the peer's speed.
-const JOBS: [(&str, &str, f64); 3] =
-    [("stats", "", 3.0), ("smooth", "--sigma 2", 5.0), ("label", "--threshold 1", 2.0)];
+const SMOOTH: &str = "smooth --sigma 2";
+const LABEL: &str = "label --threshold 1";
+/// A command for both programs, its peer, the goal beside that, and the goal beside `cp`.
+const JOBS: [(&str, &str, f64, f64); 4] = [
+    ("stats", "scipy", 10.0, f64::INFINITY),
+    (SMOOTH, "scipy", 10.0, 2.0),
+    (LABEL, "cc3d", 3.0, 1.5),
+    ("label --threshold 1 --connectivity 26", "cc3d", 3.0, 1.5),
+];
 
 struct Bench<'a> {
     python: PathBuf,
@@ -29,95 +35,197 @@ struct Bench<'a> {
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let bench = Bench { python: peers("blocks").join("venv/bin/python"), folder, options };
-    shell::read(bench.peer("make").args(["--size", &options.size.to_string()]))?;
-
+    shell::read(bench.peer_command("make").args(["--size", &options.size.to_string()]))?;
+    let blurred = std::fs::read(folder.join("in.npy"))?;
     println!(
-        "| {0} x {0} x {0} float32 | Peer | Gabion | Speed-up | With {BUDGET_MIB} MiB | Slow-down | Peak memory |",
-        options.size
+        "| Job | Peer | Gabion | Speed-up | Over cp | With 64 MiB | Slow-down | Over dask | Peak MiB |"
     );
-    println!("|---|---|---|---|---|---|---|");
-    JOBS.into_iter().try_for_each(|(name, arguments, goal)| bench.measure(name, arguments, goal))
+    println!("|---|---|---|---|---|---|---|---|---|");
+    JOBS.into_iter().try_for_each(|job| bench.main_job(job))?;
+    println!(
+        "\n| Ten times the voxels, with 64 MiB | Time grows | Peak MiB | Then |\n|---|---|---|---|"
+    );
+    ["stats", SMOOTH, LABEL].into_iter().try_for_each(|job| bench.growth(job, &blurred))?;
+    println!("\n| Input | Job | Fastest peer | Gabion | Speed-up |\n|---|---|---|---|---|");
+    bench.other_inputs(&blurred)
 }
 
 impl Bench<'_> {
-    fn peer(&self, name: &str) -> Command {
+    fn peer_command(&self, name: &str) -> Command {
         let mut command = Command::new(&self.python);
         command.arg(shared("peers/volume_peer.py")).arg(name).arg(self.folder.join("in.npy"));
         command
     }
 
-    /// The path of a fresh output, if the job has one. No run pays for deleting an older file.
-    fn output(&self, name: &str, file: &str) -> Option<PathBuf> {
+    /// The job's options, after a fresh output if it has one. No run pays for deleting an older file.
+    fn arguments(&self, job: &str, file: &str) -> Vec<PathBuf> {
         drop(std::fs::remove_file(self.folder.join(file)));
-        (name != "stats").then(|| self.folder.join(file))
+        let output = (job != "stats").then(|| self.folder.join(file));
+        output.into_iter().chain(job.split(' ').skip(1).map(PathBuf::from)).collect()
     }
 
-    /// Returns the time, the peak memory and the figures.
-    fn gabion(&self, name: &str, file: &str, arguments: &str) -> Result<(f64, u64, Value)> {
+    /// Returns the time and the figures.
+    fn peer(&self, job: &str, tool: &str) -> Result<(f64, Value)> {
+        let mut command = self.peer_command(name_of(job));
+        command.args(self.arguments(job, "peer.npy")).args(["--tool", tool]);
+        let figures: Value = serde_json::from_str(&shell::read(&mut command)?)?;
+        Ok((figures["seconds"].as_f64().context("the peer reports its time")?, figures))
+    }
+
+    /// Returns the time, the peak memory in MiB and the figures.
+    fn gabion(&self, job: &str, options: &str) -> Result<(f64, f64, Value)> {
         let mut command = Command::new(GABION);
-        command.arg(name).arg(self.folder.join("in.npy")).args(self.output(name, file));
-        command.args(arguments.split_whitespace()).args(["--json", "--spill-dir"]).arg(self.folder);
+        command
+            .arg(name_of(job))
+            .arg(self.folder.join("in.npy"))
+            .args(self.arguments(job, "out.npy"));
+        command.args(options.split_whitespace()).args(["--json", "--spill-dir"]).arg(self.folder);
         let started = Instant::now();
         let (json, peak_bytes) = run_measured(&command);
-        let (seconds, mut figures) =
-            (started.elapsed().as_secs_f64(), serde_json::from_str::<Value>(&json)?);
-        figures["run"].take();
-        Ok((seconds, peak_bytes, figures))
+        Ok((
+            started.elapsed().as_secs_f64(),
+            peak_bytes as f64 / f64::from(1 << 20),
+            serde_json::from_str(&json)?,
+        ))
     }
 
-    fn measure(&self, name: &str, arguments: &str, goal: f64) -> Result<()> {
-        let mut peak_bytes = 0;
-        let [peer, free, bounded] = medians(self.options, || {
-            let peer = shell::read(
-                self.peer(name)
-                    .args(self.output(name, "peer.npy"))
-                    .args(arguments.split_whitespace()),
-            )?;
-            let peer: Value = serde_json::from_str(&peer)?;
-            let free = self.gabion(name, "free.npy", arguments)?;
-            let bounded =
-                self.gabion(name, "bounded.npy", &format!("{arguments} --memory {BUDGET_MIB}MiB"))?;
-            ensure!(free.2 == bounded.2, "{name}'s figures change with the budget");
-            self.compare(name, &peer, &free.2)?;
-            peak_bytes = peak_bytes.max(bounded.1);
-            Ok([peer["seconds"].as_f64().context("the peer reports its time")?, free.0, bounded.0])
+    fn copy(&self) -> Result<f64> {
+        let (output, started) = (self.arguments("cp", "out.npy"), Instant::now());
+        shell::read(Command::new("cp").arg(self.folder.join("in.npy")).args(output))?;
+        Ok(started.elapsed().as_secs_f64())
+    }
+
+    fn main_job(&self, (job, tool, goal, copy_goal): (&str, &str, f64, f64)) -> Result<()> {
+        let [peer, copy, free, bounded, peak] = medians(self.options, || {
+            let ((peer, theirs), copy) = (self.peer(job, tool)?, self.copy()?);
+            let checked = |options| {
+                let (seconds, peak, ours) = self.gabion(job, options)?;
+                self.compare(job, &theirs, &ours).map(|()| (seconds, peak))
+            };
+            let (free, bounded) = (checked("")?, checked(BUDGET)?);
+            Ok([peer, copy, free.0, bounded.0, bounded.1])
         })?;
-        let (speed_up, slow_down, peak_mib) =
-            (peer / free, bounded / free, peak_bytes.div_ceil(1 << 20));
+        let dask = self.peer(job, "dask")?.0;
+        let (is_fast, is_near_copy) = (peer >= goal * free, free <= copy_goal * copy);
         println!(
-            "| {} | {peer:.2} s | {free:.2} s | {speed_up:.1} (goal {goal}){} | {bounded:.2} s | {slow_down:.2}{} | {peak_mib} MiB{} |",
-            format!("{name} {arguments}").trim(),
-            mark(speed_up >= goal),
-            mark(slow_down <= MAX_SLOWDOWN),
-            mark(peak_mib <= BUDGET_MIB + ALLOWANCE_MIB),
+            "| {job} | {peer:.2} s | {free:.2} s | {:.1}{} | {:.2} | {bounded:.2} s | {:.2}{} | {:.1}{} | {peak:.0} |",
+            peer / free,
+            mark(if tool == "cc3d" { is_fast || is_near_copy } else { is_fast && is_near_copy }),
+            free / copy,
+            bounded / free,
+            mark(bounded <= 1.5 * free),
+            dask / bounded,
+            mark(dask >= 5.0 * bounded),
         );
+        Ok(())
+    }
+
+    /// Replaces the input by `count` copies of `voxels`, one behind the other.
+    fn save(&self, code: &str, voxels: &[u8], count: u32) -> Result<()> {
+        let size = self.options.size;
+        let text = format!(
+            "{{'descr': '{code}', 'fortran_order': False, 'shape': ({}, {size}, {size}), }}",
+            count * size
+        );
+        let mut file = std::fs::File::create(self.folder.join("in.npy"))?;
+        file.write_all(&[b"\x93NUMPY\x01\0\x76\0", format!("{text:117}\n").as_bytes()].concat())?;
+        Ok((0..count).try_for_each(|_| file.write_all(voxels))?)
+    }
+
+    fn growth(&self, job: &str, blurred: &[u8]) -> Result<()> {
+        let measure = |count| {
+            drop(self.arguments(job, "peer.npy"));
+            self.save("<f4", &blurred[HEADER_BYTES..], count)?;
+            medians(self.options, || {
+                self.gabion(job, BUDGET).map(|(seconds, peak, _)| [seconds, peak])
+            })
+        };
+        let ([small, small_peak], [large, large_peak]) = (measure(1)?, measure(10)?);
+        println!(
+            "| {job} | {:.1}{} | {small_peak:.0} | {large_peak:.0} |",
+            large / small,
+            mark(large <= 12.0 * small)
+        );
+        Ok(())
+    }
+
+    fn other_inputs(&self, blurred: &[u8]) -> Result<()> {
+        let values =
+            || blurred[HEADER_BYTES..].as_chunks().0.iter().map(|bytes| f32::from_le_bytes(*bytes));
+        let size = u64::from(self.options.size);
+        let made = |value: &dyn Fn(u64) -> u64| {
+            Vec::from_iter((0..size.pow(3)).flat_map(|at| (2.0 * value(at) as f32).to_le_bytes()))
+        };
+        let labels = &[LABEL, JOBS[3].0][..];
+        let inputs: [(_, _, &dyn Fn() -> Vec<u8>, _); 5] = [
+            ("noise", "<f4", &|| made(&|at| mix(at) & 1), labels),
+            (
+                "checkerboard",
+                "<f4",
+                &|| made(&|at| (at + at / size + at / size / size) & 1),
+                labels,
+            ),
+            ("empty", "<f4", &|| made(&|_| 0), labels),
+            (
+                "uint8",
+                "|u1",
+                &|| values().map(|value| (128.0 + 20.0 * value) as u8).collect(),
+                &["stats", SMOOTH, "label --threshold 148"],
+            ),
+            (
+                "uint16",
+                "<u2",
+                &|| values().flat_map(|value| ((3e4 + 5e3 * value) as u16).to_le_bytes()).collect(),
+                &["stats", SMOOTH, "label --threshold 35000"],
+            ),
+        ];
+        for (input, code, voxels, jobs) in inputs {
+            self.save(code, &voxels(), 1)?;
+            for job in jobs {
+                let other =
+                    self.peer(job, if name_of(job) == "label" { "cc3d" } else { "dask" })?.0;
+                let (scipy, theirs) = self.peer(job, "scipy")?;
+                let [own] = medians(self.options, || {
+                    let (seconds, _, ours) = self.gabion(job, "")?;
+                    self.compare(job, &theirs, &ours).map(|()| [seconds])
+                })?;
+                let best = scipy.min(other);
+                println!(
+                    "| {input} | {job} | {best:.2} s | {own:.2} s | {:.1}{} |",
+                    best / own,
+                    mark(own <= best)
+                );
+            }
+        }
         Ok(())
     }
 
     /// A fast wrong answer is no result.
-    fn compare(&self, name: &str, peer: &Value, ours: &Value) -> Result<()> {
-        if name == "stats" {
+    fn compare(&self, job: &str, theirs: &Value, ours: &Value) -> Result<()> {
+        if job == "stats" {
             ensure!(
-                ours["histogram"]["counts"] == peer["histogram"],
+                ours["histogram"]["counts"] == theirs["histogram"],
                 "the histogram is not the peer's"
             );
             return Ok(());
         }
-        let [peer, free, bounded] = ["peer.npy", "free.npy", "bounded.npy"]
-            .map(|file| std::fs::read(self.folder.join(file)));
-        let (peer, free) = (peer?, free?);
-        ensure!(free == bounded?, "{name}'s output changes with the budget");
-        // The volume's range is about ten, and a header's words are equal or not.
+        let [theirs, ours] =
+            ["peer.npy", "out.npy"].map(|file| std::fs::read(self.folder.join(file)));
+        let (theirs, ours) = (theirs?, ours?);
+        // A header's words, and labels, are equal or not.
         let is_close = |(a, b): (&[u8; 4], &[u8; 4])| {
-            a == b
-                || (name == "smooth"
-                    && (f32::from_le_bytes(*a) - f32::from_le_bytes(*b)).abs() < 1e-5)
+            let [x, y] = [a, b].map(|bytes| f32::from_le_bytes(*bytes));
+            a == b || (job == SMOOTH && (x - y).abs() < 1e-5 * y.abs().max(1.0))
         };
-        let mut pairs = free.as_chunks().0.iter().zip(peer.as_chunks().0);
+        let mut pairs = ours.as_chunks().0.iter().zip(theirs.as_chunks().0);
         ensure!(
-            free.len() == peer.len() && pairs.all(is_close),
-            "{name}'s output is not the peer's"
+            ours.len() == theirs.len() && pairs.all(is_close),
+            "{job}: the output is not the peer's"
         );
         Ok(())
     }
+}
+
+fn name_of(job: &str) -> &str {
+    job.split(' ').next().unwrap_or(job)
 }

@@ -1,11 +1,10 @@
-//! Copies an array in Fortran order to a scratch file in C order.
+//! Between Fortran order and C order.
 //!
 //! Operations read whole planes. In Fortran order a plane is one value out of each row of the
 //! file, so reading planes in place would read the whole file again and again.
 
 use bytemuck::Pod;
 use gabion::Result;
-use gabion::io::File;
 
 use crate::array::Array;
 use crate::dtype::with_sample;
@@ -17,17 +16,15 @@ const MAX_TILE_BYTES: u64 = 8 << 20;
 /// A square of this width is turned at a time, so that both of its copies stay in the cache.
 const SQUARE_WIDTH: usize = 16;
 
-pub(super) fn transpose(job: &Job<'_>, source: &Array) -> Result<Array> {
-    let file = File::scratch(job.world, job.spill_dir())?;
-    let target = Array {
-        file,
-        offset: 0,
-        shape: source.shape.clone(),
-        dtype: source.dtype,
-        is_swapped: false,
-    };
+/// `source` holds an array of this `shape` in Fortran order, whatever its own shape says.
+pub(crate) fn transpose(
+    job: &Job<'_>,
+    shape: &[u64],
+    source: &Array,
+    target: &Array,
+) -> Result<()> {
     // With two axes, the frame's first has length one. Here it must be the middle one.
-    let mut frame = source.frame();
+    let mut frame = Frame::new(shape);
     if frame.shape[0] == 1 {
         frame.shape.swap(0, 1);
     }
@@ -41,10 +38,9 @@ pub(super) fn transpose(job: &Job<'_>, source: &Array) -> Result<Array> {
     job.expect(frame.len());
     job.sweeper(block_count, 2 * tile_bytes)?.sweep(|id| {
         let tiles = whole.tiles(tile).skip(id.0 as usize).step_by(block_count as usize);
-        with_sample!(source.dtype, T => copy_tiles::<T>(job, source, &target, frame, tiles))
+        with_sample!(source.dtype, T => copy_tiles::<T>(job, source, target, frame, tiles))
     })?;
-    job.world.barrier()?;
-    Ok(target)
+    job.world.barrier()
 }
 
 fn copy_tiles<T: Pod>(
@@ -64,7 +60,6 @@ fn copy_tiles<T: Pod>(
         source.read_ranges(reversed.rows(&stored_tile), bytemuck::cast_slice_mut(&mut stored))?;
         turn(&stored, tile.shape(), &mut turned);
         target.write_ranges(frame.rows(&tile), &turned)?;
-        job.count_spill(size_of_val(&turned[..]) as u64);
         job.advance(tile.len())?;
     }
     Ok(())

@@ -1,0 +1,120 @@
+//! The header of MRC 2014, with mrcfile's axes: sections, rows and columns.
+
+use std::array::from_fn;
+
+use mrc::{FileEndian, Header};
+
+use super::geometry::{Original, Pose};
+use super::{Description, Flat, Geometry, Problem, channels, foreign_values};
+use crate::Dtype;
+use crate::array::Coding;
+
+const ANGSTROM: f64 = 1e-10;
+const MODES: [(i32, Dtype); 4] =
+    [(0, Dtype::I8), (1, Dtype::I16), (2, Dtype::F32), (6, Dtype::U16)];
+
+pub(super) fn is_mrc(start: &[u8]) -> bool {
+    start.len() >= 1024 && start[208..211] == *b"MAP"
+}
+
+pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
+    let header = Header::decode_from_bytes(start.first_chunk().ok_or("it is not an MRC file")?);
+    let (dtype, coding) = match (MODES.iter().find(|known| known.0 == header.mode), header.mode) {
+        (Some(&(_, dtype)), _) => (dtype, Coding::Plain),
+        (_, 12) => (Dtype::F32, Coding::Half),
+        (_, 3 | 4) => return Err(foreign_values("complex numbers")),
+        (_, 16) => return Err(channels(3)),
+        (_, mode) => return Err(foreign_values(format!("MRC's mode {mode}"))),
+    };
+    let sizes =
+        [header.nz, header.ny, header.nx, header.nsymbt].map(|size| u64::try_from(size).ok());
+    let [Some(z), Some(y), Some(x), Some(extra_bytes)] = sizes else {
+        return Err("its header has a negative size".into());
+    };
+    if header.is_volume_stack() && header.nz != header.mz {
+        return Err(
+            "it is a stack of several volumes, such as a time series, and a volume is one".into()
+        );
+    }
+    let shape = Vec::from(&[z, y, x][usize::from(header.ispg == 0 && z == 1)..]);
+    let is_big_endian = header.detect_endian() == FileEndian::BigEndian;
+    let flat = Flat { offset: 1024 + extra_bytes, coding, is_big_endian, ..Flat::default() };
+    Ok(Description {
+        geometry: geometry(header, shape.len()),
+        ..Description::flat(shape, dtype, flat)
+    })
+}
+
+fn geometry(header: Header, axis_count: usize) -> Geometry {
+    let (map, sizes) =
+        ([header.maps, header.mapr, header.mapc], header.voxel_size().map(f64::from));
+    let map = if (1..=3).all(|axis| map.contains(&axis)) { map } else { [3, 2, 1] };
+    let axes = &map.map(|axis| axis as usize - 1)[3 - axis_count..];
+    let geometry = Geometry::new(axes.iter().map(|&axis| sizes[axis]).collect(), Some(ANGSTROM));
+    let step = |&axis: &usize| from_fn(|index| if index == axis { sizes[axis] } else { 0.0 });
+    let mut origin = header.origin.map(f64::from);
+    if origin == [0.0; 3] {
+        let starts = [header.nzstart, header.nystart, header.nxstart];
+        map.iter().zip(starts).for_each(|(&axis, start)| {
+            origin[axis as usize - 1] = f64::from(start) * sizes[axis as usize - 1];
+        });
+    }
+    let is_upright = header.cell_angles() == [90.0; 3] && sizes.iter().all(|size| size.is_normal());
+    let pose = is_upright.then(|| Pose { steps: axes.iter().map(step).collect(), origin });
+    Geometry { pose, original: Original::Mrc(header.into()), ..geometry }
+}
+
+/// The type in which MRC holds `dtype`.
+pub(super) fn stored(dtype: Dtype) -> Dtype {
+    match dtype {
+        Dtype::Bool | Dtype::I8 => Dtype::I8,
+        Dtype::U8 | Dtype::U16 => Dtype::U16,
+        Dtype::I16 => Dtype::I16,
+        _ => Dtype::F32,
+    }
+}
+
+pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Result<Vec<u8>, Problem> {
+    let width = |count| i32::try_from(shape.iter().rev().nth(count).copied().unwrap_or(1));
+    let too_long = |_| "an axis of MRC has fewer than 2^31 voxels";
+    let [nx, ny, nz] =
+        [width(0).map_err(too_long)?, width(1).map_err(too_long)?, width(2).map_err(too_long)?];
+    let mut header = match &geometry.original {
+        Original::Mrc(original) => **original,
+        _ => placed([nx, ny, nz], shape.len(), &geometry.in_unit(ANGSTROM)),
+    };
+    (header.nx, header.ny, header.nz, header.nsymbt, header.extra) = (nx, ny, nz, 0, [0; 100]);
+    header.mode = MODES.iter().find(|known| known.1 == dtype).ok_or("MRC has no such type")?.0;
+    // These say that the range, the mean and the deviation have not been worked out.
+    (header.dmin, header.dmax, header.dmean, header.rms) = (0.0, -1.0, -2.0, -1.0);
+    header.map = *b"MAP ";
+    header.set_file_endian(FileEndian::native());
+    header.set_nversion(20141);
+    let mut bytes = [0; 1024];
+    header.encode_to_bytes(&mut bytes);
+    Ok(bytes.into())
+}
+
+/// MRC can swap axes, but can neither flip nor turn them.
+fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
+    let along = |step: &[f64; 3]| {
+        (0..3)
+            .find(|&axis| step[axis] > 0.0 && step.iter().filter(|&&part| part != 0.0).count() == 1)
+    };
+    let upright = geometry.pose.as_ref().and_then(|pose| {
+        let mut axes = pose.steps.iter().rev().map(along).collect::<Option<Vec<_>>>()?;
+        axes.extend(Vec::from_iter((0..3).filter(|axis| !axes.contains(axis))));
+        Some((<[usize; 3]>::try_from(axes).ok()?, pose.origin))
+    });
+    let (axes, origin) = upright.unwrap_or(([0, 1, 2], [0.0; 3]));
+    let (mut header, mut counts, mut lengths) = (Header::new(), [0; 3], [0.0; 3]);
+    for (index, axis) in axes.into_iter().enumerate() {
+        let size = geometry.size_from_end(index).or(geometry.size_from_end(0)).unwrap_or(0.0);
+        (counts[axis], lengths[axis]) = (widths[index], (size * f64::from(widths[index])) as f32);
+    }
+    [header.mx, header.my, header.mz] = counts;
+    [header.xlen, header.ylen, header.zlen] = lengths;
+    [header.mapc, header.mapr, header.maps] = axes.map(|axis| axis as i32 + 1);
+    (header.origin, header.ispg) = (origin.map(|part| part as f32), (axis_count == 3).into());
+    header
+}

@@ -1,0 +1,142 @@
+//! An open input. Unless its file holds a flat array in C order, it is first *staged*: copied into a
+//! scratch file that does. Each chunk is thus decoded once, however often an operation reads it.
+
+use std::path::{Path, PathBuf};
+
+use gabion::Result;
+use gabion::io::MAX_FILE_BYTES;
+
+use super::handle::Handle;
+use super::{Description, Flat, Geometry, Problem, Voxels, show_shape};
+use crate::array::Array;
+use crate::error::{argument, unreadable};
+use crate::job::Job;
+use crate::stage::{self, Chunks};
+
+/// What is still to be copied.
+enum Origin {
+    Fortran(Array),
+    Chunks(Box<dyn Chunks>),
+}
+
+pub(crate) struct Source {
+    /// It has no voxels until it is [staged](Self::stage).
+    pub(crate) array: Array,
+    pub(crate) geometry: Geometry,
+    pub(crate) is_offloaded: bool,
+    path: PathBuf,
+    origin: Option<Origin>,
+    /// The file with the voxels, unless they are in a folder.
+    handle: Option<Handle>,
+}
+
+impl Source {
+    pub(super) fn new(
+        job: &Job<'_>,
+        path: &Path,
+        handle: Option<Handle>,
+        Description { shape, dtype, geometry, voxels }: Description,
+    ) -> Result<Self> {
+        if !(1..=3).contains(&shape.len()) {
+            let problem = format!("it has {} axes, and a volume has 1 to 3", shape.len());
+            return Err(unreadable(path, problem));
+        }
+        let claim = |dtype| format!("{} {dtype} voxels", show_shape(&shape));
+        let len = shape.iter().map(|&width| u128::from(width)).fold(1, u128::saturating_mul);
+        let (array, origin) = match (voxels, &handle) {
+            (Voxels::Flat(flat), Some(handle)) => {
+                let needed = len.saturating_mul(flat.coding.bytes(dtype) as u128);
+                check_size(&claim(flat.coding.name(dtype)), needed, flat, handle.bytes)
+                    .map_err(|problem| handle.refusal(problem))?;
+                let is_swapped = flat.is_big_endian != cfg!(target_endian = "big");
+                let array = Array::plain(handle.file.clone(), flat.offset, &shape, dtype);
+                let array = Array { coding: flat.coding, is_swapped, ..array };
+                match flat.is_fortran && len > 0 && array.frame().shape[1] > 1 {
+                    true => (Array::scratch(job, &shape, dtype)?, Some(Origin::Fortran(array))),
+                    false => (array, None),
+                }
+            }
+            (Voxels::Chunked(chunks), _) if len <= (MAX_FILE_BYTES / 16).into() => {
+                (Array::scratch(job, &shape, dtype)?, Some(Origin::Chunks(chunks)))
+            }
+            _ => {
+                return Err(unreadable(path, format!("{} are too many", claim(dtype.to_string()))));
+            }
+        };
+        Ok(Self { array, geometry, is_offloaded: false, path: path.to_owned(), origin, handle })
+    }
+
+    pub(super) fn offloaded(self, is_offloaded: bool) -> Self {
+        Self { is_offloaded, ..self }
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// Fails if writing `output` would change this input.
+    pub(crate) fn protect(&self, output: &Path) -> Result<()> {
+        let real =
+            |path: &Path| std::path::absolute(path).and_then(|path| path.canonicalize()).ok();
+        let identity = |path: &Path| {
+            use std::os::unix::fs::MetadataExt;
+            path.metadata().ok().map(|file| (file.dev(), file.ino()))
+        };
+        let inputs =
+            [self.path.as_path()].into_iter().chain(self.handle.iter().map(|own| &*own.path));
+        let mut holders =
+            inputs.filter_map(real).flat_map(|path| Vec::from_iter(path.ancestors().map(identity)));
+        let is_input = (output.is_file() || super::zarr::is_node(output))
+            && holders.any(|holder| holder == identity(output));
+        let folder = std::path::absolute(output).ok().and_then(|path| real(path.parent()?));
+        let is_inside =
+            folder.zip(real(&self.path)).is_some_and(|(folder, own)| folder.starts_with(own));
+        match (is_input, is_inside) {
+            (true, _) => {
+                Err(argument(format!("the output {output:?} is the input; choose another name")))
+            }
+            (_, true) => Err(argument(format!(
+                "the output {output:?} is inside the input; choose another folder"
+            ))),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes the array readable. An operation calls this once its arguments have been checked and
+    /// its work announced, because it may take a pass over the file.
+    pub(crate) fn stage(mut self, job: &Job<'_>) -> Result<Self> {
+        if self.origin.is_some() {
+            self.copy_to(job, &self.array)?;
+            self.origin = None;
+            job.count_scratch(&self.array);
+            self.handle.take().map_or(Ok(()), Handle::close)?;
+        }
+        Ok(self)
+    }
+
+    /// Fills `target`, which has the same shape and type, without staging.
+    pub(super) fn copy_to(&self, job: &Job<'_>, target: &Array) -> Result<()> {
+        match &self.origin {
+            None => stage::copy(job, &self.array, target),
+            Some(Origin::Fortran(array)) => stage::transpose(job, &array.shape, array, target),
+            Some(Origin::Chunks(chunks)) => stage::unpack(job, &self.path, &**chunks, target),
+        }
+    }
+
+    pub(crate) fn close(self) -> Result<()> {
+        drop((self.array, self.origin));
+        self.handle.map_or(Ok(()), Handle::close)
+    }
+}
+
+fn check_size(claim: &str, needed: u128, flat: Flat, file_bytes: u64) -> Result<(), Problem> {
+    let held = u128::from(file_bytes.saturating_sub(flat.offset));
+    let problem = match flat.offset {
+        // NumPy and most other libraries ignore what follows an array.
+        _ if needed == held || (needed < held && !flat.is_all) => return Ok(()),
+        0 => format!("{claim} need {needed} bytes, but it has {held}"),
+        _ if needed < held => format!("{claim} need {needed} bytes, but {held} follow the header"),
+        _ => format!("it is truncated: {claim} need {needed} bytes, but {held} follow the header"),
+    };
+    Err(problem.into())
+}

@@ -1,0 +1,183 @@
+//! TIFF stacks, with tifffile's axes: pages, rows and columns.
+
+mod notes;
+mod page;
+mod write;
+
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use gabion::io::File;
+use tiff::decoder::Decoder;
+
+use self::notes::Notes;
+use self::page::{Page, Stream, decoder};
+pub(super) use self::write::header;
+use super::handle::Handle;
+use super::{Axes, Description, Flat, Problem, Voxels, show_shape};
+use crate::frame::Region;
+use crate::stage::{Chunks, Reader};
+
+pub(super) fn is_tiff(start: &[u8]) -> bool {
+    matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
+}
+
+/// The TIFF files of a folder in natural order, if `path` is one that has any and holds no set.
+pub(super) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
+    if !path.is_dir() {
+        return Ok(None);
+    }
+    let mut paths =
+        path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, Problem>>()?;
+    let name =
+        |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let has_set = paths.iter().map(name).any(|name| name.contains(".subfile_"));
+    let is_slice = |name: String| {
+        !name.starts_with('.') && (name.ends_with(".tif") || name.ends_with(".tiff"))
+    };
+    paths.retain(|path| is_slice(name(path)));
+    paths.sort_by(|a, b| natural_key(&name(a)).cmp(&natural_key(&name(b))).then(a.cmp(b)));
+    Ok((!paths.is_empty() && !has_set).then_some(paths))
+}
+
+/// Runs of digits compare as numbers, whatever zeros pad them.
+fn natural_key(name: &str) -> Vec<(usize, &[u8])> {
+    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
+    runs.map(|run| match &run[run.iter().take_while(|&&byte| byte == b'0').count()..] {
+        digits if run[0].is_ascii_digit() => (digits.len(), digits),
+        _ => (usize::MAX, run),
+    })
+    .collect()
+}
+
+enum Place {
+    /// A file, and which of its directories are the pages.
+    File(Arc<File>, Vec<usize>),
+    Folder(Vec<PathBuf>),
+}
+
+struct Stack {
+    place: Place,
+    first: Page,
+    axis_count: usize,
+}
+
+pub(super) fn describe(handle: &Handle) -> Result<Description, Problem> {
+    let mut decoder = decoder(Box::new(BufReader::new(handle.file.cursor())))?;
+    let (first, notes) = (Page::of(&mut decoder)?, Notes::of(&mut decoder)?);
+    let (mut indices, mut offset) = (vec![0], first.offset);
+    for index in 1.. {
+        if !decoder.more_images() {
+            break;
+        }
+        decoder.next_image()?;
+        if !page::is_thumbnail(&mut decoder)? {
+            let page = first.require_like(Page::of(&mut decoder)?, &format!("page {index}"))?;
+            let due = offset.and_then(|first_offset| {
+                first.bytes().checked_mul(indices.len() as u64)?.checked_add(first_offset)
+            });
+            offset = offset.filter(|_| page.offset == due);
+            indices.push(index);
+        }
+    }
+    let depth = notes.depth(&first).unwrap_or(indices.len() as u64);
+    // Where the first page is flat, ImageJ and tifffile may leave out the other directories.
+    if depth != indices.len() as u64 && (indices.len() > 1 || offset.is_none() || notes.is_ome) {
+        return Err(format!(
+            "its description promises {depth} pages, but it has {}",
+            indices.len()
+        )
+        .into());
+    }
+    let pages = Vec::from(&[depth, first.shape[0], first.shape[1]][usize::from(depth == 1)..]);
+    let shape = match (&notes.shape, offset) {
+        (Some(shape), Some(_)) => Axes::of(shape, false)?.pick(shape),
+        (Some(shape), None) if shape.len() <= 3 && shape.ends_with(&pages) => shape.clone(),
+        (Some(shape), None) => Axes::of(shape, false).map(|_| pages)?,
+        (None, _) => pages,
+    };
+    let voxels = match offset {
+        Some(offset) => {
+            Voxels::Flat(Flat { offset, is_big_endian: first.is_big_endian, ..Flat::default() })
+        }
+        None => Voxels::Chunked(Box::new(Stack {
+            place: Place::File(handle.file.clone(), indices),
+            first,
+            axis_count: shape.len(),
+        })),
+    };
+    Ok(Description { geometry: notes.geometry(shape.len()), shape, dtype: first.dtype, voxels })
+}
+
+pub(super) fn describe_folder(paths: Vec<PathBuf>) -> Result<Description, Problem> {
+    let look = || {
+        let mut decoder = open_slice(&paths[0])?;
+        Ok((Page::of(&mut decoder)?, Notes::of(&mut decoder)?))
+    };
+    let (first, notes) = look().map_err(|problem| in_slice(&paths[0], problem))?;
+    let shape = vec![paths.len() as u64, first.shape[0], first.shape[1]];
+    let voxels =
+        Voxels::Chunked(Box::new(Stack { place: Place::Folder(paths), first, axis_count: 3 }));
+    Ok(Description { geometry: notes.geometry(3), shape, dtype: first.dtype, voxels })
+}
+
+fn open_slice<'a>(path: &Path) -> Result<Decoder<Stream<'a>>, Problem> {
+    if !path.metadata()?.is_file() {
+        return Err("it is not a regular file".into());
+    }
+    let mut decoder = decoder(Box::new(BufReader::new(std::fs::File::open(path)?)))?;
+    let (page, notes) = (Page::of(&mut decoder)?, Notes::of(&mut decoder)?);
+    let mut is_stack = !notes.is_ome && notes.depth(&page).is_some_and(|depth| depth > 1);
+    while decoder.more_images() && !is_stack {
+        decoder.next_image()?;
+        is_stack = !page::is_thumbnail(&mut decoder)?;
+    }
+    if is_stack {
+        return Err(format!(
+            "it is a stack, and a slice is one page of {}",
+            show_shape(&page.shape)
+        )
+        .into());
+    }
+    decoder.seek_to_image(0)?;
+    Ok(decoder)
+}
+
+fn in_slice(path: &Path, problem: Problem) -> Problem {
+    format!("in {:?}: {problem}", path.file_name().unwrap_or_default()).into()
+}
+
+impl Chunks for Stack {
+    fn shape(&self) -> Vec<u64> {
+        [1, self.first.chunk[0], self.first.chunk[1]][3 - self.axis_count..].into()
+    }
+
+    fn reader(&self) -> Reader<'_> {
+        let mut open: Option<(u64, Decoder<Stream<'_>>, Page)> = None;
+        let mut read = move |region: &Region| {
+            let z = region.0[0].start;
+            if open.as_ref().is_none_or(|open| open.0 != z) {
+                let mut decoder = match (&self.place, open.take()) {
+                    (Place::Folder(paths), _) => open_slice(&paths[z as usize])?,
+                    (Place::File(..), Some((_, decoder, _))) => decoder,
+                    (Place::File(file, _), None) => {
+                        decoder(Box::new(BufReader::new(file.cursor())))?
+                    }
+                };
+                if let Place::File(_, indices) = &self.place {
+                    decoder.seek_to_image(indices[z as usize])?;
+                }
+                let page = self.first.require_like(Page::of(&mut decoder)?, "it")?;
+                open = Some((z, decoder, page));
+            }
+            let (_, decoder, page) = open.as_mut().expect("the page has been opened");
+            page.read(decoder, region)
+        };
+        Box::new(move |region| match &self.place {
+            Place::Folder(paths) => read(region)
+                .map_err(|problem| in_slice(&paths[region.0[0].start as usize], problem)),
+            Place::File(..) => read(region),
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! Formats, as far as Gabion can check them alone. `tests/formats` has each beside its library.
+
+use std::process::Command;
+
+use crate::{Desk, GABION, noise, voxels};
+
+#[track_caller]
+fn assert_refused(desk: &Desk, line: &str, text: &str) {
+    let output = desk.command(line).output().unwrap();
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        matches!(output.status.code(), Some(1 | 2)) && message.contains(text),
+        "{line}: {message}"
+    );
+}
+
+#[test]
+#[ignore = "needs Python, and fetches its libraries"]
+fn each_format_agrees_with_its_python_library() {
+    let mut pytest = Command::new(gabion_tests::python_tools().join("pytest"));
+    pytest.env("GABION", GABION).env("PYTHONDONTWRITEBYTECODE", "1");
+    pytest
+        .args(["--quiet", "-p", "no:cacheprovider"])
+        .arg(gabion_tests::workspace().join("tests/formats"));
+    assert!(pytest.status().unwrap().success());
+}
+
+#[test]
+fn every_command_gives_one_result_from_and_to_every_format() {
+    let desk = Desk::new();
+    let values = Vec::from_iter(noise(1, 70 * 9 * 131).iter().map(|value| (value * 999.0) as u16));
+    desk.save("<u2", &[70, 9, 131], &values);
+    let (stats, labels) =
+        (desk.figures("stats in.npy"), desk.result("label in.npy out.npy --threshold 700"));
+    for name in [
+        "a.tif",
+        "a.zarr",
+        "a.ome.zarr",
+        "a.nii",
+        "a.nii.gz",
+        "a.mrc",
+        "a.map.gz",
+        "a_131x9x70_uint16.raw",
+    ] {
+        desk.json(&format!("convert in.npy {name} --ranks 3"));
+        assert_eq!(desk.figures(&format!("stats {name}")), stats, "{name}");
+        assert!(
+            desk.result(&format!("label {name} out.npy --threshold 700 --ranks 2")) == labels,
+            "{name}"
+        );
+    }
+    let smoothed = desk.result("smooth in.npy out.npy --sigma 1").1;
+    for name in ["a.tif", "a.zarr", "a.nii.gz", "a.mrc"] {
+        desk.json(&format!("smooth in.npy {name} --sigma 1 --sync --ranks 2"));
+        assert!(desk.result(&format!("convert {name} out.npy")).1 == smoothed, "{name}");
+    }
+    assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
+}
+
+#[test]
+fn a_set_of_hdf5s_own_is_read_in_place() {
+    let desk = Desk::new();
+    desk.take_set("two_midstripe");
+    desk.json("convert set out.npy");
+    assert!(
+        desk.load::<u32>()
+            .into_iter()
+            .eq((0..9000u32).map(|index| index.wrapping_mul(2_654_435_761)))
+    );
+}
+
+#[test]
+fn a_header_that_was_typed_by_hand_reads_like_a_clean_one() {
+    let desk = Desk::new();
+    desk.write("my data.raw", [&b"junk\n!"[..], &[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6]].concat());
+    let clean = "NRRD0004\ntype: uint16\ndimension: 2\nsizes: 3 2\nendian: big\nencoding: raw\n";
+    let detached = format!("{clean}byte skip: -1\ndata file: my data.raw\n");
+    let typed = "\u{feff}NRRD0004 \r\n# µm\r\nType:Unsigned Short\r\n\r\nDimension : 2\r\n  sizes:\t3  2 \r\n\
+        endian: BIG\r\nencoding: raw\r\n\r\ndatafile: .\\my data.raw\r\nline skip: 1\r\nbyteskip: 1";
+    let attached =
+        format!("{}\r\n\0\x01\0\x02\0\x03\0\x04\0\x05\0\x06", clean.replace('\n', "\r\n"));
+    for header in [&detached, typed, &attached] {
+        desk.write("a.nhdr", header);
+        desk.json("convert a.nhdr out.npy");
+        assert_eq!(desk.load::<u16>(), [1, 4, 2, 5, 3, 6], "{header}");
+    }
+    for (old, new, text) in [
+        ("endian: big\n", "", "lacks \"endian\""),
+        ("3 2", "3 two", "cannot be \"3 two\""),
+        ("3 2", "3 2 1", "\"dimension\" is not 3"),
+        ("byte skip: -1", "byte skip: 2", "need 12 bytes, but 16 follow"),
+        ("raw\nbyte", "raw\ntype: float\nbyte", "two values for \"type\""),
+    ] {
+        desk.write("a.nhdr", detached.replace(old, new));
+        assert_refused(&desk, "stats a.nhdr", text);
+    }
+}
+
+#[test]
+fn a_raw_files_size_decides_and_not_its_first_bytes() {
+    let desk = Desk::new();
+    desk.write("a_3x2_uint8.raw", b"\x1f\x8b\x08abc");
+    desk.json("convert a_3x2_uint8.raw out.npy");
+    assert_eq!(voxels(&desk.read("out.npy")), b"\x1f\x8b\x08abc");
+    desk.write("a_3x2_uint8.raw", "abcdefg");
+    assert_refused(&desk, "stats a_3x2_uint8.raw", "2 x 3 uint8 voxels need 6 bytes, but it has 7");
+}
+
+#[test]
+fn no_output_costs_data() {
+    let desk = Desk::new();
+    desk.save("<u4", &[2], &[1, (1u32 << 24) + 1]);
+    assert_refused(&desk, "convert in.npy a.mrc", "cannot hold 16777217");
+    desk.json("convert in.npy a.zarr");
+    std::fs::create_dir_all(desk.path("mine.zarr/thesis")).unwrap();
+    desk.write(
+        "a.nhdr",
+        "NRRD0004\ntype: uchar\ndimension: 1\nsizes: 1\nencoding: raw\ndata file: a.raw",
+    );
+    desk.write("a.raw", "a");
+    for (line, text) in [
+        ("convert in.npy mine.zarr", "no Zarr store, and would be lost"),
+        ("convert a.zarr a.zarr/", "is the input"),
+        ("convert a.zarr a.zarr/c.npy", "inside the input"),
+        ("convert a.nhdr a.raw", "is the input"),
+        ("label in.npy b.npy --threshold 0 --table in.npy", "is the input"),
+        ("label in.npy b.npy --threshold 0 --preview ./b.npy", "named for two outputs"),
+        ("smooth in.npy a.zarr --sigma 1 --memory 1k", "too small"),
+    ] {
+        assert_refused(&desk, line, text);
+    }
+    assert_eq!(desk.figures("stats a.zarr"), desk.figures("stats in.npy"));
+    assert_eq!(desk.names(), ["a.nhdr", "a.raw", "a.zarr", "in.npy", "mine.zarr"]);
+
+    // What a killed run left goes with the next.
+    std::fs::create_dir_all(desk.path(".a.zarr.gabion-partial/new/c")).unwrap();
+    desk.json("convert in.npy a.zarr");
+    assert_eq!(desk.names().len(), 5);
+}

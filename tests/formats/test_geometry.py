@@ -1,0 +1,79 @@
+"""Voxel size and orientation carry over."""
+
+from itertools import pairwise
+
+import mrcfile
+import nibabel
+import nrrd
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from numpy.testing import assert_allclose
+
+AFFINE = np.array([[0, -1.5, 0, 10], [1.6, 0, 1.8, -20], [-1.2, 0, 2.4, 30], [0, 0, 0, 1]])
+
+
+@pytest.mark.parametrize("codes", [(1, 0), (0, 4), (1, 2)])
+def test_nifti_keeps_both_its_forms(gabion, codes):
+    image = nibabel.Nifti1Image(gabion.noise(), None)
+    image.set_qform(AFFINE, codes[0])
+    image.set_sform(AFFINE, codes[1])
+    image.header.set_xyzt_units("mm")
+    image.to_filename("a.nii")
+    gabion("label", "a.nii", "b.nii.gz", "--threshold", 100)
+    found = nibabel.load("b.nii.gz")
+    assert_allclose(found.affine, AFFINE, atol=1e-5)
+    assert (found.header["qform_code"], found.header["sform_code"]) == codes
+    assert found.header.get_xyzt_units()[0] == "mm"
+
+
+def test_nrrd_is_turned_into_niftis_space(gabion):
+    lps = np.diag([-1, -1, 1]) @ AFFINE[:3]
+    header = {"space": "LPS", "space directions": lps[:, :3].T, "space origin": lps[:, 3]}
+    nrrd.write("a.nrrd", gabion.noise(), header)
+    gabion("smooth", "a.nrrd", "b.nii", "--sigma", 1)
+    assert_allclose(nibabel.load("b.nii").affine, AFFINE, atol=1e-5)
+    assert_allclose(nibabel.load("b.nii").header.get_zooms(), [2, 1.5, 3], atol=1e-5)
+
+
+def test_mrc_keeps_its_cell_through_nifti(gabion):
+    with mrcfile.new("a.mrc", gabion.noise("f4")) as file:
+        file.voxel_size = (1.5, 2, 3)
+        file.header.origin = (4, 5, 6)
+    for source, target in [("a.mrc", "b.mrc"), ("b.mrc", "c.nii"), ("c.nii", "d.mrc")]:
+        gabion("convert", source, target)
+    for name in ["b.mrc", "d.mrc"]:
+        with mrcfile.open(name) as file:
+            assert_allclose(file.voxel_size.tolist(), [1.5, 2, 3], rtol=1e-5)
+            assert_allclose(file.header.origin.tolist(), [4, 5, 6], rtol=1e-5)
+            assert (file.header.mapc, file.header.maps) == (1, 3)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (4, 2), "metadata": {"spacing": 3, "unit": "um"}},
+        {
+            "ome": True,
+            "metadata": {"PhysicalSizeX": 0.25, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 3},
+        },
+    ],
+)
+def test_a_voxel_size_passes_through_every_format(gabion, options):
+    metadata = {"axes": "ZYX", **options["metadata"]}
+    tifffile.imwrite("a.tif", gabion.noise(), **{**options, "metadata": metadata})
+    names = ["a.tif", "b.ome.zarr", "c.mrc", "d.nii", "e.tif"]
+    for source, target in pairwise(names):
+        gabion("convert", source, target)
+    group = zarr.open_group("b.ome.zarr")
+    pyramid = group.attrs["ome"]["multiscales"][0]
+    assert pyramid["axes"][0] == {"name": "z", "type": "space", "unit": "micrometer"}
+    assert pyramid["datasets"][0]["coordinateTransformations"][0]["scale"] == [3, 0.5, 0.25]
+    np.testing.assert_array_equal(group["0"], gabion.noise())
+    with mrcfile.open("c.mrc") as file:
+        assert_allclose(file.voxel_size.tolist(), [2500, 5000, 30_000], rtol=1e-5)
+    with tifffile.TiffFile("e.tif") as file:
+        assert file.imagej_metadata["unit"] == "micron"
+        found = [file.imagej_metadata["spacing"], *file.pages[0].resolution]
+        assert_allclose(found, [3, 4, 2], rtol=1e-5)

@@ -1,0 +1,93 @@
+import os
+
+import numcodecs
+import numpy as np
+import pytest
+import zarr
+from zarr import codecs
+
+
+def save(array, path="a.zarr", **options):
+    zarr.create_array(path, data=array, overwrite=True, **{"chunks": (4, 16, 32), **options})
+    return path
+
+
+def test_every_type_passes_both_ways(gabion, dtype):
+    array = gabion.noise(dtype)
+    for version in [2, 3]:
+        gabion.reads(save(array, zarr_format=version), array)
+    found = zarr.open_array(gabion.write(array, "out.zarr"))[...]
+    assert found.dtype == array.dtype
+    np.testing.assert_array_equal(found, array)
+
+
+@pytest.mark.parametrize("shape", [(70, 130, 65), (600, 513), (300_000,), (0, 3)])
+def test_a_store_of_many_chunks_is_written(gabion, shape):
+    array = gabion.noise(shape=shape)
+    array[:64] = 0
+    np.testing.assert_array_equal(zarr.open_array(gabion.write(array, "out.zarr"))[...], array)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"zarr_format": 2, "compressors": numcodecs.Blosc(name)} for name in ["lz4", "zlib"]),
+        {"zarr_format": 2, "compressors": numcodecs.Blosc("blosclz", shuffle=2), "order": "F"},
+        {"zarr_format": 2, "compressors": numcodecs.GZip()},
+        {"zarr_format": 2, "compressors": numcodecs.Zlib()},
+        {"zarr_format": 2, "chunk_key_encoding": {"name": "v2", "separator": "/"}},
+        {"compressors": None, "serializer": codecs.BytesCodec(endian="big")},
+        {"compressors": codecs.BloscCodec(cname="zstd")},
+        {"compressors": [codecs.GzipCodec(), codecs.Crc32cCodec()]},
+        {"filters": codecs.TransposeCodec(order=(2, 0, 1))},
+        {"chunk_key_encoding": {"name": "default", "separator": "."}},
+        {"chunks": (20, 40, 80)},
+        {"shards": (8, 32, 64)},
+        {"shards": {"shape": (8, 16, 96), "index_location": "start"}},
+    ],
+)
+def test_each_layout_is_read_with_its_missing_chunks(gabion, options):
+    array = gabion.noise("f4")
+    array[4:8, 16:] = np.nan
+    gabion.reads(save(array, fill_value=np.nan, **options), array)
+
+
+def image(shape, axes, gabion):
+    group = zarr.create_group("a.ome.zarr", zarr_format=2, overwrite=True)
+    array = gabion.noise(shape=shape)
+    group.create_array("s0", data=array, chunks=(1, 1, 4, 16, 16))
+    group.create_array("s1", data=array[..., ::2, ::2])
+    levels = [{"path": name} for name in ["s0", "s1"]]
+    group.attrs["multiscales"] = [{"datasets": levels, **axes}]
+    return array
+
+
+@pytest.mark.parametrize("axes", [{}, {"axes": list("tczyx")}])
+def test_an_ome_image_gives_its_full_resolution(gabion, axes):
+    array = image((1, 1, 11, 37, 70), axes, gabion)
+    gabion.reads("a.ome.zarr", array[0, 0])
+    gabion.reads("a.ome.zarr", array[0, 0, :, ::2, ::2], "--dataset", "s1")
+    image((5, 1, 1, 37, 70), axes, gabion)
+    gabion.refuses("a.ome.zarr/s0", "time series of 5")
+    image((1, 2, 1, 37, 70), axes, gabion)
+    gabion.refuses("a.ome.zarr", "2 channels")
+
+
+def test_a_group_needs_a_name_only_for_one_of_several(gabion):
+    array, group = gabion.noise(">i2"), zarr.create_group("a.zarr", zarr_format=2)
+    group.create_array("scan/raw", data=array[None, :, None])
+    gabion.reads("a.zarr", array)
+    group.create_array("mask", data=array > 0)
+    gabion.refuses("a.zarr", '--dataset: ["mask", "scan/raw"]')
+    gabion.refuses("a.zarr", 'no dataset "x"', "--dataset", "x")
+    gabion.reads("a.zarr", array > 0, "--dataset", "/mask")
+
+
+def test_what_cannot_be_read_is_named(gabion):
+    array = gabion.noise()
+    gabion.refuses(save(array, zarr_format=2, filters=numcodecs.Delta("u2")), '"delta"')
+    gabion.refuses(save(array.astype("c8")), "complex64")
+    for options in [{}, {"compressors": codecs.BloscCodec()}, {"shards": (4, 32, 64)}]:
+        save(array, **options)
+        os.truncate("a.zarr/c/1/0/0", 100)
+        gabion.refuses("a.zarr", "chunk c/1/0/0 is damaged")
