@@ -76,7 +76,9 @@ impl Fields {
             let is_detached = fields.contains_key("datafile") || !fields.contains_key("encoding");
             match line.split_once(':') {
                 _ if index == 0 && line.len() > 8 => {
-                    return Err("its first line does not end after the version".into());
+                    return Err(
+                        "its first line does not end after the version, with LF or CRLF".into()
+                    );
                 }
                 _ if index == 0 || line.starts_with('#') => {}
                 // A blank line ends the header only where voxels can follow it.

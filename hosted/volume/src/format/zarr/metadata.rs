@@ -130,6 +130,7 @@ fn parse_3(metadata: &Value) -> Result<Stored, Problem> {
     let (key_prefix, default) = match (name_of(grid), transformer, name_of(keys)) {
         ("regular", None, "default") => (Some("c"), "/"),
         ("regular", None, "v2") => (None, "."),
+        ("", ..) | (.., "") => return Err("it lacks a chunk grid or a key encoding".into()),
         ("regular", None, name) | ("regular", Some(name), _) | (name, ..) => {
             return Err(
                 format!("it needs the extension {name:?}, which Gabion does not have").into()

@@ -51,7 +51,7 @@ impl Node {
                 read_json(&folder, ".zattrs")?,
             ),
             node => (
-                Some(node.clone()).filter(|node| node["node_type"] == "array"),
+                Some(node.clone()).filter(|node| node["node_type"] != "group"),
                 node["attributes"].clone(),
             ),
         };
