@@ -119,12 +119,14 @@ fn no_output_costs_data() {
     );
     desk.write("a.raw", "a");
     for (line, text) in [
-        ("convert in.npy mine.zarr", "no Zarr store, and would be lost"),
+        ("convert in.npy mine.zarr", "would be lost"),
         ("convert a.zarr a.zarr/", "is the input"),
         ("convert a.zarr a.zarr/c.npy", "inside the input"),
         ("convert a.nhdr a.raw", "is the input"),
         ("label in.npy b.npy --threshold 0 --table in.npy", "is the input"),
-        ("label in.npy b.npy --threshold 0 --preview ./b.npy", "named for two outputs"),
+        ("label in.npy b.npy --threshold 0 --preview ./b.npy", "is another output"),
+        ("convert in.npy b_1x2_uint32.raw", "should end in _2_uint32.raw"),
+        ("convert in.npy b.mha", "an output is"),
         ("smooth in.npy a.zarr --sigma 1 --memory 1k", "too small"),
     ] {
         assert_refused(&desk, line, text);
@@ -136,4 +138,20 @@ fn no_output_costs_data() {
     std::fs::create_dir_all(desk.path(".a.zarr.gabion-partial/new/c")).unwrap();
     desk.json("convert in.npy a.zarr");
     assert_eq!(desk.names().len(), 5);
+}
+
+#[test]
+fn the_budget_that_an_error_names_does_for_every_step() {
+    let desk = Desk::with_brain();
+    desk.json("convert in.npy a.zarr");
+    for line in [
+        "stats a.zarr",
+        "smooth a.zarr b.zarr --sigma 9",
+        "label in.npy b.zarr --threshold 99 --table b.csv",
+    ] {
+        let output = desk.command(&format!("{line} --ranks 3 --memory 1k")).output().unwrap();
+        let message = String::from_utf8(output.stderr).unwrap();
+        let named = message.split("; ").last().unwrap().split(' ').next().unwrap();
+        desk.json(&format!("{line} --ranks 3 --memory {named}MiB"));
+    }
 }

@@ -97,7 +97,7 @@ fn paths_that_cannot_work_are_named() {
         (2, "is the input", "label in.npy hard.npy --threshold 1"),
         (2, "would replace", "stats in.npy --trace soft.npy"),
         (2, "would replace", "smooth in.npy new.npy --sigma 1 --trace ./new.npy"),
-        (2, "the output is a .npy file", "smooth in.npy out.TIF --sigma 1"),
+        (2, "an output is .npy, .raw", "smooth in.npy out.H5 --sigma 1"),
     ] {
         desk.refuses_line(status, cause, line);
     }

@@ -75,3 +75,13 @@ def test_what_cannot_be_read_is_named(gabion):
         layout[:] = h5py.VirtualSource("a.h5", "scan/raw", (2, 3, 4, 5))[0, 0]
         file.create_virtual_dataset("a", layout)
     gabion.refuses("b.h5", "virtual", "--dataset", "a")
+
+
+@pytest.mark.parametrize("libver", ["earliest", "latest"])
+@pytest.mark.parametrize("maxshape", [(40, 37, 70), (11, 99, 70), (None, 99, 99), (11, None, 99)])
+def test_room_to_grow_never_changes_a_voxel(gabion, libver, maxshape):
+    save(gabion.noise(), {"libver": libver}, chunks=(4, 16, 32), maxshape=maxshape)
+    if (libver, maxshape) == ("latest", (11, 99, 70)):
+        gabion.refuses("a.h5", "fixed maximum shape")
+    else:
+        gabion.reads("a.h5", gabion.noise())

@@ -82,3 +82,25 @@ def test_what_is_no_volume_is_refused(gabion):
     save("a.tif", array, imagej=True, truncate=True, metadata={"axes": "ZYX"})
     os.truncate("a.tif", 9000)
     gabion.refuses("a.tif", "truncated")
+
+
+def test_pages_that_were_appended_one_by_one_are_a_stack(gabion):
+    for page in gabion.noise():
+        save("a.tif", page, append=True)
+    gabion.reads("a.tif", gabion.noise())
+    os.truncate("a.tif", 20_000)
+    gabion.refuses("a.tif", "truncated")
+
+
+def test_planes_out_of_order_are_refused(gabion):
+    text = tifffile.tiffcomment(save("a.tif", gabion.noise(), ome=True, metadata={"axes": "ZYX"}))
+    tifffile.tiffcomment("a.tif", text.replace('IFD="0"', 'IFD="0" FirstZ="3"'))
+    gabion.refuses("a.tif", "another order")
+
+
+@pytest.mark.parametrize("names", [("z0.25", "z0.5"), ("z-1", "z0"), ("-1", "1")])
+def test_slices_with_fractions_or_signs_are_refused(gabion, names):
+    os.mkdir("slices")
+    for name in names:
+        save(f"slices/{name}.tif", gabion.noise()[0])
+    gabion.refuses("slices", "is not clear")

@@ -91,3 +91,11 @@ def test_what_cannot_be_read_is_named(gabion):
         save(array, **options)
         os.truncate("a.zarr/c/1/0/0", 100)
         gabion.refuses("a.zarr", "chunk c/1/0/0 is damaged")
+
+
+def test_an_output_replaces_one_volume_but_no_group(gabion):
+    for _ in range(2):
+        gabion.write(gabion.noise(), "a.ome.zarr")
+    zarr.open_group("a.ome.zarr").create_array("notes", data=np.arange(3))
+    assert "would be lost" in gabion.run("convert", "source.npy", "a.ome.zarr").stderr
+    assert zarr.open_group("a.ome.zarr")["notes"].shape == (3,)

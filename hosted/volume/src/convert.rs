@@ -28,7 +28,7 @@ impl Convert {
     pub fn run(&self, runtime: &Runtime, input: &Input, output: impl AsRef<Path>) -> Result<Run> {
         Job::run(runtime, |job| {
             let source = input.open(job)?;
-            let output = Output::create(job, output.as_ref(), &source)?;
+            let output = Output::create(job, output.as_ref(), &source, source.array.dtype)?;
             output.start(job, source.array.dtype)?.copy(job, source)?;
             job.report(job.worker_count())
         })

@@ -46,6 +46,7 @@ pub(crate) struct Job<'a> {
     process_bytes: u64,
     thread_count: usize,
     spilled_bytes: AtomicU64,
+    foreseen_bytes: AtomicU64,
     done_count: AtomicU64,
     total_count: AtomicU64,
 }
@@ -69,7 +70,7 @@ impl<'a> Job<'a> {
         let own = (own_bytes, runtime.thread_count.unwrap_or(world.thread_share()));
         let (process_bytes, thread_count) =
             world.all_reduce(own, |a, b| (a.0.min(b.0), a.1.max(b.1)))?;
-        let [spilled_bytes, done_count, total_count] = [0; 3].map(AtomicU64::new);
+        let [spilled_bytes, foreseen_bytes, done_count, total_count] = [0; 4].map(AtomicU64::new);
         let kernels = Kernels::best();
         Ok(Self {
             world,
@@ -79,6 +80,7 @@ impl<'a> Job<'a> {
             process_bytes,
             thread_count,
             spilled_bytes,
+            foreseen_bytes,
             done_count,
             total_count,
         })
@@ -144,8 +146,15 @@ impl<'a> Job<'a> {
         process_bytes.saturating_add(self.bookkeeping_bytes(block_count))
     }
 
+    /// Notes what a block of a later step will need, so that a budget is refused before any work, and
+    /// with one that does for all steps.
+    pub(crate) fn foresee(&self, bytes: u64) {
+        self.foreseen_bytes.fetch_max(bytes, Relaxed);
+    }
+
     /// Fails unless one of `block_count` blocks can have `bytes`.
     pub(crate) fn require(&self, bytes: u64, block_count: u64) -> Result<()> {
+        let bytes = bytes.max(self.foreseen_bytes.load(Relaxed));
         if bytes <= self.room_bytes(block_count) {
             return Ok(());
         }

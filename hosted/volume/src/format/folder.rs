@@ -31,9 +31,9 @@ impl FolderDraft {
         let mut name = OsString::from(".");
         name.extend([path.file_name().unwrap_or_default(), ".gabion-partial".as_ref()]);
         let home = path.with_file_name(name);
-        if path.exists() && !zarr::is_node(&path) && path.read_dir()?.next().is_some() {
+        if path.exists() && !zarr::is_one_volume(&path) && path.read_dir()?.next().is_some() {
             return Err(io::Error::other(
-                "it is a folder that is no Zarr store, and would be lost",
+                "it is a folder with more or other than one Zarr volume, and would be lost",
             ));
         }
         fs::create_dir(&home).or_else(|cause| if home.is_dir() { Ok(()) } else { Err(cause) })?;

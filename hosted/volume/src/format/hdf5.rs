@@ -6,7 +6,7 @@ use std::sync::Arc;
 use gabion::io::File;
 use hdf5_reader::group::Group;
 use hdf5_reader::messages::HdfMessage;
-use hdf5_reader::messages::layout::DataLayout;
+use hdf5_reader::messages::layout::{ChunkIndexing, DataLayout};
 use hdf5_reader::{
     ByteOrder, Dataset, Datatype, FilterRegistry, H5Type, Hdf5File, OpenOptions, SliceInfo,
     SliceInfoElem, Storage, StorageBuffer,
@@ -14,7 +14,7 @@ use hdf5_reader::{
 
 use super::codec::Codec;
 use super::handle::Handle;
-use super::{Axes, Description, Flat, Geometry, Problem, Voxels, foreign_values, only};
+use super::{Axes, Description, Flat, Geometry, Problem, Voxels, foreign_values, listing, only};
 use crate::Dtype;
 use crate::stage::{Chunks, Reader};
 
@@ -83,6 +83,7 @@ pub(super) fn describe(handle: &Handle, name: Option<&str>) -> Result<Descriptio
                 {
                     offset = address.checked_add(file.superblock().base_address);
                 }
+                require_plain_numbering(&dataset, &found.layout)?;
             }
             HdfMessage::FilterPipeline(pipeline) => {
                 let is_known =
@@ -107,11 +108,36 @@ pub(super) fn describe(handle: &Handle, name: Option<&str>) -> Result<Descriptio
     Ok(Description { shape, dtype, geometry: Geometry::default(), voxels })
 }
 
+/// HDF5 numbers the chunks of these two indices by the greatest shape, and the crate by the present one.
+fn require_plain_numbering(dataset: &Dataset, layout: &DataLayout) -> Result<(), Problem> {
+    let DataLayout::Chunked {
+        dims,
+        chunk_indexing: Some(ChunkIndexing::Implicit | ChunkIndexing::FixedArray { .. }),
+        ..
+    } = layout
+    else {
+        return Ok(());
+    };
+    let counts = |shape: &[u64]| {
+        Vec::from_iter(
+            shape
+                .iter()
+                .zip(dims)
+                .skip(1)
+                .map(|(width, &chunk)| width.div_ceil(chunk.max(1).into())),
+        )
+    };
+    if dataset.max_dims().is_none_or(|greatest| counts(greatest) == counts(dataset.shape())) {
+        return Ok(());
+    }
+    Err("its chunk index is laid out for a larger, fixed maximum shape; copy it into a dataset without one".into())
+}
+
 fn choose(file: &Hdf5File, name: Option<&str>) -> Result<Dataset, Problem> {
     if let Some(name) = name {
         return file.dataset(name).map_err(|cause| match names(file.root_group()) {
             Ok(all) if !all.iter().any(|known| known[1..] == *name.trim_start_matches('/')) => {
-                format!("it has no dataset {name:?}, but {:?}", &all[..all.len().min(12)]).into()
+                format!("it has no dataset {name:?}, but {}", listing(all)).into()
             }
             _ => cause.into(),
         });

@@ -118,15 +118,22 @@ fn show_shape(shape: &[u64]) -> String {
     shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" x ")
 }
 
+/// The first few `names`, in order.
+fn listing(mut names: Vec<String>) -> String {
+    names.sort();
+    let rest = names.split_off(names.len().min(12));
+    format!("{names:?}{}", if rest.is_empty() { "" } else { " and more" })
+}
+
 /// The one of some arrays' `names`, or an error that lists them.
 fn only(mut names: Vec<String>) -> Result<String, Problem> {
-    names.sort();
-    let (count, listed) = (names.len(), &names[..names.len().min(12)]);
-    match count {
+    match names.len() {
         0 => Err("it holds no array".into()),
         1 => Ok(names.remove(0)),
-        _ => {
-            Err(format!("it holds {count} arrays, so choose one with --dataset: {listed:?}").into())
-        }
+        count => Err(format!(
+            "it holds {count} arrays, so choose one with --dataset: {}",
+            listing(names)
+        )
+        .into()),
     }
 }

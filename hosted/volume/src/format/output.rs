@@ -15,17 +15,15 @@ use gabion::{Rank, Result};
 
 use super::folder::FolderDraft;
 use super::handle::BUFFER_BYTES;
-use super::{Geometry, Problem, Source, mrc, nifti, npy, tiff, zarr};
+use super::{Geometry, Problem, Source, mrc, nifti, npy, raw, show_shape, tiff, zarr};
 use crate::array::Array;
 use crate::error::{argument, unwritable};
 use crate::job::Job;
 use crate::{Dtype, stage};
 
 /// A `.npy` file under one of these names would mislead the program that opens it next.
-const FOREIGN_EXTENSIONS: [&str; 14] = [
-    "h5", "hdf5", "hdf", "nc", "nrrd", "nhdr", "hdr", "img", "npz", "zip", "png", "jpg", "csv",
-    "gz",
-];
+const FOREIGN_EXTENSIONS: &str = "am bz2 csv czi dcm gz h5 hdf hdf5 hdr ims img jpg mat mgz mha mhd mrcs \
+    n5 nc nhdr npz nrrd png vti vtk xz zip zst";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
@@ -47,10 +45,12 @@ impl Format {
         let format = match stem.rsplit_once('.').map_or("", |(_, extension)| extension) {
             "npy" => Self::Npy,
             "raw" => Self::Raw,
-            "tif" | "tiff" => Self::Tiff,
+            "tif" | "tiff" | "btf" => Self::Tiff,
             "nii" => Self::Nifti,
             "mrc" | "map" | "rec" => Self::Mrc,
-            other if is_gzipped || FOREIGN_EXTENSIONS.contains(&other) => return None,
+            other if is_gzipped || FOREIGN_EXTENSIONS.split(' ').any(|known| known == other) => {
+                return None;
+            }
             "zarr" if stem.ends_with(".ome.zarr") => Self::OmeZarr,
             "zarr" => Self::Zarr,
             _ => Self::Npy,
@@ -106,17 +106,34 @@ pub(crate) struct Sink {
 }
 
 impl Output {
-    /// Claims `path` for a volume like `source`, before any work is done, so that a wrong one fails
+    /// Claims `path` for a volume like `source` of about this `dtype`, before any work is done, so that a wrong one fails
     /// at once.
-    pub(crate) fn create(job: &Job<'_>, path: &Path, source: &Source) -> Result<Self> {
+    pub(crate) fn create(
+        job: &Job<'_>,
+        path: &Path,
+        source: &Source,
+        dtype: Dtype,
+    ) -> Result<Self> {
         source.protect(path)?;
         let (shape, geometry) = (source.array.shape.clone(), source.geometry.clone());
         let refusal = |problem: &str| argument(format!("cannot write {path:?}: {problem}"));
         let (format, is_gzipped) = Format::of(path)
             .ok_or_else(|| refusal("an output is .npy, .raw, .tif, .zarr, .nii or .mrc"))?;
-        format
-            .header(&shape, Dtype::U8, &geometry)
+        let (stored_dtype, _) = format
+            .header(&shape, dtype, &geometry)
             .map_err(|problem| refusal(&problem.to_string()))?;
+        if raw::of_name(path).is_some_and(|named| named != (shape.clone(), dtype)) {
+            let sizes = show_shape(&Vec::from_iter(shape.iter().rev().copied())).replace(' ', "");
+            return Err(refusal(&format!("its name should end in _{sizes}_{dtype}.raw")));
+        }
+        job.foresee(match format {
+            Format::Zarr | Format::OmeZarr => {
+                stage::chunk_bytes(&zarr::chunk_shape(&shape), 0, dtype)
+            }
+            _ if stored_dtype != dtype => stage::COPY_BYTES,
+            Format::Nifti => stage::TRANSPOSE_BYTES,
+            _ => 0,
+        });
         let target = if !matches!(format, Format::Zarr | Format::OmeZarr) {
             let create = if job.is_striped() { Options::create_set } else { Options::create };
             Target::File(Arc::new(create(&job.io_options(), job.world, path)?), is_gzipped)

@@ -63,6 +63,13 @@ impl Source {
                 return Err(unreadable(path, format!("{} are too many", claim(dtype.to_string()))));
             }
         };
+        job.foresee(match &origin {
+            Some(Origin::Chunks(chunks)) => {
+                stage::chunk_bytes(&chunks.shape(), chunks.stored_len(), dtype)
+            }
+            Some(Origin::Fortran(_)) => stage::TRANSPOSE_BYTES,
+            None => 0,
+        });
         Ok(Self { array, geometry, is_offloaded: false, path: path.to_owned(), origin, handle })
     }
 

@@ -170,7 +170,7 @@ impl Label {
             let filter =
                 self.smooth.as_ref().map(|smooth| Filter::new(smooth, &source.array, &periodic));
             let [table, preview] = self.create_extras(job, &source, output.as_ref())?;
-            let output = Output::create(job, output.as_ref(), &source)?;
+            let output = Output::create(job, output.as_ref(), &source, Dtype::U32)?;
             let plan =
                 Plan::new(job, self, &source.array, filter.transpose()?, frame.arrange(&periodic))?;
             job.expect(3 * frame.len());
@@ -214,11 +214,12 @@ impl Label {
                 .or(path.with_file_name("").canonicalize().map(beside))
                 .unwrap_or(path)
         };
+        self.table.iter().for_each(|_| job.foresee(table::SCRATCH_BYTES));
         let mut taken = vec![real(output)];
         let mut create = |path: &PathBuf| {
             source.protect(path)?;
             if taken.iter().any(|other| real(path).starts_with(other)) {
-                return Err(argument(format!("{path:?} is named for two outputs")));
+                return Err(argument(format!("{path:?} is another output, or lies inside one")));
             }
             taken.push(real(path));
             File::create(job.world, path)

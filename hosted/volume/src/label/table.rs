@@ -21,7 +21,7 @@ const PIECE_LEN: u64 = 16 << 10;
 const LABELS_PER_BLOCK: u64 = 2048;
 const READERS_PER_WORKER: u64 = 4;
 /// A piece with a component in every second voxel, or a block's rows and their text.
-const SCRATCH_BYTES: u64 = 2 << 20;
+pub(super) const SCRATCH_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

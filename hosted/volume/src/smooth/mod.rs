@@ -60,10 +60,13 @@ impl Smooth {
         Job::run(runtime, |job| {
             let source = input.open(job)?;
             let filter = Filter::new(self, &source.array, &[])?;
-            let output = Output::create(job, output.as_ref(), &source)?;
+            let output = Output::create(job, output.as_ref(), &source, filter.dtype)?;
             let sink = output.start(job, filter.dtype)?;
             let output = &sink.array;
             job.expect(output.frame().len());
+            if output.frame().len() > 0 {
+                job.foresee(Tiling::choose(&filter, &source.array, 0).bytes);
+            }
             let source = source.stage(job)?;
             let block_count = match (output.frame().len(), filter.dtype) {
                 (0, _) => 0,

@@ -5,6 +5,7 @@ use std::path::Path;
 
 use gabion::Result;
 
+use crate::Dtype;
 use crate::array::Array;
 use crate::error::unreadable;
 use crate::format::Problem;
@@ -36,6 +37,12 @@ pub(crate) trait Chunks: Sync {
 
     /// One for each thread.
     fn reader(&self) -> Reader<'_>;
+}
+
+/// The least memory in which chunks of this `shape` can be packed or unpacked.
+pub(crate) fn chunk_bytes(shape: &[u64], stored_len: u64, dtype: Dtype) -> u64 {
+    let len = shape.iter().copied().fold(1, u64::saturating_mul).max(stored_len);
+    len.saturating_mul((COPY_COUNT + 1) * dtype.bytes() as u64)
 }
 
 /// Has all ranks and threads go through the tiles of `array`. Each `work` gets a run of them.

@@ -9,6 +9,7 @@ use crate::error::unwritable;
 use crate::job::Job;
 
 const PIECE_LEN: u64 = 32 << 10;
+pub(crate) const COPY_BYTES: u64 = 24 * PIECE_LEN;
 /// Every integer up to this is a float32.
 const MAX_EXACT: f64 = (1 << 24) as f64;
 
@@ -16,7 +17,7 @@ const MAX_EXACT: f64 = (1 << 24) as f64;
 pub(crate) fn copy(job: &Job<'_>, source: &Array, target: &Array) -> Result<()> {
     let (len, block_count) = (source.frame().len(), job.worker_count());
     job.expect(len);
-    job.sweeper(block_count, 24 * PIECE_LEN)?.sweep(|id| {
+    job.sweeper(block_count, COPY_BYTES)?.sweep(|id| {
         let (mut words, mut values) = (Vec::<u64>::new(), Vec::new());
         for piece in (u64::from(id.0)..len.div_ceil(PIECE_LEN)).step_by(block_count as usize) {
             let range = piece * PIECE_LEN..len.min((piece + 1) * PIECE_LEN);

@@ -5,6 +5,6 @@ mod chunks;
 mod copy;
 mod transpose;
 
-pub(crate) use chunks::{Chunks, Reader, pack, unpack};
-pub(crate) use copy::copy;
-pub(crate) use transpose::transpose;
+pub(crate) use chunks::{Chunks, Reader, chunk_bytes, pack, unpack};
+pub(crate) use copy::{COPY_BYTES, copy};
+pub(crate) use transpose::{TRANSPOSE_BYTES, transpose};

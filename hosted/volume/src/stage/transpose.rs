@@ -12,6 +12,8 @@ use crate::frame::{Frame, Region};
 use crate::job::Job;
 
 const MIN_TILE_BYTES: u64 = 16 << 10;
+/// The least that it needs.
+pub(crate) const TRANSPOSE_BYTES: u64 = 2 * MIN_TILE_BYTES;
 const MAX_TILE_BYTES: u64 = 8 << 20;
 /// A square of this width is turned at a time, so that both of its copies stay in the cache.
 const SQUARE_WIDTH: usize = 16;

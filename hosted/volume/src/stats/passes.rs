@@ -6,9 +6,10 @@ use gabion_accel::Sample;
 use serde::{Deserialize, Serialize};
 
 use super::histogram::Binning;
-use super::scan::{Counters, Outliers, Scanner, add_counts};
+use super::scan::{Counters, Outliers, PIECE_LEN, Scanner, add_counts};
 use super::selection::{COUNTER_COUNT, Selection, Sieve, count_leading};
 use super::{Histogram, Number, Quantiles, Stats, Summary};
+use crate::Dtype;
 use crate::array::Array;
 use crate::job::Job;
 
@@ -79,14 +80,19 @@ impl Order {
     }
 }
 
+/// What a block needs: a piece, its counters, and the rank's total of them.
+pub(super) fn scratch_bytes(options: &Stats, dtype: Dtype) -> u64 {
+    let counter_count = if dtype.bytes() > 2 { Sieve::MAX_COUNTER_COUNT } else { COUNTER_COUNT };
+    2 * 8 * (counter_count as u64 + u64::from(options.bin_count))
+        + (PIECE_LEN * dtype.bytes()) as u64
+}
+
 pub(super) fn summarize<T: Sample + Pod>(
     job: &Job<'_>,
     options: &Stats,
     array: &Array,
 ) -> Result<Summary> {
-    let counter_count = if size_of::<T>() > 2 { Sieve::MAX_COUNTER_COUNT } else { COUNTER_COUNT };
-    let mut scanner =
-        Scanner::new(job, array, 8 * (counter_count as u64 + u64::from(options.bin_count)))?;
+    let mut scanner = Scanner::new(job, array, scratch_bytes(options, array.dtype))?;
     let (kernels, value_of) = (job.kernels, |key| T::from_key(key).to_f64());
     let (finite_sum, survey, Outliers { nan_count, infinite_counts }) =
         survey::<T>(job, &mut scanner)?;

@@ -58,7 +58,7 @@ pub(super) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
-    pub(super) fn new(job: &'a Job<'a>, array: &'a Array, counter_bytes: u64) -> Result<Self> {
+    pub(super) fn new(job: &'a Job<'a>, array: &'a Array, scratch_bytes: u64) -> Result<Self> {
         let piece_count = array.frame().len().div_ceil(PIECE_LEN as u64);
         let leaf_len = piece_count.div_ceil(MAX_LEAF_COUNT).max(1) * PIECE_LEN as u64;
         let default_count =
@@ -67,9 +67,7 @@ impl<'a> Scanner<'a> {
             .wanted_blocks()
             .unwrap_or(default_count)
             .min(array.frame().len().div_ceil(leaf_len));
-        // The rank's total is a second set of counters.
-        let sweeper =
-            job.sweeper(block_count, 2 * counter_bytes + (PIECE_LEN * array.dtype.bytes()) as u64)?;
+        let sweeper = job.sweeper(block_count, scratch_bytes)?;
         Ok(Self { job, array, sweeper, leaf_len, block_count })
     }
 

@@ -2,9 +2,10 @@
 
 mod notes;
 mod page;
+mod slices;
 mod write;
 
-use std::io::BufReader;
+use std::io::{BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -13,6 +14,7 @@ use tiff::decoder::Decoder;
 
 use self::notes::Notes;
 use self::page::{Page, Stream, decoder};
+pub(super) use self::slices::slices_in;
 pub(super) use self::write::header;
 use super::handle::Handle;
 use super::{Axes, Description, Flat, Problem, Voxels, show_shape};
@@ -21,34 +23,6 @@ use crate::stage::{Chunks, Reader};
 
 pub(super) fn is_tiff(start: &[u8]) -> bool {
     matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
-}
-
-/// The TIFF files of a folder in natural order, if `path` is one that has any and holds no set.
-pub(super) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
-    if !path.is_dir() {
-        return Ok(None);
-    }
-    let mut paths =
-        path.read_dir()?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>, Problem>>()?;
-    let name =
-        |path: &PathBuf| path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    let has_set = paths.iter().map(name).any(|name| name.contains(".subfile_"));
-    let is_slice = |name: String| {
-        !name.starts_with('.') && (name.ends_with(".tif") || name.ends_with(".tiff"))
-    };
-    paths.retain(|path| is_slice(name(path)));
-    paths.sort_by(|a, b| natural_key(&name(a)).cmp(&natural_key(&name(b))).then(a.cmp(b)));
-    Ok((!paths.is_empty() && !has_set).then_some(paths))
-}
-
-/// Runs of digits compare as numbers, whatever zeros pad them.
-fn natural_key(name: &str) -> Vec<(usize, &[u8])> {
-    let runs = name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit());
-    runs.map(|run| match &run[run.iter().take_while(|&&byte| byte == b'0').count()..] {
-        digits if run[0].is_ascii_digit() => (digits.len(), digits),
-        _ => (usize::MAX, run),
-    })
-    .collect()
 }
 
 enum Place {
@@ -64,8 +38,21 @@ struct Stack {
 }
 
 pub(super) fn describe(handle: &Handle) -> Result<Description, Problem> {
+    describe_file(handle).map_err(explain)
+}
+
+fn explain(problem: Problem) -> Problem {
+    match problem.downcast_ref() {
+        Some(tiff::TiffError::IoError(cause)) if cause.kind() == ErrorKind::UnexpectedEof => {
+            "it is truncated".into()
+        }
+        _ => problem,
+    }
+}
+
+fn describe_file(handle: &Handle) -> Result<Description, Problem> {
     let mut decoder = decoder(Box::new(BufReader::new(handle.file.cursor())))?;
-    let (first, notes) = (Page::of(&mut decoder)?, Notes::of(&mut decoder)?);
+    let (first, mut notes) = (Page::of(&mut decoder)?, Notes::of(&mut decoder)?);
     let (mut indices, mut offset) = (vec![0], first.offset);
     for index in 1.. {
         if !decoder.more_images() {
@@ -81,11 +68,17 @@ pub(super) fn describe(handle: &Handle) -> Result<Description, Problem> {
             indices.push(index);
         }
     }
+    if indices.len() > 1 && notes.is_shuffled {
+        return Err("its OME description puts its pages in another order".into());
+    } else if indices.len() > 1 && notes.depth(&first) == Some(1) {
+        // Where pages were appended one by one, each describes only itself.
+        notes.shape = None;
+    }
     let depth = notes.depth(&first).unwrap_or(indices.len() as u64);
     // Where the first page is flat, ImageJ and tifffile may leave out the other directories.
     if depth != indices.len() as u64 && (indices.len() > 1 || offset.is_none() || notes.is_ome) {
         return Err(format!(
-            "its description promises {depth} pages, but it has {}",
+            "its description promises {depth} pages, but it has {}: it has several series, or is not whole",
             indices.len()
         )
         .into());
@@ -145,7 +138,7 @@ fn open_slice<'a>(path: &Path) -> Result<Decoder<Stream<'a>>, Problem> {
 }
 
 fn in_slice(path: &Path, problem: Problem) -> Problem {
-    format!("in {:?}: {problem}", path.file_name().unwrap_or_default()).into()
+    format!("in {:?}: {}", path.file_name().unwrap_or_default(), explain(problem)).into()
 }
 
 impl Chunks for Stack {
@@ -177,7 +170,7 @@ impl Chunks for Stack {
         Box::new(move |region| match &self.place {
             Place::Folder(paths) => read(region)
                 .map_err(|problem| in_slice(&paths[region.0[0].start as usize], problem)),
-            Place::File(..) => read(region),
+            Place::File(..) => read(region).map_err(explain),
         })
     }
 }

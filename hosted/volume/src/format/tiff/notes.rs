@@ -15,6 +15,8 @@ pub(super) struct Notes {
     /// The array that tifffile wrote.
     pub(super) shape: Option<Vec<u64>>,
     pub(super) is_ome: bool,
+    /// Whether some page is not the plane with its number.
+    pub(super) is_shuffled: bool,
     depth: Option<u64>,
     /// Along z, y and x, each with its unit.
     lengths: Option<[(f64, Option<f64>); 3]>,
@@ -82,8 +84,13 @@ impl Notes {
             let unit = image.attribute(&*format!("PhysicalSize{axis}Unit")).unwrap_or("um");
             (number(&format!("PhysicalSize{axis}")).unwrap_or(0.0), unit_named(unit))
         });
+        let mut planes = image.children().filter(|node| node.has_tag_name("TiffData"));
+        let is_shuffled = planes.any(|plane| {
+            plane.attribute("IFD").unwrap_or("0") != plane.attribute("FirstZ").unwrap_or("0")
+        });
         Ok(Self {
             shape: None,
+            is_shuffled,
             is_ome: true,
             depth: number("SizeZ").map(|count| count as u64),
             lengths: Some(lengths),
@@ -129,7 +136,10 @@ impl Notes {
 fn require_one_volume(frames: Option<f64>, colours: Option<f64>) -> Result<(), Problem> {
     match (frames, colours) {
         (Some(count), _) if count > 1.0 => Err(time_series(count)),
-        (_, Some(count)) if count > 1.0 => Err(channels(count)),
+        (_, Some(count)) if count > 1.0 => {
+            Err(format!("{}; if they are slices, save it with the axes ZYX", channels(count))
+                .into())
+        }
         _ => Ok(()),
     }
 }

@@ -18,6 +18,10 @@ use crate::stage::pack;
 const CHUNK_WIDTHS: [u64; 3] = [1 << 18, 512, 64];
 const LEVEL: i32 = 1;
 
+pub(in crate::format) fn chunk_shape(shape: &[u64]) -> Vec<u64> {
+    shape.iter().map(|&width| width.clamp(1, CHUNK_WIDTHS[shape.len() - 1])).collect()
+}
+
 /// Fills `folder`, which is to become `path`. An `image` makes it OME-Zarr.
 pub(in crate::format) fn write(
     job: &Job<'_>,
@@ -31,8 +35,7 @@ pub(in crate::format) fn write(
         stored.map_err(|cause| unwritable(path, cause))
     };
     let count = array.shape.len();
-    let chunk =
-        Vec::from_iter(array.shape.iter().map(|width| CHUNK_WIDTHS[count - 1].min(*width).max(1)));
+    let chunk = chunk_shape(&array.shape);
     let (level, names) =
         (folder.join(if image.is_some() { "0" } else { "" }), &["z", "y", "x"][3 - count..]);
     if job.world.rank() == Rank::HEAD {
