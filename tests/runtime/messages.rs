@@ -29,6 +29,11 @@ fn expected(round: u64, to: BlockId) -> Vec<(BlockId, Vec<u32>)> {
 
 fn check_traffic(world: &World, builder: MasterBuilder<Vec<u64>>) -> Result<u64> {
     let mut blocks = builder.build()?;
+    if world.rank().0 == 1 {
+        // This rank has messages before it has blocks.
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        world.check()?;
+    }
     blocks.add_all(BLOCK_COUNT, |_| Link::new(), |_| Ok(vec![0; 5000]))?;
     for round in 0..4 {
         // Nothing holds a fast rank back, so its messages arrive before their round.

@@ -34,6 +34,15 @@ impl Limits {
         self.budget_bytes - self.budget_bytes / HEADROOM_PARTS
     }
 
+    /// What to set aside for a block of unknown size. It leaves half the headroom to the messages of
+    /// ranks that are ahead, which would else be spilled however large the budget is.
+    pub fn unknown_bytes(&self) -> u64 {
+        match self.budget_bytes {
+            u64::MAX => 0,
+            budget_bytes => self.room_bytes() - budget_bytes / HEADROOM_PARTS / 2,
+        }
+    }
+
     /// A budget whose [room](Self::room_bytes) holds `needed_bytes`.
     pub fn budget_for(needed_bytes: u64) -> u64 {
         needed_bytes.saturating_add(needed_bytes / (HEADROOM_PARTS - 1))

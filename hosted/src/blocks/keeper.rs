@@ -60,8 +60,7 @@ impl<B> Keeper<B> {
         if known_bytes > 0 {
             return known_bytes.min(self.limits.room_bytes());
         }
-        let unknown_bytes =
-            if self.limits.budget_bytes == u64::MAX { 0 } else { self.limits.room_bytes() };
+        let unknown_bytes = self.limits.unknown_bytes();
         self.largest_bytes.load(Relaxed).checked_sub(1).unwrap_or(unknown_bytes)
     }
 
