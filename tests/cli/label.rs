@@ -161,3 +161,22 @@ fn the_threshold_is_strict_and_nan_is_background() {
     desk.json("label in.npy out.npy --threshold -5e-1");
     assert_eq!(desk.load::<u32>(), [1, 0, 2, 0, 3, 0]);
 }
+
+#[test]
+fn labels_widen_to_64_bits_when_the_count_needs_it() -> gabion::Result<()> {
+    use gabion_volume::{Dtype, Input, Label, Runtime};
+
+    let folder = tempfile::tempdir()?;
+    let (raw, out) = (folder.path().join("in"), folder.path().join("out.npy"));
+    std::fs::write(&raw, [1, 0, 1, 0, 1])?;
+    let input = Input::new(&raw).shape([5]).dtype(Dtype::U8);
+    let runtime = Runtime::new(&gabion::World::from_env()?).blocks(2);
+    let wide: &[u8] = bytemuck::cast_slice(&[1u64, 0, 2, 0, 3]);
+    let narrow: &[u8] = bytemuck::cast_slice(&[1u32, 0, 2, 0, 3]);
+    for (limit, code, voxels) in [(2, "u8'", wide), (3, "u4'", narrow)] {
+        Label::new(0.0).narrow_limit(limit).run(&runtime, &input, &out)?;
+        let file = std::fs::read(&out)?;
+        assert!(String::from_utf8_lossy(&file).contains(code) && file[128..] == *voxels);
+    }
+    Ok(())
+}

@@ -10,12 +10,13 @@ use crate::toolchain::cross;
 
 pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
-    for features in ["", "--all-features"] {
+    // These selections are those of other builds, whose build scripts and macros they reuse.
+    for selection in ["", "--features mpi", "--profile xtask -p xtask -p gabion-firmware"] {
         shell::run(&mut cargo(&format!(
-            "clippy --locked --workspace --all-targets {features} -- -D warnings"
+            "clippy --locked --all-targets {selection} -- -D warnings"
         )))?;
     }
-    shell::run(cargo("doc --locked --no-deps --all-features").env("RUSTDOCFLAGS", "-D warnings"))?;
+    shell::run(cargo("doc --locked --no-deps --features mpi").env("RUSTDOCFLAGS", "-D warnings"))?;
 
     let tools = gabion_tests::python_tools();
     for (tool, arguments) in [
@@ -32,10 +33,10 @@ pub(crate) fn run() -> Result<()> {
         let build = format!(
             "build --locked -p gabion-core -p gabion-accel --no-default-features {features}"
         );
-        shell::run(&mut cross(&build, "aarch64-unknown-none", "core,alloc")?)?;
+        shell::run(unoptimized(&mut cross(&build, "aarch64-unknown-none", "core,alloc")?))?;
     }
     let mut lint = cross("clippy --locked -p gabion-firmware", dpu::TARGET, "core")?;
-    shell::run(lint.args(["--", "-D", "warnings"]))?;
+    shell::run(unoptimized(&mut lint).args(["--", "-D", "warnings"]))?;
     dpu::build()?;
 
     for arguments in
@@ -43,8 +44,8 @@ pub(crate) fn run() -> Result<()> {
     {
         let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;
         // Only the kernels are worth optimizing here.
-        command.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0");
-        command.args(["--config", "profile.dev.package.gabion-accel.opt-level=2"]);
+        unoptimized(&mut command)
+            .args(["--config", "profile.dev.package.gabion-accel.opt-level=2"]);
         command.env("CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_LINKER", "aarch64-linux-gnu-gcc");
         command.env(
             "CARGO_TARGET_AARCH64_UNKNOWN_LINUX_GNU_RUNNER",
@@ -58,4 +59,8 @@ pub(crate) fn run() -> Result<()> {
     shell::run(&mut cargo(&format!(
         "test --locked --features mpi {targets} -- --ignored --test-threads 1"
     )))
+}
+
+fn unoptimized(cargo: &mut Command) -> &mut Command {
+    cargo.env("CARGO_PROFILE_DEV_OPT_LEVEL", "0")
 }

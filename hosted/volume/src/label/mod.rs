@@ -79,7 +79,7 @@ pub struct Label {
     periodic_axes: Option<Vec<usize>>,
     table: Option<PathBuf>,
     preview: Option<PathBuf>,
-    /// The most components that uint32 serves for. Only a test can afford to reach the real one.
+    /// The most components that uint32 serves for.
     narrow_limit: u64,
 }
 
@@ -110,6 +110,12 @@ impl Label {
             preview: None,
             narrow_limit: u32::MAX.into(),
         }
+    }
+
+    /// No part of the API: a test cannot afford the 2^32 components that make labels widen.
+    #[doc(hidden)]
+    pub fn narrow_limit(self, narrow_limit: u64) -> Self {
+        Self { narrow_limit, ..self }
     }
 
     /// Sets which voxels touch. The default is [`Connectivity::Faces`].
@@ -240,27 +246,5 @@ impl Label {
         let is_periodic =
             |axis| self.periodic_axes.as_ref().is_none_or(|axes| axes.contains(&axis));
         Ok((0..axis_count).map(is_periodic).collect())
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn labels_widen_to_64_bits_when_the_count_needs_it() -> Result<()> {
-        let folder = tempfile::tempdir()?;
-        let (raw, out) = (folder.path().join("in"), folder.path().join("out.npy"));
-        std::fs::write(&raw, [1, 0, 1, 0, 1])?;
-        let input = Input::new(&raw).shape([5]).dtype(Dtype::U8);
-        let runtime = Runtime::new(&gabion::World::from_env()?).blocks(2);
-        let wide: &[u8] = bytemuck::cast_slice(&[1u64, 0, 2, 0, 3]);
-        let narrow: &[u8] = bytemuck::cast_slice(&[1u32, 0, 2, 0, 3]);
-        for (narrow_limit, code, voxels) in [(2, "u8'", wide), (3, "u4'", narrow)] {
-            Label { narrow_limit, ..Label::new(0.0) }.run(&runtime, &input, &out)?;
-            let file = std::fs::read(&out)?;
-            assert!(String::from_utf8_lossy(&file).contains(code) && file[128..] == *voxels);
-        }
-        Ok(())
     }
 }
