@@ -21,7 +21,7 @@ pub(super) struct Sequencer {
     unconfirmed: VecDeque<(u64, Name)>,
     /// Orderly departures wait here for the batch before them to be acknowledged. When a whole job
     /// ends, its members would otherwise each be told of each other.
-    leavers: Vec<Departure>,
+    pub(super) leavers: Vec<Departure>,
     batch_checkpoint: u64,
     stable: u64,
     /// The tools and the orphans that have turned to the head. Nobody else may be left to tell them

@@ -83,7 +83,10 @@ impl Process {
                 return self.apply(number, entry);
             }
             Message::Entry(..) => {}
-            Message::Ack(number) if number > self.relay.applied => return Err(broken),
+            // During an abort a child gets entries from the head, and so may overtake its parent.
+            Message::Ack(number) if number > self.relay.applied => {
+                return if self.view.is_head() { Err(broken) } else { Ok(()) };
+            }
             Message::Ack(number) => {
                 self.relay.handle_ack(from, number);
                 self.acknowledge();
@@ -247,6 +250,11 @@ impl Process {
             return Err(GroupError::Lost { name });
         }
         self.relay.reshape(view.children(), links);
+        // An abort makes the head adopt members whose daemons have already given them up.
+        let leavers = self.sequencer.iter().flat_map(|sequencer| &sequencer.leavers);
+        for leaver in leavers.filter(|leaver| !leaver.name.job.is_daemons()) {
+            self.relay.give_up(leaver.name);
+        }
         self.fences.handle_obstacles(view, first);
         self.fetches.handle_departures(view);
         for &Departure { name, .. } in &view.departures[first..] {
