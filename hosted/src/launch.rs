@@ -25,14 +25,20 @@ pub struct WorldBuilder {
     ranks_per_node: Option<u32>,
     radix: Option<u32>,
     server_count: u32,
+    is_local: bool,
     interrupt: Option<Arc<AtomicBool>>,
 }
 
 impl WorldBuilder {
     /// Makes [`run`](Self::run) start this many ranks as threads; at most 4,096. Under an MPI
-    /// launcher the ranks are MPI's, and this has no effect.
+    /// launcher the ranks are MPI's, unless the world is [local](Self::local).
     pub fn ranks(self, rank_count: u32) -> Self {
         Self { rank_count: Some(rank_count), ..self }
+    }
+
+    /// Keeps the world within this process, whether or not MPI or a launcher is there.
+    pub fn local(self) -> Self {
+        Self { is_local: true, ..self }
     }
 
     /// Treats each run of this many ranks as a node, in place of the ranks of each host.
@@ -84,6 +90,18 @@ impl WorldBuilder {
     pub fn adopt(self, communicator: &impl mpi::traits::Communicator) -> Result<World> {
         self.validate()?;
         self.join_alone(transport::mpi::adopt(communicator.as_raw())?)
+    }
+
+    /// As [`adopt`](Self::adopt), for the integer that names a communicator in Fortran. Every MPI
+    /// has the same type for it, and C gets it from `MPI_Comm_c2f`.
+    ///
+    /// # Safety
+    /// MPI may crash on a `handle` that it never gave out.
+    #[cfg(feature = "mpi")]
+    pub unsafe fn adopt_fortran(self, handle: i32) -> Result<World> {
+        self.validate()?;
+        // SAFETY: The caller's promise.
+        self.join_alone(unsafe { transport::mpi::adopt_fortran(handle) }?)
     }
 
     /// Runs `work` on every rank, and returns the results of this process's ranks in rank order:
@@ -142,6 +160,9 @@ impl WorldBuilder {
     /// One transport for each rank of this process.
     fn transports(&self) -> Result<Vec<Box<dyn Transport>>> {
         self.validate()?;
+        if self.is_local {
+            return Ok(transport::threads::connect(self.rank_count.unwrap_or(1)));
+        }
         let count = |name: &&str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
         let launched_count = RANK_COUNT_VARIABLES.iter().find_map(count).unwrap_or(1);
         #[cfg(feature = "mpi")]

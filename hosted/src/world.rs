@@ -64,7 +64,7 @@ impl World {
             })?;
         let assembly = Assembly::open(&endpoint, Channel::GROUP, census.topology.clone(), radix)?;
         Ok(Self(Arc::new(Shared {
-            io: io::Service::open(&endpoint),
+            io: io::Service::open(&endpoint, endpoint.rank().0 >= client_count),
             endpoint,
             assembly,
             radix,

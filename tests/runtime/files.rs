@@ -1,6 +1,7 @@
 use std::io::ErrorKind;
 
 use gabion::blocks::{Link, Master};
+use gabion::io::{Kind, Options, Placement};
 use gabion::{Error, Rank};
 use gabion_tests::mix;
 
@@ -113,5 +114,49 @@ pub(crate) fn a_file_outlives_the_handle_of_its_host(stage: &Stage) {
         let file = Some(stage.scratch(world)?).filter(|_| world.rank() != Rank::HEAD);
         world.barrier()?;
         file.map_or(Ok(()), |file| file.write_at(0, b"late"))
+    });
+}
+
+pub(crate) fn a_direct_file_is_served_by_each_rank_itself(stage: &Stage) {
+    crate::sets::with_stub(stage, |world, path| {
+        let (options, own) = (Options::new().placement(Placement::Direct), world.rank());
+        let all = Vec::from_iter(0..world.rank_count() as u8);
+        let creators = [Options::create, Options::create_set];
+        for (create, write_count) in creators.into_iter().zip(1..) {
+            let file = create(&options, world, path.clone())?;
+            file.write_at(own.0.into(), &[own.0 as u8])?;
+            let [(host, counters)] = file.statistics()?[..] else { panic!("one concentrator") };
+            assert_eq!((host, counters.request_count(Kind::Write)), (own, write_count));
+            file.close_synced()?;
+
+            let file = options.open(world, &path)?;
+            assert_eq!(file.start_read(0, vec![9; all.len()])?.wait()?, all);
+            assert!(file.write_at(0, b"x").is_err());
+            file.close()?;
+        }
+        Ok(())
+    });
+}
+
+pub(crate) fn lent_buffers_are_free_again_after_a_wait_even_if_the_world_fails(stage: &Stage) {
+    stage.fails_everywhere("on purpose", |world| {
+        let (file, written) = (stage.scratch(world)?, pattern(0, 900_000));
+        let mut read = vec![0; written.len()];
+        // SAFETY: Here and below, the buffer is left alone until the wait has returned.
+        unsafe { file.start_write_lent(0, &written) }?.wait()?;
+        // SAFETY: As above.
+        unsafe { file.start_read_lent(0, &mut read) }?.wait()?;
+        assert!(read == written);
+        world.barrier()?;
+
+        // SAFETY: As above.
+        let pending = unsafe { file.start_read_lent(0, &mut read) }?;
+        world.abort(&Error::other("on purpose"));
+        drop(pending.wait());
+        read.fill(0);
+        std::thread::sleep(std::time::Duration::from_millis(20));
+        let outcome = world.check();
+        assert!(read.iter().all(|&byte| byte == 0));
+        outcome
     });
 }

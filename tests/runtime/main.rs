@@ -202,5 +202,7 @@ scenarios! {
         a_file_appears_only_when_committed,
         file_errors_reach_the_caller_and_leave_the_world_standing,
         a_file_outlives_the_handle_of_its_host,
+        a_direct_file_is_served_by_each_rank_itself,
+        lent_buffers_are_free_again_after_a_wait_even_if_the_world_fails,
     }
 }

@@ -172,12 +172,18 @@ pub(crate) fn a_large_vector_is_moved_within_a_rank(stage: &Stage) {
 }
 
 pub(crate) fn a_message_above_two_gibibytes_arrives_whole(stage: &Stage) {
-    const WORD_COUNT: u64 = (1 << 28) + 12_345;
+    const PRIME: u64 = 65_537;
+    const UNIT_COUNT: usize = 4097;
     stage.run(|world| {
-        let send = Pass::new(|(), link| link.send(BlockId(1), Vec::from_iter(0..WORD_COUNT)));
+        // Its length is prime, so no piece of a power of two can arrive in another's place.
+        let unit = Vec::from_iter(0..PRIME);
+        let send = Pass::new(|(), link| link.send(BlockId(1), unit.repeat(UNIT_COUNT)));
         let receive = Pass::new(|(), link| {
             let message = link.messages()?.next().unwrap()?;
-            assert!(message.as_slice::<u64>()?.iter().copied().eq(0..WORD_COUNT));
+            assert_eq!(
+                message.as_slice::<u64>()?.chunks(unit.len()).filter(|all| *all == unit).count(),
+                UNIT_COUNT
+            );
             Ok(())
         });
         pair(world, send.skip(|peek| peek.id.0 == 1), receive.skip(|peek| peek.id.0 == 0))

@@ -8,7 +8,7 @@ use gabion_tests::mix;
 use crate::Stage;
 
 /// Runs `work` with the path of a stub that all ranks agree on.
-fn with_stub(stage: &Stage, work: impl Fn(&World, PathBuf) -> Result<()> + Sync) {
+pub(crate) fn with_stub(stage: &Stage, work: impl Fn(&World, PathBuf) -> Result<()> + Sync) {
     stage.run(|world| {
         let own = tempfile::tempdir_in(stage.root())?;
         work(world, world.broadcast(Rank::HEAD, || Ok(own.path().join("set")))?)?;
@@ -29,6 +29,7 @@ pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
         Placement::EveryNth(3),
         Placement::Total(2),
         last,
+        Placement::Direct,
     ];
     let writes = |rank: u64| {
         (0..200).map(move |index| {
@@ -45,7 +46,8 @@ pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
         model[offset as usize..][..bytes.len()].copy_from_slice(&bytes);
     }
     with_stub(stage, |world, stub| {
-        for (placement, stripe_bytes) in placements.iter().zip([4096, 37, 1000, 1 << 20, 5000]) {
+        for (placement, stripe_bytes) in placements.iter().zip([4096, 37, 1000, 1 << 20, 5000, 777])
+        {
             let options =
                 stage.options().placement(placement.clone()).subfiles(7).stripe_bytes(stripe_bytes);
             let file = options.create_set(world, &stub)?;
@@ -206,10 +208,11 @@ pub(crate) fn a_transfer_above_two_gibibytes_is_whole(stage: &Stage) {
     const BYTES: usize = (1 << 31) + 4097;
     stage.run(|world| {
         let file = stage.scratch(world)?;
-        let mut bytes = vec![world.rank().0 as u8 + 1; BYTES];
+        let mut bytes = vec![0; BYTES];
         for writer in [0, 1] {
             if world.rank().0 == writer {
-                bytes.fill(writer as u8 + 1);
+                let page = [writer as u8 + 1; 4096];
+                bytes.chunks_mut(4096).for_each(|all| all.copy_from_slice(&page[..all.len()]));
                 file.write_at(1, &bytes)?;
             }
             world.barrier()?;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gabion::blocks::{Link, Master};
+use gabion::group::{Mode, forecast};
 use gabion::{Error, World};
 
 use crate::Stage;
@@ -113,5 +114,16 @@ fn a_set_written_by_8_ranks_opens_with_1_3_or_11() {
             file.start_read(0, vec![9; 8000])?.wait()
         };
         assert!(nodes(rank_count).run(read).unwrap().iter().all(|bytes| *bytes == all));
+    }
+}
+
+#[test]
+fn no_daemon_of_a_radix_tree_handles_more_than_three_times_its_links() {
+    for radix in [2, 8, 64] {
+        for cost in forecast(Mode::Radix(radix), 5000).unwrap() {
+            // A daemon has a parent, a member, and as many children as the radix.
+            assert!(cost.max_daemon_messages <= 3 * u64::from(radix + 2), "{cost:?}");
+            assert!(cost.messages >= 2 * 9999, "{cost:?}");
+        }
     }
 }

@@ -18,11 +18,14 @@ pub enum Placement {
     Total(u32),
     /// Exactly these ranks.
     Ranks(Vec<Rank>),
+    /// Every rank serves its own requests, so none waits for another. All of them must see the
+    /// subfiles, on a file system that shows each the others' writes.
+    Direct,
 }
 
 impl Placement {
     /// The ranks, in the order in which they take subfiles. `None` if the rule picks no rank, or
-    /// one that does not exist.
+    /// one that does not exist. [`Direct`](Self::Direct) counts as one on each node.
     pub fn ranks(&self, topology: &Topology) -> Option<Vec<Rank>> {
         let mut sorted: Vec<_> = (0..topology.rank_count()).map(Rank).collect();
         sorted.sort_by_key(|&rank| topology.node_of(rank));
@@ -34,6 +37,7 @@ impl Placement {
                 picks.sort_by_key(|&(turn, _)| turn);
                 picks.into_iter().map(|(_, &rank)| rank).collect()
             }
+            Self::Direct => return Self::PerNode(1).ranks(topology),
             Self::EveryNth(0) => Vec::new(),
             Self::EveryNth(step) => sorted.into_iter().step_by(step as usize).collect(),
             Self::Total(count) => {

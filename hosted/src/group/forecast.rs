@@ -102,7 +102,7 @@ fn run(collective: &'static str, all: &mut [Process]) -> Forecast {
         }
         forecast.rounds += 1;
         forecast.messages += packets.len() as u64;
-        for (from, Transmit { to, head, body }) in packets {
+        for (from, Transmit { to, head, body, .. }) in packets {
             let to = to.vpid as usize + if to.job.is_daemons() { 0 } else { node_count };
             for daemon in [from, to].into_iter().filter(|&index| index < node_count) {
                 loads[daemon][0] += 1;

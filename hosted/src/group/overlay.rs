@@ -138,7 +138,8 @@ impl Overlay {
         let mut idle_count = 0;
         while idle_count < 2 {
             let own = seats[role as usize].as_mut();
-            let Some(Transmit { to, mut head, body }) = own.and_then(group::Process::poll_transmit)
+            let Some(Transmit { to, mut head, body, .. }) =
+                own.and_then(group::Process::poll_transmit)
             else {
                 role = if role == Role::Client { Role::Daemon } else { Role::Client };
                 idle_count += 1;

@@ -101,7 +101,9 @@ impl Client {
     /// Ends the loans of all unanswered requests of `completion`.
     pub(super) fn withdraw(&self, completion: &Arc<Completion>) {
         for pending in self.state.lock().pending.iter_mut().flatten() {
-            pending.completion.take_if(|theirs| Arc::ptr_eq(theirs, completion));
+            if pending.completion.take_if(|theirs| Arc::ptr_eq(theirs, completion)).is_some() {
+                completion.answer(&pending.piece.request, Err(Fault::Outage));
+            }
         }
     }
 

@@ -48,9 +48,16 @@ impl Subfile {
         })
     }
 
+    /// The file at `path`, which is opened on first use and must then have this `inode`.
+    pub(super) fn closed(path: PathBuf, inode: u64, access: Access) -> Arc<Self> {
+        let Access { is_writable, syncs_each_write, .. } = access;
+        let (path, file, late_error) = (Some(path), Mutex::new(None), OnceLock::new());
+        Arc::new(Self { path, syncs_each_write, is_writable, inode, file, late_error })
+    }
+
     /// Opens or makes the file at `path`, and returns its length too.
     pub(super) fn at(path: PathBuf, access: Access) -> io::Result<(Arc<Self>, u64)> {
-        let Access { is_new, is_writable, syncs_each_write } = access;
+        let Access { is_new, is_writable, .. } = access;
         if !is_new {
             require_regular(path.metadata()?)?;
         }
@@ -58,16 +65,8 @@ impl Subfile {
             File::options().read(true).write(is_writable).create_new(is_new).open(&path)
         })?;
         let metadata = file.metadata()?;
-        let (path, file, late_error) =
-            (Some(path), Mutex::new(Some(Arc::new(file))), OnceLock::new());
-        let subfile = Arc::new(Self {
-            path,
-            syncs_each_write,
-            is_writable,
-            inode: metadata.ino(),
-            file,
-            late_error,
-        });
+        let subfile = Self::closed(path, metadata.ino(), access);
+        *subfile.file.lock() = Some(Arc::new(file));
         subfile.enlist();
         Ok((subfile, metadata.len()))
     }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::{fmt, io, mem};
 
 use gabion_core::Rank;
@@ -9,8 +10,9 @@ use gabion_core::io::{FileId, Layout, Statistics};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::completion::Loan;
+use super::completion::{Completion, Loan};
 use super::control::Order;
+use super::direct::Direct;
 use super::offload::Offload;
 use super::opener::{Duty, Opener};
 use super::packet::{self, Label};
@@ -54,29 +56,42 @@ impl File {
         open: impl FnOnce(Opener<'_>) -> Result<(Route, Duty)>,
     ) -> Result<Self> {
         let (id, mut own) = (world.io().next_file_id(), None);
-        let (path, stripe_bytes, subfile_count, iocs, listing): (OsString, _, _, Vec<_>, _) =
-            at_head(world, Call::OpenFile, id, &(), |_| {
-                let (Route { path, layout, iocs, offload, .. }, _) =
-                    own.insert(open(Opener { world, id })?);
-                Ok((
-                    path.clone().into(),
-                    layout.stripe_bytes(),
-                    layout.subfile_count(),
-                    iocs.iter().map(|rank| rank.0).collect(),
-                    offload.as_ref().map(|offload| offload.listing.clone()),
-                ))
-            })?;
-        let is_offloaded = listing.is_some();
+        let (path, stripe_bytes, subfile_count, iocs, listing, direct): (
+            OsString,
+            _,
+            _,
+            Vec<_>,
+            _,
+            Option<Direct>,
+        ) = at_head(world, Call::OpenFile, id, &(), |_| {
+            let (Route { path, layout, iocs, offload, direct, .. }, _) =
+                own.insert(open(Opener { world, id })?);
+            Ok((
+                path.clone().into(),
+                layout.stripe_bytes(),
+                layout.subfile_count(),
+                iocs.iter().map(|rank| rank.0).collect(),
+                offload.as_ref().map(|offload| offload.listing.clone()),
+                direct.clone(),
+            ))
+        })?;
+        let may_differ = listing.is_some() || direct.is_some();
         let join = || {
             let layout = Layout::new(stripe_bytes, subfile_count).map_err(Error::transport)?;
-            let (path, iocs) = (PathBuf::from(path), iocs.into_iter().map(Rank).collect());
-            let offload = listing.map(Offload::join).transpose();
-            let offload = offload.map_err(|cause| Error::file("open", &path, cause))?;
-            Ok((Route { id, path, layout, iocs, offload, world: world.clone() }, Duty::None))
+            let (path, mut iocs) = (PathBuf::from(path), iocs.into_iter().map(Rank).collect());
+            let failure = |cause| Error::file("open", &path, cause);
+            let offload = listing.map(Offload::join).transpose().map_err(failure)?;
+            if let Some(direct) = &direct {
+                direct.join(world.io(), id).map_err(failure)?;
+                iocs = vec![world.rank()];
+            }
+            let world = world.clone();
+            Ok((Route { id, path, layout, iocs, offload, direct, world }, Duty::None))
         };
-        let joined = own.map_or_else(join, Ok);
-        let (route, duty) = if is_offloaded { world.agree(joined)? } else { joined }?;
-        Ok(Self { orphans: Orphans::default(), duty, is_closed: false, route })
+        let file =
+            |(route, duty)| Self { orphans: Orphans::default(), duty, is_closed: false, route };
+        let joined = own.map_or_else(join, Ok).map(file);
+        if may_differ { world.agree(joined)? } else { joined }
     }
 
     /// The plain file, or the set's stub.
@@ -90,7 +105,8 @@ impl File {
     }
 
     /// The ranks of its concentrators. Subfile `i` belongs to the one at `i` modulo their number.
-    /// There are none if it is [offloaded](Options::offload).
+    /// There are none if it is [offloaded](Options::offload), and only the caller if it is
+    /// [direct](super::Placement::Direct).
     pub fn concentrators(&self) -> &[Rank] {
         &self.route.iocs
     }
@@ -130,16 +146,44 @@ impl File {
 
     /// Starts to fill `bytes` from `offset` on. It waits only while this rank is out of credit.
     pub fn start_read(&self, offset: u64, bytes: Vec<u8>) -> Result<Pending<'_>> {
-        self.start_transfer(Way::Read, offset, bytes)
+        self.start_transfer(Way::Read, offset, Completion::owning(self.layout(), bytes))
     }
 
     /// Starts to write `bytes` from `offset` on. It waits only while this rank is out of credit.
     /// A later call of this thread that overlaps it runs after it.
     pub fn start_write(&self, offset: u64, bytes: Vec<u8>) -> Result<Pending<'_>> {
-        self.start_transfer(Way::Write, offset, bytes)
+        self.start_transfer(Way::Write, offset, Completion::owning(self.layout(), bytes))
     }
 
-    fn start_transfer(&self, way: Way, offset: u64, bytes: Vec<u8>) -> Result<Pending<'_>> {
+    /// As [`start_read`](Self::start_read), into memory that is not a `Vec`.
+    ///
+    /// # Safety
+    /// `bytes` must stay alive and unused until [`Pending::wait`] returns. If the result is dropped
+    /// instead, that holds until the file is closed or dropped.
+    pub unsafe fn start_read_lent(&self, offset: u64, bytes: &mut [u8]) -> Result<Pending<'_>> {
+        let lent = (Completion::new(self.layout()), Loan::exclusive(bytes));
+        self.start_transfer(Way::Read, offset, lent)
+    }
+
+    /// As [`start_write`](Self::start_write), from memory that is not a `Vec`.
+    ///
+    /// # Safety
+    /// `bytes` must stay alive and unchanged for as long as in
+    /// [`start_read_lent`](Self::start_read_lent).
+    pub unsafe fn start_write_lent(&self, offset: u64, bytes: &[u8]) -> Result<Pending<'_>> {
+        self.start_transfer(
+            Way::Write,
+            offset,
+            (Completion::new(self.layout()), Loan::shared(bytes)),
+        )
+    }
+
+    fn start_transfer(
+        &self,
+        way: Way,
+        offset: u64,
+        bytes: (Arc<Completion>, Loan),
+    ) -> Result<Pending<'_>> {
         let completion = self.route.start(way, offset, bytes)?;
         Ok(Pending::new(self, Transfer { way, offset, completion }))
     }
@@ -159,7 +203,8 @@ impl File {
         self.route.set_size(bytes)
     }
 
-    /// Puts every answered write, of any rank, on the medium.
+    /// Puts every answered write, of any rank, on the medium. For a
+    /// [direct](super::Placement::Direct) file that holds only of the ranks on this host.
     pub fn sync(&self) -> Result<()> {
         self.route.sync()
     }
@@ -192,7 +237,7 @@ impl File {
 
     /// As [`close`](Self::close), and the bytes and the name are on the medium when it returns.
     pub fn close_synced(self) -> Result<()> {
-        self.finish(|duty, route| duty.fulfil(route, true))
+        self.end(true, |duty, route| duty.fulfil(route, true))
     }
 
     /// As [`close`](Self::close), but a created file is dropped. *Collective.*
@@ -200,10 +245,28 @@ impl File {
         self.finish(Duty::discard)
     }
 
-    pub(super) fn finish(mut self, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {
+    pub(super) fn finish(self, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {
+        self.end(false, settle)
+    }
+
+    /// Lets go of what this rank alone has open. The head needs its own until it has settled.
+    fn leave(&self, is_durable: bool) -> io::Result<()> {
+        let Route { id, offload, direct, world, .. } = &self.route;
+        if direct.is_none() || world.rank() == Rank::HEAD {
+            return offload.as_ref().map_or(Ok(()), Offload::close);
+        }
+        let synced = if is_durable { self.sync() } else { Ok(()) };
+        Direct::leave(world.io(), *id).and(synced.map_err(io::Error::from))
+    }
+
+    fn end(
+        mut self,
+        is_durable: bool,
+        settle: impl FnOnce(Duty, &Route) -> Result<()>,
+    ) -> Result<()> {
         let (failures, route) = (self.orphans.drain(&self.route)?, &self.route);
+        let closed = self.leave(is_durable).err();
         self.is_closed = true;
-        let closed = route.offload.as_ref().and_then(|offload| offload.close().err());
         let own = (failures, closed.as_ref().map(Cause::from));
         at_head(&route.world, Call::CloseFile, route.id, &own, |all| {
             let (all, closed): (Vec<_>, Vec<_>) = all.into_iter().unzip();

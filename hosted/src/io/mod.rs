@@ -26,6 +26,7 @@ mod concentrator;
 mod control;
 mod cursor;
 mod descriptor;
+mod direct;
 mod draft;
 mod file;
 mod offload;

@@ -13,6 +13,7 @@ use gabion_core::io::{FileId, Layout, SubfileIndex};
 use super::Options;
 use super::control::Order;
 use super::descriptor::{Access, Subfile};
+use super::direct::Direct;
 use super::draft::{Draft, require_regular};
 use super::offload::{Connection, Offload};
 use super::route::Route;
@@ -50,17 +51,17 @@ impl Opener<'_> {
         }
         let file = fs::File::options().read(true).write(options.is_writable).open(path);
         let file = file.map_err(failure)?;
-        Ok((self.host_plain(options, path, Arc::new(file))?, Duty::None))
+        Ok((self.host_plain(options, [path; 2], Arc::new(file))?, Duty::None))
     }
 
     pub(super) fn open_set(&self, options: &Options, mut set: Set) -> Result<(Route, Duty)> {
-        let Options { is_writable, syncs_each_write, .. } = *options;
+        let access @ Access { is_writable, .. } = access(options);
         let mut route = self.route(&set.stub, set.config.layout, options.chosen_ranks(self.world)?);
-        let access = Access { is_new: false, is_writable, syncs_each_write };
         let checked = host_set(&mut route, options, &set, (access, 0)).and_then(|lengths| {
             set.require_whole(
                 &set.check(&lengths, &|offset, bytes| route.read_at(offset, bytes)).1,
             )?;
+            route.direct = direct(options, &set.stub, set.subfiles(), access)?;
             if is_writable { set.record_length(Length::Open) } else { Ok(()) }
         });
         checked.inspect_err(|_| drop(release(&route, false)))?;
@@ -80,13 +81,13 @@ impl Opener<'_> {
     ) -> Result<(Route, Duty)> {
         let failure = |cause| Error::file("create", path, cause);
         let service = service(options).map_err(failure)?;
-        let draft = Draft::start(path, service.is_some()).map_err(failure)?;
-        let route = match service.zip(draft.hidden_name()) {
-            Some((service, name)) => {
-                let options = options.clone().writable(true);
-                self.offload_plain(service, &options, path, name).map_err(failure)?
-            }
-            None => self.host_plain(options, path, draft.file.clone())?,
+        let draft =
+            Draft::start(path, service.is_some() || options.is_direct()).map_err(failure)?;
+        let (options, name) =
+            (&options.clone().writable(true), draft.hidden_name().unwrap_or(path));
+        let route = match service {
+            Some(service) => self.offload_plain(service, options, path, name).map_err(failure)?,
+            None => self.host_plain(options, [path, name], draft.file.clone())?,
         };
         Ok((route, Duty::Plain(draft, old_set.map(Box::new))))
     }
@@ -94,7 +95,7 @@ impl Opener<'_> {
     pub(super) fn scratch(&self, folder: &Path) -> Result<(Route, Duty)> {
         let file = tempfile::tempfile_in(folder)
             .map_err(|cause| Error::file("make a scratch file in", folder, cause))?;
-        Ok((self.host_plain(&Options::new(), folder, Arc::new(file))?, Duty::None))
+        Ok((self.host_plain(&Options::new(), [folder; 2], Arc::new(file))?, Duty::None))
     }
 
     pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {
@@ -109,19 +110,22 @@ impl Opener<'_> {
                     .map(SubfileIndex)
                     .zip(lengths)
                     .find_map(|(index, length)| Some((index, length.err()?)));
-                failed.map_or(Ok(()), |(index, cause)| {
-                    Err(Error::file("create", &draft.set.subfile(index), cause))
-                })
+                match failed {
+                    Some((index, cause)) => {
+                        Err(Error::file("create", &draft.set.subfile(index), cause))
+                    }
+                    None => direct(options, stub, draft.set.subfiles(), access),
+                }
             },
         );
-        created.inspect_err(|_| drop(release(&route, true)))?;
+        route.direct = created.inspect_err(|_| drop(release(&route, true)))?;
         Ok((route, Duty::NewSet(draft.into())))
     }
 
     fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
         iocs.truncate(layout.subfile_count() as usize);
         let (id, path, world) = (self.id, path.to_owned(), self.world.clone());
-        Route { id, path, layout, iocs, offload: None, world }
+        Route { id, path, layout, iocs, offload: None, direct: None, world }
     }
 
     /// A route to the plain file `path`, which for now is called `name`.
@@ -132,24 +136,50 @@ impl Opener<'_> {
         path: &Path,
         name: &Path,
     ) -> io::Result<Route> {
-        let Options { is_writable, syncs_each_write, .. } = *options;
-        let access = Access { is_new: false, is_writable, syncs_each_write };
         let (offload, mut lengths) =
-            Offload::open(service, [PathBuf::from(name)].into_iter(), access, 0)?;
+            Offload::open(service, [PathBuf::from(name)].into_iter(), access(options), 0)?;
         lengths.remove(0)?;
         Ok(Route { offload: Some(offload), ..self.route(path, Layout::PLAIN, Vec::new()) })
     }
 
-    fn host_plain(&self, options: &Options, path: &Path, file: Arc<fs::File>) -> Result<Route> {
+    /// A route to the plain file `path`, which for now is called `name`.
+    fn host_plain(
+        &self,
+        options: &Options,
+        [path, name]: [&Path; 2],
+        file: Arc<fs::File>,
+    ) -> Result<Route> {
+        let direct = direct(options, path, [name.to_owned()], access(options))?;
         let subfiles = [(0, Subfile::pinned(file, options.syncs_each_write))].into_iter().collect();
         self.world.io().host(
             self.id,
             subfiles,
-            self.world.rank_count(),
+            holder_count(self.world, options),
             options.chosen_worker_count()?,
         )?;
-        Ok(self.route(path, Layout::PLAIN, vec![Rank::HEAD]))
+        Ok(Route { direct, ..self.route(path, Layout::PLAIN, vec![Rank::HEAD]) })
     }
+}
+
+/// How a file that exists is opened.
+fn access(&Options { is_writable, syncs_each_write, .. }: &Options) -> Access {
+    Access { is_new: false, is_writable, syncs_each_write }
+}
+
+/// The number of ranks that use each concentrator.
+fn holder_count(world: &World, options: &Options) -> u32 {
+    if options.is_direct() { 1 } else { world.rank_count() }
+}
+
+fn direct(
+    options: &Options,
+    path: &Path,
+    subfiles: impl IntoIterator<Item = PathBuf>,
+    access: Access,
+) -> Result<Option<Direct>> {
+    let worker_count = options.chosen_worker_count()?;
+    let direct = options.is_direct().then(|| Direct::describe(subfiles, access, worker_count));
+    direct.transpose().map_err(|cause| Error::file("open", path, cause))
 }
 
 fn service(options: &Options) -> io::Result<Option<Arc<Connection>>> {
@@ -167,15 +197,18 @@ fn host_set(
     let failure =
         |cause| Error::file(if access.is_new { "create" } else { "open" }, &set.stub, cause);
     if let Some(service) = service(options).map_err(failure)? {
-        let paths = set.indices().map(|index| set.subfile(index));
-        let (offload, lengths) = Offload::open(service, paths, access, mode).map_err(failure)?;
+        let (offload, lengths) =
+            Offload::open(service, set.subfiles(), access, mode).map_err(failure)?;
         route.offload = Some(offload);
         return Ok(lengths);
+    }
+    if options.is_direct() {
+        route.iocs = vec![Rank::HEAD];
     }
     let route = &*route;
     let (world, count, hosts) = (&route.world, route.layout.subfile_count(), route.hosts());
     let (file, holder_count, worker_count) =
-        (route.id.0, world.rank_count(), options.chosen_worker_count()?);
+        (route.id.0, holder_count(world, options), options.chosen_worker_count()?);
     let own =
         |host: Rank| (0..count).filter(move |&index| route.ioc_of(SubfileIndex(index)) == host);
     let order = |&host: &Rank| {

@@ -47,7 +47,8 @@ impl Options {
 
     /// Sets the ranks that host a set's concentrators. The default is the world's
     /// [I/O servers](crate::WorldBuilder::io_servers), or `H5FD_SUBFILING_IOC_SELECTION_CRITERIA`
-    /// and `H5FD_SUBFILING_IOC_PER_NODE`, or one on each node.
+    /// and `H5FD_SUBFILING_IOC_PER_NODE`, or one on each node. Rank 0 serves a plain file, unless
+    /// this is [`Placement::Direct`].
     pub fn placement(self, placement: Placement) -> Self {
         Self { placement: Some(placement), ..self }
     }
@@ -118,6 +119,10 @@ impl Options {
         }
         let layout = Layout::new(stripe_bytes.unwrap_or(DEFAULT_STRIPE_BYTES), subfile_count);
         layout.map_err(|cause| Error::Usage(cause.to_string()))
+    }
+
+    pub(super) fn is_direct(&self) -> bool {
+        self.offload.is_none() && self.placement == Some(Placement::Direct)
     }
 
     pub(super) fn chosen_ranks(&self, world: &World) -> Result<Vec<Rank>> {

@@ -15,7 +15,7 @@ use crate::Result;
 /// A close names this many failures, and counts the rest.
 const MAX_NAMED_COUNT: usize = 16;
 
-/// A read or write under way. It owns its buffer.
+/// A read or write under way. It owns its buffer, unless that was lent.
 ///
 /// If it is dropped, the transfer goes on, and closing the file reports a failure.
 #[derive(Debug)]
@@ -46,7 +46,7 @@ impl<'a> Pending<'a> {
         self.transfer.as_ref().is_none_or(is_done)
     }
 
-    /// Waits for the answer, and gives the buffer back.
+    /// Waits for the answer, and gives the buffer back. For a lent one the result is empty.
     ///
     /// # Errors
     /// If the storage or the world fails.
@@ -86,9 +86,9 @@ impl Orphans {
     /// Waits for all of them. Returns how many have failed, and what the first of those were.
     pub(super) fn drain(&mut self, route: &Route) -> Result<(u64, Vec<String>)> {
         let state = self.0.get_mut();
-        for transfer in &state.running {
-            route.finish(&transfer.completion)?;
-        }
+        let finish = |transfer: &Transfer| route.finish(&transfer.completion);
+        // Every loan must end, also after the first error.
+        state.running.iter().map(finish).fold(Ok(()), Result::and)?;
         state.reap();
         let describe = |&(way, offset, fault): &(Way, u64, Fault)| {
             format!(

@@ -9,6 +9,7 @@ use gabion_core::io::{Fault, FileId, Layout, MAX_FILE_BYTES, Op, Request, Subfil
 
 use super::client::Piece;
 use super::completion::{Completion, Loan};
+use super::direct::Direct;
 use super::offload::Offload;
 use crate::{Error, Result, World};
 
@@ -33,6 +34,8 @@ pub(super) struct Route {
     pub(super) iocs: Vec<Rank>,
     /// If there is one, it serves all subfiles, and no rank does.
     pub(super) offload: Option<Offload>,
+    /// If there is one, this rank is its own only concentrator.
+    pub(super) direct: Option<Direct>,
     pub(super) world: World,
 }
 
@@ -74,9 +77,13 @@ impl Route {
         if is_in_range { Ok(()) } else { Err(self.error(way.action(), Fault::Range)) }
     }
 
-    /// Starts to move `bytes`, which the completion keeps.
-    pub(super) fn start(&self, way: Way, offset: u64, bytes: Vec<u8>) -> Result<Arc<Completion>> {
-        let (completion, loan) = Completion::owning(self.layout, bytes);
+    /// Starts to move the lent bytes. The loan stands until [`Self::finish`], or this call fails.
+    pub(super) fn start(
+        &self,
+        way: Way,
+        offset: u64,
+        (completion, loan): (Arc<Completion>, Loan),
+    ) -> Result<Arc<Completion>> {
         if !fits(offset, loan) {
             return Err(self.error(way.action(), Fault::Range));
         }

@@ -36,10 +36,12 @@ pub(crate) struct Service {
     workers: Mutex<Vec<JoinHandle<()>>>,
     /// The most workers that a file has asked for.
     worker_count: AtomicUsize,
+    /// Whether this rank holds no file itself.
+    is_server: bool,
 }
 
 impl Service {
-    pub(crate) fn open(endpoint: &Arc<Endpoint>) -> Arc<Self> {
+    pub(crate) fn open(endpoint: &Arc<Endpoint>, is_server: bool) -> Arc<Self> {
         let pool = Pool::new(IDLE_POOL_BYTES);
         let credit = Credit::share(CONCENTRATOR_BYTES, endpoint.rank_count());
         let service = Arc::new_cyclic(|own| Self {
@@ -53,6 +55,7 @@ impl Service {
             concentrator: OnceLock::new(),
             file_count: AtomicU32::new(0),
             workers: Mutex::default(),
+            is_server,
         });
         endpoint.open(Some(Channel::IO), |_| service)
     }
@@ -80,15 +83,18 @@ impl Service {
     ) -> Result<()> {
         self.concentrator().host(file, subfiles, holder_count);
         self.worker_count.fetch_max(worker_count as usize, SeqCst);
+        if holder_count == 1 && !self.is_server {
+            return Ok(());
+        }
         let (own, endpoint) = (self.own.clone(), self.endpoint.upgrade());
         let endpoint = endpoint.expect("a file holds its world");
         // Other ranks' requests must be taken in while this rank's own threads are busy.
         let is_hosting = move || own.upgrade().is_some_and(|own| own.concentrator().is_hosting());
         endpoint.listen_for("io", is_hosting)?;
-        if endpoint.rank_count() > 1 { self.start_threads() } else { Ok(()) }
+        self.start_threads()
     }
 
-    /// A world of one rank needs them only for transfers that nobody waits for.
+    /// A rank that serves itself alone needs them only for transfers that nobody waits for.
     fn start_threads(&self) -> Result<()> {
         let (own, endpoint) =
             self.own.upgrade().zip(self.endpoint.upgrade()).expect("a file holds its world");
@@ -137,7 +143,7 @@ impl Service {
         Ok(local.outcome().and_then(|bytes| Ok(bytes.max(remote.outcome()?))))
     }
 
-    /// Queues `pieces`, whose bytes `completion` owns.
+    /// Queues `pieces`. Their loans stand until [`Self::finish`], or until this call fails.
     pub(super) fn start(
         &self,
         endpoint: &Endpoint,
@@ -154,16 +160,24 @@ impl Service {
                 (!concentrator.is_full()).then_some(())
             })
         })
+        .inspect_err(|_| self.recall(endpoint, completion))
     }
 
-    /// Waits for what [`Self::start`] began.
+    /// Waits for what [`Self::start`] began, and ends its loans even if the world fails.
     pub(super) fn finish(&self, endpoint: &Endpoint, completion: &Arc<Completion>) -> Result<()> {
-        let is_done = || {
-            self.concentrator
-                .get()
-                .map_or(completion.is_done(), |own| own.help(endpoint, completion))
-        };
-        endpoint.wait_for(|| is_done().then_some(()))
+        endpoint
+            .wait_for(|| self.help(endpoint, completion))
+            .inspect_err(|_| self.recall(endpoint, completion))
+    }
+
+    fn recall(&self, endpoint: &Endpoint, completion: &Arc<Completion>) {
+        self.client.withdraw(completion);
+        endpoint.wait_through_failure(|| self.help(endpoint, completion));
+    }
+
+    fn help(&self, endpoint: &Endpoint, completion: &Arc<Completion>) -> Option<()> {
+        let own = self.concentrator.get();
+        own.map_or(completion.is_done(), |own| own.help(endpoint, completion)).then_some(())
     }
 
     fn dispatch(

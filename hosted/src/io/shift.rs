@@ -109,5 +109,6 @@ fn call(subfile: &Arc<Subfile>, run: &[Task]) -> Result<u64, (u64, Fault)> {
         Op::Truncate { bytes } => subfile::truncate(file, bytes).map_err(untransferred),
         Op::Size => subfile::size(file).map_err(untransferred),
         Op::Sync => subfile::sync(file).map_err(untransferred),
+        _ => Err(untransferred(Fault::UnknownRequest)),
     }
 }

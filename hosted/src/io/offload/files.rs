@@ -248,8 +248,10 @@ impl Offload {
     ) -> Result<(usize, u64), Fault> {
         let Listing { ref subfiles, is_writable, syncs_each_write, .. } = self.listing;
         let (handle, name) = (handles.vacate(&self.connection), &subfiles[subfile.0 as usize].0);
-        let action =
-            Action::Open(handle as u32, Access { is_writable, syncs_each_write, new_mode });
+        let mut access = Access::default();
+        (access.is_writable, access.syncs_each_write, access.new_mode) =
+            (is_writable, syncs_each_write, new_mode);
+        let action = Action::Open(handle as u32, access);
         let (identity, _) = self.connection.call(action, name.as_encoded_bytes())?;
         let (serial, late_fault) = (self.serial, self.late_fault.clone());
         handles.holders[handle] = Some(Holder { serial, subfile, late_fault });

@@ -54,6 +54,10 @@ impl Set {
         linked.filter(|linked| !own.exists() && linked.exists()).unwrap_or(own)
     }
 
+    pub(super) fn subfiles(&self) -> impl Iterator<Item = PathBuf> {
+        self.indices().map(|index| self.subfile(index))
+    }
+
     fn subfile_as(&self, name: &Name, index: SubfileIndex) -> PathBuf {
         self.subfile_dir.join(name.subfile(index, self.config.layout.subfile_count()))
     }
@@ -64,9 +68,7 @@ impl Set {
 
     /// The metadata of each subfile, as this rank sees it.
     pub(super) fn survey(&self) -> Vec<io::Result<fs::Metadata>> {
-        self.indices()
-            .map(|index| self.subfile(index).metadata().and_then(require_regular))
-            .collect()
+        self.subfiles().map(|path| path.metadata().and_then(require_regular)).collect()
     }
 
     /// Reads a few logical bytes without a concentrator.

@@ -55,8 +55,21 @@ pub(crate) fn launch(launched_count: u32) -> Result<Box<dyn Transport>> {
     Ok(transport)
 }
 
+/// # Safety
+/// MPI must have given out `handle`.
+pub(crate) unsafe fn adopt_fortran(handle: i32) -> Result<Box<dyn Transport>> {
+    runtime::level()?;
+    // SAFETY: MPI is running, and the rest is the caller's promise.
+    adopt(unsafe { ffi::RSMPI_Comm_f2c(handle) })
+}
+
 pub(crate) fn adopt(original: MPI_Comm) -> Result<Box<dyn Transport>> {
     let level = runtime::level()?;
+    // SAFETY: The bindings' constants are initialized before `main`, and a handle is plain bits.
+    // Open MPI turns a number that it does not know into zero.
+    if unsafe { [ffi::RSMPI_COMM_NULL, std::mem::zeroed()] }.contains(&original) {
+        return Err(Error::usage("the communicator is null, or unknown to MPI"));
+    }
     let communicator = Communicator::duplicate(original)?;
     let (rank, rank_count) = communicator.place()?;
     let threading = match level {
