@@ -9,6 +9,7 @@ mod hdf5;
 mod kills;
 mod label;
 mod large;
+mod manual;
 mod mpi;
 mod offload;
 mod reference;

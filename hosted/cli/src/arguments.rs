@@ -9,9 +9,25 @@ use gabion_volume::{Connectivity, Dtype, Mode};
 use crate::bench;
 use crate::values::{List, size, tree_mode};
 
+#[cfg(feature = "mpi")]
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (with MPI)");
+#[cfg(not(feature = "mpi"))]
+const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (without MPI)");
+
+/// The end of a help text.
+macro_rules! examples {
+    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
+}
+
+const EXAMPLES: &str = examples!(
+    "gabion label scan.npy labels.npy --threshold 200",
+    "mpirun -n 4 gabion smooth scan.tif smooth.zarr --sigma 2 --memory 1GiB",
+    "gabion fuse run/out.h5 -o whole.h5"
+);
+
 /// Analyses volumes larger than memory and handles striped files, on threads or under mpirun
 #[derive(Debug, Parser)]
-#[command(name = "gabion", version)]
+#[command(name = "gabion", version = VERSION, after_help = EXAMPLES)]
 pub(crate) struct Arguments {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -20,37 +36,56 @@ pub(crate) struct Arguments {
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
     /// Print the range, mean, deviation, histogram and exact quantiles
+    #[command(after_help = examples!("gabion stats scan.nii.gz --quantiles 0.01,0.99 --json", "gabion stats scan.raw --shape 512,512,512 --dtype uint16"))]
     Stats(StatsArguments),
     /// Smooth with a Gaussian, as scipy.ndimage.gaussian_filter does
+    #[command(after_help = examples!("gabion smooth scan.npy smooth.npy --sigma 1,2,2 --memory 256MiB"))]
     Smooth(SmoothArguments),
     /// Number the connected components above a threshold, as scipy.ndimage.label does
+    #[command(after_help = examples!("gabion label scan.npy labels.npy --threshold 200 --min-size 50 --table parts.csv"))]
     Label(LabelArguments),
     /// Copy a volume to the format that OUT's extension names
+    #[command(after_help = examples!("gabion convert scan.h5 scan.ome.zarr --dataset /raw"))]
     Convert(ConvertArguments),
     /// Stripe a file over subfiles, as HDF5's Subfiling driver lays them out
+    #[command(after_help = examples!("gabion split whole.h5 out.h5 --subfiles 8 --stripe-size 4MiB"))]
     Split(SplitArguments),
     /// Join a striped set into one plain file
+    #[command(after_help = examples!("gabion fuse run/out.h5 -o whole.h5", "gabion fuse run/out.h5 --remove"))]
     Fuse(FuseArguments),
     /// Show a set's layout, and name each subfile that is missing, short or foreign
+    #[command(after_help = examples!("gabion inspect run/ --json"))]
     Inspect(SetArguments),
     /// Let HDF5 open a copied, moved or renamed set again
+    #[command(after_help = examples!("gabion relink copy/"))]
     Relink(SetArguments),
     /// Copy a file to every node's own disk, as sbcast does
+    #[command(after_help = examples!("srun gabion bcast model.bin /tmp/model.bin"))]
     Bcast(BcastArguments),
     /// Serve other processes' I/O, as the firmware does, until Ctrl-C
+    #[command(after_help = examples!("gabion serve /dev/shm/gabion --root /data"))]
     Serve(ServeArguments),
     /// Measure Gabion, and print the figures as JSON
     #[command(subcommand)]
     Bench(Bench),
+    /// Print the script that completes this command in a shell
+    #[command(after_help = examples!("gabion completions bash > ~/.local/share/bash-completion/completions/gabion"))]
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages of this command into a folder
+    #[command(after_help = examples!("gabion man ~/.local/share/man/man1"))]
+    Man { dir: PathBuf },
 }
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Bench {
     /// Run one of DIY's benchmark workloads, and print its time and checksum
+    #[command(after_help = examples!("gabion bench blocks halo-small --threads 2"))]
     Blocks(bench::blocks::Arguments),
     /// Write every slot of a striped set once, read it back, and time one of the two passes
+    #[command(after_help = examples!("mpirun -n 4 gabion bench io --dir /scratch --depth 256"))]
     Io(bench::io::Arguments),
     /// Time barrier, broadcast and allgather, under mpirun beside MPI's own
+    #[command(after_help = examples!("mpirun -n 4 gabion bench group"))]
     Group(bench::group::Arguments),
 }
 
@@ -64,7 +99,7 @@ impl Command {
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
-            Self::Serve(_) => Options::default(),
+            Self::Serve(_) | Self::Completions { .. } | Self::Man { .. } => Options::default(),
             Self::Inspect(set) | Self::Relink(set) => {
                 Options { json: set.json, ..Options::default() }
             }
@@ -96,6 +131,7 @@ impl Command {
             }
             Self::Bcast(arguments) => vec![&arguments.file, &arguments.destination],
             Self::Inspect(_) | Self::Relink(_) | Self::Serve(_) | Self::Bench(_) => Vec::new(),
+            Self::Completions { .. } | Self::Man { .. } => Vec::new(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bench;
+mod manual;
 mod process;
 mod progress;
 mod report;
@@ -52,8 +53,13 @@ fn main() -> ExitCode {
 }
 
 fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
-    if let Command::Serve(arguments) = command {
-        return serve::run(arguments);
+    match command {
+        Command::Serve(arguments) => return serve::run(arguments),
+        Command::Completions { shell } => {
+            return manual::print_completions(*shell).map_err(no_stdout);
+        }
+        Command::Man { dir } => return manual::write_pages(dir),
+        _ => {}
     }
     let options = command.options();
     if !matches!(command, Command::Bench(_)) {
@@ -81,8 +87,12 @@ fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<(
     let mut stdout = std::io::stdout().lock();
     let printed =
         reports.iter().flatten().try_for_each(|report| report.print(&mut stdout, options.json));
-    printed.map_err(|cause| Error::other(format!("cannot write to stdout: {cause}")))?;
+    printed.map_err(no_stdout)?;
     reports.iter().flatten().try_for_each(Report::verdict)
+}
+
+fn no_stdout(cause: std::io::Error) -> Error {
+    Error::other(format!("cannot write to stdout: {cause}"))
 }
 
 fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
@@ -103,7 +113,9 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
             .run(&arguments.file, &arguments.destination)
             .map(Report::Bcast)
         }
-        Command::Serve(_) => unreachable!("it runs without a world"),
+        Command::Serve(_) | Command::Completions { .. } | Command::Man { .. } => {
+            unreachable!("it runs without a world")
+        }
         Command::Inspect(_) | Command::Relink(_) if setting.world.rank() != Rank::HEAD => {
             return Ok(None);
         }
