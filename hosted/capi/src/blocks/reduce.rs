@@ -1,0 +1,149 @@
+//! Reductions over all blocks.
+
+use std::ffi::{c_int, c_void};
+
+use gabion::blocks::{Partners, Pass, Pattern, Schedule, Tally};
+use serde_bytes::ByteBuf;
+
+use super::block::Block;
+use super::context::gabion_context;
+use super::master::gabion_master;
+use crate::argument::{In, Opaque, Out, callback, refusal};
+use crate::status::{call_back, gabion_status, guard};
+
+/// Each group sends to its first block, which alone goes on. Block 0 is left at the end.
+pub const GABION_REDUCE_MERGE: c_int = 1;
+/// Each block sends to all of its group, and all go on.
+pub const GABION_REDUCE_SWAP: c_int = 2;
+/// A merge, and then a broadcast.
+pub const GABION_REDUCE_ALL: c_int = 3;
+/// A merge backwards: from block 0 to all.
+pub const GABION_REDUCE_BROADCAST: c_int = 4;
+
+/// One block's part in one round of a reduction. A block is often among its own partners. Later
+/// versions may add fields at the end.
+#[repr(C)]
+pub struct gabion_step<'a> {
+    /// The number of exchanges before this step.
+    pub round: u32,
+    /// 1 if the reduction ends with this step, and else 0.
+    pub is_last: u32,
+    /// The blocks that have sent to this one, in ascending order.
+    pub incoming: In<'a, u32>,
+    /// Their number.
+    pub incoming_count: usize,
+    /// The blocks to send to, in ascending order.
+    pub outgoing: In<'a, u32>,
+    /// Their number.
+    pub outgoing_count: usize,
+}
+
+/// Takes one step. It borrows `block`, `context` and `step` until it returns.
+pub type gabion_step_fn = Option<
+    extern "C" fn(
+        block: Opaque,
+        context: *const gabion_context<'_, '_>,
+        step: *const gabion_step<'_>,
+        user: Opaque,
+    ) -> gabion_status,
+>;
+/// Fills the lent `value`, which is aligned to 16 bytes, with a block's contribution.
+pub type gabion_contribute_fn =
+    Option<extern "C" fn(block: Opaque, value: *mut c_void, user: Opaque) -> gabion_status>;
+/// Folds `next` into `total`. It borrows both, and they are aligned to 16 bytes.
+pub type gabion_combine_fn =
+    Option<extern "C" fn(total: *mut c_void, next: *const c_void, user: Opaque)>;
+
+/// Runs `work` on the blocks in the rounds of the `GABION_REDUCE_` constant `pattern`, with an
+/// exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all ranks'
+/// blocks must be 0 to `block_count` - 1. The caller keeps `user`.
+///
+/// Collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_reduce(
+    master: In<'_, gabion_master>,
+    pattern: c_int,
+    block_count: u32,
+    radix: u32,
+    work: gabion_step_fn,
+    user: Opaque,
+) -> gabion_status {
+    guard(|| {
+        let pattern = match pattern {
+            GABION_REDUCE_MERGE => Pattern::Merge,
+            GABION_REDUCE_SWAP => Pattern::Swap,
+            GABION_REDUCE_ALL => Pattern::AllReduce,
+            GABION_REDUCE_BROADCAST => Pattern::Broadcast,
+            _ => return Err(refusal(format!("{pattern} is no GABION_REDUCE_ constant"))),
+        };
+        if radix < 2 {
+            return Err(refusal("`radix` must be at least 2"));
+        }
+        let (work, schedule) = (callback(work, "work")?, Schedule::new(block_count, radix));
+        let ids = |partners: Partners| Vec::from_iter(partners.map(|id| id.0));
+        master.get("master")?.with(|blocks| {
+            blocks.reduce(pattern, &schedule, |block, context, step| {
+                let (incoming, outgoing) = (ids(step.incoming()), ids(step.outgoing()));
+                let step = gabion_step {
+                    round: step.round(),
+                    is_last: step.is_last().into(),
+                    incoming: incoming[..].into(),
+                    incoming_count: incoming.len(),
+                    outgoing: outgoing[..].into(),
+                    outgoing_count: outgoing.len(),
+                };
+                call_back("work", || work(block.data, &gabion_context::new(context), &step, user))
+            })
+        })
+    })
+}
+
+/// Memory for `bytes` that any C type can use, starting with `start`.
+fn aligned(bytes: usize, start: &[u8]) -> Vec<u128> {
+    let mut words = vec![0; bytes.max(start.len()).div_ceil(16)];
+    bytemuck::cast_slice_mut(&mut words)[..start.len()].copy_from_slice(start);
+    words
+}
+
+/// Folds one value of `bytes` from each block of all ranks, in block order, into every rank's `total`.
+/// The result does not depend on threads or ranks. `contribute` must not change its block, and
+/// `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
+///
+/// Collective.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_all_reduce(
+    master: In<'_, gabion_master>,
+    contribute: gabion_contribute_fn,
+    combine: gabion_combine_fn,
+    user: Opaque,
+    total: Out<'_, c_void>,
+    bytes: usize,
+) -> gabion_status {
+    guard(|| {
+        let (contribute, combine) =
+            (callback(contribute, "contribute")?, callback(combine, "combine")?);
+        let (total, tally) = (total.bytes(bytes, "total")?, Tally::new());
+        let packed = |words: Vec<u128>| ByteBuf::from(&bytemuck::cast_slice(&words)[..bytes]);
+        let fold = |before: ByteBuf, next: ByteBuf| {
+            let mut total = aligned(bytes, &before);
+            combine(total.as_mut_ptr().cast(), aligned(bytes, &next).as_ptr().cast(), user);
+            packed(total)
+        };
+        let folded = master.get("master")?.with(|blocks| {
+            blocks.run([Pass::read_only(|block: &Block, context| {
+                let mut value = aligned(bytes, &[]);
+                call_back("contribute", || {
+                    contribute(block.data, value.as_mut_ptr().cast(), user)
+                })?;
+                tally.add(context.id(), packed(value));
+                Ok(())
+            })])?;
+            if blocks.world().all_gather(&bytes)?.iter().any(|&theirs| theirs != bytes) {
+                return Err(refusal("the ranks disagree on `bytes`"));
+            }
+            tally.all_reduce(blocks.world(), fold)
+        })?;
+        folded.inspect(|folded| total.copy_from_slice(folded));
+        Ok(())
+    })
+}
