@@ -5,6 +5,16 @@
 //! machines with threads, MPI and files.
 //!
 //! [`io`] and the routing in [`group`] need no allocator. The rest is behind the `alloc` feature.
+//! The example `ram_disk` is a whole I/O concentrator on this crate alone.
+//!
+//! ```
+//! use gabion_core::io::{Layout, SubfileIndex};
+//!
+//! let layout = Layout::new(1024, 4)?;
+//! let subfiles = layout.extents(1000..2100).map(|extent| extent.subfile);
+//! assert!(subfiles.eq([0, 1, 2].map(SubfileIndex)));
+//! # Ok::<(), gabion_core::io::LayoutError>(())
+//! ```
 
 #![no_std]
 #![forbid(unsafe_code)]

@@ -96,6 +96,7 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
             Op::Truncate { bytes } => storage.truncate(key, bytes).await,
             Op::Sync => storage.sync(key).await,
             Op::Size => return storage.size(key).await.map_err(|fault| (0, fault)),
+            _ => Err(Fault::UnknownRequest),
         };
         outcome.map(|()| 0).map_err(|fault| (0, fault))
     }

@@ -20,10 +20,11 @@ pub(crate) fn firmware(desk: &Desk) -> Service {
 }
 
 fn serve_on_arm(desk: &Desk) -> Service {
-    let program = gabion_tests::workspace().join("target/aarch64-unknown-linux-gnu/debug/gabion");
+    let program =
+        gabion_tests::workspace().join("target/aarch64-unknown-linux-gnu/debug/examples/serve");
     let mut command = Command::new("qemu-aarch64");
     command.args(["-L", "/usr/aarch64-linux-gnu"]).arg(program).current_dir(desk.0.path());
-    Service::start(command.args(["serve", "memory", "--root", "."]), &desk.path("memory"))
+    Service::start(command.args(["memory", "."]), &desk.path("memory"))
 }
 
 #[track_caller]

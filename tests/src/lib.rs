@@ -25,6 +25,17 @@ pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests lie in the workspace")
 }
 
+/// A Cargo command in the workspace, with these space-separated arguments.
+pub fn cargo(arguments: &str) -> Command {
+    let mut command = Command::new(env!("CARGO"));
+    command.current_dir(workspace()).args(arguments.split_whitespace());
+    // What Cargo tells a program about its package would make it build some crates again.
+    std::env::vars()
+        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        .for_each(|(name, _)| _ = command.env_remove(name));
+    command
+}
+
 /// A file of the reference material that lies beside the checkout.
 ///
 /// # Panics

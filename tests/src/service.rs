@@ -39,14 +39,8 @@ impl Service {
 
     /// Boots the firmware, with more arguments for `qemu`.
     pub fn firmware(path: &Path, root: &Path, qemu: &[&str]) -> Self {
-        let mut command = Command::new(env!("CARGO"));
-        command.current_dir(crate::workspace()).args(["xtask", "dpu"]).arg(path);
-        // What Cargo tells a test about its package would make it build some crates again.
-        std::env::vars()
-            .filter(|(name, _)| {
-                name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")
-            })
-            .for_each(|(name, _)| _ = command.env_remove(name));
+        let mut command = crate::cargo("xtask dpu");
+        command.arg(path);
         Self::start(command.arg("--root").arg(root).arg("--").args(qemu), path)
     }
 

@@ -2,6 +2,20 @@
 //!
 //! Either side may write anything into this memory at any time. So every word is an atomic that is
 //! read once and then checked, and the data arenas are reached only through pointers.
+//!
+//! ```
+//! use gabion_accel::rings::{Region, ServiceEnd};
+//! use gabion_core::io::{Fault, Reply};
+//!
+//! /// Refuses each command that waits.
+//! fn refuse_all(region: &Region, end: &mut ServiceEnd) {
+//!     for _ in 0..end.waiting_count(region).unwrap_or(0) {
+//!         let id = end.take(region).map_or_else(|(id, _)| id, |command| command.id);
+//!         end.reply(region, Reply { id, outcome: Err(Fault::NotOpen) });
+//!     }
+//!     end.publish(region);
+//! }
+//! ```
 
 mod client;
 mod region;

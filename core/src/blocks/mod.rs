@@ -27,15 +27,19 @@ mod residency;
 mod schedule;
 
 pub use assigner::Assigner;
-pub use balance::plan_moves;
 pub use coordinate::{Bounds, Coordinate};
 pub use decomposition::{Cell, Decomposition};
-pub use exchange::{Exchange, ExchangeError, Notice, Turn};
 pub use grid::{Grid, GridError};
 pub use kdtree::KdTree;
 pub use link::{BlockId, Link, MAX_AXES, Neighbor};
 pub use patch::{Patch, Patches};
-pub use quiescence::Quiescence;
-pub use record::{Envelope, Record, Records};
-pub use residency::{Admission, Limits, Residency};
 pub use schedule::{Partners, Pattern, Schedule, Step};
+// These are for the `gabion` crate of the same version, and are no part of the API.
+#[doc(hidden)]
+pub use {
+    balance::plan_moves,
+    exchange::{Exchange, ExchangeError, Notice, Turn},
+    quiescence::Quiescence,
+    record::{Envelope, Record, Records},
+    residency::{Admission, Limits, Residency},
+};

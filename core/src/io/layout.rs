@@ -34,6 +34,7 @@ pub enum LayoutError {
 /// A part of a logical range that is contiguous in one subfile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub struct Extent {
     /// The subfile that holds it.
     pub subfile: SubfileIndex,

@@ -20,9 +20,11 @@ pub struct Target {
     pub subfile: SubfileIndex,
 }
 
-/// An operation on one subfile. Offsets are the subfile's own.
+/// An operation on one subfile. Offsets are the subfile's own. A driver answers one that it does not
+/// know with [`Fault::UnknownRequest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
 pub enum Op {
     /// Reads a range. What lies past the end reads as zeros.
     Read {

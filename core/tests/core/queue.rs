@@ -26,7 +26,7 @@ impl Model {
             }
             Op::Truncate { bytes } => file.resize(bytes as usize, 0),
             Op::Size => answer.extend(file.len().to_le_bytes()),
-            Op::Sync => answer.clone_from(file),
+            _ => answer.clone_from(file),
         }
         assert!(self.answers.insert(request.id(), answer).is_none(), "served twice");
     }

@@ -4,29 +4,71 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::dpu;
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
+use crate::{api, dpu, header, packages};
+
+const SEED_COUNT: u64 = 20_000;
 
 pub(crate) fn run() -> Result<()> {
+    lint_rust()?;
+    lint_python()?;
+    lint_c()?;
+    header::check()?;
+    api::check()?;
+    shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
+    crate::simulate(0..SEED_COUNT)?;
+    build_for_arm()?;
+
+    // Most of these start several processes, or take gigabytes, so they run one at a time. A test
+    // has `mpi` in its name if it needs that feature.
+    let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1";
+    shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi")))?;
+    let quick = ["gabion-volume", "gabion-cli"]
+        .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));
+    shell::run(&mut cargo(&format!("test --locked --features mpi {} {tests} mpi", quick.join(" "))))
+}
+
+fn lint_rust() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     // These selections are those of other builds, whose build scripts and macros they reuse.
-    for selection in ["", "--features mpi", "--profile xtask -p xtask -p gabion-firmware"] {
-        shell::run(&mut cargo(&format!(
-            "clippy --locked --all-targets {selection} -- -D warnings"
-        )))?;
-    }
-    shell::run(cargo("doc --locked --no-deps --features mpi").env("RUSTDOCFLAGS", "-D warnings"))?;
+    let selections = ["", "--features mpi", "--profile xtask -p xtask -p gabion-firmware"];
+    selections.iter().try_for_each(|selection| {
+        shell::run(&mut cargo(&format!("clippy --locked --all-targets {selection} -- -D warnings")))
+    })
+}
 
+fn lint_python() -> Result<()> {
     let tools = gabion_tests::python_tools();
-    for (tool, arguments) in [
+    let lines = [
         ("ruff", "check --no-cache"),
         ("ruff", "format --no-cache --check --line-length 100"),
         ("mypy", "--cache-dir target/mypy --ignore-missing-imports --no-site-packages"),
-    ] {
-        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')).arg("tests/formats"))?;
-    }
+    ];
+    lines.iter().try_for_each(|(tool, arguments)| {
+        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')).arg("tests/formats"))
+    })
+}
 
+fn lint_c() -> Result<()> {
+    let mut sources = Vec::new();
+    for folder in ["hosted/capi/examples", "hosted/capi/hdf5", "tests/capi"] {
+        for entry in std::fs::read_dir(folder)? {
+            sources.push(entry?.path());
+        }
+    }
+    sources.retain(|path| {
+        path.extension().is_some_and(|end| end == "c" || end == "cpp" || end == "h")
+    });
+    shell::run(Command::new("clang-format").args(["--dry-run", "-Werror"]).args(&sources))?;
+    sources.retain(|path| path.extension().is_some_and(|end| end != "h"));
+    let mut tidy = Command::new("clang-tidy");
+    tidy.arg("--quiet").args(sources).args(["--", "-D_GNU_SOURCE", "-Ihosted/capi/include"]);
+    tidy.args(shell::read(Command::new("mpicc").arg("--showme:compile"))?.split_whitespace());
+    shell::run(tidy.arg("-isystem").arg(gabion_tests::peers("io").join("include")))
+}
+
+fn build_for_arm() -> Result<()> {
     for features in
         ["", "--features gabion-core/alloc", "--features gabion-core/alloc,gabion-core/defmt"]
     {
@@ -40,7 +82,7 @@ pub(crate) fn run() -> Result<()> {
     dpu::build()?;
 
     for arguments in
-        ["test --locked -p gabion-accel --test kernels", "build --locked -p gabion-cli"]
+        ["test --locked -p gabion-accel --test kernels", "build --locked -p gabion --example serve"]
     {
         let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;
         // Only the kernels are worth optimizing here.
@@ -53,12 +95,7 @@ pub(crate) fn run() -> Result<()> {
         );
         shell::run(&mut command)?;
     }
-
-    // Most of these start several processes, or take gigabytes, so they run one at a time.
-    let targets = "--test core --test runtime --test cli";
-    shell::run(&mut cargo(&format!(
-        "test --locked --features mpi {targets} -- --ignored --test-threads 1"
-    )))
+    Ok(())
 }
 
 fn unoptimized(cargo: &mut Command) -> &mut Command {

@@ -1,8 +1,12 @@
 //! `cargo xtask`: what CI runs, the firmware, and the benchmarks.
 
+mod api;
 mod bench;
 mod ci;
 mod dpu;
+mod header;
+mod install;
+mod packages;
 mod shell;
 mod toolchain;
 
@@ -13,6 +17,23 @@ use clap::Parser;
 enum Task {
     /// Run all that CI runs after `cargo test`: lints, cross builds, and the ignored tests
     Ci,
+    /// Install the C interface, with gabion.pc and a CMake package
+    Install(install::Options),
+    /// Try the committed packages as users get them, and the build against MPICH
+    Packages,
+    /// Renew the snapshot of the public API
+    Api,
+    /// Renew gabion.h
+    Header,
+    /// Run whole jobs under simulated faults, and count what happened in them
+    Simulate {
+        /// The first seed
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        first: u64,
+        /// How many seeds to run
+        #[arg(long, value_name = "COUNT", default_value_t = 20_000)]
+        seeds: u64,
+    },
     /// Build the firmware, boot it in QEMU, and print its log
     Dpu(dpu::Options),
     /// Measure Gabion beside its peers, and print the ratios
@@ -24,7 +45,18 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(gabion_tests::workspace())?;
     match task {
         Task::Ci => ci::run(),
+        Task::Install(options) => install::run(&options),
+        Task::Packages => packages::run(),
+        Task::Api => api::write(),
+        Task::Header => header::write(),
+        Task::Simulate { first, seeds } => simulate(first..first.saturating_add(seeds)),
         Task::Dpu(options) => dpu::run(&options),
         Task::Bench(options) => bench::run(&options),
     }
+}
+
+fn simulate(seeds: std::ops::Range<u64>) -> anyhow::Result<()> {
+    let tally = gabion_sim::sweep(seeds).map_err(anyhow::Error::msg)?;
+    tally.iter().for_each(|(note, count)| println!("{count:9}  {note}"));
+    Ok(())
 }

@@ -3,17 +3,12 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-
-/// A Cargo command with these space-separated arguments.
-pub(crate) fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
-    command.args(arguments.split_whitespace());
-    command
-}
+pub(crate) use gabion_tests::cargo;
 
 /// Shows `command`, and runs it on this terminal.
 pub(crate) fn run(command: &mut Command) -> Result<()> {
-    eprintln!("$ {command:?}");
+    let words = [command.get_program()].into_iter().chain(command.get_args());
+    eprintln!("$ {}", Vec::from_iter(words).join(" ".as_ref()).display());
     read(command.stdout(Stdio::inherit())).map(drop)
 }
 

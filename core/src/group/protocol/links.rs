@@ -10,6 +10,7 @@ use crate::Head;
 
 /// A packet to hand to the transport. Those for one receiver must arrive in order.
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Transmit {
     /// The receiver.
     pub to: Name,

@@ -18,6 +18,7 @@ pub struct Place {
 
 /// How a file is opened.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
 pub struct Access {
     /// Whether it may be written and truncated.
     pub is_writable: bool,

@@ -2,6 +2,7 @@
 //! each figure is a median.
 
 mod blocks;
+mod capi;
 mod dispatch;
 mod fuse;
 mod group;
@@ -40,6 +41,8 @@ enum Suite {
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
     Io,
+    /// The C interface beside Rust, and the HDF5 driver beside HDF5's Subfiling driver
+    Capi,
     /// Small writes through `gabion serve` beside a hosted concentrator
     Offload,
     /// fuse beside cp and h5fuse
@@ -52,7 +55,7 @@ enum Suite {
 
 pub(crate) fn run(options: &Options) -> Result<()> {
     shell::run(&mut cargo(
-        "build --locked --release -p gabion-cli --features mpi --target-dir target",
+        "build --locked --release -p gabion-cli -p gabion-capi --features mpi --target-dir target",
     ))?;
     let all = <Suite as clap::ValueEnum>::value_variants();
     for suite in if options.suites.is_empty() { all } else { &options.suites } {
@@ -62,6 +65,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Volumes => volumes::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
+            Suite::Capi => capi::run,
             Suite::Offload => offload::run,
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,

@@ -19,7 +19,12 @@ const REPLY_TAIL: usize = 20_864;
 const REPLIES: usize = 21_120;
 const MAX_FILE_BYTES: u64 = 1 << 21;
 const SEED_COUNT: u64 = if cfg!(miri) { 4 } else { 400 };
-const WRITABLE: Access = Access { is_writable: true, syncs_each_write: false, new_mode: None };
+
+fn writable() -> Access {
+    let mut access = Access::default();
+    access.is_writable = true;
+    access
+}
 
 /// Each call takes some polls, and a transfer is sometimes short.
 #[derive(Default)]
@@ -146,7 +151,7 @@ impl Rig<'_> {
         let mut client = ClientEnd::attach(self.region, pair).unwrap().unwrap();
         self.settle();
         assert_eq!(client.is_open(self.region), Ok(true));
-        self.ask(&mut client, Action::Open(0, WRITABLE), name.as_bytes()).0.unwrap();
+        self.ask(&mut client, Action::Open(0, writable()), name.as_bytes()).0.unwrap();
         client
     }
 
@@ -193,13 +198,13 @@ fn each_thing_that_is_out_of_range_has_its_error() {
         let long = "a".repeat(1025);
         for name in ["", "/etc/passwd", "..", "a/../../b", "a//b", "a/", "./a", "a\0b", &long] {
             assert_eq!(
-                rig.ask(client, Action::Open(1, WRITABLE), name.as_bytes()).0,
+                rig.ask(client, Action::Open(1, writable()), name.as_bytes()).0,
                 Err(Fault::BadName)
             );
         }
         for (action, bytes, fault) in [
-            (Action::Open(64, WRITABLE), "b", Fault::BadHandle),
-            (Action::Open(0, WRITABLE), "b", Fault::BadHandle),
+            (Action::Open(64, writable()), "b", Fault::BadHandle),
+            (Action::Open(0, writable()), "b", Fault::BadHandle),
             (Action::Close(1), "", Fault::NotOpen),
             (request(u32::MAX, write), "x", Fault::BadHandle),
             (request(1, write), "x", Fault::NotOpen),

@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use gabion::group::forecast;
-
 use super::*;
 
 #[test]
@@ -150,17 +148,6 @@ fn a_job_that_ends_is_not_told_of_each_member_apart() {
     let watcher = launch.processes.get_mut(&B.process(0)).unwrap();
     assert_eq!(std::iter::from_fn(|| watcher.poll_event()).count(), 400);
     assert!(launch.traffic.len() < 5 * 400, "{}", launch.traffic.len());
-}
-
-#[test]
-fn no_daemon_of_a_radix_tree_handles_more_than_three_times_its_links() {
-    for radix in [2, 8, 64] {
-        for cost in forecast(Mode::Radix(radix), 5000).unwrap() {
-            // A daemon has a parent, a member, and as many children as the radix.
-            assert!(cost.max_daemon_messages <= 3 * u64::from(radix + 2), "{cost:?}");
-            assert!(cost.messages >= 2 * 9999, "{cost:?}");
-        }
-    }
 }
 
 #[test]

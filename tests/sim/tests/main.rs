@@ -1,5 +1,6 @@
 //! The core's real state machines on a simulated network. Each run follows from its seed.
 
 mod group;
+mod job;
 mod network;
 mod offload;

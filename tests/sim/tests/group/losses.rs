@@ -84,3 +84,40 @@ fn an_abort_gets_last_words_past_a_stuck_relay_in_order() {
         assert!(launch.names(A).into_iter().all(|name| launch.received(name, TAG).is_empty()));
     }
 }
+
+#[test]
+fn a_member_that_overtakes_its_daemon_in_an_abort_does_not_end_it() {
+    for seed in 0..20 {
+        let (mut launch, daemon) = (Launch::small(Mode::Radix(2), seed), DAEMONS.process(3));
+        launch.network.stalled.insert(daemon);
+        launch.xcast(HEAD, A, "last words");
+        launch.act(HEAD, Process::flush);
+        launch.act(HEAD, Process::abort);
+        launch.settle();
+        launch.network.stalled.clear();
+        launch.settle();
+        assert_eq!(launch.processes[&daemon].check(), Ok(()));
+    }
+}
+
+#[test]
+fn the_head_does_not_wait_for_a_member_that_left_just_before_an_abort() {
+    let (mut launch, leaver) = (Launch::small(Mode::Radix(2), 0), A.process(1));
+    let pair = Scope::list([HEAD, leaver]);
+    launch.enter(leaver, &pair, FenceKind::Barrier, &[]);
+    launch.settle();
+    // Its daemon gives it up, so it misses a checkpoint and then gets a later entry.
+    launch.network.stalled.extend([HEAD, DAEMONS.process(6)]);
+    launch.act(leaver, Process::leave);
+    launch.settle();
+    launch.act(HEAD, |head| head.handle_loss(B.process(0)));
+    launch.enter(HEAD, &pair, FenceKind::Barrier, &[]);
+    launch.network.stalled.remove(&HEAD);
+    launch.settle();
+    launch.act(HEAD, Process::abort);
+    launch.network.stalled.clear();
+    launch.xcast(HEAD, A, "last words");
+    launch.act(HEAD, Process::flush);
+    launch.settle();
+    assert!(launch.processes[&HEAD].is_acknowledged());
+}

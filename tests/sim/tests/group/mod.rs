@@ -8,7 +8,7 @@ mod program;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use gabion::group::Bytes;
+use bytes::Bytes;
 use gabion_core::group::{
     DaemonIndex, FenceId, FenceKind, GroupError, JobId, Mode, ModeRule, Name, Process, Roster,
     Scope, Tag, Transmit,
