@@ -4,8 +4,13 @@
 const RANK_MARK: &str = "GABION_TEST_IS_RANK";
 
 fn launch(test: &str, rank_counts: &[u32]) {
+    let program = std::env::current_exe().unwrap();
     for &rank_count in rank_counts {
-        let mut command = gabion_tests::mpirun(rank_count, std::env::current_exe().unwrap());
+        let hosts = test.contains("four_hosts").then(|| gabion_tests::Hosts::new(4, "2gbit"));
+        let mut command = match &hosts {
+            Some(hosts) => hosts.mpirun(rank_count / 4, &program),
+            None => gabion_tests::mpirun(rank_count, &program),
+        };
         command.env(RANK_MARK, rank_count.to_string()).args(["--ignored", "--exact", test]);
         let output = command.output().expect("mpirun starts");
         let report =
@@ -18,7 +23,7 @@ fn launch(test: &str, rank_counts: &[u32]) {
 macro_rules! mpi_tests {
     ($($name:ident on $rank_counts:expr => $body:expr;)*) => {$(
         #[test]
-        #[ignore = "needs mpirun and the `mpi` feature"]
+        #[ignore = "needs mpirun and the `mpi` feature, and for several hosts root and iproute2"]
         fn $name() {
             match std::env::var(RANK_MARK) {
                 Err(_) => launch(concat!("mpi::", stringify!($name)), &$rank_counts),
@@ -33,6 +38,7 @@ macro_rules! mpi_tests {
 
 mpi_tests! {
     all_scenarios_pass_when_gabion_starts_mpi on [1, 2, 5] => ranks::launched;
+    all_scenarios_pass_on_four_hosts_over_tcp on [4] => ranks::launched;
     all_scenarios_pass_at_level_single on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Single);
     all_scenarios_pass_at_level_funneled on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Funneled);
     all_scenarios_pass_at_level_serialized on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Serialized);

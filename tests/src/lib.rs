@@ -12,12 +12,14 @@ struct IoManual;
 #[doc = include_str!("../../docs/group.md")]
 struct GroupManual;
 
+mod hosts;
 mod service;
 
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+pub use hosts::Hosts;
 pub use service::Service;
 
 /// The root of the checkout.

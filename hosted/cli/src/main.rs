@@ -1,5 +1,6 @@
 //! The `gabion` command: arguments, progress and printing. The work is the libraries'.
 
+mod allocator;
 mod arguments;
 mod bench;
 mod manual;

@@ -33,7 +33,8 @@ pub(crate) fn return_freed_memory(has_budget: bool) {
     // SAFETY: This only sets tuning parameters, before any other thread exists.
     unsafe {
         libc::mallopt(libc::M_MMAP_THRESHOLD, 128 << 10);
-        if has_budget {
+        // Each further arena reserves 64 MiB of addresses.
+        if has_budget || getrlimit(Resource::As).current.is_some() {
             libc::mallopt(libc::M_ARENA_MAX, 1);
         }
     }

@@ -7,6 +7,7 @@ use std::time::Instant;
 use gabion::blocks::{BlockId, Link, Master, MasterBuilder, Pass, Spill};
 use gabion::{Rank, Result, World};
 use gabion_accel::Kernels;
+use rustix::process::{Resource, getrlimit};
 use serde::Serialize;
 
 use crate::array::Array;
@@ -244,5 +245,8 @@ fn default_budget(world: &World) -> u64 {
     });
     let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
     let host_bytes = limits.fold(system.total_memory(), u64::min);
-    host_bytes / 2 / u64::from(world.host_rank_count()) * u64::from(world.process_rank_count())
+    let share_bytes =
+        host_bytes / u64::from(world.host_rank_count()) * u64::from(world.process_rank_count());
+    let caps = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    caps.into_iter().flatten().fold(share_bytes, u64::min) / 2
 }

@@ -38,7 +38,8 @@ impl Runtime {
     }
 
     /// Sets the budget of this process, which its ranks share. By default the processes of a host
-    /// share half of the memory that the machine, or its cgroup, allows.
+    /// share half of the memory that the machine, or its cgroup, allows. None takes more than half
+    /// of its `ulimit`.
     pub fn memory_bytes(self, bytes: u64) -> Self {
         Self { memory_bytes: Some(bytes), ..self }
     }

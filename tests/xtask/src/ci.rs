@@ -21,8 +21,8 @@ pub(crate) fn run() -> Result<()> {
     build_for_arm()?;
 
     // Most of these start several processes, or take gigabytes, so they run one at a time. A test
-    // has `mpi` in its name if it needs that feature.
-    let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1";
+    // has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
+    let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1 --skip slow_";
     shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi")))?;
     let quick = ["gabion-volume", "gabion-cli"]
         .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));

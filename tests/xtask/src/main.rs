@@ -4,6 +4,7 @@ mod api;
 mod bench;
 mod ci;
 mod dpu;
+mod fuzz;
 mod header;
 mod install;
 mod packages;
@@ -34,6 +35,8 @@ enum Task {
         #[arg(long, value_name = "COUNT", default_value_t = 20_000)]
         seeds: u64,
     },
+    /// Feed the parsers with inputs from libFuzzer
+    Fuzz(fuzz::Options),
     /// Build the firmware, boot it in QEMU, and print its log
     Dpu(dpu::Options),
     /// Measure Gabion beside its peers, and print the ratios
@@ -50,6 +53,7 @@ fn main() -> anyhow::Result<()> {
         Task::Api => api::write(),
         Task::Header => header::write(),
         Task::Simulate { first, seeds } => simulate(first..first.saturating_add(seeds)),
+        Task::Fuzz(options) => fuzz::run(&options),
         Task::Dpu(options) => dpu::run(&options),
         Task::Bench(options) => bench::run(&options),
     }

@@ -162,7 +162,7 @@ impl Chunks for Stack {
                     decoder.seek_to_image(indices[z as usize])?;
                 }
                 let page = self.first.require_like(Page::of(&mut decoder)?, "it")?;
-                open = Some((z, decoder, page));
+                open = Some((z, page::allow_large_strips(decoder), page));
             }
             let (_, decoder, page) = open.as_mut().expect("the page has been opened");
             page.read(decoder, region)

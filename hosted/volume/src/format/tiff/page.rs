@@ -22,11 +22,19 @@ impl<T: Read + Seek> Bytes for T {}
 pub(super) type Stream<'a> = Box<dyn Bytes + 'a>;
 
 pub(super) fn decoder(stream: Stream<'_>) -> Result<Decoder<Stream<'_>>, Problem> {
-    // The budget decides how large a strip may be.
+    Ok(Decoder::new(stream)?.with_limits(limits(Limits::default().decoding_buffer_size)))
+}
+
+/// The budget decides how large a strip may be. The same limit guards the count of a tag, so it is
+/// lifted only once all directories have been read.
+pub(super) fn allow_large_strips(decoder: Decoder<Stream<'_>>) -> Decoder<Stream<'_>> {
+    decoder.with_limits(limits(1 << 32))
+}
+
+fn limits(buffer_bytes: usize) -> Limits {
     let mut limits = Limits::unlimited();
-    limits.ifd_value_size = 16 << 20;
-    limits.decoding_buffer_size = 1 << 32;
-    Ok(Decoder::new(stream)?.with_limits(limits))
+    (limits.ifd_value_size, limits.decoding_buffer_size) = (16 << 20, buffer_bytes);
+    limits
 }
 
 pub(super) fn is_thumbnail(decoder: &mut Decoder<Stream<'_>>) -> Result<bool, Problem> {

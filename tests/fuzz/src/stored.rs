@@ -1,0 +1,99 @@
+//! The files of a set, and checkpoints.
+
+use gabion::World;
+use gabion::blocks::{Loader, Master, Saver, Spill};
+use gabion::io::{Copier, File, Options, inspect};
+
+use crate::{accepts, folder, write};
+
+pub(crate) fn data(name: &str) -> Vec<u8> {
+    std::fs::read(gabion_tests::workspace().join("tests/data").join(name)).expect("it is committed")
+}
+
+pub(crate) fn config_samples() -> Vec<Vec<u8>> {
+    vec![
+        data("set_v1/data.subfile_42.config"),
+        data("subfiling/two_midstripe/out.h5.subfile_14155784.config"),
+    ]
+}
+
+pub(crate) fn config(input: &[u8]) -> bool {
+    let folder = folder();
+    write(folder.path().join("set.subfile_1_1_of_2"), &[1; 100]);
+    accepts(inspect(write(folder.path().join("set.subfile_1.config"), input), &Options::new()))
+}
+
+pub(crate) fn hdf5_samples() -> Vec<Vec<u8>> {
+    ["ten_tiny_stripe", "superblock_v3", "chunked_gzip"]
+        .map(|name| data(&format!("subfiling/{name}/expected.h5")))
+        .into()
+}
+
+/// Splitting rewrites the note of the layout, and inspecting reads it.
+pub(crate) fn superblock(input: &[u8]) -> bool {
+    let folder = folder();
+    let (plain, stub) = (write(folder.path().join("plain"), input), folder.path().join("set"));
+    let split = |world: &World| {
+        Copier::new(world).threads(1).options(Options::new().subfiles(2)).split(&plain, &stub)
+    };
+    accepts(World::builder().run(split).and_then(|_| inspect(&stub, &Options::new())))
+}
+
+/// Only a journal that names its own inode is obeyed, so this one removes nothing.
+pub(crate) fn journal(input: &[u8]) -> bool {
+    let folder = folder();
+    write(folder.path().join(".set.gabion-journal"), input);
+    accepts(World::builder().run(|world| File::create(world, folder.path().join("set"))?.discard()))
+}
+
+/// Takes whatever was saved.
+struct Anything;
+
+impl Spill for Anything {
+    fn memory_bytes(&self) -> u64 {
+        0
+    }
+
+    fn save(&self, _: &mut Saver<'_>) -> gabion::Result<()> {
+        Ok(())
+    }
+
+    fn load(input: &mut Loader<'_>) -> gabion::Result<Self> {
+        Ok(std::io::copy(input, &mut std::io::sink()).map(|_| Self)?)
+    }
+}
+
+/// Renews the checksum of the extent at `at`, and returns its range.
+fn seal(file: &mut [u8], at: usize) -> Option<std::ops::Range<usize>> {
+    let [offset, bytes] =
+        [at, at + 8].map(|at| Some(u64::from_le_bytes(*file.get(at..)?.first_chunk()?) as usize));
+    let range = offset?..offset?.checked_add(bytes?)?;
+    let checksum = u64::from(crc32fast::hash(file.get(range.clone())?));
+    file.get_mut(at + 16..at + 24)?.copy_from_slice(&checksum.to_le_bytes());
+    Some(range)
+}
+
+/// All checksums are renewed first, so that damage gets past them.
+pub(crate) fn checkpoint(input: &[u8]) -> bool {
+    const INDEX: usize = 24;
+    const STATE: usize = 48;
+    const HEADER_SUM: usize = 72;
+    const ENTRY_BYTES: usize = 112;
+    let (folder, mut file) = (folder(), input.to_vec());
+    for entry in seal(&mut file, INDEX).unwrap_or_default().step_by(ENTRY_BYTES) {
+        (0..4).for_each(|section| _ = seal(&mut file, entry + 16 + 24 * section));
+    }
+    [INDEX, STATE].into_iter().for_each(|at| _ = seal(&mut file, at));
+    if let Some((header, [sum @ .., _])) =
+        file.get_mut(..HEADER_SUM + 9).map(|all| all.split_at_mut(HEADER_SUM))
+    {
+        sum.copy_from_slice(&u64::from(crc32fast::hash(header)).to_le_bytes());
+    }
+    let path = write(folder.path().join("saved"), &file);
+    accepts(World::builder().run(|world| {
+        let mut blocks = Master::<Anything>::builder(world).threads(1).build()?;
+        blocks.restore::<serde::de::IgnoredAny>(File::open(world, &path)?)?;
+        blocks.for_each(|_, link| link.concatenate::<u8>().map(drop))?;
+        blocks.exchange()
+    }))
+}

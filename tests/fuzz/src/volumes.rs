@@ -1,0 +1,83 @@
+//! The volume formats, as `gabion stats` reads them.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use gabion::World;
+use gabion_volume::{Convert, Dtype, Input, Runtime, Stats};
+
+use crate::{accepts, folder, write};
+
+const VOXELS: &[u8; 48] = b"abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuv";
+/// A few bytes can rightly describe a vast volume, so work that makes progress is called off.
+const MAX_WORK_TIME: Duration = Duration::from_millis(200);
+
+fn read(input: &Input) -> bool {
+    let (started, is_late) = (Instant::now(), Arc::new(AtomicBool::new(false)));
+    let outcome = World::builder().interrupt(is_late.clone()).run(|world| {
+        let is_late = is_late.clone();
+        let watch = move |_| is_late.store(started.elapsed() > MAX_WORK_TIME, Relaxed);
+        let runtime = Runtime::new(world).threads(1).memory_bytes(16 << 20).progress(watch);
+        Stats::new().quantiles([]).run(&runtime, input)
+    });
+    accepts(outcome) || is_late.load(Relaxed)
+}
+
+fn convert(folder: &Path, name: &str) {
+    let input = Input::new(write(folder.join("in.raw"), VOXELS)).shape([2, 3, 4]).dtype(Dtype::I16);
+    World::builder()
+        .run(|world| Convert::new().run(&Runtime::new(world), &input, folder.join(name)))
+        .unwrap();
+}
+
+pub(crate) fn samples(extensions: &[&str]) -> Vec<Vec<u8>> {
+    let folder = folder();
+    let names = extensions.iter().map(|extension| format!("out.{extension}"));
+    names
+        .inspect(|name| convert(folder.path(), name))
+        .map(|name| std::fs::read(folder.path().join(name)).unwrap())
+        .collect()
+}
+
+pub(crate) fn nrrd_samples() -> Vec<Vec<u8>> {
+    let header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 4 3 2\nendian: little\nencoding: raw\n\
+        space: left-posterior-superior\nspace directions: (1,0,0) (0,2,0) (0,0,3)\nspace origin: (0,0,1)\n\
+        space units: \"mm\" \"mm\" \"mm\"\nbyte skip: 0\nline skip: 0\n\n";
+    vec![[header.as_bytes(), VOXELS].concat()]
+}
+
+pub(crate) fn file(input: &[u8]) -> bool {
+    let folder = folder();
+    read(&Input::new(write(folder.path().join("in"), input)))
+}
+
+pub(crate) fn hdf5(input: &[u8]) -> bool {
+    let folder = folder();
+    read(&Input::new(write(folder.path().join("in"), input)).dataset("data")) | file(input)
+}
+
+pub(crate) fn zarr_samples() -> Vec<Vec<u8>> {
+    let folder = folder();
+    convert(folder.path(), "out.zarr");
+    let [metadata, chunk] = ["zarr.json", "c/0/0/0"]
+        .map(|name| std::fs::read(folder.path().join("out.zarr").join(name)).unwrap());
+    let old = br#"{"zarr_format":2,"shape":[2,3,5],"chunks":[2,3,4],"dtype":"<i2","compressor":null,"fill_value":7,"order":"F","filters":null}"#;
+    let sharded = br#"{"zarr_format":3,"node_type":"array","shape":[2,3,4],"data_type":"int16","fill_value":0,
+        "chunk_grid":{"name":"regular","configuration":{"chunk_shape":[2,3,4]}},"chunk_key_encoding":{"name":"default"},
+        "codecs":[{"name":"sharding_indexed","configuration":{"chunk_shape":[2,3,4],"codecs":[{"name":"bytes"}],"index_codecs":[{"name":"bytes"}]}}]}"#;
+    let shard = [&VOXELS[..], [0u64, 48].map(u64::to_le_bytes).as_flattened()].concat();
+    [[&metadata[..], &chunk], [old, VOXELS], [sharded, &shard]].map(|parts| parts.join(&0)).into()
+}
+
+/// The metadata, a zero, and the first chunk.
+pub(crate) fn zarr(input: &[u8]) -> bool {
+    let (folder, mut parts) = (folder(), input.splitn(2, |&byte| byte == 0));
+    let [metadata, chunk] = [(); 2].map(|()| parts.next().unwrap_or_default());
+    let is_old = metadata.starts_with(br#"{"zarr_format":2"#);
+    std::fs::create_dir_all(folder.path().join("c/0/0")).unwrap();
+    write(folder.path().join(if is_old { ".zarray" } else { "zarr.json" }), metadata);
+    write(folder.path().join(if is_old { "0.0.0" } else { "c/0/0/0" }), chunk);
+    read(&Input::new(folder.path()))
+}
