@@ -67,7 +67,7 @@ fn a_checkerboard_stays_within_the_budget() {
 }
 
 #[test]
-#[ignore = "needs GNU time and 2 GiB of disk"]
-fn planes_larger_than_the_budget_stay_within_it() {
+#[ignore = "needs GNU time and 2 GiB of disk, and is slow"]
+fn slow_planes_larger_than_the_budget_stay_within_it() {
     check([4, 4096, 4096], noise);
 }

@@ -76,8 +76,8 @@ fn impossible_options_are_refused() {
 }
 
 #[test]
-#[ignore = "needs 3 GiB of memory"]
-fn a_message_above_two_gibibytes_arrives_whole() {
+#[ignore = "needs 3 GiB of memory, and is slow"]
+fn slow_a_message_above_two_gibibytes_arrives_whole() {
     crate::messages::a_message_above_two_gibibytes_arrives_whole(&Stage::new(2));
 }
 

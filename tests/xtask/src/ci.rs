@@ -11,7 +11,13 @@ use crate::{api, dpu, header, packages};
 const SEED_COUNT: u64 = 20_000;
 
 pub(crate) fn run() -> Result<()> {
-    lint_rust()?;
+    // Fetching and configuring these would leave the cores idle.
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            (gabion_tests::python_tools(), gabion_tests::peers("io"), gabion_tests::peers("blocks"))
+        });
+        lint_rust()
+    })?;
     lint_python()?;
     lint_c()?;
     header::check()?;
@@ -69,14 +75,9 @@ fn lint_c() -> Result<()> {
 }
 
 fn build_for_arm() -> Result<()> {
-    for features in
-        ["", "--features gabion-core/alloc", "--features gabion-core/alloc,gabion-core/defmt"]
-    {
-        let build = format!(
-            "build --locked -p gabion-core -p gabion-accel --no-default-features {features}"
-        );
-        shell::run(unoptimized(&mut cross(&build, "aarch64-unknown-none", "core,alloc")?))?;
-    }
+    // The firmware has the core without an allocator.
+    let check = "check --locked -p gabion-core --features defmt";
+    shell::run(unoptimized(&mut cross(check, dpu::TARGET, "core,alloc")?))?;
     let mut lint = cross("clippy --locked -p gabion-firmware", dpu::TARGET, "core")?;
     shell::run(unoptimized(&mut lint).args(["--", "-D", "warnings"]))?;
     dpu::build()?;

@@ -35,6 +35,8 @@ pub(crate) fn cross(arguments: &str, target: &str, libraries: &str) -> Result<Co
             .with_context(|| format!("run `rustup target add {target}`, or install micromamba"))?;
     }
     command.env("RUSTC_BOOTSTRAP", "1").env("__CARGO_TESTS_ONLY_SRC_ROOT", source);
+    // That variable changes how macros are built, so they must not be those of the other builds.
+    command.env("CARGO_BUILD_BUILD_DIR", gabion_tests::workspace().join("target/bootstrap"));
     command.arg(format!("-Zbuild-std={libraries}"));
     Ok(command)
 }
