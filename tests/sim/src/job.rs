@@ -12,7 +12,7 @@ use crate::plan::Plan;
 use crate::program::{Failure, Program};
 use crate::stage::{Event, Packet, Stage};
 
-/// The longest runs take a tenth of this.
+/// A run with more events than this is taken to go on for ever.
 const MAX_EVENT_COUNT: u64 = 300_000;
 
 /// Returns what happened in the run.
