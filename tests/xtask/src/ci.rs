@@ -13,9 +13,9 @@ const SEED_COUNT: u64 = 20_000;
 pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
     std::thread::scope(|scope| {
-        scope.spawn(|| {
-            (gabion_tests::python_tools(), gabion_tests::peers("io"), gabion_tests::peers("blocks"))
-        });
+        scope.spawn(gabion_tests::python_tools);
+        scope.spawn(|| gabion_tests::peers("io"));
+        scope.spawn(|| gabion_tests::peers("blocks"));
         lint_rust()
     })?;
     lint_python()?;
