@@ -61,8 +61,8 @@ fn noise_stays_within_the_budget() {
 }
 
 #[test]
-#[ignore = "needs GNU time and 2 GiB of disk"]
-fn a_checkerboard_stays_within_the_budget() {
+#[ignore = "needs GNU time and 2 GiB of disk, and is slow"]
+fn slow_a_checkerboard_stays_within_the_budget() {
     check([512, 256, 512], |[z, y, x], _| ((z + y + x) % 2) as f32);
 }
 

@@ -82,8 +82,8 @@ fn slow_a_message_above_two_gibibytes_arrives_whole() {
 }
 
 #[test]
-#[ignore = "needs 7 GiB of memory"]
-fn a_transfer_above_two_gibibytes_is_whole() {
+#[ignore = "needs 7 GiB of memory, and is slow"]
+fn slow_a_transfer_above_two_gibibytes_is_whole() {
     crate::sets::a_transfer_above_two_gibibytes_is_whole(&Stage::new(2));
 }
 
