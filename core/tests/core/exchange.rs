@@ -20,7 +20,16 @@ fn the_window_bounds_bytes_in_flight_but_lets_one_large_packet_through() {
 #[test]
 fn a_sender_may_be_one_round_ahead_and_no_more() {
     let mut exchange = Exchange::<()>::new(1);
-    exchange.handle_barrier();
-    let turns = [0, 1, 2, 3].map(|round| exchange.turn_of(round).ok());
+    (0..2).for_each(|_| exchange.handle_barrier());
+    assert_eq!(exchange.round(), 2);
+    let turns = [1, 2, 3, 4].map(|round| exchange.turn_of(round).ok());
     assert_eq!(turns, [None, Some(Turn::Current), Some(Turn::Next), None]);
+}
+
+#[test]
+fn what_waits_for_the_window_is_offered_for_spilling_newest_first() {
+    let mut exchange = Exchange::new(1);
+    ["a", "b", "c"].into_iter().for_each(|name| exchange.handle_outgoing(name, 1));
+    assert_eq!(exchange.poll_transmit(), Some("a"));
+    assert!(exchange.backlog_mut().map(|name| *name).eq(["c", "b"]));
 }

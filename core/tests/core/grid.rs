@@ -1,5 +1,4 @@
-use gabion_core::Rank;
-use gabion_core::blocks::{Assigner, BlockId, Bounds, Grid, GridError};
+use gabion_core::blocks::{BlockId, Bounds, Grid, GridError};
 use proptest::prelude::*;
 
 proptest! {
@@ -48,19 +47,6 @@ proptest! {
             prop_assert_eq!(grid.block_at(end), Some(id));
         }
         prop_assert_eq!(end, domain.max);
-    }
-
-    #[test]
-    fn both_views_of_an_assigner_agree(rank_count in 1..9u32, block_count in 0..50u32) {
-        let table = Assigner::table((0..block_count).map(|id| Rank(id * id % rank_count)));
-        for rule in [Assigner::contiguous(block_count), Assigner::round_robin(), table] {
-            prop_assert_eq!(rule.first_unassigned(rank_count, block_count), None);
-            for rank in (0..rank_count).map(Rank) {
-                let own = (0..block_count).map(BlockId);
-                let own = own.filter(|&id| rule.rank_of(id, rank_count) == Some(rank));
-                prop_assert_eq!(rule.blocks_of(rank, rank_count, block_count), own.collect::<Vec<_>>());
-            }
-        }
     }
 }
 

@@ -1,5 +1,5 @@
 use gabion_core::Rank;
-use gabion_core::group::Topology;
+use gabion_core::group::{DaemonIndex, Topology};
 use gabion_core::io::{Layout, LayoutError, MAX_FILE_BYTES, Placement, SubfileIndex};
 use proptest::prelude::*;
 
@@ -57,7 +57,22 @@ fn impossible_layouts_and_offsets_are_refused() {
     assert_eq!(Layout::new(0, 1), Err(LayoutError::StripeSize));
     assert_eq!(Layout::new(1, 0), Err(LayoutError::NoSubfiles));
     let layout = Layout::new(1, 4).unwrap();
+    assert_eq!((layout.stripe_bytes(), layout.subfile_count()), (1, 4));
     assert_eq!(layout.logical_offset(SubfileIndex(0), 1 << 61), None);
+}
+
+#[test]
+fn a_range_of_a_lone_subfile_is_not_cut_at_its_stripes() {
+    assert_eq!(Layout::new(8, 1).unwrap().extents(3..100).take(9).count(), 1);
+}
+
+#[test]
+fn nodes_are_numbered_by_their_lowest_ranks() {
+    let (topology, node) = (Topology::from_names(["b", "b", "a", "c", "a"]), DaemonIndex(1));
+    assert_eq!((topology.rank_count(), topology.node_count()), (5, 3));
+    assert!(
+        topology.ranks_of(node).eq([Rank(2), Rank(4)]) && topology.daemon_rank(node) == Rank(2)
+    );
 }
 
 #[test]

@@ -2,11 +2,14 @@
 
 #![cfg(feature = "alloc")]
 
+mod assigner;
 mod balance;
 mod diy;
 mod exchange;
 mod grid;
+mod kdtree;
 mod layout;
+mod offload;
 mod patches;
 mod queue;
 mod quiescence;

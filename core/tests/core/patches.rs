@@ -58,3 +58,10 @@ fn a_link_has_patches_only_if_all_are_there_and_of_that_type() {
     link.push(BlockId(9));
     assert!(link.patches::<i64, 2>().is_none() && Link::new().patches::<i64, 2>().is_none());
 }
+
+#[test]
+fn an_edge_prints_its_steps() {
+    let edge = Neighbor::new(BlockId(7)).with_direction([5, -1]).with_wrap([0, -1]);
+    let text = "7 Neighbor { block: BlockId(7), direction: [1, -1, 0, 0], wrap: [0, -1, 0, 0] }";
+    assert_eq!(format!("{} {edge:?}", edge.block()), text);
+}

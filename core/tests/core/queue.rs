@@ -1,6 +1,6 @@
 use std::collections::HashMap;
 
-use gabion_core::io::{FileId, Kind, Op, Queue, Request, SubfileIndex, Target};
+use gabion_core::io::{FileId, Kind, Op, Queue, Request, Statistics, SubfileIndex, Target};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -82,7 +82,7 @@ proptest! {
                             prop_assert!(free.iter().any(|(_, request)| request.id() == id));
                             running.push(ticket);
                         }
-                        None => prop_assert_eq!(free.len(), running.len()),
+                        None => prop_assert!(free.len() == running.len() && !queue.has_candidates()),
                     }
                 }
                 (6, _) if !running.is_empty() => {
@@ -93,6 +93,7 @@ proptest! {
                 }
                 _ => {}
             }
+            prop_assert_eq!((queue.len(), queue.is_empty()), (unfinished.len(), unfinished.is_empty()));
         }
         prop_assert!(queue.is_empty());
         prop_assert_eq!(scheduled, serial);
@@ -129,6 +130,28 @@ fn statistics_count_kinds_and_times() {
     );
     assert_eq!((seen.bytes(Kind::Write), seen.longest_queue()), (10, 2));
     assert_eq!((seen.queued_ns(), seen.service_ns()), (30 + 100, 70 + 290));
+    assert_eq!(Statistics::from_bytes(&seen.to_bytes()), seen);
+}
+
+#[test]
+fn only_a_transfer_that_continues_the_last_joins_its_call() {
+    let write = |offset| Op::Write { offset, bytes: 3 };
+    for (first, subfile, next, joins) in [
+        (write(4), 0, write(7), true),
+        (write(4), 0, write(8), false),
+        (write(4), 1, write(7), false),
+        (write(4), 0, Op::Read { offset: 7, bytes: 3 }, false),
+        (Op::Size, 0, Op::Size, false),
+    ] {
+        let (first, next) = (request(0, 0, first), request(1, subfile, next));
+        let mut queue = Queue::<(), 4>::new();
+        [first, next].into_iter().for_each(|one| queue.handle_request(one, (), 0).unwrap());
+        assert!(queue.poll_ready(0).is_some() && queue.has_candidates());
+        assert_eq!(
+            (next.continues(&first), queue.poll_adjacent(&first, 0).is_some()),
+            (joins, joins)
+        );
+    }
 }
 
 /// Rescanning this queue for each request would take billions of steps.

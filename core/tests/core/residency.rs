@@ -76,3 +76,25 @@ fn the_budget_that_is_suggested_for_a_block_admits_it() {
         assert_eq!(admit(Limits::budget_for(bytes)), Admission::Run);
     }
 }
+
+#[test]
+fn a_block_of_unknown_size_leaves_half_the_headroom() {
+    let mut limits = Limits::NONE;
+    assert_eq!(limits.unknown_bytes(), 0);
+    limits.budget_bytes = 1600;
+    assert_eq!(
+        (limits.room_bytes(), limits.unknown_bytes(), Limits::budget_for(1400)),
+        (1400, 1300, 1600)
+    );
+}
+
+#[test]
+fn nothing_leaves_while_there_is_room_and_a_removed_block_frees_its_own() {
+    let mut residency = account(800, 2);
+    for block in [0, 1].map(BlockId) {
+        assert_eq!(residency.admit(block, 350, 0, true), Admission::Run);
+        residency.handle_idle(block, 350, 0);
+    }
+    residency.handle_removal(BlockId(0));
+    assert_eq!(residency.held_bytes(), 350);
+}

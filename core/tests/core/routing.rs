@@ -1,4 +1,5 @@
-use gabion_core::group::{DaemonIndex, JobId, Mode, ModeRule, Name, Tree};
+use gabion_core::Rank;
+use gabion_core::group::{DaemonIndex, JobId, Mode, ModeRule, Name, Tag, Tree};
 
 const MODES: [Mode; 8] = [
     Mode::Direct,
@@ -110,4 +111,30 @@ fn names_have_the_bits_of_the_specification() {
         Name::ANY.matches(job.process(3)) && job.process(Name::ANY_VPID).matches(job.process(3))
     );
     assert!(!job.process(2).matches(job.process(3)) && !Name::INVALID.matches(job.process(3)));
+}
+
+#[test]
+fn a_wildcard_covers_every_job_but_the_daemons() {
+    let (daemons, job) = (JobId::new(7, 0), JobId::new(7, 2));
+    assert_eq!([daemons, job].map(|other| JobId::ANY.covers(other)), [false, true]);
+    assert_eq!(
+        [daemons, job, JobId::new(7, 3)].map(|other| job.covers(other)),
+        [false, true, false]
+    );
+    assert_eq!([daemons, job].map(|job| job.process(4).daemon()), [Some(DaemonIndex(4)), None]);
+    assert!((0..99).filter(|&tag| Tag(tag).is_reserved()).eq(14..=17));
+}
+
+#[test]
+fn names_read_as_words() {
+    let names =
+        [Name::ANY, JobId::new(7, 0).process(3), JobId::new(7, 2).process(3), JobId(1).process(0)];
+    let words = [
+        "any process of any job",
+        "daemon 3",
+        "process 3 of job 2 of launch 7",
+        "process 0 of job 1",
+    ];
+    assert_eq!(names.map(|name| name.to_string()), words);
+    assert_eq!(Rank(3).to_string(), "3");
 }

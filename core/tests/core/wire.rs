@@ -1,6 +1,6 @@
 use gabion_core::blocks::{BlockId, Envelope, Neighbor, Notice, Record, Records};
 use gabion_core::group::Frames;
-use gabion_core::io::{Fault, Op, Reply, Request, Target};
+use gabion_core::io::{Fault, FileId, Op, Reply, Request, SubfileIndex, Target};
 use proptest::prelude::*;
 
 proptest! {
@@ -39,21 +39,58 @@ proptest! {
     ) {
         let from = Neighbor::new(BlockId(from)).with_direction(direction).with_wrap([direction[2]]);
         let envelope = Envelope { from, to: BlockId(to), sequence };
-        let notice = Notice::Parcel { round: 3, envelope };
-        prop_assert_eq!(Notice::decode(notice.encode()), Ok(notice));
+        prop_assert_eq!((from.direction(), from.wrap()), (direction, [direction[2]]));
+        prop_assert_eq!(envelope.order(), (u64::from(from.block().0) << 32) + u64::from(sequence));
+        prop_assert_eq!(Envelope::from_bytes(&envelope.to_bytes()), envelope);
+        let (round, bytes) = (u64::from(to), u64::from(sequence));
+        for notice in [
+            Notice::Parcel { round, envelope },
+            Notice::Chunk { round, record_count: bytes },
+            Notice::Receipt { bytes },
+        ] {
+            prop_assert_eq!(Notice::decode(notice.encode()), Ok(notice));
+        }
         let mut chunk = [&Record::header(&envelope, payload.len() as u16)[..], &payload].concat();
         chunk.resize(Record::size_for(payload.len()), 0);
         let read: Vec<_> = Records::new(&chunk).map(|(_, r)| (r.envelope(), r.payload())).collect();
         prop_assert_eq!(read, [(envelope, &payload[..])]);
-        prop_assert_eq!(Records::new(&chunk[..chunk.len() - 1]).count(), 0);
+        let two = chunk.repeat(2);
+        for (cut_bytes, count) in [(0, 2), (1, 1)] {
+            let mut records = Records::new(&two[..two.len() - cut_bytes]);
+            let read = Vec::from_iter(records.by_ref().map(|(offset, r)| (offset, r.bytes())));
+            prop_assert_eq!(&read[..], &[(0, &chunk[..]), (chunk.len(), &chunk[..])][..count]);
+            prop_assert_eq!(records.is_exhausted(), cut_bytes == 0);
+        }
     }
 }
 
 #[test]
 fn a_size_above_two_gibibytes_keeps_every_bit() {
     let op = Op::Write { offset: 1 << 62, bytes: 5 << 30 };
-    let request = Request::new(1, Target::default(), op).unwrap();
-    assert_eq!(Request::decode(&request.encode()).unwrap().op(), op);
+    let target = Target { file: FileId(3), subfile: SubfileIndex(u32::MAX) };
+    let request = Request::new(1, Target::default(), op).unwrap().with_id(9).with_target(target);
+    let request = Request::decode(&request.encode()).unwrap();
+    assert_eq!((request.id(), request.target(), request.op()), (9, target, op));
+}
+
+#[test]
+fn an_empty_transfer_is_refused() {
+    for op in [Op::Read { offset: 1, bytes: 0 }, Op::Write { offset: 1, bytes: 0 }] {
+        assert_eq!(Request::new(1, Target::default(), op), Err(Fault::Range));
+    }
+}
+
+#[test]
+fn faults_have_the_numbers_of_layout_version_1() {
+    for (status, value, fault) in [
+        (1, 28, Fault::Storage(28)),
+        (2, 0, Fault::UnknownRequest),
+        (6, 0, Fault::NoCredit),
+        (12, 0, Fault::Outage),
+    ] {
+        let (reply, words) = (Reply { id: 7, outcome: Err(fault) }, [status << 32 | 7, value]);
+        assert_eq!((reply.to_words(), Reply::from_words(words)), (words, reply));
+    }
 }
 
 #[test]

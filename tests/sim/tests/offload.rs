@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU32;
 use std::task::Poll;
 
 use gabion_accel::rings::{ClientEnd, Region, Span};
-use gabion_core::io::offload::{Access, Action, Command, Name, Outage, Place, Watchdog};
+use gabion_core::io::offload::{Access, Action, Command, Name, Outage, Place};
 use gabion_core::io::{Fault, FileId, Op, Reply, Request, Target};
 use gabion_firmware::{Event, FileKey, Platform, Service, Storage, Worker};
 use gabion_tests::mix;
@@ -316,25 +316,4 @@ fn a_client_believes_no_answer_that_it_did_not_ask_for() {
             assert_eq!(rig.answers(client), Err(Outage::Garbled));
         }
     });
-}
-
-#[test]
-fn the_watchdog_tells_a_dead_service_from_dead_storage() {
-    let first = |beats: bool, answers: bool| {
-        let mut watchdog = Watchdog::default();
-        let look = |second: u32| {
-            watchdog
-                .handle_look(
-                    second * u32::from(beats),
-                    second * u32::from(answers),
-                    1000 * u64::from(second),
-                )
-                .err()
-                .map(|outage| (second, outage))
-        };
-        (0..1000).find_map(look)
-    };
-    assert_eq!(first(false, false), Some((5, Outage::Stalled)));
-    assert_eq!(first(true, false), Some((300, Outage::Stuck)));
-    assert_eq!(first(true, true), None);
 }
