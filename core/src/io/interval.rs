@@ -203,3 +203,56 @@ impl Forest<'_> {
         self.0[slot as usize] = summary;
     }
 }
+
+/// A crooked tree or a loose summary gives the right answers too, only slowly, so the queue's own
+/// tests cannot see either.
+#[cfg(test)]
+mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
+    use super::*;
+
+    /// Checks the tree below `root`, and returns its height and all of its slots.
+    fn survey(nodes: &[Node], root: u32) -> (u8, Vec<u32>) {
+        let Some(node) = nodes.get(root as usize) else { return (0, Vec::new()) };
+        let [(left, mut slots), (right, rest)] = node.children.map(|child| survey(nodes, child));
+        let twin = |&slot: &u32| Some(nodes[slot as usize].twins[1]).filter(|&next| next != root);
+        slots.extend(core::iter::successors(Some(root), twin).chain(rest));
+        let all = || slots.iter().map(|&slot| &nodes[slot as usize]);
+        assert!(left.abs_diff(right) < 2 && node.height == 1 + left.max(right));
+        assert!(all().is_sorted_by_key(Node::key));
+        assert_eq!(all().map(|one| one.span.end).max(), Some(node.furthest_end));
+        assert_eq!(all().map(|one| one.arrival).min(), Some(node.earliest));
+        assert_eq!(all().map(|one| one.arrival).max(), Some(node.latest));
+        (node.height, slots)
+    }
+
+    #[test]
+    fn the_tree_stays_balanced_and_finds_the_latest_overlap() {
+        let mut state = 1u64;
+        let mut draw = |bound: u64| {
+            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
+            (state >> 33) % bound
+        };
+        let (mut nodes, mut live, mut root) = (Vec::new(), Vec::new(), NONE);
+        for slot in 0..1500 {
+            let start = u128::from(draw(40));
+            let span = start..start + 1 + u128::from(draw(3));
+            nodes.push(Node::new(span.clone(), slot.into()));
+            let overlaps = |&other: &u32| {
+                let other = &nodes[other as usize].span;
+                other.start < span.end && span.start < other.end
+            };
+            let latest = live.iter().copied().filter(overlaps).max().unwrap_or(NONE);
+            assert_eq!(Forest(&mut nodes).latest_before(root, slot, NONE), latest);
+            root = Forest(&mut nodes).insert(root, slot);
+            live.push(slot);
+            if live.len() > 60 {
+                root = Forest(&mut nodes).remove(root, live.swap_remove(draw(60) as usize));
+            }
+            assert_eq!(survey(&nodes, root).1.len(), live.len());
+        }
+    }
+}

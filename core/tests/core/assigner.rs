@@ -8,7 +8,7 @@ proptest! {
     #[test]
     fn every_view_of_an_assigner_agrees_with_a_table(
         rank_count in 1..6u32,
-        (rule_count, block_count) in (0..20u32, 0..20u32),
+        (rule_count, block_count) in (0..60u32, 0..60u32),
         table in prop::collection::vec(0..6u32, 0..20),
         moves in prop::collection::vec((0..20u32, 0..6u32), 0..2),
     ) {
@@ -16,7 +16,7 @@ proptest! {
         runs.sort_unstable();
         for (mut rule, owners) in [
             (Assigner::contiguous(rule_count), runs),
-            (Assigner::round_robin(), Vec::from_iter((0..20).map(|id| id % rank_count))),
+            (Assigner::round_robin(), Vec::from_iter((0..60).map(|id| id % rank_count))),
             (Assigner::table(table.iter().copied().map(Rank)), table),
         ] {
             moves.iter().for_each(|&(id, rank)| rule.reassign(BlockId(id), Rank(rank)));

@@ -31,3 +31,17 @@ fn even_ranks_keep_their_blocks_and_one_heavy_block_stays() {
     assert_eq!(plan_moves(&[blocks(0, &[u64::MAX]), blocks(1, &[])]), []);
     assert_eq!(plan_moves(&[blocks(0, &[1; 10]), blocks(10, &[1; 2])]).len(), 4);
 }
+
+#[test]
+fn a_move_is_the_size_of_the_excess_and_brings_two_ranks_closer() {
+    let moved = |work: &[&[u64]]| {
+        let blocks =
+            |all: &&[u64]| Vec::from_iter(all.iter().map(|&own| (BlockId(own as u32), own)));
+        Vec::from_iter(
+            plan_moves(&Vec::from_iter(work.iter().map(blocks))).iter().map(|one| one.0.0),
+        )
+    };
+    assert_eq!(moved(&[&[1, 10, 39, 60], &[190], &[]]), [10]);
+    assert!(moved(&[&[1, 101], &[98]]).is_empty(), "2 % above the mean is near enough");
+    assert!(moved(&[&[0, 50], &[10]]).is_empty(), "one has no work, and the other overshoots");
+}

@@ -71,3 +71,33 @@ fn a_point_that_is_not_a_number_lies_in_no_block() {
     assert_eq!([f64::NAN, f64::INFINITY].map(|x| grid.block_at([x])), [None, None]);
     assert_eq!(grid.block_at([-0.1]), Some(BlockId(2)));
 }
+
+#[test]
+fn with_shared_faces_a_periodic_axis_ends_on_its_first_point() {
+    let grid = |width| Grid::new([width]).shared_faces([true]);
+    assert!(grid(1).decompose().is_ok());
+    assert_eq!(grid(1).periodic([true]).decompose(), Err(GridError::Axis { axis: 0 }));
+    let ring = grid(9).periodic([true]).blocks(2).decompose().unwrap();
+    assert_eq!([7, 8, -1].map(|x| ring.block_at([x]).unwrap().0), [1, 0, 1]);
+}
+
+#[test]
+fn ghosts_may_be_wider_than_two_blocks_unless_they_wrap() {
+    let grid = Grid::new([8]).blocks(2).ghosts(9);
+    assert_eq!(grid.decompose().unwrap().cell(BlockId(1)).bounds.range(0), 0..8);
+    assert_eq!(grid.periodic([true]).decompose(), Err(GridError::GhostsTooWide { block_count: 2 }));
+}
+
+#[test]
+fn a_real_domain_is_finite_and_wrapping_does_not_round_a_point_within_it() {
+    let grid = |max| Grid::over(Bounds { min: [-1e6], max: [max] }).periodic([true]).blocks(2);
+    assert_eq!(grid(f64::INFINITY).decompose(), Err(GridError::Axis { axis: 0 }));
+    assert_eq!(grid(1e6).decompose().unwrap().block_at([1e-20]), Some(BlockId(1)));
+}
+
+#[test]
+fn a_block_count_with_a_large_prime_factor_is_cut_at_once() {
+    let prime = 2_147_483_647;
+    let grid = Grid::new([1 << 40, 1 << 20]).blocks(2 * prime).decompose().unwrap();
+    assert_eq!(grid.divisions(), [prime, 2]);
+}

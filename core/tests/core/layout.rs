@@ -57,13 +57,14 @@ fn impossible_layouts_and_offsets_are_refused() {
     assert_eq!(Layout::new(0, 1), Err(LayoutError::StripeSize));
     assert_eq!(Layout::new(1, 0), Err(LayoutError::NoSubfiles));
     let layout = Layout::new(1, 4).unwrap();
-    assert_eq!((layout.stripe_bytes(), layout.subfile_count()), (1, 4));
+    assert_eq!(layout.subfile_count(), 4);
     assert_eq!(layout.logical_offset(SubfileIndex(0), 1 << 61), None);
 }
 
 #[test]
 fn a_range_of_a_lone_subfile_is_not_cut_at_its_stripes() {
-    assert_eq!(Layout::new(8, 1).unwrap().extents(3..100).take(9).count(), 1);
+    let layout = Layout::new(8, 1).unwrap();
+    assert_eq!((layout.stripe_bytes(), layout.extents(3..100).take(9).count()), (8, 1));
 }
 
 #[test]
@@ -84,6 +85,7 @@ fn placements_count_along_the_ranks_sorted_by_node() {
     assert_eq!(ranks(Placement::PerNode(2)), Some(vec![0, 1, 6, 2, 3]));
     assert_eq!(ranks(Placement::EveryNth(2)), Some(vec![0, 4, 3, 6]));
     assert_eq!(ranks(Placement::Total(3)), Some(vec![0, 1, 6]));
+    assert_eq!(ranks(Placement::Total(2)), Some(vec![0, 6]));
     assert_eq!(ranks(Placement::Total(1)), Some(vec![0]));
     assert_eq!(ranks(Placement::Total(99)).unwrap().len(), 7);
     for none in [

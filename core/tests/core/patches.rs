@@ -22,6 +22,7 @@ fn an_adaptive_link_has_the_patches_that_touch_at_any_level() {
     assert_eq!(ids(link.neighbors().iter().copied()), [(1, [-1, 0]), (1, [0, 0]), (2, [0, 0])]);
     let patches = link.patches::<i64, 2>().unwrap();
     assert_eq!((patches.own(), patches.neighbors().last().unwrap().1), (mesh()[0], mesh()[2]));
+    assert!(patches.neighbors().map(|(_, patch)| patch.level).eq([0, 0, 1]));
     assert_eq!(ids(patches.holding([9.9, 1.9])), [(1, [0, 0]), (2, [0, 0])]);
     assert_eq!(ids(patches.holding([10.0, 1.9])), [(1, [0, 0])], "integer boxes are open above");
     assert_eq!(ids(patches.holding([-0.5, 3.0])), [(1, [-1, 0])]);
@@ -64,4 +65,17 @@ fn an_edge_prints_its_steps() {
     let edge = Neighbor::new(BlockId(7)).with_direction([5, -1]).with_wrap([0, -1]);
     let text = "7 Neighbor { block: BlockId(7), direction: [1, -1, 0, 0], wrap: [0, -1, 0, 0] }";
     assert_eq!(format!("{} {edge:?}", edge.block()), text);
+}
+
+/// Checkpoints store these words.
+#[test]
+fn a_patch_has_the_words_of_checkpoint_version_1() {
+    let words = |link: Link| {
+        Vec::from_iter(link.to_bytes().as_chunks().0.iter().map(|w| u64::from_le_bytes(*w)))
+    };
+    let whole = Patch::new(Bounds { min: [1i64; 4], max: [2; 4] }).refined(5, [3; 4]);
+    let due = [&[0, 5, 8][..], &[3, 1, 2, 1, 2, 0].repeat(4)].concat();
+    assert_eq!(words(Link::with_patches(whole, [], [0.0; 4])), due);
+    let real = Patch::new(Bounds { min: [0.0; 3], max: [1.0; 3] });
+    assert_eq!(words(Link::with_patches(real, [], [0.0; 3]))[2], 7);
 }

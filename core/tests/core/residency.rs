@@ -98,3 +98,8 @@ fn nothing_leaves_while_there_is_room_and_a_removed_block_frees_its_own() {
     residency.handle_removal(BlockId(0));
     assert_eq!(residency.held_bytes(), 350);
 }
+
+#[test]
+fn a_worker_that_is_alone_runs_even_if_queues_cannot_shrink() {
+    assert_eq!(account(800, 1).admit(BlockId(0), 600, 300, false), Admission::Run);
+}

@@ -149,32 +149,3 @@ fn a_job_that_ends_is_not_told_of_each_member_apart() {
     assert_eq!(std::iter::from_fn(|| watcher.poll_event()).count(), 400);
     assert!(launch.traffic.len() < 5 * 400, "{}", launch.traffic.len());
 }
-
-#[test]
-fn arbitrary_packets_end_a_process_or_are_ignored_but_never_panic() {
-    for seed in 0..3000 {
-        let mut launch = Launch::small(Mode::Radix(2), seed);
-        let names = Vec::from_iter(launch.processes.keys().copied());
-        launch
-            .names(A)
-            .into_iter()
-            .for_each(|name| _ = launch.enter(name, &Scope::job(A), FenceKind::Modex, &[]));
-        for _ in 0..20 {
-            let mut draw = |bound| launch.network.draw(bound) as u64;
-            let mut word =
-                || [draw(4), draw(3) << 32 | draw(7), u64::MAX << 32, u64::MAX][draw(4) as usize];
-            let [a, b, c, d, e, f, g, h] = std::array::from_fn(|_| word());
-            let body = [d, e, f, g, h].map(u64::to_le_bytes).as_flattened()
-                [..draw(11) as usize * 4]
-                .to_vec();
-            let (head, [from, to]) =
-                ([draw(1 << 10), a, b, c], [0; 2].map(|_| names[draw(names.len()) as usize]));
-            launch.act(to, |process| process.handle_packet(from, head, body.into()));
-            while let Some((from, to, packet)) = launch.network.next() {
-                if names.contains(&to) {
-                    launch.act(to, |process| process.handle_packet(from, packet.head, packet.body));
-                }
-            }
-        }
-    }
-}

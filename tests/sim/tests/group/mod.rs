@@ -1,9 +1,12 @@
 //! A launch of real processes on a simulated network.
 
+mod bounds;
+mod calls;
 mod delivery;
 mod losses;
 mod original;
 mod program;
+mod violations;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

@@ -1,0 +1,99 @@
+//! What a launch holds in memory, and how many packets it spends.
+
+use super::*;
+
+fn pair() -> (Launch, [Name; 2]) {
+    (Launch::new(Mode::Linear, 2, [&[0], &[1]], 0), [A.process(0), B.process(0)])
+}
+
+#[test]
+fn a_sender_stops_after_1024_short_messages() {
+    let (mut launch, [sender, _]) = pair();
+    let sent = (0..2000).position(|_| {
+        launch.xcast(sender, B, "x");
+        !launch.processes[&sender].is_sent()
+    });
+    assert_eq!(sent, Some(1024));
+}
+
+#[test]
+fn the_head_asks_for_acknowledgements_after_256_entries_or_a_mebibyte() {
+    for (len, count) in [(1, 256), (128 << 10, 8)] {
+        let (mut launch, [sender, _]) = pair();
+        for index in 1..=2 * count {
+            launch.xcast(sender, B, vec![0; len]);
+            launch.settle();
+            assert_eq!(launch.processes[&sender].is_acknowledged(), index % count == 0);
+        }
+    }
+}
+
+#[test]
+fn lists_and_results_of_fences_count_towards_that_mebibyte() {
+    // The message has 1 byte, the frame's header 16, and the list 8 in each of four pieces.
+    for (len, is_due) in [((1 << 20) - 50, false), ((1 << 20) - 49, true)] {
+        let (mut launch, [sender, _]) = pair();
+        launch.xcast(sender, B, "x");
+        launch.enter(sender, &Scope::list([sender]), FenceKind::Allgather, &vec![0; len]);
+        launch.settle();
+        assert_eq!(launch.processes[&sender].is_acknowledged(), is_due);
+    }
+}
+
+#[test]
+fn a_flush_costs_no_packet_if_all_is_acknowledged() {
+    let (mut launch, [sender, _]) = pair();
+    launch.act(sender, Process::flush);
+    assert_eq!(launch.step(), None);
+}
+
+#[test]
+fn nobody_keeps_a_message_that_is_acknowledged_and_read() {
+    let (mut launch, bytes) = (Launch::small(Mode::Radix(2), 0), Bytes::from(vec![7; 9]));
+    launch.act(A.process(1), Process::leave);
+    launch.xcast(B.process(0), A, bytes.clone());
+    launch.act(B.process(0), Process::flush);
+    launch.settle();
+    launch.names(A).into_iter().for_each(|name| _ = launch.received(name, TAG));
+    assert!(bytes.is_unique());
+}
+
+#[test]
+fn a_message_is_cut_only_if_somebody_relays_it() {
+    for (mode, nodes, sender, count) in [
+        (Mode::Direct, [0, 1], A.process(0), 1),
+        (Mode::Linear, [0, 0], A.process(0), 1),
+        (Mode::Linear, [0, 1], A.process(0), 2),
+        (Mode::Direct, [1, 0], A.process(0), 2),
+    ] {
+        let mut launch = Launch::new(mode, 2, [&nodes[..1], &nodes[1..]], 0);
+        launch.xcast(sender, B, vec![0; 300_000]);
+        launch.settle();
+        assert_eq!(launch.traffic.iter().filter(|packet| packet.0 == sender).count(), count);
+    }
+}
+
+#[test]
+fn a_member_is_sent_neither_its_own_bytes_nor_those_of_other_jobs() {
+    let (mut launch, [sender, other]) = pair();
+    launch.xcast(sender, A, "own");
+    launch.settle();
+    let lengths = |to| Vec::from_iter(launch.traffic.iter().filter(|p| p.1 == to).map(|p| p.2));
+    assert_eq!([sender, other].map(lengths), [vec![0], vec![]]);
+}
+
+#[test]
+fn a_long_messages_buffer_serves_the_next_until_64_short_ones_have_passed() {
+    let (mut launch, [sender, receiver]) = pair();
+    let mut pass = |len| {
+        launch.xcast(sender, B, vec![1; len]);
+        launch.settle();
+        launch.received(receiver, TAG).remove(0).1
+    };
+    (0..9).for_each(|_| _ = pass(1));
+    drop(pass(900_000));
+    drop(pass(450_000));
+    let long = pass(600_000);
+    assert_eq!((0..99).position(|_| pass(1).len() == 1 && long.is_unique()), Some(64));
+    assert_eq!(Vec::from(long).capacity(), 900_000);
+}
