@@ -70,4 +70,5 @@ fn there_is_no_step_past_the_last_round_or_block() {
     let schedule = Schedule::new(4, 2);
     let exists = |(round, id)| schedule.step(Pattern::Swap, round, BlockId(id)).is_some();
     assert_eq!([(2, 3), (3, 3), (2, 4)].map(exists), [true, false, false]);
+    assert_eq!(Schedule::for_grid([0, 4], 2).exchange_count(Pattern::Swap), 0);
 }

@@ -97,3 +97,72 @@ fn a_long_messages_buffer_serves_the_next_until_64_short_ones_have_passed() {
     assert_eq!((0..99).position(|_| pass(1).len() == 1 && long.is_unique()), Some(64));
     assert_eq!(Vec::from(long).capacity(), 900_000);
 }
+
+#[test]
+fn a_buffer_is_not_reused_while_it_is_read_or_for_a_much_shorter_message() {
+    let (mut launch, [sender, receiver]) = pair();
+    launch.xcast(sender, B, vec![1; 700_000]);
+    launch.settle();
+    let held = launch.received(receiver, TAG);
+    launch.xcast(sender, B, vec![2; 700_000]);
+    while launch.step() != Some(receiver) {}
+    drop(held);
+    launch.settle();
+    assert!(launch.received(receiver, TAG) == [(sender, vec![2; 700_000].into())]);
+    launch.xcast(sender, B, vec![3; 300_000]);
+    launch.settle();
+    let (_, short) = launch.received(receiver, TAG).remove(0);
+    launch.act(receiver, Process::purge);
+    assert_eq!(Vec::from(short).capacity(), 300_000);
+}
+
+/// The length of all that a process holds, written out.
+fn weight(launch: &Launch, name: Name) -> usize {
+    format!("{:?}", launch.processes[&name]).len()
+}
+
+#[test]
+fn new_tags_and_long_fences_leave_nothing_behind() {
+    let ((mut launch, [own, _]), mut weights) = (pair(), Vec::new());
+    for round in 0..140 {
+        launch.act(own, |process| process.xcast(A, Tag(100 + round), Bytes::new())).unwrap();
+        launch.fence(A, FenceKind::Allgather, |_| vec![0; 300_000]);
+        launch.act(own, Process::flush);
+        launch.act(own, Process::purge);
+        launch.settle();
+        assert_eq!(launch.received(own, Tag(100 + round)).len(), 1);
+        weights.push(weight(&launch, own) + weight(&launch, HEAD));
+    }
+    assert_eq!(weights[110], weights[139]);
+}
+
+#[test]
+fn half_a_message_is_dropped_when_its_sender_dies() {
+    let (mut launch, [sender, receiver]) = pair();
+    launch.xcast(sender, B, vec![0; 300_000]);
+    launch.step();
+    launch.act(HEAD, |head| head.handle_loss(sender));
+    launch.settle();
+    assert!(launch.received(receiver, TAG).is_empty() && weight(&launch, receiver) < 100_000);
+}
+
+#[test]
+fn one_checkpoint_serves_two_flushes_and_confirms_nothing_after_it() {
+    let (mut launch, [sender, receiver]) = pair();
+    launch.xcast(sender, B, "first");
+    (0..2).for_each(|_| launch.act(sender, Process::flush));
+    launch.xcast(sender, B, "second");
+    launch.settle();
+    assert_eq!(launch.traffic.iter().filter(|packet| packet.1 == receiver).count(), 3);
+    assert!(!launch.processes[&sender].is_acknowledged());
+}
+
+#[test]
+fn a_process_that_has_left_stores_no_modex() {
+    let (mut launch, [own, _]) = pair();
+    launch.act(own, |process| process.set_attribute("key", b"value"));
+    launch.enter(own, &Scope::job(A), FenceKind::Modex, &[]);
+    launch.act(own, Process::leave);
+    launch.settle();
+    assert_eq!(launch.processes[&own].attribute(own, "key"), None);
+}

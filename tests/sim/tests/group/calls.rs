@@ -187,3 +187,48 @@ fn contributions_are_found_by_their_place() {
     assert_eq!([0, 1, 2].map(|index| all.get(index)), [Some(&b""[..]), Some(b"abc"), None]);
     assert!(all.len() == 2 && !all.is_empty() && Contributions::default().is_empty());
 }
+
+#[test]
+fn a_fetch_stores_nothing_after_its_deadline_or_from_a_process_that_is_lost() {
+    let (mut launch, asker, name) = (Launch::small(Mode::Linear, 0), B.process(0), A.process(3));
+    launch.act(name, |process| process.set_attribute("key", b"value"));
+    launch.act(asker, |process| process.fetch(name, Some(Duration::ZERO))).unwrap();
+    launch.act(asker, |process| process.handle_time(Duration::ZERO));
+    launch.act(name, Process::commit).unwrap();
+    launch.settle();
+    // The asker's own daemon does not tell it of the loss.
+    launch.network.stalled.insert(DAEMONS.process(4));
+    launch.kill(name);
+    launch.settle();
+    let fetch = launch.act(asker, |process| process.fetch(name, None)).unwrap();
+    launch.settle();
+    assert_eq!(launch.act(asker, |p| p.poll_fetch(fetch)), Some(Err(GroupError::Lost { name })));
+    assert_eq!(launch.processes[&asker].attribute(name, "key"), None);
+}
+
+#[test]
+fn a_daemon_reports_one_missed_deadline_of_a_fence_and_not_each() {
+    let mut launch = Launch::new(Mode::Linear, 2, [&[0, 1, 1], &[]], 0);
+    launch.network.stalled.insert(HEAD);
+    for name in [A.process(1), A.process(2)] {
+        launch.act(name, |process| {
+            let group = process.group(Scope::job(A), 0).unwrap();
+            process.enter(group, FenceKind::Barrier.into(), &[], Some(Duration::ZERO)).unwrap();
+            process.handle_time(Duration::ZERO);
+        });
+        launch.settle();
+    }
+    launch.network.stalled.clear();
+    launch.settle();
+    assert_eq!(launch.traffic.iter().filter(|packet| packet.1 == HEAD).count(), 1);
+}
+
+#[test]
+fn many_tags_keep_all_of_their_messages() {
+    let (mut launch, own) = (Launch::new(Mode::Linear, 1, [&[0], &[]], 0), A.process(0));
+    for tag in (100..200).chain(100..200).map(Tag) {
+        launch.act(own, |process| process.xcast(A, tag, Bytes::new())).unwrap();
+    }
+    launch.settle();
+    assert!((100..200).all(|tag| launch.received(own, Tag(tag)).len() == 2));
+}

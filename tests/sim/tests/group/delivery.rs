@@ -85,6 +85,8 @@ fn bulk_is_compressed_only_if_that_helps() {
         (vec![5; 600_000], 0..9000),
         (noise(1, 600_000), 600_000..600_001),
         (mixed, 300_000..340_000),
+        (vec![5; 4095], 4095..4096),
+        ([vec![0; 1000], noise(3, 9000)].concat(), 10_000..10_001),
     ] {
         let mut launch = Launch::small(Mode::Linear, 0);
         launch.act(TOOL, |tool| tool.set_compression(true));

@@ -1,5 +1,7 @@
 //! A loss at every step of every protocol.
 
+use gabion_core::group::Event;
+
 use super::program::Run;
 use super::*;
 
@@ -116,8 +118,39 @@ fn the_head_does_not_wait_for_a_member_that_left_just_before_an_abort() {
     launch.settle();
     launch.act(HEAD, Process::abort);
     launch.network.stalled.clear();
-    launch.xcast(HEAD, A, "last words");
-    launch.act(HEAD, Process::flush);
     launch.settle();
-    assert!(launch.processes[&HEAD].is_acknowledged());
+    let mut events = std::iter::from_fn(|| launch.act(HEAD, Process::poll_event));
+    assert!(events.any(|event| event == Event::Left(leaver)));
+}
+
+#[test]
+fn only_a_daemon_that_has_left_can_depart_again() {
+    let (mut launch, member, daemon) =
+        (Launch::small(Mode::Linear, 0), A.process(1), DAEMONS.process(1));
+    for name in [member, daemon] {
+        launch.act(name, Process::leave);
+        launch.settle();
+        (0..2).for_each(|_| launch.act(HEAD, |head| head.handle_loss(name)));
+    }
+    let events = Vec::from_iter(std::iter::from_fn(|| launch.act(HEAD, Process::poll_event)));
+    assert_eq!(events, [Event::Left(member), Event::Left(daemon), Event::Lost(daemon)]);
+}
+
+#[test]
+fn a_process_that_has_ended_says_so_to_whoever_calls() {
+    let (mut launch, name) = (Launch::small(Mode::Linear, 0), DAEMONS.process(5));
+    launch.network.stalled.insert(HEAD);
+    launch.kill(name);
+    launch.act(B.process(0), |process| process.fetch(A.process(3), None)).unwrap();
+    assert!((0..100).any(|_| launch.step().is_none()), "the dead talk to each other for ever");
+    assert!(launch.traffic.contains(&(name, B.process(0), 0)));
+}
+
+#[test]
+fn nothing_is_delivered_from_a_process_after_the_news_of_its_loss() {
+    let mut launch = Launch::small(Mode::Linear, 0);
+    launch.xcast(TOOL, A, "too late");
+    launch.act(HEAD, |head| head.handle_loss(TOOL));
+    launch.settle();
+    assert_eq!(launch.received(A.process(0), TAG), []);
 }

@@ -188,7 +188,7 @@ impl Process {
         self.relay.applied = number;
         match &entry {
             Entry::Release(release) if self.view.own.job.is_daemons() => self.release(release)?,
-            _ if self.relay.is_leaf() && !self.view.is_head() => {}
+            _ if self.relay.is_leaf() => {}
             _ => self.relay.pass_on(self.view.is_head(), &entry, &mut self.links),
         }
         let first = self.view.departures.len();
