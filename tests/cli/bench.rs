@@ -23,14 +23,13 @@ fn the_workloads_have_diys_checksums_in_every_layout() {
 }
 
 #[test]
-fn balancing_changes_no_result() {
-    let run = |ranks| {
-        json_of(
-            &mut Desk::new()
-                .command(&format!("bench blocks balance --rounds 3 --bytes 32768 --ranks {ranks}")),
-        )
-    };
-    assert_eq!(run(1)["checksum"], run(3)["checksum"]);
+fn balancing_and_overlap_change_no_result() {
+    for flags in ["balance --rounds 3 --bytes 32768", "overlap --rounds 2 --bytes 1024"] {
+        let run = |ranks| {
+            json_of(&mut Desk::new().command(&format!("bench blocks {flags} --ranks {ranks}")))
+        };
+        assert_eq!(run(1)["checksum"], run(3)["checksum"]);
+    }
 }
 
 #[test]

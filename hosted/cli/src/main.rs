@@ -9,6 +9,7 @@ mod progress;
 mod report;
 mod serve;
 mod sets;
+mod setting;
 mod trace;
 mod values;
 mod volume;
@@ -25,8 +26,8 @@ use gabion_volume::VolumeError;
 use crate::arguments::{Arguments, Bench, Command};
 use crate::progress::Progress;
 use crate::report::Report;
+use crate::setting::{Setting, with};
 use crate::trace::Recorder;
-use crate::volume::{Setting, with};
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;

@@ -7,7 +7,7 @@ use gabion::io::{Options, Server};
 
 use crate::arguments::ServeArguments;
 use crate::process;
-use crate::volume::with;
+use crate::setting::with;
 
 pub(crate) fn run(arguments: &ServeArguments) -> Result<()> {
     let is_interrupted = process::catch_signals()?;

@@ -5,7 +5,7 @@ use gabion::io::{Copier, Options};
 
 use crate::arguments::{FuseArguments, SplitArguments};
 use crate::report::Report;
-use crate::volume::{Setting, offloaded, stripes, with};
+use crate::setting::{Setting, offloaded, stripes, with};
 
 /// A copying thread's buffer and its requests in flight take less than this.
 const THREAD_BYTES: u64 = 1 << 20;

@@ -1,21 +1,14 @@
 //! Turns the arguments of a volume command into a call of the library.
 
-use gabion::{Result, World, io};
+use gabion::Result;
 use gabion_volume::{Convert, Input, Label, Runtime, Smooth, Stats};
 
 use crate::arguments::{
-    BlockArguments, ConvertArguments, InputArguments, LabelArguments, OffloadArguments, Options,
-    OutputArguments, SmoothArguments, StatsArguments, StripeArguments,
+    BlockArguments, ConvertArguments, InputArguments, LabelArguments, OutputArguments,
+    SmoothArguments, StatsArguments,
 };
-use crate::progress::Progress;
 use crate::report::Report;
-
-/// What every command that does long work is given.
-pub(crate) struct Setting<'a> {
-    pub(crate) world: &'a World,
-    pub(crate) options: &'a Options,
-    pub(crate) progress: &'a Progress,
-}
+use crate::setting::{Setting, stripes, with};
 
 pub(crate) fn stats(setting: &Setting<'_>, arguments: &StatsArguments) -> Result<Report> {
     let stats = Stats::new().bins(arguments.bins).quantiles(&arguments.quantiles.0[..]);
@@ -45,23 +38,6 @@ pub(crate) fn convert(setting: &Setting<'_>, arguments: &ConvertArguments) -> Re
     Convert::new()
         .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
         .map(|run| Report::Written { run })
-}
-
-/// Applies an option if it was given.
-pub(crate) fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) -> B) -> B {
-    match value {
-        Some(value) => set(builder, value),
-        None => builder,
-    }
-}
-
-pub(crate) fn stripes(arguments: &StripeArguments) -> io::Options {
-    let options = with(io::Options::new(), arguments.subfiles, io::Options::subfiles);
-    with(options, arguments.stripe_size, io::Options::stripe_bytes)
-}
-
-pub(crate) fn offloaded(options: io::Options, arguments: &OffloadArguments) -> io::Options {
-    with(options, arguments.path.as_ref(), io::Options::offload)
 }
 
 fn runtime(Setting { world, options, progress }: &Setting<'_>, blocks: &BlockArguments) -> Runtime {

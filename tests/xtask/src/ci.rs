@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
-use crate::{api, dpu, header, packages};
+use crate::{api, chart, dpu, header, packages};
 
 const SEED_COUNT: u64 = 20_000;
 
@@ -22,6 +22,7 @@ pub(crate) fn run() -> Result<()> {
     lint_c()?;
     header::check()?;
     api::check()?;
+    chart::check()?;
     shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
     crate::simulate(0..SEED_COUNT)?;
     build_for_arm()?;

@@ -2,11 +2,13 @@
 
 mod api;
 mod bench;
+mod chart;
 mod ci;
 mod dpu;
 mod fuzz;
 mod header;
 mod install;
+mod mutants;
 mod packages;
 mod shell;
 mod toolchain;
@@ -26,6 +28,8 @@ enum Task {
     Api,
     /// Renew gabion.h
     Header,
+    /// Draw docs/speed.svg from the tables of docs/performance.md
+    Chart,
     /// Run whole jobs under simulated faults, and count what happened in them
     Simulate {
         /// The first seed
@@ -34,6 +38,12 @@ enum Task {
         /// How many seeds to run
         #[arg(long, value_name = "COUNT", default_value_t = 20_000)]
         seeds: u64,
+    },
+    /// Change the core in small ways, and list those that no test notices; needs cargo-mutants
+    Mutants {
+        /// For cargo-mutants, such as `-- --re Residency`
+        #[arg(last = true)]
+        arguments: Vec<String>,
     },
     /// Feed the parsers with inputs from libFuzzer
     Fuzz(fuzz::Options),
@@ -53,6 +63,8 @@ fn main() -> anyhow::Result<()> {
         Task::Api => api::write(),
         Task::Header => header::write(),
         Task::Simulate { first, seeds } => simulate(first..first.saturating_add(seeds)),
+        Task::Chart => chart::write(),
+        Task::Mutants { arguments } => mutants::run(&arguments),
         Task::Fuzz(options) => fuzz::run(&options),
         Task::Dpu(options) => dpu::run(&options),
         Task::Bench(options) => bench::run(&options),

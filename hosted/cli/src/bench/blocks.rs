@@ -7,10 +7,10 @@ use gabion::blocks::{BlockId, Link, Master, Pass, Tally};
 use gabion::{Error, Result, World};
 use serde_json::{Value, json};
 
-use super::workloads::{self, Block, Setup, digest};
-use super::{mix, timed};
+use super::workloads::{Block, Setup, digest};
+use super::{mix, timed, trials};
 use crate::arguments::RankArguments;
-use crate::volume::with;
+use crate::setting::with;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Workload {
@@ -28,6 +28,8 @@ enum Workload {
     OutOfCore,
     /// 64 blocks compute for 50 rounds: unevenly with balancing, evenly, and unevenly
     Balance,
+    /// 64 blocks compute, send 256 KiB to 6 neighbours, and then do both; 8 rounds of each
+    Overlap,
 }
 
 #[derive(Debug, Args)]
@@ -69,6 +71,7 @@ impl Arguments {
             Workload::Iexchange => (64, 2000, 4096, 6, 16),
             Workload::OutOfCore => (64, 2, 16 << 20, 6, 1024),
             Workload::Balance => (64, 50, 256 << 10, 6, 1024),
+            Workload::Overlap => (64, 8, 256 << 10, 6, 8),
         };
         let (block_count, bytes) =
             (self.blocks.unwrap_or(block_count), self.bytes.unwrap_or(bytes));
@@ -135,7 +138,8 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         Workload::SwapReduce => setup.swap_reduce(&mut blocks),
         Workload::AllToAll => setup.all_to_all(&mut blocks),
         Workload::Iexchange => setup.tokens(&mut blocks),
-        Workload::Balance => workloads::balance(&setup, &mut blocks).map(|times| extra = times),
+        Workload::Balance => trials::balance(&setup, &mut blocks).map(|times| extra = times),
+        Workload::Overlap => trials::overlap(&setup, &mut blocks).map(|times| extra = times),
     })?;
     let terms = Tally::new();
     blocks.run([Pass::read_only(|block: &Block, link| {

@@ -10,11 +10,13 @@ use serde_json::{Value, json};
 
 use super::{GOLDEN_STEP, mix, timed};
 use crate::arguments::{OffloadArguments, RankArguments, StripeArguments};
+use crate::setting::{offloaded, stripes};
 use crate::values::size;
-use crate::volume::{offloaded, stripes};
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
 const MAX_SLOT_COUNT: u64 = 1 << 28;
+/// A rank holds all of its bytes in memory.
+const MAX_RANK_BYTES: u64 = 64 << 30;
 
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
@@ -65,17 +67,15 @@ enum Pattern {
 
 pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     let Arguments { request_size, requests, depth, op, pattern, .. } = *arguments;
-    let mut data = Vec::new();
-    let bytes = usize::try_from(request_size.saturating_mul(requests)).unwrap_or(usize::MAX);
-    if request_size == 0
+    let bytes = request_size.saturating_mul(requests);
+    if !(1..=MAX_RANK_BYTES).contains(&bytes)
         || requests > MAX_SLOT_COUNT / u64::from(world.rank_count())
-        || data.try_reserve_exact(bytes).is_err()
     {
         return Err(Error::Usage(format!(
-            "the requests must not be empty, must fit in memory, and be at most {MAX_SLOT_COUNT}"
+            "there can be {MAX_SLOT_COUNT} requests, with 1 to {MAX_RANK_BYTES} bytes on each rank"
         )));
     }
-    data.resize(bytes, 0);
+    let mut data = vec![0; bytes as usize];
     // The set is never closed, so it never gets its name, and a killed run's files go with the next.
     let (file, opening) = timed(world, || {
         offloaded(stripes(&arguments.stripes), &arguments.offload)

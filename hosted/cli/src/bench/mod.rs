@@ -4,6 +4,7 @@ pub(crate) mod blocks;
 pub(crate) mod group;
 pub(crate) mod io;
 pub(crate) mod rival;
+mod trials;
 mod workloads;
 
 use std::time::Instant;

@@ -4,9 +4,8 @@ use gabion::Result;
 use gabion::blocks::{
     BlockId, Context, Loader, Master, Pattern, Progress, Saver, Schedule, Spill, Step,
 };
-use serde_json::{Value, json};
 
-use super::{mix, timed};
+use super::mix;
 
 pub(super) struct Setup {
     pub(super) block_count: u32,
@@ -53,7 +52,7 @@ impl Block {
         }
     }
 
-    fn absorb(&mut self, link: &mut Context<'_>, stride: usize) -> Result<()> {
+    pub(super) fn absorb(&mut self, link: &mut Context<'_>, stride: usize) -> Result<()> {
         link.receive(|from, face| self.take_in(from.block(), face)).map(|()| self.stir(stride))
     }
 }
@@ -72,7 +71,7 @@ impl Spill for Block {
     }
 }
 
-fn send_faces(block: &Block, link: &mut Context<'_>, face_len: usize) -> Result<()> {
+pub(super) fn send_faces(block: &Block, link: &mut Context<'_>, face_len: usize) -> Result<()> {
     let mut faces = link.neighbors().iter().zip(block.words.chunks(face_len));
     faces.try_for_each(|(&to, face)| link.send(to, face))
 }
@@ -229,39 +228,4 @@ impl Setup {
             })
         })
     }
-}
-
-/// Times the same total work when it is even, when the first quarter of the blocks has 13 times the
-/// work of the others, and when that is balanced after one round. The balancing counts.
-pub(super) fn balance(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value> {
-    let (world, mut moved_count) = (blocks.world().clone(), 0);
-    let own_ids = Vec::from_iter(blocks.ids());
-    let mut seconds = |is_skewed: bool, balances: bool| {
-        let run = || {
-            for round in 0..setup.round_count {
-                blocks.for_each(|block, link| {
-                    let is_heavy = link.id().0 < setup.block_count / 4;
-                    for _ in 0..if is_skewed { 1 + 12 * u32::from(is_heavy) } else { 4 } {
-                        block.sum = block.words.iter().fold(block.sum, |sum, word| mix(sum ^ word));
-                    }
-                    block
-                        .absorb(link, setup.len)
-                        .and_then(|()| send_faces(block, link, setup.len / 128))
-                })?;
-                blocks.exchange()?;
-                if balances && round == 0 {
-                    moved_count = blocks.balance()?;
-                }
-            }
-            Ok(())
-        };
-        let ((), cost) = timed(&world, run)?;
-        blocks.move_blocks(own_ids.iter().map(|&id| (id, world.rank()))).map(|()| cost.seconds)
-    };
-    // The balanced run comes first, because a block's measured work includes all earlier passes.
-    let (balanced, even, skewed) =
-        (seconds(true, true)?, seconds(false, false)?, seconds(true, false)?);
-    Ok(json!({
-        "even_seconds": even, "skewed_seconds": skewed, "balanced_seconds": balanced, "moved_blocks": moved_count,
-    }))
 }

@@ -3,11 +3,11 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use gabion_tests::{mpirun, peers, run_measured};
 use serde_json::Value;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, figure, mark, medians};
 
 /// Each with its goal, and whether coming within 15 % of its bare work also meets that.
 const WORKLOADS: [(&str, f64, bool); 6] = [
@@ -26,10 +26,6 @@ fn measure(rank_count: u32, program: &Path, flags: &str, folder: &Path) -> Resul
     command.args(flags.split(' ')).args(["--threads", &(2 / rank_count).to_string()]);
     let (json, peak_bytes) = run_measured(command.arg("--spill-dir").arg(folder));
     Ok((serde_json::from_str(&json)?, peak_bytes as f64 / f64::from(1 << 20)))
-}
-
-fn figure(report: &Value, key: &str) -> Result<f64> {
-    report[key].as_f64().context("the figure is missing")
 }
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use gabion_tests::mpirun;
 use serde_json::Value;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, figure, mark, medians};
 use crate::shell;
 
 /// In the order of the command's results, each with the goal over MPI.
@@ -18,7 +18,7 @@ const WORKS: [(&str, f64); 4] = [
     ("Broadcast, 64 MiB", 1.2),
 ];
 
-fn bench(mut command: Command, flags: &str) -> Result<Value> {
+pub(super) fn bench(mut command: Command, flags: &str) -> Result<Value> {
     Ok(serde_json::from_str(&shell::read(
         command.args(["bench", "group"]).args(flags.split(' ')),
     )?)?)
@@ -51,7 +51,7 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
         }
     }
     let simulation = bench(Command::new(GABION), "--simulate")?;
-    let seconds = simulation["seconds"].as_f64().context("the time is missing")?;
+    let seconds = figure(&simulation, "seconds")?;
     println!(
         "\n{} daemons, simulated in {seconds:.1} s{}\n",
         simulation["daemons"],

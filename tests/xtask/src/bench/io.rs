@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 
@@ -23,7 +23,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         let json: Value = serde_json::from_str(&shell::read(
             command.args(flags.split(' ')).arg("--dir").arg(folder),
         )?)?;
-        json[key].as_f64().context("the figure is missing")
+        super::figure(&json, key)
     };
     println!(
         "| Request | Op | Ranks | Pattern | Driver, MB/s | Plain | Gabion | x driver | x plain |"

@@ -6,13 +6,16 @@ mod capi;
 mod dispatch;
 mod fuse;
 mod group;
+mod hosts;
 mod io;
+mod model;
 mod offload;
 mod volumes;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
+use serde_json::Value;
 
 use crate::shell::{self, cargo};
 
@@ -51,6 +54,10 @@ enum Suite {
     Dispatch,
     /// Collectives beside Open MPI's, and the simulation of 65,536 daemons
     Group,
+    /// Overlap, and trees beside a linear broadcast, on four network namespaces; needs root
+    Hosts,
+    /// A model of collectives on 10,000 nodes, from simulated counts
+    Model,
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
@@ -70,6 +77,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,
             Suite::Group => group::run,
+            Suite::Hosts => hosts::run,
+            Suite::Model => model::run,
         };
         run(options, folder.path())?;
     }
@@ -86,6 +95,10 @@ fn medians<const N: usize>(
         rounds.sort_by(|a, b| a[index].total_cmp(&b[index]));
         rounds[rounds.len() / 2][index]
     }))
+}
+
+fn figure(report: &Value, key: &str) -> Result<f64> {
+    report[key].as_f64().with_context(|| format!("the report has no {key}"))
 }
 
 fn mark(is_met: bool) -> &'static str {

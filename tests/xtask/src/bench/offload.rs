@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use gabion_tests::Service;
 use serde_json::Value;
 
@@ -29,7 +29,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             command.args(flags.split(' ')).arg(folder);
             is_offloaded.then(|| command.arg("--offload").arg(&memory));
             let json: Value = serde_json::from_str(&shell::read(&mut command)?)?;
-            let figure = |key| json[key].as_f64().context("the figure is missing");
+            let figure = |key| super::figure(&json, key);
             anyhow::Ok((figure("ops_per_second")?, figure("cpu_seconds")? / REQUEST_COUNT * 1e6))
         };
         let [hosted, offloaded, hosted_us, offloaded_us] = medians(options, || {
