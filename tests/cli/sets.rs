@@ -215,6 +215,33 @@ fn what_is_ambiguous_or_would_destroy_its_source_is_refused() {
 }
 
 #[test]
+fn a_fused_file_that_was_changed_is_not_lost_to_its_old_set() {
+    for name in ["", "defaults_empty", "hdf5_2_contiguous", "superblock_v3"] {
+        let desk = Desk::with_brain();
+        let stub = if name.is_empty() { "out.npy" } else { "set/out.h5" };
+        match name {
+            "" => drop(desk.json("split in.npy out.npy --subfiles 2")),
+            name => drop(desk.take_set(name)),
+        }
+        desk.json(&format!("fuse {stub}"));
+        let fused = desk.read(stub);
+        let (mut changed, mut blanked) = (fused.clone(), fused.clone());
+        *changed.last_mut().unwrap() ^= 1;
+        blanked[fused.len() / 2..].fill(0);
+        for bytes in [changed, blanked, [&fused[..], b"more"].concat()] {
+            desk.write(stub, bytes);
+            for flags in ["", " --remove", " -o other --remove"] {
+                desk.changes_nothing(&format!("fuse {stub}{flags}"), "holds other data");
+            }
+            assert!(desk.fused(stub.as_ref()) == fused, "{name}");
+        }
+        fs::remove_file(desk.path(stub)).unwrap();
+        json_of(desk.command("fuse --remove --json").arg(desk.find("", ".config")));
+        assert!(desk.read(stub) == fused, "{name}");
+    }
+}
+
+#[test]
 fn a_config_as_people_save_it_reads_the_same_or_is_refused() {
     let desk = Desk::new();
     let (expected, config) = (desk.take_set("two_midstripe"), desk.find("set", ".config"));

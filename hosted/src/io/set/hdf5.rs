@@ -11,7 +11,7 @@ use crate::Result;
 const SIGNATURE: &[u8] = b"\x89HDF\r\n\x1a\n";
 const DRIVER_NAME: &[u8] = b"Subfilin";
 /// Enough for any superblock with addresses of up to 8 bytes.
-const SUPERBLOCK_BYTES: usize = 64;
+const SUPERBLOCK_BYTES: usize = 80;
 const MAX_CHUNK_BYTES: u64 = 1 << 20;
 const MAX_CHUNK_COUNT: usize = 64;
 const CONTINUATION_MESSAGE: u64 = 0x10;
@@ -29,6 +29,7 @@ pub(crate) struct Superblock {
     widths: [usize; 2],
     /// The driver's block, or the extension that holds it.
     extra_address: Option<u64>,
+    root_address: Option<u64>,
 }
 
 fn number(bytes: &[u8], at: usize, width: usize) -> Option<u64> {
@@ -58,10 +59,10 @@ impl Superblock {
 
     fn parse(at: u64, bytes: &[u8; SUPERBLOCK_BYTES]) -> Self {
         let version = bytes[8];
-        let (widths_at, first, extra_index) = match version {
-            0 => (13, 24, 3),
-            1 => (13, 28, 3),
-            _ => (9, 12, 1),
+        let (widths_at, first, extra_index, root_index) = match version {
+            0 => (13, 24, 3, 5),
+            1 => (13, 28, 3, 5),
+            _ => (9, 12, 1, 3),
         };
         let widths @ [width, _] = [bytes[widths_at], bytes[widths_at + 1]].map(usize::from);
         let address = |index| {
@@ -81,7 +82,14 @@ impl Superblock {
             version,
             widths,
             extra_address: address(extra_index),
+            root_address: address(root_index),
         }
+    }
+
+    /// Whether the file lacks even the root group, as the stubs of HDF5's driver do.
+    pub(crate) fn is_alone(&self, read: Reader<'_>) -> bool {
+        let root = self.root_address.and_then(|root| fetch(read, self.at.checked_add(root)?, 4));
+        root.is_some_and(|start| start == [0; 4])
     }
 
     /// The driver's note, if the file was written through it.

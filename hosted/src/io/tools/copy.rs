@@ -16,7 +16,7 @@ use crate::io::{File, Options};
 use crate::{Result, World};
 
 /// Small enough to be still in the cache when it is written.
-const PIECE_BYTES: u64 = 512 << 10;
+pub(super) const PIECE_BYTES: u64 = 512 << 10;
 const PAGE_BYTES: usize = 4096;
 /// Beyond this many pieces of data, the rest of a subfile is read without asking for its holes.
 const MAX_RANGE_COUNT: usize = 1 << 16;

@@ -9,6 +9,7 @@ use gabion_core::Rank;
 
 use super::Copier;
 use super::copy::data_ranges;
+use super::stub;
 use crate::io::File;
 use crate::io::draft::{is_same_file, resolve};
 use crate::io::opener::Duty;
@@ -54,7 +55,8 @@ impl Copier {
     /// that file's path and length. *Collective.*
     ///
     /// # Errors
-    /// If a subfile is missing, short or foreign, or changes meanwhile. Nothing is then written.
+    /// If a subfile is missing, short or foreign, or changes meanwhile; or if the stub would be lost
+    /// and holds other data than the set. Nothing is then written.
     pub fn fuse(&self, set: impl AsRef<Path>, output: Option<&Path>) -> Result<(PathBuf, u64)> {
         self.try_fuse(set.as_ref(), output, false).inspect_err(|error| self.world.abort(error))
     }
@@ -89,6 +91,9 @@ impl Copier {
         let output = output.unwrap_or(from.path()).to_owned();
         let is_in_place = is_same_file(&output, from.path())
             || resolve(&output).is_ok_and(|output| output == from.path());
+        if is_in_place || removes {
+            world.broadcast(Rank::HEAD, || stub::require_dispensable(&from))?;
+        }
         let to = File::start(world, |opener| match is_in_place {
             true => opener.create_in_place_of(options, from.path(), None),
             false => opener.create(options, &output),

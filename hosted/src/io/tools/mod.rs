@@ -4,6 +4,7 @@ mod copy;
 mod fuse;
 mod inspect;
 mod split;
+mod stub;
 
 pub use copy::Copier;
 pub use inspect::{Inspection, inspect, relink};
