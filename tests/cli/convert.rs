@@ -122,6 +122,7 @@ fn no_output_costs_data() {
         ("convert in.npy mine.zarr", "would be lost"),
         ("convert a.zarr a.zarr/", "is the input"),
         ("convert a.zarr a.zarr/c.npy", "inside the input"),
+        ("stats a.zarr --trace a.zarr/zarr.json", "would replace"),
         ("convert a.nhdr a.raw", "is the input"),
         ("label in.npy b.npy --threshold 0 --table in.npy", "is the input"),
         ("label in.npy b.npy --threshold 0 --preview ./b.npy", "is another output"),

@@ -51,9 +51,12 @@ impl Recorder {
                 .ok()
                 .or(Some(absolute.parent()?.canonicalize().ok()?.join(absolute.file_name()?)))
         };
-        if resolve(path)
-            .is_some_and(|trace| files.iter().any(|file| resolve(file).as_ref() == Some(&trace)))
-        {
+        // A volume may be a folder, where only a new name is harmless.
+        let replaces = |trace: &Path, file: PathBuf| {
+            trace == file || (trace.starts_with(file) && trace.exists())
+        };
+        let mut files = files.iter().filter_map(|file| resolve(file));
+        if resolve(path).is_some_and(|trace| files.any(|file| replaces(&trace, file))) {
             return Err(Error::Usage(format!(
                 "the trace {path:?} would replace the input or the output"
             )));
