@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gabion_core::Rank;
 use gabion_core::group::Topology;
+use parking_lot::Mutex;
 
-use crate::group::{self, Assembly, Call};
+use crate::group::{self, Assembly, Call, Overlay};
 use crate::transport::{Channel, Endpoint};
 use crate::{Error, Result, WorldBuilder, io};
 
@@ -26,6 +27,7 @@ struct Shared {
     assembly: Assembly,
     /// With the I/O servers, which wait in it until the world closes.
     everyone: Assembly,
+    launches: Mutex<Vec<Arc<Overlay>>>,
     io: Arc<io::Service>,
     topology: Arc<Topology>,
     radix: u32,
@@ -67,6 +69,7 @@ impl World {
             io: io::Service::open(&endpoint, endpoint.rank().0 >= client_count),
             endpoint,
             assembly,
+            launches: Mutex::default(),
             radix,
             host_count: census.host_count,
             everyone: census.everyone,
@@ -138,6 +141,10 @@ impl World {
         &self.0.assembly
     }
 
+    pub(crate) fn add_launch(&self, overlay: Arc<Overlay>) {
+        self.0.launches.lock().push(overlay);
+    }
+
     pub(crate) fn radix(&self) -> u32 {
         self.0.radix
     }
@@ -160,6 +167,9 @@ impl Shared {
         if self.is_closed.swap(true, Ordering::AcqRel) {
             return self.endpoint.failure().map_or(Ok(()), Err);
         }
+        // Others may wait in a fence for a process whose handle is still held.
+        let launches = std::mem::take(&mut *self.launches.lock());
+        launches.iter().for_each(|overlay| overlay.leave(&self.endpoint));
         let meet = |ranks: &Assembly| ranks.meet(&self.endpoint, Call::Close, 0);
         let client_count = self.topology.rank_count();
         let mut outcome =

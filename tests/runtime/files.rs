@@ -1,8 +1,8 @@
 use std::io::ErrorKind;
 
 use gabion::blocks::{Link, Master};
-use gabion::io::{Kind, Options, Placement};
-use gabion::{Error, Rank};
+use gabion::io::{File, Kind, Options, Placement};
+use gabion::{Error, Rank, Result};
 use gabion_tests::mix;
 
 use crate::Stage;
@@ -72,6 +72,20 @@ pub(crate) fn a_file_appears_only_when_committed(stage: &Stage) {
         }
         Ok(())
     });
+}
+
+pub(crate) fn ranks_that_end_a_file_in_different_ways_are_named(stage: &Stage) {
+    type End = fn(File) -> Result<()>;
+    let ends: [(&str, End); 2] =
+        [("is discarding file", File::discard), ("is closing and syncing", File::close_synced)];
+    for (cause, end) in ends.into_iter().filter(|_| stage.rank_count > 1) {
+        let folder = tempfile::tempdir_in(stage.root()).unwrap();
+        stage.fails_everywhere(cause, |world| {
+            let file = stage.options().create(world, folder.path().join("out"))?;
+            if world.rank() == Rank::HEAD { file.close() } else { end(file) }
+        });
+        assert_eq!(std::fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
 }
 
 pub(crate) fn file_errors_reach_the_caller_and_leave_the_world_standing(stage: &Stage) {

@@ -153,6 +153,17 @@ pub(crate) fn a_member_that_is_gone_fails_fences_and_receives_by_name(stage: &St
     }
 }
 
+pub(crate) fn a_member_leaves_when_its_world_closes(stage: &Stage) {
+    stage.run(|world| {
+        let process = Process::builder(world).join()?;
+        let name = process.name().job.process(stage.rank_count - 1);
+        if process.name() != name {
+            assert_eq!(refusal(process.job()?.barrier()), GroupError::Left { name });
+        }
+        world.clone().close()
+    });
+}
+
 pub(crate) fn wrong_calls_are_refused_and_leave_the_launch_standing(stage: &Stage) {
     stage.run(|world| {
         let daemons = JobId::new(0, 0);

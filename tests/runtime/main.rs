@@ -137,6 +137,7 @@ scenarios! {
         attributes_travel_by_modex_and_by_fetch,
         a_deadline_fails_every_participant_alike,
         a_member_that_is_gone_fails_fences_and_receives_by_name,
+        a_member_leaves_when_its_world_closes,
         wrong_calls_are_refused_and_leave_the_launch_standing,
     }
     blocks {
@@ -200,6 +201,7 @@ scenarios! {
         every_rank_reads_what_any_rank_wrote,
         overlapping_writes_keep_their_order,
         a_file_appears_only_when_committed,
+        ranks_that_end_a_file_in_different_ways_are_named,
         file_errors_reach_the_caller_and_leave_the_world_standing,
         a_file_outlives_the_handle_of_its_host,
         a_direct_file_is_served_by_each_rank_itself,

@@ -63,6 +63,7 @@ impl ProcessBuilder {
         }
         let directory = Directory::new(world.topology().clone(), all.iter().map(|(job, _)| *job))?;
         let overlay = Overlay::open(world.endpoint(), None, directory, (rule, compresses))?;
+        world.add_launch(overlay.clone());
         // Daemons relay, and all processes acknowledge, while the program is busy elsewhere.
         world.endpoint().listen_for("group", || true)?;
         let daemon = Process::new(&world, &overlay, Role::Daemon, None);

@@ -33,6 +33,8 @@ calls! {
     Restore "restoring a checkpoint",
     OpenFile "opening file {}",
     CloseFile "closing file {}",
+    SyncFile "closing and syncing file {}",
+    DiscardFile "discarding file {}",
     Join "joining a launch",
 }
 

@@ -42,6 +42,7 @@ pub use gabion_core::group::{
     Contributions, Delivery, Event, FenceKind, GroupError, JobId, Mode, ModeRule, Name,
     ParseModeError, Purpose, Tag,
 };
+pub(crate) use overlay::Overlay;
 pub use process::Process;
 
 use crate::{Error, Result};

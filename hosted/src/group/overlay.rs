@@ -24,7 +24,7 @@ const MIN_POOLED_BYTES: usize = 1 << 10;
 /// By role.
 type Seats = [Option<group::Process>; 2];
 
-pub(super) struct Overlay {
+pub(crate) struct Overlay {
     pub(super) directory: Directory,
     pub(super) pool: Arc<Pool>,
     channel: Channel,
@@ -128,6 +128,34 @@ impl Overlay {
         poll: impl FnMut(&mut group::Process) -> Option<T>,
     ) -> Result<T> {
         Ok(self.wait(endpoint, role, None, poll)?.expect("only a timeout ends a wait in vain"))
+    }
+
+    /// Waits until `is_done` holds of a process of this rank, or that process ends.
+    pub(super) fn wait_until(
+        &self,
+        endpoint: &Endpoint,
+        role: Role,
+        is_done: fn(&group::Process) -> bool,
+    ) -> Result<()> {
+        let poll =
+            |own: &mut group::Process| own.check().map(|()| is_done(own).then_some(())).transpose();
+        Ok(self.wait_for(endpoint, role, poll)??)
+    }
+
+    pub(super) fn flush(&self, endpoint: &Endpoint, role: Role) -> Result<()> {
+        self.act(endpoint, role, group::Process::flush);
+        self.wait_until(endpoint, role, group::Process::is_acknowledged)
+    }
+
+    /// Lets this rank's processes leave in good order, unless they have.
+    pub(crate) fn leave(&self, endpoint: &Endpoint) {
+        for role in [Role::Client, Role::Daemon] {
+            if self.directory.name_at(endpoint.rank(), role).is_some() {
+                // If it fails, then the process or the world has ended, and the others know.
+                let _ = self.flush(endpoint, role);
+                self.act(endpoint, role, group::Process::leave);
+            }
+        }
     }
 
     /// Empties the processes' queues.

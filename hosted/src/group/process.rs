@@ -18,8 +18,8 @@ use crate::{Result, World};
 /// A call fails with [`Error::Group`](crate::Error::Group) if it needs a process that is gone, or
 /// this process has ended because its daemon or the head is lost. The world stands all the same.
 ///
-/// Dropping it [flushes](Self::flush) and leaves in good order, or, during a panic,
-/// [crashes](Self::crash). A daemon that has left relays until the world closes.
+/// Dropping it, or closing its world, [flushes](Self::flush) and leaves in good order. A drop during
+/// a panic [crashes](Self::crash). A daemon that has left relays until the world closes.
 pub struct Process {
     daemon: Option<Box<Process>>,
     pub(super) overlay: Arc<Overlay>,
@@ -95,13 +95,12 @@ impl Process {
         if self.act(|own| own.xcast(job, tag, bytes).map(|()| own.is_sent()))? {
             return Ok(());
         }
-        self.wait_until(core::Process::is_sent)
+        self.overlay.wait_until(self.world.endpoint(), Role::of(self.name), core::Process::is_sent)
     }
 
     /// Waits until every live process has acknowledged all of this one's broadcasts.
     pub fn flush(&self) -> Result<()> {
-        self.act(core::Process::flush);
-        self.wait_until(core::Process::is_acknowledged)
+        self.overlay.flush(self.world.endpoint(), Role::of(self.name))
     }
 
     /// Waits for the next broadcast on `tag` from a sender that matches `from`, which may be
@@ -204,10 +203,6 @@ impl Process {
     ) -> Result<T> {
         self.overlay.wait_for(self.world.endpoint(), Role::of(self.name), poll)
     }
-
-    fn wait_until(&self, is_done: fn(&core::Process) -> bool) -> Result<()> {
-        Ok(self.wait_for(|own| own.check().map(|()| is_done(own).then_some(())).transpose())??)
-    }
 }
 
 impl Drop for Process {
@@ -215,9 +210,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             return self.crash();
         }
-        // If it fails, then the process or the world has ended, and the others know.
-        let _ = self.flush();
-        self.act(core::Process::leave);
+        self.overlay.leave(self.world.endpoint());
     }
 }
 

@@ -237,16 +237,16 @@ impl File {
 
     /// As [`close`](Self::close), and the bytes and the name are on the medium when it returns.
     pub fn close_synced(self) -> Result<()> {
-        self.end(true, |duty, route| duty.fulfil(route, true))
+        self.end(Call::SyncFile, |duty, route| duty.fulfil(route, true))
     }
 
     /// As [`close`](Self::close), but a created file is dropped. *Collective.*
     pub fn discard(self) -> Result<()> {
-        self.finish(Duty::discard)
+        self.end(Call::DiscardFile, Duty::discard)
     }
 
     pub(super) fn finish(self, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {
-        self.end(false, settle)
+        self.end(Call::CloseFile, settle)
     }
 
     /// Lets go of what this rank alone has open. The head needs its own until it has settled.
@@ -259,16 +259,12 @@ impl File {
         Direct::leave(world.io(), *id).and(synced.map_err(io::Error::from))
     }
 
-    fn end(
-        mut self,
-        is_durable: bool,
-        settle: impl FnOnce(Duty, &Route) -> Result<()>,
-    ) -> Result<()> {
+    fn end(mut self, call: Call, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {
         let (failures, route) = (self.orphans.drain(&self.route)?, &self.route);
-        let closed = self.leave(is_durable).err();
+        let closed = self.leave(call == Call::SyncFile).err();
         self.is_closed = true;
         let own = (failures, closed.as_ref().map(Cause::from));
-        at_head(&route.world, Call::CloseFile, route.id, &own, |all| {
+        at_head(&route.world, call, route.id, &own, |all| {
             let (all, closed): (Vec<_>, Vec<_>) = all.into_iter().unzip();
             let (duty, count) = (
                 mem::replace(&mut self.duty, Duty::None),
