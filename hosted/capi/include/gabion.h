@@ -132,7 +132,7 @@ typedef struct {
   // A `GABION_PLACE_` constant. Default: HDF5's variables, or one on each node. Below
   // `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside Gabion.
   uint32_t placement;
-  // The number that goes with `placement`.
+  // The number that goes with `placement`, if that needs one. It has no default.
   uint32_t placement_count;
   // The folder of the subfiles. Default: `H5FD_SUBFILING_SUBFILE_PREFIX`, or the stub's.
   const char *subfile_dir;
@@ -141,7 +141,7 @@ typedef struct {
   // The shared memory of the firmware or `gabion serve` that is to do all I/O. Default: none.
   const char *offload;
   // If not 0, a write is answered only once it is on the medium.
-  uint64_t syncs_each_write;
+  uint64_t sync_each_write;
 } gabion_file_options;
 
 // One range of a vectored read.

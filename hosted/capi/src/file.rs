@@ -52,7 +52,7 @@ pub struct gabion_file_options<'a> {
     /// A `GABION_PLACE_` constant. Default: HDF5's variables, or one on each node. Below
     /// `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside Gabion.
     pub placement: u32,
-    /// The number that goes with `placement`.
+    /// The number that goes with `placement`, if that needs one. It has no default.
     pub placement_count: u32,
     /// The folder of the subfiles. Default: `H5FD_SUBFILING_SUBFILE_PREFIX`, or the stub's.
     pub subfile_dir: In<'a, c_char>,
@@ -61,7 +61,7 @@ pub struct gabion_file_options<'a> {
     /// The shared memory of the firmware or `gabion serve` that is to do all I/O. Default: none.
     pub offload: In<'a, c_char>,
     /// If not 0, a write is answered only once it is on the medium.
-    pub syncs_each_write: u64,
+    pub sync_each_write: u64,
 }
 
 // SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
@@ -99,7 +99,7 @@ impl gabion_file_options<'_> {
             GABION_PLACE_DIRECT => Some(Placement::Direct),
             other => return Err(refusal(format!("{other} is no GABION_PLACE_ constant"))),
         };
-        let options = Options::new().sync_each_write(self.syncs_each_write != 0);
+        let options = Options::new().sync_each_write(self.sync_each_write != 0);
         let options = with(options, placement, Options::placement);
         let options = with(options, given(self.stripe_bytes), Options::stripe_bytes);
         let options = with(options, given(self.subfile_count), Options::subfiles);
