@@ -39,9 +39,11 @@ pub(crate) fn run() -> Result<()> {
 fn lint_rust() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     // These selections are those of other builds, whose build scripts and macros they reuse.
-    let selections = ["", "--features mpi", "--profile xtask -p xtask -p gabion-firmware"];
-    selections.iter().try_for_each(|selection| {
-        shell::run(&mut cargo(&format!("clippy --locked --all-targets {selection} -- -D warnings")))
+    let features = "--features mpi,gabion-fuzz/libfuzzer";
+    ["", features, "--profile xtask -p xtask -p gabion-firmware"].iter().try_for_each(|selection| {
+        let mut lint = cargo(&format!("clippy --locked --all-targets {selection} -- -D warnings"));
+        // Nothing is linked, so libFuzzer need not be built.
+        shell::run(lint.env("CUSTOM_LIBFUZZER_PATH", "./libunused.a"))
     })
 }
 

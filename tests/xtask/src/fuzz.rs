@@ -41,7 +41,13 @@ pub(crate) fn run(Options { targets, seconds }: &Options) -> Result<()> {
             .current_dir(corpus)
             .env("GABION_FUZZ_TARGET", &target)
             .env("TMPDIR", scratch.path());
-        command.args([".", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]);
+        command.args([
+            ".",
+            "-timeout=10",
+            "-verbosity=0",
+            "-print_funcs=0",
+            "-print_final_stats=1",
+        ]);
         command.args([
             format!("-max_total_time={seconds}"),
             format!("-artifact_prefix=../../{target}-"),
