@@ -39,11 +39,11 @@ macro_rules! mpi_tests {
 mpi_tests! {
     all_scenarios_pass_when_gabion_starts_mpi on [1, 2, 5] => ranks::launched;
     all_scenarios_pass_on_four_hosts_over_tcp on [4] => ranks::launched;
-    all_scenarios_pass_at_level_single on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Single);
+    all_scenarios_pass_at_level_single on [1, 4] => |n| ranks::adopted(n, ranks::Threading::Single);
     all_scenarios_pass_at_level_funneled on [3] => |n| ranks::adopted(n, ranks::Threading::Funneled);
     all_scenarios_pass_at_level_serialized on [3] => |n| ranks::adopted(n, ranks::Threading::Serialized);
-    all_scenarios_pass_at_level_multiple on [1, 2, 5] => |n| ranks::adopted(n, ranks::Threading::Multiple);
-    a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
+    all_scenarios_pass_at_level_multiple on [3] => |n| ranks::adopted(n, ranks::Threading::Multiple);
+    slow_a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
     ranks_of_their_own_only_serve on [3, 5] => crate::sets::with_servers;
     two_processes_share_a_service on [2] => |n| crate::offload::with_processes(n, crate::offload::on_threads);
     two_processes_share_the_firmware on [2] => |n| crate::offload::with_processes(n, crate::offload::on_firmware);

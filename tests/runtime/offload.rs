@@ -72,10 +72,13 @@ fn the_service_passes_the_io_scenarios() {
 #[test]
 #[ignore = "needs QEMU"]
 fn the_firmware_passes_the_io_scenarios() {
-    on_firmware(&|home| {
-        sets::a_transfer_above_two_gibibytes_is_whole(&stage(2, home));
-        conforms(home);
-    });
+    on_firmware(&conforms);
+}
+
+#[test]
+#[ignore = "needs QEMU, and is slow"]
+fn slow_a_transfer_above_two_gibibytes_through_the_firmware_is_whole() {
+    on_firmware(&|home| sets::a_transfer_above_two_gibibytes_is_whole(&stage(2, home)));
 }
 
 fn more_subfiles_than_handles(stage: &Stage) {
