@@ -44,6 +44,11 @@ pub(crate) fn run(plan: &Plan, is_traced: bool) -> BTreeSet<&'static str> {
             assert!(is_true(failure, &has_failed, &stage), "rank {rank} blames {failure:?}")
         });
     }
+    // One rank's success vouches for the whole file, whatever then befalls it or the others.
+    let has_result = ranks.iter().any(|rank| rank.has_ended() && rank.failure.is_none());
+    if has_result {
+        check_file(&ranks, &stage);
+    }
     if has_failed.contains(&true) {
         // Failures that only point at each other would have no cause.
         let is_timeout = |own: &Program| {
@@ -60,9 +65,12 @@ pub(crate) fn run(plan: &Plan, is_traced: bool) -> BTreeSet<&'static str> {
                 .into_iter()
                 .chain(["ended with named errors"]),
         );
-    } else if stage.dead.is_empty() {
-        check_file(&ranks, &stage);
-        stage.notes.insert("ended with the result");
+    } else {
+        stage.notes.insert(if has_result {
+            "ended with the result"
+        } else {
+            "ended with all dead"
+        });
     }
     stage.notes.insert("runs");
     stage.notes
