@@ -55,8 +55,8 @@ fn stage(rank_count: u32, home: &Path) -> Stage {
     Stage { offload: Some(home.to_owned()), ..Stage::new(rank_count) }
 }
 
-fn conforms(home: &Path) {
-    for rank_count in [1, 2, 5] {
+fn conforms(home: &Path, rank_counts: &[u32]) {
+    for &rank_count in rank_counts {
         SUITE.iter().for_each(|scenario| scenario(&stage(rank_count, home)));
     }
     more_subfiles_than_handles(&stage(2, home));
@@ -66,13 +66,14 @@ fn conforms(home: &Path) {
 
 #[test]
 fn the_service_passes_the_io_scenarios() {
-    on_threads(&conforms);
+    on_threads(&|home| conforms(home, &[1, 2, 5]));
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn the_firmware_passes_the_io_scenarios() {
-    on_firmware(&conforms);
+    // Two ranks meet the firmware under MPI.
+    on_firmware(&|home| conforms(home, &[1, 5]));
 }
 
 #[test]
