@@ -157,7 +157,7 @@ fn name_of(stub: &Path) -> io::Result<Name> {
 }
 
 /// Reads a few bytes of a plain file, with zeros past its end.
-fn peek_file(path: &Path, offset: u64, bytes: &mut [u8]) -> Result<()> {
+pub(super) fn peek_file(path: &Path, offset: u64, bytes: &mut [u8]) -> Result<()> {
     let read = path.metadata().and_then(require_regular).and_then(|metadata| {
         let len = metadata.len().saturating_sub(offset).min(bytes.len() as u64) as usize;
         bytes[len..].fill(0);

@@ -3,28 +3,22 @@
 //! A set outlives a `fuse` in place, and either it or the fused file may be changed afterwards.
 //! Times cannot say which, since a copy or HDF5's own write of the superblock resets them.
 
-use std::os::unix::fs::FileExt;
-use std::{fs, io};
+use std::io;
 
 use super::copy::PIECE_BYTES;
 use crate::io::File;
 use crate::io::set::hdf5::{Reader, Superblock};
+use crate::io::set::peek_file;
 use crate::{Error, Result};
 
 /// Checks that the stub of `set` is missing, empty, a mere superblock, or the set's exact copy.
 pub(super) fn require_dispensable(set: &File) -> Result<()> {
     let failure = |cause| Error::file("replace or remove", set.path(), cause);
-    let stub = match fs::File::open(set.path()) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(()),
-        stub => stub.map_err(failure)?,
+    let stub_bytes = match set.path().metadata() {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => 0,
+        stub => stub.map_err(failure)?.len(),
     };
-    let stub_bytes = stub.metadata().map_err(failure)?.len();
-    let read = |offset: u64, bytes: &mut [u8]| {
-        let held = stub_bytes.saturating_sub(offset).min(bytes.len() as u64);
-        let (held, rest) = bytes.split_at_mut(held as usize);
-        rest.fill(0);
-        stub.read_exact_at(held, offset).map_err(failure)
-    };
+    let read = |offset, bytes: &mut [u8]| peek_file(set.path(), offset, bytes);
     if stub_bytes == 0
         || Superblock::find(&read, stub_bytes)?.is_some_and(|found| found.is_alone(&read))
         || (stub_bytes == set.size()? && is_copy(&read, set, stub_bytes)?)
