@@ -169,7 +169,7 @@ impl Shared {
         }
         // Others may wait in a fence for a process whose handle is still held.
         let launches = std::mem::take(&mut *self.launches.lock());
-        launches.iter().for_each(|overlay| overlay.leave(&self.endpoint));
+        launches.iter().for_each(|overlay| overlay.leave_all(&self.endpoint));
         let meet = |ranks: &Assembly| ranks.meet(&self.endpoint, Call::Close, 0);
         let client_count = self.topology.rank_count();
         let mut outcome =

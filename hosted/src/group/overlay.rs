@@ -147,15 +147,17 @@ impl Overlay {
         self.wait_until(endpoint, role, group::Process::is_acknowledged)
     }
 
-    /// Lets this rank's processes leave in good order, unless they have.
-    pub(crate) fn leave(&self, endpoint: &Endpoint) {
-        for role in [Role::Client, Role::Daemon] {
-            if self.directory.name_at(endpoint.rank(), role).is_some() {
-                // If it fails, then the process or the world has ended, and the others know.
-                let _ = self.flush(endpoint, role);
-                self.act(endpoint, role, group::Process::leave);
-            }
-        }
+    /// Lets a process of this rank leave in good order, unless it has.
+    pub(super) fn leave(&self, endpoint: &Endpoint, role: Role) {
+        // If it fails, then the process or the world has ended, and the others know.
+        let _ = self.flush(endpoint, role);
+        self.act(endpoint, role, group::Process::leave);
+    }
+
+    pub(crate) fn leave_all(&self, endpoint: &Endpoint) {
+        let is_here = |&role: &Role| self.directory.name_at(endpoint.rank(), role).is_some();
+        let roles = [Role::Client, Role::Daemon].into_iter().filter(is_here);
+        roles.for_each(|role| self.leave(endpoint, role));
     }
 
     /// Empties the processes' queues.

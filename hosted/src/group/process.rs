@@ -210,7 +210,7 @@ impl Drop for Process {
         if std::thread::panicking() {
             return self.crash();
         }
-        self.overlay.leave(self.world.endpoint());
+        self.overlay.leave(self.world.endpoint(), Role::of(self.name));
     }
 }
 
