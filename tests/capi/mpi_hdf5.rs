@@ -2,7 +2,7 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
-use gabion::io::{Options, inspect};
+use gabion::io::{Copier, Options, inspect};
 use gabion_tests::{mpirun, peers};
 
 use crate::mpi::PREFIX;
@@ -161,4 +161,21 @@ fn a_wrong_configuration_is_named() {
         assert!(!output.status.success() && errors.contains(cause), "{config}: {errors}");
         assert_eq!(folder.0.path().read_dir().unwrap().count(), 0);
     }
+}
+
+#[test]
+#[ignore = "needs mpirun, HDF5 and the `mpi` feature"]
+fn the_driver_reads_what_a_serial_program_wrote_to_the_stub() {
+    let folder = Folder::new();
+    folder.run(2, "gabion create");
+    let fuse = |world: &gabion::World| Copier::new(world).fuse(folder.0.path(), None);
+    gabion::World::builder().run(fuse).unwrap();
+    folder.run(1, "serial verify-0 extend");
+    folder.run(2, "gabion verify-1 extend");
+    folder.run(1, "serial verify-2");
+    // A new set takes the place of both, and a serial rewrite takes its place in turn.
+    folder.run(2, "gabion create extend");
+    folder.subfile_count("data.h5");
+    folder.run(1, "serial create");
+    folder.run(2, "gabion verify-0");
 }

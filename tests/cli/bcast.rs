@@ -61,6 +61,16 @@ fn a_striped_set_arrives_as_one_file() {
 }
 
 #[test]
+fn a_copy_replaces_a_whole_set() {
+    let desk = Desk::new();
+    desk.write("file", "old");
+    desk.json("split file copy --subfiles 2");
+    desk.write("file", "");
+    desk.json(&format!("bcast file copy {NODES}"));
+    assert_eq!(desk.names(), ["copy", "file"]);
+}
+
+#[test]
 fn a_node_that_fails_is_named_and_the_others_have_their_copy() {
     let (desk, bytes) = (Desk::new(), content(9 << 20));
     desk.write("file", &bytes);

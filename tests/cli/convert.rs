@@ -134,11 +134,14 @@ fn no_output_costs_data() {
     }
     assert_eq!(desk.figures("stats a.zarr"), desk.figures("stats in.npy"));
     assert_eq!(desk.names(), ["a.nhdr", "a.raw", "a.zarr", "in.npy", "mine.zarr"]);
+}
 
-    // What a killed run left goes with the next.
+#[test]
+fn on_a_local_disk_the_next_run_removes_a_folder_that_the_first_release_left() {
+    let desk = Desk::with_brain();
     std::fs::create_dir_all(desk.path(".a.zarr.gabion-partial/new/c")).unwrap();
     desk.json("convert in.npy a.zarr");
-    assert_eq!(desk.names().len(), 5);
+    assert_eq!(desk.names(), ["a.zarr", "in.npy"]);
 }
 
 #[test]

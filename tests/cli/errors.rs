@@ -197,13 +197,17 @@ fn signalled(desk: &Desk, signal: Signal, ranks: u32) -> Output {
 }
 
 #[test]
-fn ctrl_c_and_kill_leave_nothing_behind() {
+fn ctrl_c_leaves_nothing_behind_and_kill_at_most_a_dead_draft() {
     let desk = Desk::with_brain();
     for (signal, ranks) in [(Signal::INT, 1), (Signal::INT, 3), (Signal::TERM, 1)] {
         desk.refuses(1, "interrupted", || signalled(&desk, signal, ranks));
     }
     assert_eq!(signalled(&desk, Signal::KILL, 1).status.code(), None);
-    assert!(desk.names() == ["in.npy", "out.npy"] && desk.read("out.npy") == b"old");
+    assert_eq!(desk.read("out.npy"), b"old");
+    // Only a file system that has no files without a name leaves a draft.
+    let has_draft = desk.names().len() > 2;
+    assert_eq!(desk.json("gc . --remove")["found"][0]["is_removed"] == true, has_draft);
+    assert_eq!(desk.names(), ["in.npy", "out.npy"]);
 }
 
 #[test]

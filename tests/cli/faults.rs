@@ -48,13 +48,6 @@ fn signal(pid: u32, signal: Signal) {
     let _ = kill_process(Pid::from_raw(pid as i32).unwrap(), signal);
 }
 
-/// The voxels of a volume of any format.
-fn content(desk: &Desk, name: &str) -> Vec<u8> {
-    let scratch = Desk::new();
-    json_of(scratch.command("convert --json").arg(desk.path(name)).arg("all.raw"));
-    scratch.read("all.raw")
-}
-
 /// Kills runs of `launch` at seeded moments. It returns the processes to kill, once they are there.
 fn survives_kills(kill_count: u64, launch: impl Fn(&Desk, &str, u64) -> (Child, Vec<u32>)) {
     for (name, options) in JOBS {
@@ -62,15 +55,15 @@ fn survives_kills(kill_count: u64, launch: impl Fn(&Desk, &str, u64) -> (Child, 
             (desk(), |threshold| format!("label in.npy {name} {options} --threshold {threshold}"));
         let (child, started) = (launch(&desk, &line(100), 0).0, Instant::now());
         assert!(finish(child).status.success());
-        let (time, new, mut hit_count) = (started.elapsed(), content(&desk, name), 0);
+        let (time, new, mut hit_count) = (started.elapsed(), desk.content(name), 0);
         desk.json(&line(200));
-        let (old, file_count) = (content(&desk, name), tree(desk.0.path()).len());
+        let (old, file_count) = (desk.content(name), tree(desk.0.path()).len());
         for seed in 0..kill_count {
             let (child, victims) = launch(&desk, &line(100), seed);
             // The first kill comes at once, so that one is sure to hit.
             std::thread::sleep(time * (mix(seed) % 100).min(seed * 100) as u32 / 100);
             victims.into_iter().for_each(|pid| signal(pid, Signal::KILL));
-            let (has_ended, found) = (finish(child).status.success(), content(&desk, name));
+            let (has_ended, found) = (finish(child).status.success(), desk.content(name));
             assert!(found == new || (found == old && !has_ended), "{name}, seed {seed}");
             hit_count += u64::from(!has_ended);
             desk.json(&line(200));
@@ -153,7 +146,7 @@ fn under_limits(flag: &str, limits: &[u64], causes: &[&str]) {
         let (desk, line) =
             (desk(), |threshold| format!("label in.npy {name} {options} --threshold {threshold}"));
         let [new, old] =
-            [100, 200].map(|threshold| (desk.json(&line(threshold)), content(&desk, name)).1);
+            [100, 200].map(|threshold| (desk.json(&line(threshold)), desk.content(name)).1);
         let outcomes = Vec::from_iter(limits.iter().map(|limit| {
             let output =
                 finish(start(&mut desk.after(&format!("ulimit {flag} {limit}"), &line(100))));
@@ -165,7 +158,7 @@ fn under_limits(flag: &str, limits: &[u64], causes: &[&str]) {
                 "{name}, {limit}: {message}"
             );
             assert!(
-                content(&desk, name) == *if output.status.success() { &new } else { &old },
+                desk.content(name) == *if output.status.success() { &new } else { &old },
                 "{name}, {limit}"
             );
             desk.json(&line(200));

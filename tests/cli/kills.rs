@@ -5,8 +5,20 @@ use std::process::Command;
 use crate::sets::tree;
 use crate::{Desk, GABION};
 
-const CALLS: [&str; 9] =
-    ["openat", "write", "pwrite64", "ftruncate", "fsync", "linkat", "rename", "renameat", "unlink"];
+const CALLS: [&str; 12] = [
+    "openat",
+    "write",
+    "pwrite64",
+    "ftruncate",
+    "fsync",
+    "linkat",
+    "rename",
+    "renameat",
+    "renameat2",
+    "unlink",
+    "unlinkat",
+    "rmdir",
+];
 
 /// `check` sees each desk after the kill, and again after the second run.
 fn kill_everywhere(line: &str, prepare: impl Fn(&Desk), check: impl Fn(&Desk, bool)) {
@@ -38,7 +50,10 @@ fn kill_everywhere(line: &str, prepare: impl Fn(&Desk), check: impl Fn(&Desk, bo
             check(&desk, false);
             // If the first run had removed the whole set, the second rightly finds none.
             let errors = String::from_utf8(desk.command(line).output().unwrap().stderr).unwrap();
-            assert!(errors.is_empty() || line.contains("--remove"), "{errors}");
+            assert!(
+                errors.is_empty() || line.contains("--remove") || line.starts_with("mv"),
+                "{errors}"
+            );
             check(&desk, true);
         }
     }
@@ -116,4 +131,42 @@ fn a_killed_split_leaves_the_old_set_or_the_new_one_and_is_completed() {
             );
         },
     );
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_killed_move_leaves_the_set_under_one_name_at_least_and_gc_finds_the_rest() {
+    let prepare = |desk: &Desk| {
+        prepare(desk);
+        desk.write("old", "old");
+        desk.json("split old new.h5");
+    };
+    kill_everywhere("mv set/out.h5 new.h5", prepare, |desk, is_complete| {
+        let has_moved = desk.fused("new.h5".as_ref()) == expected();
+        assert!(has_moved || (!is_complete && fuses_to(desk, &expected())));
+        if is_complete {
+            desk.json("gc . --remove");
+            assert_eq!(tree(&desk.path("set")).len(), 0);
+            assert!(desk.fused("new.h5".as_ref()) == expected());
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn a_killed_conversion_leaves_the_old_store_or_the_new_one_to_the_next_run() {
+    let prepare = |desk: &Desk| {
+        desk.save("|u1", &[2], &[1u8, 1]);
+        desk.json("convert in.npy out.zarr");
+        desk.save("|u1", &[2], &[2u8, 2]);
+    };
+    kill_everywhere("convert in.npy out.zarr --threads 1", prepare, |desk, is_complete| {
+        if !desk.path("out.zarr").exists() {
+            // The file system cannot exchange two names, and the old store has stepped aside.
+            desk.json("gc . --remove");
+        }
+        let found = desk.content("out.zarr");
+        assert!(found == [2, 2] || (!is_complete && found == [1, 1]));
+        assert!(!is_complete || desk.names() == ["in.npy", "out.zarr"], "{:?}", desk.names());
+    });
 }

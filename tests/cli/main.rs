@@ -2,6 +2,7 @@
 
 mod bcast;
 mod bench;
+mod changes;
 mod convert;
 mod errors;
 mod faults;
@@ -10,14 +11,18 @@ mod hdf5;
 mod kills;
 mod label;
 mod large;
+mod manage;
 mod manual;
+mod meddling;
 mod mpi;
 mod offload;
 mod reference;
 mod reports;
 mod scale;
 mod sets;
+mod shared;
 mod smooth;
+mod stale;
 mod stats;
 
 use std::path::PathBuf;
@@ -62,6 +67,7 @@ impl Desk {
         let entries = std::fs::read_dir(self.0.path()).unwrap();
         let mut names: Vec<_> =
             entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.retain(|name| !gabion_tests::is_unlinked(name.as_ref()));
         names.sort();
         names
     }

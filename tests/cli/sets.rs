@@ -18,6 +18,7 @@ pub(crate) fn fixture(name: &str) -> PathBuf {
 pub(crate) fn tree(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths
+        .filter(|path| !gabion_tests::is_unlinked(path.file_name().unwrap()))
         .flat_map(|path| {
             if path.is_dir() {
                 tree(&path)
@@ -58,14 +59,14 @@ impl Desk {
             .expect(ending)
     }
 
-    fn fused(&self, set: &Path) -> Vec<u8> {
+    pub(crate) fn fused(&self, set: &Path) -> Vec<u8> {
         json_of(self.command("fuse -o fused --json").arg(set));
         self.read("fused")
     }
 
     /// Checks that `line` fails with `cause`, and changes no file.
     #[track_caller]
-    fn changes_nothing(&self, line: &str, cause: &str) {
+    pub(crate) fn changes_nothing(&self, line: &str, cause: &str) {
         let (before, output) = (tree(self.0.path()), self.command(line).output().unwrap());
         let message = String::from_utf8(output.stderr).unwrap();
         assert!(
@@ -394,14 +395,10 @@ fn version_1_of_the_config_line_and_of_the_journal_is_read() {
     fs::write(desk.find("set", "_1_of_2"), "01238").unwrap();
     desk.changes_nothing("fuse set", "is short: it has 5 bytes, not 6");
 
-    // This journal's run was killed before its set got a stub. A journal names its own inode.
+    // This journal's run was killed before its set got a stub.
     fs::remove_file(desk.path("set/data")).unwrap();
-    desk.write("set/.data.gabion-journal", "");
-    let inode = desk.path("set/.data.gabion-journal").metadata().unwrap().ino();
-    let mut journal = fs::read(fixture("journal_v1")).unwrap();
-    let at = journal.windows(8).position(|bytes| bytes == b"INODE..!").unwrap();
-    journal[at..at + 8].copy_from_slice(&inode.to_be_bytes());
-    desk.write("set/.data.gabion-journal", journal);
+    let journal = fs::read(fixture("journal_v1")).unwrap();
+    crate::manage::restore_journal(&desk.path("set/.data.gabion-journal"), journal);
     desk.json("split fused set/data");
     assert_eq!(tree(&desk.path("set")).len(), 3);
 }

@@ -174,3 +174,27 @@ pub(crate) fn lent_buffers_are_free_again_after_a_wait_even_if_the_world_fails(s
         outcome
     });
 }
+
+pub(crate) fn a_folder_appears_only_when_it_is_whole(stage: &Stage) {
+    crate::sets::with_stub(stage, |world, path| {
+        let own = format!("ranks/{}/file", world.rank());
+        let fill = |bytes: &[u8]| {
+            let folder = gabion::io::Folder::create(world, &path, |_| Ok(()))?;
+            assert!(folder.write("../outside", b"").is_err());
+            folder.write(&own, bytes)?;
+            world.barrier().map(|()| folder)
+        };
+        fill(b"old")?.close()?;
+        let folder = fill(b"new")?;
+        world.broadcast(Rank::HEAD, || {
+            let mut beside = std::fs::read_dir(path.with_file_name(""))?.flatten();
+            let draft = beside.find(|entry| entry.path() != path).unwrap();
+            Ok(std::fs::remove_file(draft.path().join(&own))?)
+        })?;
+        assert!(folder.close().unwrap_err().to_string().contains("draft was removed"));
+        assert_eq!(std::fs::read(path.join(&own))?, b"old");
+        fill(b"new")?.close_synced()?;
+        assert_eq!(std::fs::read(path.join(&own))?, b"new");
+        Ok(())
+    });
+}

@@ -196,11 +196,14 @@ scenarios! {
         many_sets_are_open_at_once_and_each_concentrator_counts,
         a_set_that_is_not_closed_leaves_nothing,
         a_subfile_that_changes_during_fuse_stops_it,
+        an_idle_writer_fails_if_its_file_was_removed_and_not_if_it_was_renamed,
+        a_new_set_that_has_lost_a_subfile_is_not_published,
     }
     files {
         every_rank_reads_what_any_rank_wrote,
         overlapping_writes_keep_their_order,
         a_file_appears_only_when_committed,
+        a_folder_appears_only_when_it_is_whole,
         ranks_that_end_a_file_in_different_ways_are_named,
         file_errors_reach_the_caller_and_leave_the_world_standing,
         a_file_outlives_the_handle_of_its_host,

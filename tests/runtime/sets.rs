@@ -1,5 +1,5 @@
 use std::io::{Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use gabion::io::{self, Copier, File, Kind, Options, Placement};
 use gabion::{Rank, Result, World};
@@ -16,8 +16,9 @@ pub(crate) fn with_stub(stage: &Stage, work: impl Fn(&World, PathBuf) -> Result<
     });
 }
 
-fn file_count(stub: &std::path::Path) -> usize {
-    std::fs::read_dir(stub.parent().unwrap()).unwrap().count()
+fn file_count(stub: &Path) -> usize {
+    let entries = std::fs::read_dir(stub.parent().unwrap()).unwrap().flatten();
+    entries.filter(|entry| !gabion_tests::is_unlinked(&entry.file_name())).count()
 }
 
 pub(crate) fn every_placement_gives_the_bytes_of_a_serial_model(stage: &Stage) {
@@ -170,9 +171,7 @@ pub(crate) fn a_subfile_that_changes_during_fuse_stops_it(stage: &Stage) {
             .to_str()
             .unwrap()
             .replace(".config", "_1_of_2");
-        let meddle = move |_| {
-            std::fs::File::open(&subfile).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap()
-        };
+        let meddle = move |_| gabion_tests::set_time(subfile.as_ref(), std::time::UNIX_EPOCH);
         let outcome = Copier::new(world)
             .options(stage.options())
             .progress(meddle)
@@ -181,6 +180,55 @@ pub(crate) fn a_subfile_that_changes_during_fuse_stops_it(stage: &Stage) {
             world.rank() != Rank::HEAD || (file_count(&stub), stub.metadata()?.len()) == (4, 0)
         );
         outcome.map(drop)
+    });
+}
+
+pub(crate) fn an_idle_writer_fails_if_its_file_was_removed_and_not_if_it_was_renamed(
+    stage: &Stage,
+) {
+    type Meddle = fn(&Path) -> Result<()>;
+    let fuse_and_remove: Meddle = |stub| {
+        let other = World::builder().local().build()?;
+        Copier::new(&other).fuse_and_remove(stub, Some(&stub.with_file_name("fused"))).map(drop)
+    };
+    let remove: Meddle = |path| Ok(std::fs::remove_file(path)?);
+    let overwrite: Meddle = |path| Ok(std::fs::write(path, "a serial program's")?);
+    let rename: Meddle = |path| Ok(std::fs::rename(path, path.with_file_name("renamed"))?);
+    for (is_set, meddle, is_lost) in [
+        (true, fuse_and_remove, true),
+        (true, remove, true),
+        (true, overwrite, true),
+        (true, rename, false),
+        (false, remove, true),
+    ] {
+        with_stub(stage, |world, stub| {
+            let create = if is_set { Options::create_set } else { Options::create };
+            create(&stage.options().subfiles(3), world, &stub)?.close()?;
+            let file = stage.options().writable(true).open(world, &stub)?;
+            let left_count =
+                world.broadcast(Rank::HEAD, || meddle(&stub).map(|()| file_count(&stub)))?;
+            file.write_at(0, b"late")?;
+            let error = file.close().err().map(|error| error.to_string());
+            assert_eq!(error.is_some_and(|text| text.contains("removed or replaced")), is_lost);
+            assert_eq!(file_count(&stub), left_count, "no config has come back");
+            Ok(())
+        });
+    }
+}
+
+pub(crate) fn a_new_set_that_has_lost_a_subfile_is_not_published(stage: &Stage) {
+    with_stub(stage, |world, stub| {
+        let file = stage.options().subfiles(3).create_set(world, &stub)?;
+        world.broadcast(Rank::HEAD, || {
+            let mut paths =
+                std::fs::read_dir(stub.with_file_name(""))?.flatten().map(|entry| entry.path());
+            Ok(std::fs::remove_file(
+                paths.find(|path| path.to_string_lossy().ends_with("3_of_3")).unwrap(),
+            )?)
+        })?;
+        assert!(file.close().unwrap_err().to_string().contains("3_of_3\": it was removed"));
+        assert_eq!(file_count(&stub), 0);
+        Ok(())
     });
 }
 

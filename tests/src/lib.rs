@@ -13,6 +13,7 @@ struct IoManual;
 struct GroupManual;
 
 mod hosts;
+mod mounts;
 mod service;
 
 use std::ffi::OsStr;
@@ -20,6 +21,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use hosts::Hosts;
+pub use mounts::{Mounts, is_unlinked};
 pub use service::Service;
 
 /// The root of the checkout.
@@ -122,4 +124,14 @@ pub fn mix(seed: u64) -> u64 {
     bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
     bits ^ bits >> 31
+}
+
+/// Gives the file at `path` this time of its last write.
+///
+/// # Panics
+/// If that fails.
+pub fn set_time(path: &Path, time: std::time::SystemTime) {
+    // Some FUSE systems ignore a change of only one of the two times.
+    let times = std::fs::FileTimes::new().set_modified(time).set_accessed(time);
+    std::fs::File::open(path).and_then(|file| file.set_times(times)).expect("the file is ours");
 }

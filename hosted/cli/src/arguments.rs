@@ -1,6 +1,7 @@
 //! The command line.
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use gabion::group::ModeRule;
@@ -59,6 +60,18 @@ pub(crate) enum Command {
     /// Let HDF5 open a copied, moved or renamed set again
     #[command(after_help = examples!("gabion relink copy/"))]
     Relink(SetArguments),
+    /// Remove sets with all their subfiles, or plain files
+    #[command(after_help = examples!("gabion rm run/out.h5 run/old.h5"))]
+    Rm(RemoveArguments),
+    /// Move or rename a set or a plain file, and remove the set that it replaces
+    #[command(after_help = examples!("gabion mv chk.tmp chk.h5"))]
+    Mv(CopyArguments),
+    /// Copy a set or a plain file, so that HDF5 can open the copy
+    #[command(after_help = examples!("gabion cp run/out.h5 archive/"))]
+    Cp(CopyArguments),
+    /// List the sets without a stub and the drafts of killed runs, and remove them if asked
+    #[command(after_help = examples!("gabion gc run/", "gabion gc run/ --remove --dead-after 2days"))]
+    Gc(CollectArguments),
     /// Copy a file to every node's own disk, as sbcast does
     #[command(after_help = examples!("srun gabion bcast model.bin /tmp/model.bin"))]
     Bcast(BcastArguments),
@@ -98,10 +111,15 @@ impl Command {
             | Self::Convert(ConvertArguments { options, .. })
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
+            | Self::Mv(CopyArguments { options, .. })
+            | Self::Cp(CopyArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
             Self::Serve(_) | Self::Completions { .. } | Self::Man { .. } => Options::default(),
-            Self::Inspect(set) | Self::Relink(set) => {
-                Options { json: set.json, ..Options::default() }
+            Self::Inspect(SetArguments { json, .. })
+            | Self::Relink(SetArguments { json, .. })
+            | Self::Rm(RemoveArguments { json, .. })
+            | Self::Gc(CollectArguments { json, .. }) => {
+                Options { json: *json, ..Options::default() }
             }
             Self::Bench(
                 Bench::Io(bench::io::Arguments { ranks, .. })
@@ -130,7 +148,9 @@ impl Command {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
             }
             Self::Bcast(arguments) => vec![&arguments.file, &arguments.destination],
-            Self::Inspect(_) | Self::Relink(_) | Self::Serve(_) | Self::Bench(_) => Vec::new(),
+            Self::Mv(arguments) | Self::Cp(arguments) => vec![&arguments.from, &arguments.to],
+            Self::Inspect(_) | Self::Relink(_) | Self::Rm(_) | Self::Gc(_) => Vec::new(),
+            Self::Serve(_) | Self::Bench(_) => Vec::new(),
             Self::Completions { .. } | Self::Man { .. } => Vec::new(),
         }
     }
@@ -308,6 +328,44 @@ pub(crate) struct BcastArguments {
 pub(crate) struct SetArguments {
     /// A stub, a config file, or their folder
     pub(crate) set: PathBuf,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct RemoveArguments {
+    /// A plain file, a stub or a config. A config spares a stub that holds a file of its own
+    #[arg(value_name = "FILE", required = true)]
+    pub(crate) paths: Vec<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CopyArguments {
+    /// A plain file, a stub or a config
+    pub(crate) from: PathBuf,
+    /// The new name, or a folder. It appears whole or not at all
+    pub(crate) to: PathBuf,
+    /// Flush the result to the medium before reporting success
+    #[arg(long)]
+    pub(crate) sync: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct CollectArguments {
+    /// The folder to search, with all folders below it
+    pub(crate) dir: PathBuf,
+    /// Remove what is certain to be unused
+    #[arg(long)]
+    pub(crate) remove: bool,
+    /// Take another host's draft for dead once it has not changed for this long, such as 12h
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    pub(crate) dead_after: Option<Duration>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,

@@ -105,6 +105,8 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Convert(arguments) => volume::convert(setting, arguments),
         Command::Split(arguments) => sets::split(setting, arguments),
         Command::Fuse(arguments) => sets::fuse(setting, arguments),
+        Command::Mv(arguments) => sets::rename(setting, arguments),
+        Command::Cp(arguments) => sets::copy(setting, arguments),
         Command::Bcast(arguments) => {
             let broadcast = FileBroadcast::new(setting.world).mode(arguments.mode);
             with(
@@ -118,9 +120,13 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Serve(_) | Command::Completions { .. } | Command::Man { .. } => {
             unreachable!("it runs without a world")
         }
-        Command::Inspect(_) | Command::Relink(_) if setting.world.rank() != Rank::HEAD => {
+        Command::Inspect(_) | Command::Relink(_) | Command::Rm(_) | Command::Gc(_)
+            if setting.world.rank() != Rank::HEAD =>
+        {
             return Ok(None);
         }
+        Command::Rm(arguments) => sets::remove(arguments),
+        Command::Gc(arguments) => sets::collect(arguments),
         Command::Inspect(arguments) => {
             io::inspect(&arguments.set, &io::Options::new()).map(Report::Set)
         }

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use gabion::group::Copied;
-use gabion::io::Inspection;
+use gabion::io::{Garbage, GarbageKind, Inspection};
 use gabion_volume::{Components, Histogram, Number, Run, Summary};
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
@@ -20,6 +20,9 @@ pub(crate) enum Report {
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
     Fuse { output: String, logical_bytes: u64 },
     Set(Inspection),
+    Placed { output: String },
+    Removed { file_count: u64, bytes: u64 },
+    Collected { found: Vec<Garbage>, removable_bytes: u64 },
     Bcast(Copied),
     Bench(serde_json::Value),
 }
@@ -29,7 +32,11 @@ impl Report {
     pub(crate) fn verdict(&self) -> gabion::Result<()> {
         match self {
             Self::Set(Inspection { problems, .. }) if !problems.is_empty() => {
-                Err(gabion::Error::other(format!("the set is damaged: {}", problems[0])))
+                Err(gabion::Error::other(format!("the set has a problem: {}", problems[0])))
+            }
+            Self::Collected { found, .. } => {
+                let failure = found.iter().find_map(|garbage| garbage.failure.as_deref());
+                failure.map_or(Ok(()), |failure| Err(gabion::Error::other(failure)))
             }
             _ => Ok(()),
         }
@@ -58,6 +65,14 @@ impl Report {
                 let (bytes, plural) = (BinaryBytes(*bytes), if *nodes == 1 { "" } else { "s" });
                 return writeln!(out, "{bytes} on {nodes} node{plural}, CRC-32 {crc32:08x}");
             }
+            Self::Placed { output } => return writeln!(out, "{output}"),
+            Self::Removed { file_count, bytes } => {
+                let plural = if *file_count == 1 { "" } else { "s" };
+                return writeln!(out, "removed {file_count} file{plural}, {}", BinaryBytes(*bytes));
+            }
+            Self::Collected { found, removable_bytes } => {
+                return print_garbage(out, found, *removable_bytes);
+            }
             Self::Set(inspection) => return print_inspection(out, inspection),
             Self::Bench(figures) => return writeln!(out, "{figures}"),
         }?;
@@ -81,10 +96,44 @@ fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
     )?;
     set.problems.iter().try_for_each(|problem| writeln!(out, "problem     {problem}"))?;
     if set.problems.is_empty() {
-        let advice = if set.is_linked { "can open it" } else { "needs `gabion relink` first" };
-        writeln!(out, "state       whole; HDF5 {advice}")?;
+        let advice = match (set.is_hdf5, set.is_linked) {
+            (false, _) => "",
+            (true, true) => "; HDF5 can open it",
+            (true, false) => "; HDF5 needs `gabion relink` first",
+        };
+        writeln!(out, "state       whole{advice}")?;
     }
-    set.hdf5_environment.iter().try_for_each(|variable| writeln!(out, "HDF5 needs  {variable:?}"))
+    if set.is_hdf5 {
+        for variable in &set.hdf5_environment {
+            writeln!(out, "HDF5 needs  {variable:?}")?;
+        }
+    }
+    Ok(())
+}
+
+fn print_garbage(out: &mut impl Write, found: &[Garbage], removable_bytes: u64) -> io::Result<()> {
+    for garbage in found {
+        let kind = match garbage.kind {
+            GarbageKind::Orphan => "orphan",
+            GarbageKind::Draft => "draft",
+            _ => "subfiles",
+        };
+        write!(out, "{kind:9}{:>12}  {:?}", BinaryBytes(garbage.bytes).to_string(), garbage.path)?;
+        match (&garbage.kept_because, &garbage.failure) {
+            (Some(reason), _) => writeln!(out, "\n         kept: {reason}"),
+            (_, Some(failure)) => writeln!(out, "\n         failed: {failure}"),
+            _ => writeln!(out),
+        }?;
+    }
+    let removed = Vec::from_iter(found.iter().filter(|garbage| garbage.is_removed));
+    if !removed.is_empty() {
+        let bytes = removed.iter().map(|garbage| garbage.bytes).sum();
+        writeln!(out, "removed {} of them, {}", removed.len(), BinaryBytes(bytes))
+    } else if found.iter().any(|garbage| garbage.kept_because.is_none()) {
+        writeln!(out, "--remove would free {}", BinaryBytes(removable_bytes))
+    } else {
+        writeln!(out, "nothing to remove")
+    }
 }
 
 fn print_components(out: &mut impl Write, components: &Components) -> io::Result<()> {

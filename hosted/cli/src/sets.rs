@@ -1,9 +1,11 @@
-//! Turns the arguments of `split` and `fuse` into calls of the library.
+//! Turns the arguments of the commands on sets into calls of the library.
 
-use gabion::Result;
-use gabion::io::{Copier, Options};
+use gabion::io::{self, Collector, Copier, Options};
+use gabion::{Error, Result};
 
-use crate::arguments::{FuseArguments, SplitArguments};
+use crate::arguments::{
+    CollectArguments, CopyArguments, FuseArguments, RemoveArguments, SplitArguments,
+};
 use crate::report::Report;
 use crate::setting::{Setting, offloaded, stripes, with};
 
@@ -42,4 +44,46 @@ pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<R
         copier.fuse(set, output)
     }?;
     Ok(Report::Fuse { output: output.display().to_string(), logical_bytes })
+}
+
+pub(crate) fn copy(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {
+    let output = copier(setting).sync(arguments.sync).copy(&arguments.from, &arguments.to)?;
+    Ok(Report::Placed { output: output.display().to_string() })
+}
+
+pub(crate) fn rename(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {
+    let output = copier(setting).sync(arguments.sync).rename(&arguments.from, &arguments.to)?;
+    Ok(Report::Placed { output: output.display().to_string() })
+}
+
+/// As `rm` does, this goes on after a path that fails.
+pub(crate) fn remove(arguments: &RemoveArguments) -> Result<Report> {
+    let (mut file_count, mut bytes) = (0, 0);
+    let mut failures = Vec::new();
+    // A pattern such as `out.h5*` names a set's other files too, and they go with its stub.
+    let was_there =
+        Vec::from_iter(arguments.paths.iter().map(|path| path.symlink_metadata().is_ok()));
+    for (path, was_there) in arguments.paths.iter().zip(was_there) {
+        match io::remove(path, &Options::new()) {
+            Ok(removal) => {
+                file_count += removal.file_count;
+                bytes += removal.bytes;
+            }
+            Err(error) => failures.push((path, was_there, error)),
+        }
+    }
+    failures.retain(|(path, was_there, _)| !was_there || path.symlink_metadata().is_ok());
+    if !failures.is_empty() {
+        let messages = Vec::from_iter(failures.iter().map(|(.., error)| error.to_string()));
+        return Err(Error::other(messages.join("; ")));
+    }
+    Ok(Report::Removed { file_count, bytes })
+}
+
+pub(crate) fn collect(arguments: &CollectArguments) -> Result<Report> {
+    let collector = Collector::new().remove(arguments.remove);
+    let found = with(collector, arguments.dead_after, Collector::dead_after).run(&arguments.dir)?;
+    let free = found.iter().filter(|garbage| garbage.kept_because.is_none());
+    let removable_bytes = free.map(|garbage| garbage.bytes).sum();
+    Ok(Report::Collected { found, removable_bytes })
 }

@@ -118,7 +118,7 @@ impl<B: Send> MasterBuilder<B> {
             return Err(Error::Usage("at least one block must be allowed in memory".into()));
         }
         if let Some(folder) = &self.spill_dir {
-            tempfile::tempfile_in(folder)
+            crate::io::create_scratch(folder)
                 .map_err(|cause| Error::file("spill to", folder, cause))?;
         }
         let folder = self.spill_dir.unwrap_or_else(std::env::temp_dir);

@@ -18,7 +18,7 @@ use gabion_core::group::{ModeRule, Tag};
 use serde::{Deserialize, Serialize};
 
 use super::{PendingFence, Process, ProcessBuilder};
-use crate::io::{Draft, File};
+use crate::io::{File, FileDraft, Options};
 use crate::{Error, Result, World};
 
 /// One piece of the core's, so that no node has to join any.
@@ -50,11 +50,10 @@ pub struct Copied {
 }
 
 /// What the head knows of the file before it is read.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct Source {
     bytes: u64,
     mode: u32,
-    modified: (i64, i64),
     identity: (OsString, u64, u64),
 }
 
@@ -70,8 +69,7 @@ impl Source {
     fn of(file: &File) -> Result<Self> {
         let now =
             file.path().metadata().map_err(|cause| Error::file("read", file.path(), cause))?;
-        let (mode, modified) = (now.mode() & 0o7777, (now.mtime(), now.mtime_nsec()));
-        Ok(Self { bytes: file.size()?, mode, modified, identity: identity(&now) })
+        Ok(Self { bytes: file.size()?, mode: now.mode() & 0o7777, identity: identity(&now) })
     }
 }
 
@@ -106,7 +104,7 @@ impl<'a> FileBroadcast<'a> {
     /// If the file cannot be read to its end or changes meanwhile, no node has, and the world ends.
     pub fn run(self, file: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<Copied> {
         let (world, path) = (&self.world, file.as_ref());
-        let file = File::open(world, path)?;
+        let file = Options::new().watch(true).open(world, path)?;
         let source = world.broadcast(Rank::HEAD, || Source::of(&file))?;
         let process = self.launch.clone().join()?;
         let serve = |daemon: &Process| {
@@ -122,7 +120,8 @@ impl<'a> FileBroadcast<'a> {
         let own =
             process.daemon().map(serve).transpose().inspect_err(|error| world.abort(error))?;
         let nodes = Vec::from_iter(world.all_gather(&own)?.into_iter().flatten());
-        file.close()?;
+        // A node that shares the head's folder may have put its copy in the file's place.
+        file.discard()?;
         let failures = Vec::from_iter(nodes.iter().filter_map(|(_, failure)| failure.as_deref()));
         if failures.is_empty() {
             return Ok(Copied {
@@ -165,9 +164,7 @@ impl<'a> FileBroadcast<'a> {
                 self.progress.iter().for_each(|tell| tell(offset as f64 / source.bytes as f64));
             }
         }
-        if daemon.name() == head && Source::of(file)? != *source {
-            return Err(Error::file("read", file.path(), io::Error::other("it changed meanwhile")));
-        }
+        file.require_unchanged()?;
         // No node publishes before all have created their drafts, and the head has read everything.
         let sums = daemons.allgather(sent.finalize().to_le_bytes())?;
         let crc32 =
@@ -191,7 +188,7 @@ fn place(destination: &Path, node: u32, file: &Path) -> PathBuf {
 /// One node's copy. After a failure it takes the rest of the bytes and drops them.
 struct Copy {
     /// `None` if the destination is the file itself.
-    draft: io::Result<Option<Draft>>,
+    draft: io::Result<Option<FileDraft>>,
     received: crc32fast::Hasher,
 }
 
@@ -199,7 +196,7 @@ impl Copy {
     fn create(path: &Path, source: &Source) -> Self {
         let is_source = path.metadata().is_ok_and(|old| identity(&old) == source.identity);
         let create = || {
-            let draft = Draft::create(path)?;
+            let draft = FileDraft::create(path)?;
             // The bytes must never be more readable than the file is.
             draft.file.set_permissions(Permissions::from_mode(source.mode & 0o777 | 0o600))?;
             Ok(draft)
@@ -223,8 +220,9 @@ impl Copy {
     }
 
     fn publish(self, source: &Source, is_durable: bool) -> io::Result<()> {
-        let Some(draft) = self.draft? else { return Ok(()) };
+        let Some(mut draft) = self.draft? else { return Ok(()) };
         draft.file.set_permissions(Permissions::from_mode(source.mode))?;
+        draft.supersede_old_set(&Options::new());
         draft.publish(is_durable)
     }
 }
@@ -245,7 +243,7 @@ mod tests {
     #[test]
     fn a_copy_that_fails_its_checksum_stays_absent() {
         let folder = tempfile::tempdir().unwrap();
-        let source = Source { bytes: 3, mode: 0o644, modified: (0, 0), identity: (host(), 0, 0) };
+        let source = Source { bytes: 3, mode: 0o644, identity: (host(), 0, 0) };
         for (arrived, is_sound) in [(b"abd", false), (b"abc", true)] {
             let path = folder.path().join("copy");
             let mut copy = Copy::create(&path, &source);

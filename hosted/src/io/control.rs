@@ -1,4 +1,4 @@
-//! Orders to a concentrator that are not about bytes: open, close, and report.
+//! Orders to a concentrator that are not about bytes: open, close, look and report.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::Service;
 use super::descriptor::{Access, Subfile};
 use super::packet::Label;
+use super::stamp::Stamp;
 use crate::error::Cause;
 use crate::transport::{Buffer, Endpoint};
 use crate::{Result, codec};
@@ -29,6 +30,8 @@ pub(super) enum Order {
     },
     /// Answered with the subfiles that reported an error, and those errors.
     Close { file: u32, removes: bool },
+    /// Answered with the stamp of each file that is there.
+    Stamp { paths: Vec<OsString> },
     /// Answered with the concentrator's counters.
     Statistics,
 }
@@ -84,11 +87,15 @@ impl Service {
                 for (index, subfile) in self.concentrator().evict(FileId(file)) {
                     errors.extend(subfile.close().map(|cause| (index, cause.into())));
                     if let Some(path) = subfile.path.as_ref().filter(|_| removes) {
-                        // What stays is in the head's journal, and the next run removes it.
+                        // What stays is in the head's journal, which has it removed.
                         let _ = std::fs::remove_file(path);
                     }
                 }
                 codec::encode(&errors)
+            }
+            Order::Stamp { paths } => {
+                let stamps = paths.iter().map(|path| Stamp::at(path.as_ref()).ok());
+                codec::encode(&Vec::from_iter(stamps))
             }
             Order::Statistics => codec::encode(&self.concentrator().statistics().to_bytes()[..]),
         }

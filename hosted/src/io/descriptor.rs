@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
-use super::draft::require_regular;
+use super::path::require_regular;
 use super::subfile::fault_of;
 
 /// Subfiles use at most one part in this many of the process's descriptors.

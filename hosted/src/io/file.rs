@@ -13,11 +13,13 @@ use serde::de::DeserializeOwned;
 use super::completion::{Completion, Loan};
 use super::control::Order;
 use super::direct::Direct;
+use super::duty::Duty;
 use super::offload::Offload;
-use super::opener::{Duty, Opener};
+use super::opener::Opener;
 use super::packet::{self, Label};
 use super::pending::{Orphans, Transfer};
 use super::route::{Route, Way};
+use super::watch::FileWatch;
 use super::{Cursor, Options, Pending};
 use crate::error::{Cause, Echo};
 use crate::group::Call;
@@ -30,7 +32,7 @@ use crate::{Error, Result, World};
 /// waits for no other rank; what was created and not [closed](Self::close) then vanishes.
 pub struct File {
     pub(super) orphans: Orphans,
-    duty: Duty,
+    pub(super) duty: Duty,
     is_closed: bool,
     pub(super) route: Route,
 }
@@ -230,7 +232,8 @@ impl File {
     ///
     /// # Errors
     /// On every rank alike, if a transfer failed that nobody waited for, or the name cannot be
-    /// given. A created file is then dropped, and an older one is as it was.
+    /// given. A created file is then dropped, and an older one is as it was. It is also an error if
+    /// a file that was written has been removed meanwhile, or a [watched](Options::watch) one changed.
     pub fn close(self) -> Result<()> {
         self.finish(|duty, route| duty.fulfil(route, false))
     }
@@ -243,6 +246,25 @@ impl File {
     /// As [`close`](Self::close), but a created file is dropped. *Collective.*
     pub fn discard(self) -> Result<()> {
         self.end(Call::DiscardFile, Duty::discard)
+    }
+
+    /// On the head, checks now that a [watched](Options::watch) file has not changed.
+    pub(crate) fn require_unchanged(&self) -> Result<()> {
+        match &self.duty {
+            Duty::Watched(watch) => watch.require_unchanged(),
+            _ => Ok(()),
+        }
+    }
+
+    /// On the head, takes over the watch of a [watched](Options::watch) file.
+    pub(super) fn take_watch(&mut self) -> Option<FileWatch> {
+        match mem::replace(&mut self.duty, Duty::None) {
+            Duty::Watched(watch) => Some(watch),
+            other => {
+                self.duty = other;
+                None
+            }
+        }
     }
 
     pub(super) fn finish(self, settle: impl FnOnce(Duty, &Route) -> Result<()>) -> Result<()> {

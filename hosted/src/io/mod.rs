@@ -28,27 +28,36 @@ mod cursor;
 mod descriptor;
 mod direct;
 mod draft;
+mod duty;
 mod file;
+mod folder;
 mod offload;
 mod opener;
 mod options;
 mod packet;
+mod path;
 mod pending;
 mod route;
 mod service;
 mod set;
 mod shift;
+mod stamp;
 mod subfile;
 #[cfg(test)]
 mod tests;
 mod tools;
+mod watch;
 
 pub use cursor::Cursor;
-pub(crate) use draft::Draft;
+pub(crate) use draft::{FileDraft, create_scratch};
 pub use file::File;
+pub use folder::Folder;
 pub use gabion_core::io::{Kind, Layout, MAX_FILE_BYTES, Placement, Statistics};
 pub use offload::Server;
 pub use options::Options;
 pub use pending::Pending;
 pub(crate) use service::Service;
-pub use tools::{Copier, Inspection, inspect, relink};
+pub use tools::{
+    Collector, Copier, Garbage, GarbageKind, Inspection, Removal, inspect, relink, remove,
+};
+pub use watch::Watch;

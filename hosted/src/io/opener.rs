@@ -1,9 +1,9 @@
-//! The head's part in opening and closing a file. The other ranks only learn the outcome, so a
+//! The head's part in opening a file. The other ranks only learn the outcome, so a
 //! file system sees one rank's metadata calls and not thousands.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -14,22 +14,15 @@ use super::Options;
 use super::control::Order;
 use super::descriptor::{Access, Subfile};
 use super::direct::Direct;
-use super::draft::{Draft, require_regular};
+use super::draft::{FileDraft, create_scratch};
+use super::duty::{Duty, Rewrite, release};
 use super::offload::{Connection, Offload};
+use super::path::require_regular;
 use super::route::Route;
-use super::set::{self, Length, Set, SetDraft};
+use super::set::{self, Content, Set, SetDraft};
+use super::watch::{FileWatch, Pin, Share};
 use crate::error::Cause;
 use crate::{Error, Result, World};
-
-/// What the head must do when the file is closed.
-pub(super) enum Duty {
-    None,
-    /// Give a new plain file its name, in place of a set if that name is one's stub.
-    Plain(Draft, Option<Box<Set>>),
-    NewSet(Box<SetDraft>),
-    /// Even out the subfiles of a set that was written in place.
-    Rewritten(Box<Set>),
-}
 
 pub(super) struct Opener<'a> {
     pub(super) world: &'a World,
@@ -38,88 +31,112 @@ pub(super) struct Opener<'a> {
 
 impl Opener<'_> {
     pub(super) fn open(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
-        if let Some(set) = Set::behind(path, options)? {
-            return self.open_set(options, set);
+        match Content::of(path, options)? {
+            Content::Plain(path) => self.open_plain(options, &path),
+            Content::Striped(set) => self.open_set(options, *set),
         }
+    }
+
+    pub(super) fn open_plain(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
         let failure = |cause| Error::file("open", path, cause);
         // Opening a pipe would wait for its writer.
         path.metadata().and_then(require_regular).map_err(failure)?;
+        let duty = if options.is_writable {
+            Duty::InPlace(Pin::new(path)?)
+        } else if options.is_watched {
+            let paths = vec![std::path::absolute(path).map_err(failure)?];
+            Duty::Watched(FileWatch::for_reader(self.world, vec![Share::at_head(paths)])?)
+        } else {
+            Duty::None
+        };
         let service = service(options).map_err(failure)?;
         if let Some(service) = service.filter(|own| options.is_writable || own.reaches(path)) {
             let route = self.offload_plain(service, options, path, path).map_err(failure)?;
-            return Ok((route, Duty::None));
+            return Ok((route, duty));
         }
         let file = fs::File::options().read(true).write(options.is_writable).open(path);
         let file = file.map_err(failure)?;
-        Ok((self.host_plain(options, [path; 2], Arc::new(file))?, Duty::None))
+        Ok((self.host_plain(options, [path; 2], Arc::new(file))?, duty))
     }
 
-    pub(super) fn open_set(&self, options: &Options, mut set: Set) -> Result<(Route, Duty)> {
-        let access @ Access { is_writable, .. } = access(options);
-        let mut route = self.route(&set.stub, set.config.layout, options.chosen_ranks(self.world)?);
+    pub(super) fn open_set(&self, options: &Options, set: Set) -> Result<(Route, Duty)> {
+        let access = access(options);
+        let mut route = self.set_route(&set.stub, set.config.layout, options)?;
+        let mut duty = Duty::None;
+        if options.is_watched && !options.is_writable {
+            let mut shares = shares(&route, &set);
+            shares.push(Share::at_head(vec![set.config_path(), set.stub.clone()]));
+            duty = Duty::Watched(FileWatch::for_reader(self.world, shares)?);
+        }
         let checked = host_set(&mut route, options, &set, (access, 0)).and_then(|lengths| {
             set.require_whole(
                 &set.check(&lengths, &|offset, bytes| route.read_at(offset, bytes)).1,
             )?;
             route.direct = direct(options, &set.stub, set.subfiles(), access)?;
-            if is_writable { set.record_length(Length::Open) } else { Ok(()) }
+            if options.is_writable {
+                let subfiles = FileWatch::for_writer(self.world, shares(&route, &set))?;
+                duty = Duty::Rewritten(Rewrite::begin(set, subfiles)?.into());
+            }
+            Ok(())
         });
         checked.inspect_err(|_| drop(release(&route, false)))?;
-        Ok((route, if is_writable { Duty::Rewritten(set.into()) } else { Duty::None }))
+        Ok((route, duty))
     }
 
     pub(super) fn create(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
-        let old_set = set::prepare_to_replace(path, options)?;
-        self.create_in_place_of(options, path, old_set)
+        let (route, draft) = self.draft_plain(options, path)?;
+        Ok((route, Duty::Plain { draft, replaces: Some(options.clone().into()) }))
     }
 
-    pub(super) fn create_in_place_of(
-        &self,
-        options: &Options,
-        path: &Path,
-        old_set: Option<Set>,
-    ) -> Result<(Route, Duty)> {
+    pub(super) fn draft_plain(&self, options: &Options, path: &Path) -> Result<(Route, FileDraft)> {
         let failure = |cause| Error::file("create", path, cause);
+        set::destination(path)?;
         let service = service(options).map_err(failure)?;
         let draft =
-            Draft::start(path, service.is_some() || options.is_direct()).map_err(failure)?;
+            FileDraft::start(path, service.is_some() || options.is_direct()).map_err(failure)?;
         let (options, name) =
             (&options.clone().writable(true), draft.hidden_name().unwrap_or(path));
         let route = match service {
             Some(service) => self.offload_plain(service, options, path, name).map_err(failure)?,
             None => self.host_plain(options, [path, name], draft.file.clone())?,
         };
-        Ok((route, Duty::Plain(draft, old_set.map(Box::new))))
+        Ok((route, draft))
     }
 
     pub(super) fn scratch(&self, folder: &Path) -> Result<(Route, Duty)> {
-        let file = tempfile::tempfile_in(folder)
+        let file = create_scratch(folder)
             .map_err(|cause| Error::file("make a scratch file in", folder, cause))?;
         Ok((self.host_plain(&Options::new(), [folder; 2], Arc::new(file))?, Duty::None))
     }
 
     pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {
-        let iocs = options.chosen_ranks(self.world)?;
-        let mut route = self.route(stub, options.chosen_layout(iocs.len())?, iocs);
-        let draft = SetDraft::create(stub, options, route.layout, route.iocs.len().max(1) as u32)?;
+        let layout = options.chosen_layout(options.chosen_ranks(self.world)?.len())?;
+        let mut route = self.set_route(stub, layout, options)?;
+        let concentrator_count = options.chosen_ranks(self.world)?.len().max(1) as u32;
+        let concentrator_count = concentrator_count.min(layout.subfile_count());
+        let draft = SetDraft::create(stub, options, layout, concentrator_count, None)?;
         let access =
             Access { is_new: true, is_writable: true, syncs_each_write: options.syncs_each_write };
-        let created = host_set(&mut route, options, &draft.set, (access, draft.mode()?)).and_then(
-            |lengths| {
-                let failed = (0..)
-                    .map(SubfileIndex)
-                    .zip(lengths)
-                    .find_map(|(index, length)| Some((index, length.err()?)));
-                match failed {
-                    Some((index, cause)) => {
-                        Err(Error::file("create", &draft.set.subfile(index), cause))
-                    }
-                    None => direct(options, stub, draft.set.subfiles(), access),
-                }
-            },
-        );
-        route.direct = created.inspect_err(|_| drop(release(&route, true)))?;
-        Ok((route, Duty::NewSet(draft.into())))
+        let hosted = host_set(&mut route, options, &draft.set, (access, draft.mode()?));
+        let created = hosted.and_then(|lengths| {
+            for (index, length) in draft.set.indices().zip(lengths) {
+                length.map_err(|cause| Error::file("create", &draft.set.subfile(index), cause))?;
+            }
+            route.direct = direct(options, stub, draft.set.subfiles(), access)?;
+            FileWatch::for_writer(self.world, shares(&route, &draft.set))
+        });
+        let subfiles = created.inspect_err(|_| drop(release(&route, true)))?;
+        Ok((route, Duty::NewSet { draft: draft.into(), subfiles }))
+    }
+
+    /// A route to a set whose subfiles are not open yet.
+    fn set_route(&self, stub: &Path, layout: Layout, options: &Options) -> Result<Route> {
+        let iocs = if options.is_direct() {
+            vec![Rank::HEAD]
+        } else {
+            options.chosen_ranks(self.world)?
+        };
+        Ok(self.route(stub, layout, iocs))
     }
 
     fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
@@ -202,9 +219,6 @@ fn host_set(
         route.offload = Some(offload);
         return Ok(lengths);
     }
-    if options.is_direct() {
-        route.iocs = vec![Rank::HEAD];
-    }
     let route = &*route;
     let (world, count, hosts) = (&route.world, route.layout.subfile_count(), route.hosts());
     let (file, holder_count, worker_count) =
@@ -224,51 +238,11 @@ fn host_set(
     Ok(lengths.into_iter().map(|(_, length)| length.map_err(Into::into)).collect())
 }
 
-/// Has each concentrator close its subfiles, and perhaps remove them.
-fn release(route: &Route, removes: bool) -> Result<()> {
-    if let Some(offload) = &route.offload {
-        // The journal removes the subfiles, which the head can see.
-        return offload.close().map_err(|cause| Error::file("write", &route.path, cause));
+/// The subfiles of `set`, by the rank that touches them. The head sees those of an offload service.
+fn shares(route: &Route, set: &Set) -> Vec<Share> {
+    let mut paths = BTreeMap::<Rank, Vec<PathBuf>>::new();
+    for index in set.indices() {
+        paths.entry(route.ioc_of(index)).or_default().push(set.subfile(index));
     }
-    let orders =
-        route.hosts().into_iter().map(|host| (host, Order::Close { file: route.id.0, removes }));
-    let errors: Vec<Vec<(u32, Cause)>> =
-        route.world.io().command(route.world.endpoint(), orders)?;
-    let first = errors.into_iter().flatten().next();
-    first.map_or(Ok(()), |(_, cause)| Err(Error::file("write", &route.path, cause.into())))
-}
-
-impl Duty {
-    /// Closes the file at its concentrators, and drops what was created.
-    pub(super) fn discard(self, route: &Route) -> Result<()> {
-        release(route, matches!(self, Self::NewSet(_)))
-    }
-
-    /// Closes the file at its concentrators, and makes what was written the file.
-    pub(super) fn fulfil(self, route: &Route, is_durable: bool) -> Result<()> {
-        let flush = || {
-            let mut bytes = 0;
-            if matches!(self, Self::NewSet(_) | Self::Rewritten(_)) {
-                // A hole at the end of a subfile would look like a loss.
-                bytes = route.size()?;
-                route.set_size(bytes)?;
-            }
-            if is_durable { route.sync().map(|()| bytes) } else { Ok(bytes) }
-        };
-        let bytes = match flush() {
-            Ok(bytes) => release(route, false).map(|()| bytes)?,
-            Err(error) => return self.discard(route).and(Err(error)),
-        };
-        let failure = |cause| Error::file("write", &route.path, cause);
-        match self {
-            Self::None => Ok(()),
-            Self::Plain(draft, None) => draft.publish(is_durable).map_err(failure),
-            Self::Plain(draft, Some(old)) => {
-                let inode = draft.file.metadata().map_err(failure)?.ino();
-                old.retire((&route.path, inode), || draft.publish(is_durable).map_err(failure))
-            }
-            Self::NewSet(draft) => draft.publish(bytes, is_durable),
-            Self::Rewritten(mut set) => set.record_length(Length::Closed(bytes)),
-        }
-    }
+    paths.into_iter().map(|(rank, paths)| Share { rank, paths }).collect()
 }

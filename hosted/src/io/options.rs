@@ -27,6 +27,7 @@ pub struct Options {
     pub(super) offload: Option<PathBuf>,
     pub(super) syncs_each_write: bool,
     pub(super) is_writable: bool,
+    pub(super) is_watched: bool,
 }
 
 impl Options {
@@ -87,10 +88,17 @@ impl Options {
         Self { is_writable, ..self }
     }
 
+    /// Sets whether [`File::close`] fails if a file that was opened for reading has been written,
+    /// moved or removed meanwhile. Close it before you publish what was made from it.
+    pub fn watch(self, is_watched: bool) -> Self {
+        Self { is_watched, ..self }
+    }
+
     /// Opens a plain file, or a set by its stub, its config or their folder. *Collective.*
     ///
     /// # Errors
-    /// On every rank alike, if it cannot be opened, or a subfile is missing or has the wrong size.
+    /// On every rank alike, if it cannot be opened, a subfile is missing or has the wrong size, or
+    /// the stub holds other data than the set and is not clearly the newer.
     pub fn open(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
         File::start(world, |opener| opener.open(self, path.as_ref()))
     }

@@ -58,3 +58,11 @@ pub(crate) fn unreadable(path: &Path, problem: impl ToString) -> gabion::Error {
 pub(crate) fn unwritable(path: &Path, problem: impl ToString) -> gabion::Error {
     VolumeError::Output { path: path.to_owned(), problem: problem.to_string() }.into()
 }
+
+/// Turns an error about an output folder into this crate's own.
+pub(crate) fn as_unwritable(error: gabion::Error) -> gabion::Error {
+    match error {
+        gabion::Error::File { path, cause, .. } => unwritable(&path, cause),
+        other => other,
+    }
+}

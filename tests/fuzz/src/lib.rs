@@ -27,7 +27,7 @@ pub const TARGETS: [Target; 15] = [
     Target { name: "rings", samples: || vec![vec![0; 20]], run: wire::rings },
     Target { name: "config", samples: stored::config_samples, run: stored::config },
     Target { name: "superblock", samples: stored::hdf5_samples, run: stored::superblock },
-    Target { name: "journal", samples: || vec![stored::data("journal_v1")], run: stored::journal },
+    Target { name: "journal", samples: stored::journal_samples, run: stored::journal },
     Target {
         name: "checkpoint",
         samples: || vec![stored::data("checkpoint_v1")],

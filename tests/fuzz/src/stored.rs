@@ -1,10 +1,14 @@
 //! The files of a set, and checkpoints.
 
+use std::time::Duration;
+
 use gabion::World;
 use gabion::blocks::{Loader, Master, Saver, Spill};
-use gabion::io::{Copier, File, Options, inspect};
+use gabion::io::{Collector, Copier, File, Options, inspect};
 
 use crate::{accepts, folder, write};
+
+const JOURNAL_NAME: &str = ".gabion-partial-node7-1-2-3-4.journal";
 
 pub(crate) fn data(name: &str) -> Vec<u8> {
     std::fs::read(gabion_tests::workspace().join("tests/data").join(name)).expect("it is committed")
@@ -39,11 +43,17 @@ pub(crate) fn superblock(input: &[u8]) -> bool {
     accepts(World::builder().run(split).and_then(|_| inspect(&stub, &Options::new())))
 }
 
+pub(crate) fn journal_samples() -> Vec<Vec<u8>> {
+    vec![data("journal_v1"), data(&format!("journal_v2/{JOURNAL_NAME}"))]
+}
+
 /// Only a journal that names its own inode is obeyed, so this one removes nothing.
 pub(crate) fn journal(input: &[u8]) -> bool {
     let folder = folder();
     write(folder.path().join(".set.gabion-journal"), input);
-    accepts(World::builder().run(|world| File::create(world, folder.path().join("set"))?.discard()))
+    write(folder.path().join(JOURNAL_NAME), input);
+    let collector = Collector::new().remove(true).dead_after(Duration::ZERO);
+    collector.run(folder.path()).is_ok_and(|found| found.iter().any(|draft| draft.is_removed))
 }
 
 /// Takes whatever was saved.

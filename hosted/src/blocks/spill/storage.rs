@@ -63,7 +63,9 @@ impl FileStorage {
         let cell = &self.files[index as usize];
         let file = match cell.get() {
             Some(file) => file,
-            None => tempfile::tempfile_in(&self.folder).map(|file| cell.get_or_init(|| file))?,
+            None => {
+                crate::io::create_scratch(&self.folder).map(|file| cell.get_or_init(|| file))?
+            }
         };
         Ok((file, key - index))
     }

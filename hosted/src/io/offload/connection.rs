@@ -18,7 +18,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::files::Handles;
 use super::memory::{self, Memory};
 use crate::io::completion::{Completion, Loan};
-use crate::io::draft::{require_regular, resolve};
+use crate::io::path::{require_regular, resolve};
 
 /// How often a waiter looks whether the service still lives.
 const MAX_NAP: Duration = Duration::from_millis(50);

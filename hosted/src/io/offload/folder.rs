@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use rustix::fs::{Mode, OFlags, openat};
 
 use crate::io::descriptor;
-use crate::io::draft::require_regular;
+use crate::io::path::require_regular;
 use crate::io::subfile::{self, fault_of};
 
 pub(super) struct Folder {

@@ -21,7 +21,7 @@ use parking_lot::RawMutex;
 use super::folder::Folder;
 use super::memory::{self, Memory, SERVICE_LOCK};
 use crate::io::Options;
-use crate::io::draft::require_regular;
+use crate::io::path::require_regular;
 use crate::transport::Signal;
 use crate::{Error, Result};
 

@@ -5,9 +5,9 @@ use std::io;
 use gabion_core::io::SubfileIndex;
 
 use super::hdf5::{Reader, Superblock};
-use super::locate::entries;
 use super::name::{Member, Name};
 use super::{Length, Set, is_hdf5};
+use crate::io::path::entries;
 use crate::{Error, Result};
 
 /// An error names this many problems, and counts the rest.

@@ -15,8 +15,8 @@ use std::path::{Path, PathBuf};
 use gabion_core::io::{Layout, MAX_FILE_BYTES, SubfileIndex};
 
 use super::name::Name;
-use crate::io::draft::require_regular;
 use crate::io::options::MAX_SUBFILE_COUNT;
+use crate::io::path::require_regular;
 use crate::{Error, Result};
 
 const LENGTH_KEY: &str = "gabion_set_v1";

@@ -1,28 +1,32 @@
 //! A striped set on disk, in the layout of HDF5's Subfiling driver: a stub, subfiles and a config.
 
 mod check;
+mod claim;
 mod config;
 pub(super) mod hdf5;
-mod journal;
 mod locate;
 mod lookup3;
+mod members;
 mod name;
 mod replace;
+mod stub;
 
 use std::fs;
 use std::io::{self, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
-use config::Config;
-pub(super) use config::Length;
+pub(super) use claim::{Candidate, configs_in, configs_of};
+pub(super) use config::{Config, Length};
 use gabion_core::io::SubfileIndex;
-pub(super) use journal::recover;
 pub(super) use locate::possible_stubs;
-use name::Name;
-pub(super) use replace::{SetDraft, prepare_to_replace};
+pub(super) use members::Members;
+pub(super) use name::{Member, Name};
+pub(super) use replace::{SetDraft, destination};
+pub(super) use stub::{Content, is_bare, is_copy};
 
-use super::draft::{Draft, folder_of, require_regular, sync_folder};
+use super::draft::FileDraft;
+use super::path::{folder_of, require_regular, sync_folder};
 use crate::{Error, Result};
 
 /// Where a set's files are now, whatever its config says. All paths are absolute.
@@ -32,8 +36,8 @@ pub(super) struct Set {
     pub(super) stub: PathBuf,
     pub(super) config: Config,
     name: Name,
-    config_dir: PathBuf,
-    subfile_dir: PathBuf,
+    pub(super) config_dir: PathBuf,
+    pub(super) subfile_dir: PathBuf,
     /// The name that HDF5 would look for, if the stub exists and that is not the set's name.
     linked_name: Option<Name>,
 }
@@ -50,8 +54,25 @@ impl Set {
     /// A relink that was killed has given some subfiles their new name already.
     pub(super) fn subfile(&self, index: SubfileIndex) -> PathBuf {
         let own = self.subfile_as(&self.name, index);
-        let linked = self.linked_name.as_ref().map(|name| self.subfile_as(name, index));
-        linked.filter(|linked| !own.exists() && linked.exists()).unwrap_or(own)
+        if self.linked_name.is_none() || own.exists() {
+            return own;
+        }
+        let linked = self.other_name().map(|name| self.subfile_as(name, index));
+        linked.filter(|linked| linked.exists()).unwrap_or(own)
+    }
+
+    /// The name that a relink would give the set, unless another set has it.
+    fn other_name(&self) -> Option<&Name> {
+        self.linked_name.as_ref().filter(|name| !self.is_taken(name))
+    }
+
+    fn is_taken(&self, name: &Name) -> bool {
+        self.config_dir.join(name.config()).exists()
+    }
+
+    /// Whether the stub is that of another set, which has replaced this one.
+    pub(super) fn is_displaced(&self) -> bool {
+        self.linked_name.as_ref().is_some_and(|name| self.is_taken(name))
     }
 
     pub(super) fn subfiles(&self) -> impl Iterator<Item = PathBuf> {
@@ -83,6 +104,12 @@ impl Set {
         )
     }
 
+    /// Whether the set holds an HDF5 file.
+    pub(super) fn holds_hdf5(&self, logical_bytes: u64) -> bool {
+        let read = |offset, bytes: &mut [u8]| self.peek(offset, bytes);
+        matches!(hdf5::Superblock::find(&read, logical_bytes), Ok(Some(_)))
+    }
+
     /// Keeps our own line of the config true. A config that HDF5 wrote has none, and is left alone.
     pub(super) fn record_length(&mut self, length: Length) -> Result<()> {
         if self.config.length == Length::Unrecorded {
@@ -97,21 +124,25 @@ impl Set {
         let (stub, subfile_dir) = (Some(self.stub.clone()), Some(self.subfile_dir.clone()));
         let (path, text) =
             (self.config_path(), Config { stub, subfile_dir, ..self.config.clone() }.text(name));
-        let written = Draft::create(&path).and_then(|draft| {
+        let written = FileDraft::create(&path).and_then(|draft| {
             (&*draft.file).write_all(&text)?;
             draft.publish(is_durable)
         });
         written.map_err(|cause| Error::file("write", &path, cause))
     }
 
-    /// Renames the files after the stub, which is made if it is missing. The config goes last, so
-    /// that a second run finds the set as the first did.
+    /// Renames the files after the stub, which is made if it is missing.
     pub(super) fn relink(&mut self) -> Result<()> {
         if !self.stub.exists() {
             fs::File::create_new(&self.stub)
                 .map_err(|cause| Error::file("create", &self.stub, cause))?;
         }
         let name = name_of(&self.stub).map_err(|cause| Error::file("open", &self.stub, cause))?;
+        self.rename_files(name)
+    }
+
+    /// The config goes last, so that a second run finds the set as the first did.
+    fn rename_files(&mut self, name: Name) -> Result<()> {
         let rename = |from: &Path, to: &Path| {
             let renamed = match to.symlink_metadata() {
                 _ if from == to => Ok(()),

@@ -3,63 +3,67 @@
 //! A set's files carry the inode of its stub. A new set can therefore grow under its final names
 //! beside the old one, and the rename of its stub switches from one to the other.
 
-use std::fs::{self, File};
+use std::fs::{self, File, FileTimes};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use gabion_core::io::{Layout, SubfileIndex};
 
 use super::config::Config;
-use super::journal::{Journal, draft_stub, recover};
 use super::name::Name;
-use super::{Length, Set};
+use super::{Length, Members, Set, name_of};
 use crate::io::Options;
-use crate::io::draft::{folder_of, replaceable, resolve, sync_folder};
+use crate::io::draft::{self, Draft, explain_loss};
+use crate::io::path::{folder_of, replaceable, resolve, sync_folder};
+use crate::io::stamp::Stamp;
 use crate::{Error, Result};
 
-/// How many inodes are tried for a stub, if a copied set already uses their numbers.
-const MAX_STUB_TRIES: usize = 8;
+/// How many inodes are tried for a stub, if other sets of its name already use their numbers.
+const MAX_STUB_TRIES: usize = 256;
 
-/// Checks that a new file may take `path`, and returns the set whose stub it would replace.
-pub(crate) fn prepare_to_replace(path: &Path, options: &Options) -> Result<Option<Set>> {
+/// Checks that a new file may take `path`, and returns its absolute name.
+pub(crate) fn destination(path: &Path) -> Result<PathBuf> {
     let failure = |cause| Error::file("create", path, cause);
-    let stub = resolve(path).map_err(failure)?;
-    if stub.file_name().and_then(Name::parse).is_some() {
+    let destination = resolve(path).map_err(failure)?;
+    if destination.file_name().and_then(Name::parse).is_some() {
         return Err(failure(io::Error::other("such names are kept for the files of a set")));
     }
-    recover(&stub)?;
-    if replaceable(&stub).map_err(failure)?.is_none() {
-        return Ok(None);
-    }
-    // A set that merely might be this stub's is not ours to remove.
-    let old = Set::behind(&stub, options).ok().flatten();
-    Ok(old.filter(|old| Some(&*old.name.stub) == stub.file_name()))
+    replaceable(&destination).map_err(failure)?;
+    Ok(destination)
 }
 
 /// A set that has no stub yet. Dropping it removes its files.
 pub(crate) struct SetDraft {
     pub(crate) set: Set,
-    journal: Journal,
+    /// The stub.
+    draft: Draft,
+    options: Options,
 }
 
 impl SetDraft {
+    /// Starts a set with an empty stub, or with a hard link to `stub_content`.
     pub(crate) fn create(
         path: &Path,
         options: &Options,
         layout: Layout,
         concentrator_count: u32,
+        stub_content: Option<&Path>,
     ) -> Result<Self> {
-        let old = prepare_to_replace(path, options)?;
         let failure = |cause| Error::file("create", path, cause);
-        let stub = resolve(path).map_err(failure)?;
-        let existing = |folder: std::path::PathBuf| {
+        let stub = destination(path)?;
+        let existing = |folder: PathBuf| {
             folder.canonicalize().map_err(|cause| Error::file("create a set in", &folder, cause))
         };
         let subfile_dir =
             existing(options.chosen_subfile_dir().unwrap_or(folder_of(&stub).to_owned()))?;
         let config_dir = existing(options.chosen_config_dir().unwrap_or(subfile_dir.clone()))?;
-        let mut journal = Journal::begin(&stub)?;
+        draft::recover(&stub).map_err(failure)?;
+        if draft::is_being_written(&stub) {
+            return Err(failure(io::Error::other("another run is changing it")));
+        }
         let config = Config {
             layout,
             concentrator_count,
@@ -69,60 +73,105 @@ impl SetDraft {
         };
         let name = Name { stub: stub.file_name().unwrap_or_default().to_owned(), id: 0 };
         let mut set = Set { stub, config, name, config_dir, subfile_dir, linked_name: None };
-        make_stub(&mut set).map_err(failure)?;
-        journal.promise((&set.stub, set.name.id), old.as_ref(), Some(&set))?;
-        Ok(Self { set, journal })
+        let mut draft = make_stub(&mut set, stub_content).map_err(failure)?;
+        draft.attach(Members::of(&set, folder_of(&set.stub))).map_err(failure)?;
+        Ok(Self { set, draft, options: options.clone() })
     }
 
     /// The permission bits that this process gives a new file there.
     pub(crate) fn mode(&self) -> Result<u32> {
-        let found = draft_stub(&self.set.stub).metadata();
+        let found = self.draft.path().metadata();
         found
             .map(|found| found.mode())
             .map_err(|cause| Error::file("create", &self.set.stub, cause))
     }
 
-    pub(crate) fn publish(mut self, logical_bytes: u64, is_durable: bool) -> Result<()> {
-        self.set.config.length = Length::Closed(logical_bytes);
-        let Set { stub, name, subfile_dir, .. } = &self.set;
-        self.set.write_config(name, is_durable)?;
-        let sync = |folder| if is_durable { sync_folder(folder) } else { Ok(()) };
-        let switched = sync(subfile_dir).and_then(|()| fs::rename(draft_stub(stub), stub));
-        switched
-            .and_then(|()| sync(folder_of(stub)))
-            .map_err(|cause| Error::file("write", stub, cause))?;
-        self.journal.settle().map(drop)
+    /// Gives the stub, and the subfiles that this rank sees, these `permissions`.
+    pub(crate) fn set_permissions(&self, permissions: &fs::Permissions) -> Result<()> {
+        let visible = self.set.subfiles().filter(|subfile| subfile.exists());
+        for path in visible.chain([self.draft.path().to_owned()]) {
+            fs::set_permissions(&path, permissions.clone())
+                .map_err(|cause| Error::file("create", &self.set.stub, cause))?;
+        }
+        Ok(())
+    }
+
+    /// Has the set of `members` removed once this one is published.
+    pub(crate) fn supersede(&mut self, members: Members) {
+        self.draft.supersede(members);
+    }
+
+    pub(crate) fn publish(mut self, length: Length, is_durable: bool) -> Result<()> {
+        let stub = self.set.stub.clone();
+        let failure = |cause| Error::file("write", &stub, cause);
+        let own_stub = Stamp::at(self.draft.path()).map_err(explain_loss).map_err(failure)?;
+        if let Some(old) = Set::replaced_at(&stub, &self.options) {
+            self.draft.supersede(Members::of(&old, folder_of(&stub)));
+        }
+        self.set.config.length = length;
+        self.set.write_config(&self.set.name, is_durable)?;
+        if is_durable {
+            sync_folder(&self.set.subfile_dir).map_err(failure)?;
+        }
+        self.draft.publish(is_durable).map_err(failure)?;
+        // Another run may have replaced the stub already.
+        let is_renumbered = Stamp::at(&stub)
+            .is_ok_and(|now| now.modified == own_stub.modified && now.inode != own_stub.inode);
+        if is_renumbered { self.follow_stub() } else { Ok(()) }
+    }
+
+    /// Names the set after its stub again, where the rename has changed the stub's inode number.
+    fn follow_stub(mut self) -> Result<()> {
+        let stub = self.set.stub.clone();
+        let linked = name_of(&stub).map_err(|cause| Error::file("open", &stub, cause))?;
+        // Such a file system gives the same number to every file of this name. A set whose stub was
+        // moved or removed would now pass for this one, and it may still be wanted.
+        let in_the_way = self.set.config_dir.join(linked.config());
+        if in_the_way.exists() {
+            let id = RandomState::new().hash_one(linked.id);
+            Set::locate(&in_the_way, &self.options)?.rename_files(Name { id, ..linked })?;
+        }
+        let contents = |set: &Set| {
+            let content =
+                |path: PathBuf| Stamp::at(&path).ok().map(|now| (now.bytes, now.modified));
+            Vec::from_iter(set.subfiles().map(content))
+        };
+        let written = contents(&self.set);
+        // Subfiles on other nodes' own disks keep their names. Gabion finds them all the same.
+        if written.iter().all(Option::is_some) {
+            self.set.relink()?;
+        }
+        let found = Set::locate(&stub, &self.options)?;
+        if found.name != self.set.name || contents(&found) != written {
+            return Err(Error::file(
+                "write",
+                &stub,
+                io::Error::other("another run is changing it"),
+            ));
+        }
+        Ok(())
     }
 }
 
 /// Makes the hidden stub, and names the set after its inode.
-fn make_stub(set: &mut Set) -> io::Result<()> {
-    // An inode cannot be given out again while its file is open.
+fn make_stub(set: &mut Set, content: Option<&Path>) -> io::Result<Draft> {
+    // An inode cannot be given out again while its file exists.
     let mut rejected = Vec::new();
     for _ in 0..MAX_STUB_TRIES {
-        let file = File::create_new(draft_stub(&set.stub))?;
-        set.name.id = file.metadata()?.ino();
-        if !set.config_path().exists() && !set.subfile(SubfileIndex(0)).exists() {
-            return Ok(());
+        let draft = Draft::beside(set.stub.clone());
+        if let Some(content) = content {
+            fs::hard_link(content, draft.path())?;
+        } else {
+            let file = File::create_new(draft.path())?;
+            // This clock is finer than the kernel's, and so tells the stub from another run's.
+            let now = SystemTime::now();
+            let _ = file.set_times(FileTimes::new().set_modified(now).set_accessed(now));
         }
-        fs::remove_file(draft_stub(&set.stub))?;
-        rejected.push(file);
+        set.name.id = draft.path().metadata()?.ino();
+        if !set.config_path().exists() && !set.subfile(SubfileIndex(0)).exists() {
+            return Ok(draft);
+        }
+        rejected.push(draft);
     }
-    Err(io::ErrorKind::AlreadyExists.into())
-}
-
-impl Set {
-    /// Removes the set if `switch` makes `witness` a file with the given inode. A run that is
-    /// killed after that leaves the rest to the next.
-    pub(crate) fn retire(
-        &self,
-        (witness, inode): (&Path, u64),
-        switch: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let witness = resolve(witness).map_err(|cause| Error::file("open", witness, cause))?;
-        let mut journal = Journal::begin(&self.stub)?;
-        journal.promise((&witness, inode), Some(self), None)?;
-        switch()?;
-        journal.settle().map(drop)
-    }
+    Err(io::Error::other("too many old sets have its name; `gabion gc` finds them"))
 }

@@ -12,16 +12,17 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::blocks::{Link, Master};
+use crate::io::set::{Content, Set};
 use crate::io::{File, Options};
 use crate::{Result, World};
 
 /// Small enough to be still in the cache when it is written.
-pub(super) const PIECE_BYTES: u64 = 512 << 10;
+const PIECE_BYTES: u64 = 512 << 10;
 const PAGE_BYTES: usize = 4096;
 /// Beyond this many pieces of data, the rest of a subfile is read without asking for its holes.
 const MAX_RANGE_COUNT: usize = 1 << 16;
 
-/// Splits files into sets, and fuses sets into files. Both are collective.
+/// Splits, fuses, copies and moves sets and files. All of that is collective.
 #[derive(Clone)]
 #[must_use]
 pub struct Copier {
@@ -66,7 +67,7 @@ impl Copier {
     }
 
     /// Copies the first `bytes`, of which only the ranges that the head gives may hold data.
-    pub(super) fn copy(
+    pub(super) fn transfer(
         &self,
         from: &File,
         to: &File,
@@ -133,8 +134,42 @@ fn data_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
+/// The logical ranges in which `set` may have data.
+pub(super) fn set_ranges(set: &Set) -> Vec<Range<u64>> {
+    let ranges = |index| data_ranges(&set.subfile(index), set.config.layout, index);
+    set.indices().flat_map(ranges).collect()
+}
+
+/// An input that is open, and watched.
+pub(super) struct Source {
+    pub(super) file: File,
+    /// On the head, the set that `file` reads, if it is one.
+    pub(super) set: Option<Set>,
+}
+
+impl Source {
+    /// Opens the file or set that a reader of `path` gets.
+    pub(super) fn open(copier: &Copier, path: &Path) -> Result<Self> {
+        let options = copier.options.clone().writable(false).watch(true);
+        let mut set = None;
+        let file = File::start(&copier.world, |opener| match Content::of(path, &options)? {
+            Content::Plain(path) => opener.open_plain(&options, &path),
+            Content::Striped(found) => opener.open_set(&options, set.insert(*found).clone()),
+        })?;
+        Ok(Self { file, set })
+    }
+
+    /// On the head, the logical ranges in which it may have data.
+    pub(super) fn ranges(&self) -> Vec<Range<u64>> {
+        match &self.set {
+            Some(set) => set_ranges(set),
+            None => data_ranges(self.file.path(), Layout::PLAIN, SubfileIndex(0)),
+        }
+    }
+}
+
 /// The logical ranges in which a subfile may have data: all of them, if its holes are unknown.
-pub(super) fn data_ranges(path: &Path, layout: Layout, subfile: SubfileIndex) -> Vec<Range<u64>> {
+fn data_ranges(path: &Path, layout: Layout, subfile: SubfileIndex) -> Vec<Range<u64>> {
     let logical = |offset| layout.logical_offset(subfile, offset).unwrap_or(u64::MAX);
     let (file, mut ranges, mut at) = (fs::File::open(path).ok(), Vec::new(), 0);
     while let Some(file) = file.as_ref().filter(|_| ranges.len() < MAX_RANGE_COUNT) {

@@ -1,53 +1,27 @@
 //! Turns a striped set into a plain file.
 
-use std::fs::Metadata;
+use std::ffi::OsString;
 use std::io;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use gabion_core::Rank;
 
 use super::Copier;
-use super::copy::data_ranges;
-use super::stub;
-use crate::io::File;
-use crate::io::draft::{is_same_file, resolve};
-use crate::io::opener::Duty;
+use super::copy::set_ranges;
+use crate::io::duty::Duty;
+use crate::io::path::{folder_of, is_same_file, resolve};
 use crate::io::route::Route;
-use crate::io::set::{self, Set};
+use crate::io::set::{self, Members, Set};
+use crate::io::watch::FileWatch;
+use crate::io::{File, Options, draft};
 use crate::{Error, Result};
 
-/// What changes when a file does.
-type Stamp = Option<(u64, u64, [i64; 4])>;
-
-fn stamps(set: &Set) -> Vec<Stamp> {
-    let stamp = |file: Metadata| {
-        (file.ino(), file.len(), [file.mtime(), file.mtime_nsec(), file.ctime(), file.ctime_nsec()])
-    };
-    set.survey().into_iter().map(|file| file.ok().map(stamp)).collect()
-}
-
-/// The set as the head found it, before a byte was read.
-struct Source {
+/// What the head needs to end a `fuse`.
+struct Ending {
     set: Set,
-    stamps: Vec<Stamp>,
-}
-
-impl Source {
-    fn require_unchanged(&self) -> Result<()> {
-        let changed = self
-            .set
-            .indices()
-            .zip(stamps(&self.set))
-            .find(|(index, now)| *now != self.stamps[index.0 as usize]);
-        changed.map_or(Ok(()), |(index, _)| {
-            Err(Error::file(
-                "fuse",
-                &self.set.subfile(index),
-                io::Error::other("it changed while it was being read"),
-            ))
-        })
-    }
+    watch: FileWatch,
+    removes: bool,
+    is_in_place: bool,
 }
 
 impl Copier {
@@ -79,84 +53,92 @@ impl Copier {
     ) -> Result<(PathBuf, u64)> {
         let (world, options) = (&self.world, &self.options);
         let finished = world.broadcast(Rank::HEAD, || finish_earlier_run(path, output))?;
-        if let Some((output, bytes)) = finished {
+        if let Some((output, bytes)) = finished
+            && removes
+        {
             return Ok((output.into(), bytes));
         }
-        let mut source = None;
-        let from = File::start(world, |opener| {
-            let set = Set::locate(path, options)?;
-            source = Some(Source { stamps: stamps(&set), set: set.clone() });
-            opener.open_set(&options.clone().writable(false), set)
+        let mut found = None;
+        let mut from = File::start(world, |opener| {
+            let set = found.insert(Set::locate(path, options)?).clone();
+            opener.open_set(&options.clone().writable(false).watch(true), set)
         })?;
+        let watch = from.take_watch();
         let output = output.unwrap_or(from.path()).to_owned();
-        let is_in_place = is_same_file(&output, from.path())
-            || resolve(&output).is_ok_and(|output| output == from.path());
-        if is_in_place || removes {
-            world.broadcast(Rank::HEAD, || stub::require_dispensable(&from))?;
-        }
-        let to = File::start(world, |opener| match is_in_place {
-            true => opener.create_in_place_of(options, from.path(), None),
-            false => opener.create(options, &output),
+        let is_in_place = world.broadcast(Rank::HEAD, || {
+            let set = found.as_ref().expect("the head found the set");
+            let is_in_place = is_same_file(&output, &set.stub)
+                || resolve(&output).is_ok_and(|output| output == set.stub);
+            if is_in_place || (removes && !set.is_displaced()) {
+                require_dispensable_stub(set, &from)?;
+            }
+            Ok(is_in_place)
+        })?;
+        let to = File::start(world, |opener| {
+            if !is_in_place {
+                return opener.create(options, &output);
+            }
+            let (route, draft) = opener.draft_plain(options, from.path())?;
+            Ok((route, Duty::Plain { draft, replaces: None }))
         })?;
         let bytes = world.broadcast(Rank::HEAD, || from.size())?;
-        self.copy(&from, &to, bytes, || {
-            let set = source.iter().map(|source| &source.set);
-            set.flat_map(|set| {
-                set.indices().flat_map(|i| data_ranges(&set.subfile(i), from.layout(), i))
-            })
-            .collect()
-        })?;
+        self.transfer(&from, &to, bytes, || found.iter().flat_map(set_ranges).collect())?;
         from.close()?;
         to.finish(|duty, route| {
-            self.publish(
-                source.expect("the head found the set"),
-                duty,
-                route,
-                (removes, is_in_place),
-            )
+            let (set, watch) = found.zip(watch).expect("the head found the set");
+            self.publish(Ending { set, watch, removes, is_in_place }, duty, route)
         })?;
         Ok((output, bytes))
     }
 
-    fn publish(
-        &self,
-        mut source: Source,
-        duty: Duty,
-        route: &Route,
-        (removes, is_in_place): (bool, bool),
-    ) -> Result<()> {
+    fn publish(&self, ending: Ending, mut duty: Duty, route: &Route) -> Result<()> {
+        let Ending { mut set, watch, removes, is_in_place } = ending;
         // The flush can take long, so the last look at the subfiles comes after it.
-        let ready =
-            if removes { route.sync() } else { Ok(()) }.and_then(|()| source.require_unchanged());
-        let inode = match (ready, &duty) {
-            (Ok(()), Duty::Plain(draft, _)) => draft.file.metadata()?.ino(),
-            (ready, _) => return duty.discard(route).and(ready),
-        };
-        if removes {
-            return source.set.retire((&route.path, inode), || duty.fulfil(route, true));
+        let flushed = if removes || self.is_synced { route.sync() } else { Ok(()) };
+        if let Err(error) = flushed.and_then(|()| watch.require_unchanged()) {
+            return duty.discard(route).and(Err(error));
+        }
+        if removes && let Duty::Plain { draft, .. } = &mut duty {
+            let home = folder_of(draft.destination());
+            let keeps_stub = is_in_place || set.is_displaced();
+            let list = if keeps_stub { Members::of } else { Members::with_stub };
+            draft.supersede(list(&set, home));
+            return duty.fulfil(route, true);
         }
         if is_in_place {
             // Should the stub change its inode under a half-relinked set, three names would be in play.
-            source.set.finish_relink()?;
+            set.finish_relink()?;
         }
         duty.fulfil(route, self.is_synced)?;
         // The stub now has another inode.
-        if is_in_place { source.set.relink() } else { Ok(()) }
+        if is_in_place { set.relink() } else { Ok(()) }
     }
 }
 
+/// Checks that nothing is lost with the stub of `set`, which is open as `file`.
+fn require_dispensable_stub(set: &Set, file: &File) -> Result<()> {
+    set.require_own_stub()?;
+    let read = |offset, bytes: &mut [u8]| file.read_at(offset, bytes);
+    if set::is_bare(&set.stub)? || set::is_copy(&set.stub, &read, file.size()?)? {
+        return Ok(());
+    }
+    Err(Error::file("replace or remove", &set.stub, io::Error::other(set.describe_conflict())))
+}
+
 /// Completes the removal that a killed run began. Returns its output, if that is the one wanted.
-fn finish_earlier_run(
-    path: &Path,
-    output: Option<&Path>,
-) -> Result<Option<(std::ffi::OsString, u64)>> {
-    for stub in set::possible_stubs(path) {
-        if let Some(witness) = set::recover(&stub)?
-            && is_same_file(&witness, output.unwrap_or(&stub))
-            && Set::behind(&witness, &crate::io::Options::new())?.is_none()
+fn finish_earlier_run(path: &Path, output: Option<&Path>) -> Result<Option<(OsString, u64)>> {
+    let mut destinations = set::possible_stubs(path);
+    destinations.extend(output.and_then(|output| resolve(output).ok()));
+    for destination in destinations {
+        let recovered = draft::recover(&destination);
+        if let Some(published) =
+            recovered.map_err(|cause| Error::file("write", &destination, cause))?
+            && is_same_file(&published, output.unwrap_or(&destination))
+            && Set::behind(&published, &Options::new())?.is_none()
+            && Set::locate(path, &Options::new()).is_err()
         {
-            let bytes = witness.metadata()?.len();
-            return Ok(Some((witness.into(), bytes)));
+            let bytes = published.metadata()?.len();
+            return Ok(Some((published.into(), bytes)));
         }
     }
     Ok(None)

@@ -24,21 +24,26 @@ pub struct Inspection {
     pub subfile_count: u32,
     /// The length of the file that it holds.
     pub logical_bytes: u64,
+    /// Whether that file is an HDF5 file.
+    pub is_hdf5: bool,
     /// Whether its files are named after the stub, as HDF5 needs. Gabion does not.
     pub is_linked: bool,
     /// The environment that HDF5 needs to find its files, as `NAME=VALUE`.
     pub hdf5_environment: Vec<String>,
-    /// Each subfile that is missing, short or foreign. If there are none, the set is whole.
+    /// Each subfile that is missing, short or foreign, and a stub that holds other data. If there
+    /// are none, the set is whole.
     pub problems: Vec<String>,
 }
 
-fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+pub(super) fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }
 
 impl Inspection {
     pub(super) fn of(set: &Set) -> Self {
-        let ((logical_bytes, problems), layout) = (set.check_here(), set.config.layout);
+        let (logical_bytes, mut problems) = set.check_here();
+        problems.extend(set.stub_problem());
+        let layout = set.config.layout;
         let variables = set.hdf5_variables().into_iter();
         Self {
             stub: set.stub.clone(),
@@ -46,6 +51,7 @@ impl Inspection {
             stripe_bytes: layout.stripe_bytes(),
             subfile_count: layout.subfile_count(),
             logical_bytes,
+            is_hdf5: set.holds_hdf5(logical_bytes),
             is_linked: set.is_linked(),
             hdf5_environment: variables
                 .map(|(name, folder)| format!("{name}={}", folder.display()))
@@ -69,6 +75,8 @@ pub fn inspect(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
 /// As for [`inspect`], or if the set is not whole. It is then left as it was.
 pub fn relink(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
     let mut set = Set::locate(set.as_ref(), options)?;
-    set.require_whole(&set.check_here().1)?;
-    set.relink().map(|()| Inspection::of(&set))
+    let before = Inspection::of(&set);
+    set.require_whole(&before.problems)?;
+    set.relink()?;
+    Ok(Inspection { config: set.config_path(), is_linked: set.is_linked(), ..before })
 }

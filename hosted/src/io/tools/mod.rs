@@ -1,10 +1,15 @@
-//! Whole-set operations: split a file, and fuse, inspect or relink a set.
+//! Operations on whole sets and files.
 
+mod collect;
 mod copy;
 mod fuse;
 mod inspect;
+mod orphan;
+mod relocate;
+mod remove;
 mod split;
-mod stub;
 
+pub use collect::{Collector, Garbage, GarbageKind};
 pub use copy::Copier;
 pub use inspect::{Inspection, inspect, relink};
+pub use remove::{Removal, remove};

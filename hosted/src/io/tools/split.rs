@@ -3,12 +3,12 @@
 use std::path::Path;
 
 use gabion_core::Rank;
-use gabion_core::io::{Layout, SubfileIndex};
+use gabion_core::io::Layout;
 
 use super::Copier;
-use super::copy::data_ranges;
+use super::copy::Source;
 use crate::io::File;
-use crate::io::draft::is_same_file;
+use crate::io::path::is_same_file;
 use crate::io::set::hdf5::Superblock;
 use crate::{Error, Result};
 
@@ -20,13 +20,14 @@ impl Copier {
     /// the file, its note of the layout is brought up to date; no other byte differs.
     ///
     /// # Errors
-    /// If a file cannot be used. An older set at `stub` is then as it was.
+    /// If a file cannot be used, or `file` changes meanwhile. An older set at `stub` is then as it was.
     pub fn split(&self, file: impl AsRef<Path>, stub: impl AsRef<Path>) -> Result<(Layout, u64)> {
         self.try_split(file.as_ref(), stub.as_ref()).inspect_err(|error| self.world.abort(error))
     }
 
     fn try_split(&self, file: &Path, stub: &Path) -> Result<(Layout, u64)> {
-        let from = self.options.open(&self.world, file)?;
+        let source = Source::open(self, file)?;
+        let from = &source.file;
         if is_same_file(from.path(), stub) {
             return Err(Error::Usage(format!(
                 "the stub {stub:?} is the file to split; choose another name"
@@ -34,21 +35,11 @@ impl Copier {
         }
         let to = self.options.create_set(&self.world, stub)?;
         let (bytes, layout) = (self.world.broadcast(Rank::HEAD, || from.size())?, to.layout());
-        self.copy(&from, &to, bytes, || match from.layout() {
-            Layout::PLAIN => data_ranges(from.path(), Layout::PLAIN, SubfileIndex(0)),
-            _ => std::iter::once(0..bytes).collect(),
-        })?;
+        self.transfer(from, &to, bytes, || source.ranges())?;
         if self.world.rank() == Rank::HEAD {
-            update_note(&from, &to, bytes)?;
-            if from.size()? != bytes {
-                return Err(Error::file(
-                    "split",
-                    file,
-                    std::io::Error::other("it changed while it was being read"),
-                ));
-            }
+            update_note(from, &to, bytes)?;
         }
-        from.close()?;
+        source.file.close()?;
         if self.is_synced { to.close_synced() } else { to.close() }.map(|()| (layout, bytes))
     }
 }

@@ -25,7 +25,7 @@ pub(super) struct Handle {
 
 impl Handle {
     pub(super) fn open(job: &Job<'_>, path: &Path) -> Result<Self> {
-        let file = job.io_options().open(job.world, path)?;
+        let file = job.io_options().watch(true).open(job.world, path)?;
         Ok(Self { bytes: file.size()?, path: file.path().to_owned(), file: Arc::new(file) })
     }
 
@@ -67,11 +67,8 @@ impl Handle {
         self.close().map(|()| Self { file: Arc::new(scratch), path, bytes })
     }
 
-    /// A file that was cut while it was read gave zeros, which must not pass.
+    /// Fails if the file has changed since it was opened.
     pub(super) fn close(self) -> Result<()> {
-        if self.file.size()? < self.bytes {
-            return Err(self.refusal("it was truncated while it was being read".into()));
-        }
         Arc::into_inner(self.file).expect("its readers have ended").close()
     }
 }

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use gabion::Result;
+use gabion::io::Watch;
+use gabion::{Rank, Result};
 
 use super::handle::{GZIP_MAGIC, Handle};
 use super::{Description, Problem, Source, hdf5, mrc, nifti, npy, nrrd, raw, tiff, zarr};
@@ -51,17 +52,38 @@ impl Input {
     }
 
     pub(crate) fn open(&self, job: &Job<'_>) -> Result<Source> {
-        let (path, refusal) = (&self.path, |problem| unreadable(&self.path, problem));
-        let description = if zarr::is_node(path) {
+        let Some(first) = self.describe_folder()? else { return self.open_file(job) };
+        // Only a description says what to watch, so the one that counts is made under watch.
+        let names = |description: &Description| {
+            let paths = description.own_files().iter();
+            Vec::from_iter(paths.map(|path| path.file_name().unwrap_or_default().to_owned()))
+        };
+        let mut watch = None;
+        let watched_names = job.world.broadcast(Rank::HEAD, || {
+            watch = Some(Watch::start(first.own_files())?);
+            Ok(names(&first))
+        })?;
+        match self.describe_folder()? {
+            Some(description) if names(&description) == watched_names => {
+                Ok(Source::new(job, &self.path, None, description)?.watched(watch))
+            }
+            _ => Err(unreadable(&self.path, "it changed while it was being read")),
+        }
+    }
+
+    /// `None` unless the input is a Zarr store or a folder of slices.
+    fn describe_folder(&self) -> Result<Option<Description>> {
+        let refusal = |problem| unreadable(&self.path, problem);
+        let description = if zarr::is_node(&self.path) {
             self.require_no_options("a Zarr store", true)?;
-            zarr::describe(path, self.dataset.as_deref())
-        } else if let Some(slices) = tiff::slices_in(path).map_err(refusal)? {
+            zarr::describe(&self.path, self.dataset.as_deref())
+        } else if let Some(slices) = tiff::slices_in(&self.path).map_err(refusal)? {
             self.require_no_options("a folder of TIFF slices", false)?;
             tiff::describe_folder(slices)
         } else {
-            return self.open_file(job);
+            return Ok(None);
         };
-        Source::new(job, path, None, description.map_err(refusal)?)
+        description.map(Some).map_err(refusal)
     }
 
     fn open_file(&self, job: &Job<'_>) -> Result<Source> {

@@ -1,7 +1,6 @@
 //! Volume files. A format only has to say where its voxels lie, or how to decode a box of them.
 
 mod codec;
-mod folder;
 mod geometry;
 mod handle;
 mod hdf5;
@@ -17,6 +16,7 @@ mod tiff;
 mod zarr;
 
 use std::ops::Range;
+use std::path::PathBuf;
 
 pub(crate) use geometry::Geometry;
 pub use input::Input;
@@ -57,6 +57,14 @@ struct Flat {
 }
 
 impl Description {
+    /// The files and folders that its chunks are read from with calls of their own.
+    fn own_files(&self) -> &[PathBuf] {
+        match &self.voxels {
+            Voxels::Flat(_) => &[],
+            Voxels::Chunked(chunks) => chunks.own_files(),
+        }
+    }
+
     fn flat(shape: Vec<u64>, dtype: Dtype, flat: Flat) -> Self {
         Self { shape, dtype, geometry: Geometry::default(), voxels: Voxels::Flat(flat) }
     }

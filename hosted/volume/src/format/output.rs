@@ -3,21 +3,19 @@
 //! Operations write a flat array in C order. Where the format has that, it is the file's own. Else it
 //! is a scratch file, which the commit copies.
 
-use std::ffi::OsString;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use gabion::io::{File, Options};
+use gabion::io::{File, Folder, Options};
 use gabion::{Rank, Result};
 
-use super::folder::FolderDraft;
 use super::handle::BUFFER_BYTES;
 use super::{Geometry, Problem, Source, mrc, nifti, npy, raw, show_shape, tiff, zarr};
 use crate::array::Array;
-use crate::error::{argument, unwritable};
+use crate::error::{argument, as_unwritable, unwritable};
 use crate::job::Job;
 use crate::{Dtype, stage};
 
@@ -84,8 +82,7 @@ impl Format {
 enum Target {
     /// The file, and whether it is gzipped.
     File(Arc<File>, bool),
-    /// Where all ranks write, and on the head the draft.
-    Folder(PathBuf, Option<FolderDraft>),
+    Folder(Box<Folder>),
 }
 
 pub(crate) struct Output {
@@ -142,12 +139,8 @@ impl Output {
                 "a Zarr store is a folder, and can be neither striped nor offloaded",
             ));
         } else {
-            let mut draft = None;
-            let folder: OsString = job.world.broadcast(Rank::HEAD, || {
-                let created = FolderDraft::create(path).map_err(|cause| unwritable(path, cause))?;
-                Ok(draft.insert(created).folder().into())
-            })?;
-            Target::Folder(folder.into(), draft)
+            let folder = Folder::create(job.world, path, zarr::require_replaceable);
+            Target::Folder(folder.map_err(as_unwritable)?.into())
         };
         Ok(Self { path: path.to_owned(), format, shape, geometry, target })
     }
@@ -187,7 +180,7 @@ impl Sink {
             source = source.stage(job)?;
             self.store(job, &source.array)?;
         }
-        source.close()?;
+        source.close(job)?;
         self.publish(job)
     }
 
@@ -206,14 +199,11 @@ impl Sink {
 
     /// Puts the voxels of `array` into the format's own form, if that is another.
     fn store(&self, job: &Job<'_>, array: &Array) -> Result<()> {
-        let Output { path, format, shape, geometry, target } = &self.output;
+        let Output { format, shape, geometry, target, .. } = &self.output;
         match (target, &self.stored) {
-            (Target::Folder(folder, _), _) => zarr::write(
-                job,
-                array,
-                [folder, path],
-                (*format == Format::OmeZarr).then_some(geometry),
-            ),
+            (Target::Folder(folder), _) => {
+                zarr::write(job, array, folder, (*format == Format::OmeZarr).then_some(geometry))
+            }
             (_, Some(stored)) if *format == Format::Nifti => {
                 stage::transpose(job, &Vec::from_iter(shape.iter().rev().copied()), array, stored)
             }
@@ -223,7 +213,7 @@ impl Sink {
     }
 
     fn publish(self, job: &Job<'_>) -> Result<()> {
-        let Self { array, stored, output: Output { path, target, .. } } = self;
+        let Self { array, stored, output: Output { target, .. } } = self;
         let (array, is_synced) = (stored.unwrap_or(array), job.is_synced());
         match target {
             Target::File(file, is_gzipped) => {
@@ -243,16 +233,9 @@ impl Sink {
                 let file = Arc::into_inner(file).expect("its array has ended");
                 if is_synced { file.close_synced() } else { file.close() }
             }
-            Target::Folder(folder, draft) => {
-                let sync =
-                    || Ok::<_, std::io::Error>(rustix::fs::syncfs(std::fs::File::open(&folder)?)?);
-                is_synced.then(sync).transpose().map_err(|cause| unwritable(&path, cause))?;
-                job.world.barrier()?;
-                draft
-                    .map(|draft| draft.publish(is_synced))
-                    .transpose()
-                    .map_err(|cause| unwritable(&path, cause))?;
-                job.world.barrier()
+            Target::Folder(folder) => {
+                if is_synced { folder.close_synced() } else { folder.close() }
+                    .map_err(as_unwritable)
             }
         }
     }

@@ -3,8 +3,8 @@
 
 use std::path::{Path, PathBuf};
 
-use gabion::Result;
-use gabion::io::MAX_FILE_BYTES;
+use gabion::io::{MAX_FILE_BYTES, Watch};
+use gabion::{Rank, Result};
 
 use super::handle::Handle;
 use super::{Description, Flat, Geometry, Problem, Voxels, show_shape};
@@ -28,6 +28,8 @@ pub(crate) struct Source {
     origin: Option<Origin>,
     /// The file with the voxels, unless they are in a folder.
     handle: Option<Handle>,
+    /// On the head, the files with the voxels, if they are in a folder.
+    watch: Option<Watch>,
 }
 
 impl Source {
@@ -70,7 +72,12 @@ impl Source {
             Some(Origin::Fortran(_)) => stage::TRANSPOSE_BYTES,
             None => 0,
         });
-        Ok(Self { array, geometry, is_offloaded: false, path: path.to_owned(), origin, handle })
+        let path = path.to_owned();
+        Ok(Self { array, geometry, is_offloaded: false, path, origin, handle, watch: None })
+    }
+
+    pub(super) fn watched(self, watch: Option<Watch>) -> Self {
+        Self { watch, ..self }
     }
 
     pub(super) fn offloaded(self, is_offloaded: bool) -> Self {
@@ -117,6 +124,7 @@ impl Source {
             self.origin = None;
             job.count_scratch(&self.array);
             self.handle.take().map_or(Ok(()), Handle::close)?;
+            self.check_watch(job)?;
         }
         Ok(self)
     }
@@ -130,7 +138,14 @@ impl Source {
         }
     }
 
-    pub(crate) fn close(self) -> Result<()> {
+    /// All ranks must have read what they need.
+    fn check_watch(&self, job: &Job<'_>) -> Result<()> {
+        job.world.broadcast(Rank::HEAD, || self.watch.as_ref().map_or(Ok(()), Watch::check))
+    }
+
+    /// Fails if the input has changed, so an operation calls this before it commits its output.
+    pub(crate) fn close(self, job: &Job<'_>) -> Result<()> {
+        self.check_watch(job)?;
         drop((self.array, self.origin));
         self.handle.map_or(Ok(()), Handle::close)
     }

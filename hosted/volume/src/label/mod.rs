@@ -192,7 +192,7 @@ impl Label {
             if let Some(file) = preview.as_ref().filter(|_| job.world.rank() == Rank::HEAD) {
                 preview::write(job, arrays, &source.geometry.spacing, file)?;
             }
-            source.close()?;
+            source.close(job)?;
             sink.commit(job)?;
             let close = if job.is_synced() { File::close_synced } else { File::close };
             table.into_iter().chain(preview).try_for_each(close)?;

@@ -73,7 +73,7 @@ impl Smooth {
                 (_, Dtype::F64) => write_blocks::<f64>(job, &filter, &source.array, output)?,
                 _ => write_blocks::<f32>(job, &filter, &source.array, output)?,
             };
-            source.close()?;
+            source.close(job)?;
             sink.commit(job)?;
             job.report(block_count)
         })

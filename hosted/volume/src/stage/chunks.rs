@@ -1,7 +1,7 @@
 //! Between a flat array and chunks. Chunks that lie side by side make one *tile*, so that the array
 //! is read and written in long runs.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use gabion::Result;
 
@@ -33,6 +33,11 @@ pub(crate) trait Chunks: Sync {
 
     fn is_big_endian(&self) -> bool {
         cfg!(target_endian = "big")
+    }
+
+    /// The files and folders that it reads by itself, and not through an open input.
+    fn own_files(&self) -> &[PathBuf] {
+        &[]
     }
 
     /// One for each thread.

@@ -142,7 +142,7 @@ impl Stats {
             job.foresee(passes::scratch_bytes(self, source.array.dtype));
             let source = source.stage(job)?;
             let summary = with_sample!(source.array.dtype, T => passes::summarize::<T>(job, self, &source.array))?;
-            source.close().map(|()| summary)
+            source.close(job).map(|()| summary)
         })
     }
 }

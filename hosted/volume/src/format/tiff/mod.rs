@@ -146,6 +146,13 @@ impl Chunks for Stack {
         [1, self.first.chunk[0], self.first.chunk[1]][3 - self.axis_count..].into()
     }
 
+    fn own_files(&self) -> &[PathBuf] {
+        match &self.place {
+            Place::File(..) => &[],
+            Place::Folder(paths) => paths,
+        }
+    }
+
     fn reader(&self) -> Reader<'_> {
         let mut open: Option<(u64, Decoder<Stream<'_>>, Page)> = None;
         let mut read = move |region: &Region| {

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::ErrorKind;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::metadata::{Chunk, Shard, Stored};
 use crate::format::codec::Codec;
@@ -33,6 +33,21 @@ impl ZarrArray {
             .join(&self.stored.separator)
     }
 
+    /// Checks that the chunk at `path`, which cannot be found, is absent from a store that is there.
+    fn require_never_written(&self, path: &Path) -> Result<(), Problem> {
+        for part in path.ancestors().take_while(|part| part.starts_with(&self.folder)) {
+            match part.symlink_metadata() {
+                Err(cause) if cause.kind() == ErrorKind::NotFound => {}
+                Err(cause) => return Err(cause.into()),
+                Ok(found) if found.is_symlink() && !part.exists() => {
+                    return Err(format!("{part:?} is a link that leads nowhere").into());
+                }
+                Ok(_) => return Ok(()),
+            }
+        }
+        Err("the store was moved or removed while it was being read".into())
+    }
+
     /// The whole chunk that holds `ranges`, unless it was never written.
     fn load(
         &self,
@@ -42,7 +57,9 @@ impl ZarrArray {
     ) -> Result<Option<Vec<u8>>, Problem> {
         let (path, Stored { chunk, shard, .. }) = (self.folder.join(key), &self.stored);
         let file_bytes = match path.metadata() {
-            Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => {
+                return self.require_never_written(&path).map(|()| None);
+            }
             found => Some(found?)
                 .filter(std::fs::Metadata::is_file)
                 .ok_or("it is not a regular file")?
@@ -133,6 +150,10 @@ impl Chunks for ZarrArray {
 
     fn is_big_endian(&self) -> bool {
         self.stored.chunk.is_big_endian
+    }
+
+    fn own_files(&self) -> &[PathBuf] {
+        std::slice::from_ref(&self.folder)
     }
 
     fn reader(&self) -> Reader<'_> {

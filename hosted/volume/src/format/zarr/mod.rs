@@ -4,6 +4,7 @@
 
 mod array;
 mod metadata;
+mod replace;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::array::ZarrArray;
+pub(super) use self::replace::require_replaceable;
 pub(super) use self::write::{chunk_shape, write};
 use super::geometry::unit_named;
 use super::{Axes, Description, Geometry, Problem, Voxels, channels, only, time_series};
@@ -20,27 +22,6 @@ const MAX_NODE_COUNT: usize = 10_000;
 
 pub(super) fn is_node(path: &Path) -> bool {
     ["zarr.json", ".zarray", ".zgroup"].iter().any(|name| path.join(name).is_file())
-}
-
-/// Whether `path` holds one array, or the levels of one OME image, and nothing else of Zarr's.
-pub(super) fn is_one_volume(path: &Path) -> bool {
-    let check = |node: Node| {
-        let levels = node.pyramid()?["datasets"].as_array()?;
-        let is_level = |member: PathBuf| {
-            levels.iter().any(|level| {
-                level["path"].as_str() == member.file_name().and_then(|name| name.to_str())
-            })
-        };
-        Some(
-            path.read_dir()
-                .ok()?
-                .flatten()
-                .map(|entry| entry.path())
-                .filter(|member| member.is_dir())
-                .all(is_level),
-        )
-    };
-    Node::read(path.into()).is_ok_and(|node| node.array.is_some() || check(node) == Some(true))
 }
 
 /// `Null` if there is no such file.

@@ -1,14 +1,14 @@
 //! Writes a Zarr 3 array with zstd, alone or as the one level of an OME-Zarr 0.5 image.
 
-use std::fs;
 use std::path::Path;
 
+use gabion::io::Folder;
 use gabion::{Rank, Result};
 use serde_json::{Value, json};
 
 use crate::Dtype;
 use crate::array::Array;
-use crate::error::unwritable;
+use crate::error::as_unwritable;
 use crate::format::Geometry;
 use crate::frame::Region;
 use crate::job::Job;
@@ -22,22 +22,18 @@ pub(in crate::format) fn chunk_shape(shape: &[u64]) -> Vec<u64> {
     shape.iter().map(|&width| width.clamp(1, CHUNK_WIDTHS[shape.len() - 1])).collect()
 }
 
-/// Fills `folder`, which is to become `path`. An `image` makes it OME-Zarr.
+/// Fills `folder`. An `image` makes it OME-Zarr.
 pub(in crate::format) fn write(
     job: &Job<'_>,
     array: &Array,
-    [folder, path]: [&Path; 2],
+    folder: &Folder,
     image: Option<&Geometry>,
 ) -> Result<()> {
-    let put = |name: &Path, bytes: &[u8]| {
-        let stored =
-            fs::create_dir_all(name.with_file_name("")).and_then(|()| fs::write(name, bytes));
-        stored.map_err(|cause| unwritable(path, cause))
-    };
+    let put = |name: &Path, bytes: &[u8]| folder.write(name, bytes).map_err(as_unwritable);
     let count = array.shape.len();
     let chunk = chunk_shape(&array.shape);
-    let (level, names) =
-        (folder.join(if image.is_some() { "0" } else { "" }), &["z", "y", "x"][3 - count..]);
+    let level = Path::new(if image.is_some() { "0" } else { "" });
+    let names = &["z", "y", "x"][3 - count..];
     if job.world.rank() == Rank::HEAD {
         let mut metadata = json!({
             "zarr_format": 3,
@@ -54,7 +50,7 @@ pub(in crate::format) fn write(
         });
         if let Some(geometry) = image {
             metadata["dimension_names"] = json!(names);
-            put(&folder.join("zarr.json"), format!("{:#}\n", group(names, geometry)).as_bytes())?;
+            put(Path::new("zarr.json"), format!("{:#}\n", group(names, geometry)).as_bytes())?;
         }
         put(&level.join("zarr.json"), format!("{metadata:#}\n").as_bytes())?;
     }

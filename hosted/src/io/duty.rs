@@ -1,0 +1,129 @@
+//! The head's part in closing a file.
+
+use super::Options;
+use super::control::Order;
+use super::draft::FileDraft;
+use super::route::Route;
+use super::set::{Length, Set, SetDraft};
+use super::stamp::Stamp;
+use super::watch::{FileWatch, Pin, removed};
+use crate::error::Cause;
+use crate::{Error, Result};
+
+/// What the head must do when the file is closed.
+pub(super) enum Duty {
+    None,
+    /// Check that what was read has not changed.
+    Watched(FileWatch),
+    /// Check that a plain file that was written in place is still there.
+    InPlace(Pin),
+    /// Give a new plain file its name.
+    Plain {
+        draft: FileDraft,
+        /// How to find the set of that name, if that is to be removed.
+        replaces: Option<Box<Options>>,
+    },
+    NewSet {
+        draft: Box<SetDraft>,
+        subfiles: FileWatch,
+    },
+    /// Even out the subfiles of a set that was written in place.
+    Rewritten(Box<Rewrite>),
+}
+
+/// A set that is being written in place.
+pub(super) struct Rewrite {
+    set: Set,
+    subfiles: FileWatch,
+    /// `None` if it had no stub to begin with.
+    stub: Option<Pin>,
+}
+
+impl Rewrite {
+    pub(super) fn begin(mut set: Set, subfiles: FileWatch) -> Result<Self> {
+        let has_stub = set.stub.exists() && !set.is_displaced();
+        let stub = if has_stub { Some(Pin::new(&set.stub)?) } else { None };
+        set.record_length(Length::Open)?;
+        Ok(Self { set, subfiles, stub })
+    }
+
+    fn require_present(&self) -> Result<()> {
+        if let Some(stub) = &self.stub {
+            stub.require_unwritten()?;
+        }
+        if Stamp::at(&self.set.config_path()).is_err() {
+            return Err(removed(&self.set.stub));
+        }
+        self.subfiles.require_present()
+    }
+}
+
+/// Has each concentrator close its subfiles, and perhaps remove them.
+pub(super) fn release(route: &Route, removes: bool) -> Result<()> {
+    if let Some(offload) = &route.offload {
+        // The draft removes the subfiles, which the head can see.
+        return offload.close().map_err(|cause| Error::file("write", &route.path, cause));
+    }
+    let orders =
+        route.hosts().into_iter().map(|host| (host, Order::Close { file: route.id.0, removes }));
+    let errors: Vec<Vec<(u32, Cause)>> =
+        route.world.io().command(route.world.endpoint(), orders)?;
+    let first = errors.into_iter().flatten().next();
+    first.map_or(Ok(()), |(_, cause)| Err(Error::file("write", &route.path, cause.into())))
+}
+
+impl Duty {
+    /// Closes the file at its concentrators, and drops what was created.
+    pub(super) fn discard(self, route: &Route) -> Result<()> {
+        release(route, matches!(self, Self::NewSet { .. }))
+    }
+
+    /// Closes the file at its concentrators, and makes what was written the file.
+    pub(super) fn fulfil(self, route: &Route, is_durable: bool) -> Result<()> {
+        let length = match self.check().and_then(|()| self.flush(route, is_durable)) {
+            Ok(bytes) => Length::Closed(bytes),
+            Err(error) => return self.discard(route).and(Err(error)),
+        };
+        release(route, false)?;
+        match self {
+            Self::None | Self::Watched(_) | Self::InPlace(_) => Ok(()),
+            Self::Plain { mut draft, replaces } => {
+                if let Some(options) = replaces {
+                    draft.supersede_old_set(&options);
+                }
+                draft.publish(is_durable).map_err(|cause| Error::file("write", &route.path, cause))
+            }
+            Self::NewSet { draft, .. } => draft.publish(length, is_durable),
+            Self::Rewritten(mut rewrite) => {
+                // A flush can take long, and a new config must not revive a set that has gone.
+                rewrite.require_present()?;
+                rewrite.set.record_length(length)
+            }
+        }
+    }
+
+    /// Checks that the files are still those that were opened.
+    fn check(&self) -> Result<()> {
+        match self {
+            Self::None | Self::Plain { .. } => Ok(()),
+            Self::Watched(watch) => watch.require_unchanged(),
+            Self::InPlace(pin) => pin.require_present(),
+            Self::NewSet { subfiles, .. } => subfiles.require_present(),
+            Self::Rewritten(rewrite) => rewrite.require_present(),
+        }
+    }
+
+    /// Returns the length of a set that was written.
+    fn flush(&self, route: &Route, is_durable: bool) -> Result<u64> {
+        let mut bytes = 0;
+        if matches!(self, Self::NewSet { .. } | Self::Rewritten(_)) {
+            // A hole at the end of a subfile would look like a loss.
+            bytes = route.size()?;
+            route.set_size(bytes)?;
+        }
+        if is_durable {
+            route.sync()?;
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,143 @@
+//! A new folder that all ranks fill together.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io::{self, Write};
+use std::path::{Component, Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gabion_core::Rank;
+
+use super::descriptor;
+use super::draft::{FolderDraft, explain_loss};
+use super::file::at_head;
+use crate::error::Cause;
+use crate::group::Call;
+use crate::{Error, Result, World};
+
+/// Says why the folder at a path may not be replaced, if that is so.
+type Guard = fn(&Path) -> io::Result<()>;
+
+/// A new folder of files, such as a chunked store, on a file system that all ranks share.
+///
+/// It takes its name when it is [closed](Self::close), whole, and vanishes if it is dropped.
+#[derive(Debug)]
+pub struct Folder {
+    world: World,
+    path: PathBuf,
+    /// Where the files go until then.
+    hidden: PathBuf,
+    /// Only the head has it.
+    draft: Option<FolderDraft>,
+    may_replace: Guard,
+    /// How many files this rank has written.
+    file_count: AtomicU64,
+}
+
+impl Folder {
+    /// Starts an empty folder that is to become `path`. *Collective.*
+    ///
+    /// An older folder there that holds anything is removed only if `may_replace` accepts it, both
+    /// now and at the close.
+    ///
+    /// # Errors
+    /// On every rank alike, if no folder can be made there, or `may_replace` refuses.
+    pub fn create(
+        world: &World,
+        path: impl AsRef<Path>,
+        may_replace: fn(&Path) -> io::Result<()>,
+    ) -> Result<Self> {
+        let path = path.as_ref().to_owned();
+        let mut draft = None;
+        let id = world.io().next_file_id();
+        let hidden: OsString = at_head(world, Call::OpenFile, id, &(), |_| {
+            let created = FolderDraft::create(&path).and_then(|created| {
+                let old = created.destination();
+                if old.exists() && old.read_dir()?.next().is_some() {
+                    may_replace(old)?;
+                }
+                Ok(created)
+            });
+            let created = created.map_err(|cause| Error::file("write", &path, cause))?;
+            Ok(draft.insert(created).path().into())
+        })?;
+        let (world, file_count) = (world.clone(), AtomicU64::new(0));
+        Ok(Self { world, path, hidden: hidden.into(), draft, may_replace, file_count })
+    }
+
+    /// Makes the file `name`, which may lie in subfolders, with `bytes`. Any thread may call this.
+    ///
+    /// # Errors
+    /// If `name` leads out of the folder or has been written before, or the storage refuses.
+    pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
+        let name = name.as_ref();
+        if !name.components().all(|part| matches!(part, Component::Normal(_))) {
+            return Err(Error::usage(format!("{name:?} is not a plain name inside a folder")));
+        }
+        let written = self.create_file(name).and_then(|mut file| {
+            file.write_all(bytes)?;
+            descriptor::close(file)
+        });
+        written.map_err(|cause| Error::file("write", &self.path, cause))?;
+        self.file_count.fetch_add(1, Relaxed);
+        Ok(())
+    }
+
+    /// Makes the subfolders that are missing, but never the draft itself.
+    fn create_file(&self, name: &Path) -> io::Result<fs::File> {
+        let path = self.hidden.join(name);
+        match fs::File::create_new(&path) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            created => return created,
+        }
+        let mut folder = self.hidden.clone();
+        for part in name.parent().unwrap_or(Path::new("")) {
+            folder.push(part);
+            match fs::create_dir(&folder) {
+                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
+                created => created.map_err(|cause| self.explain(cause))?,
+            }
+        }
+        fs::File::create_new(&path).map_err(|cause| self.explain(cause))
+    }
+
+    fn explain(&self, cause: io::Error) -> io::Error {
+        if cause.kind() == io::ErrorKind::NotFound && self.world.rank() != Rank::HEAD {
+            return io::Error::other("its hidden draft was removed, or not all ranks can see it");
+        }
+        explain_loss(cause)
+    }
+
+    /// Gives the folder its name. *Collective.*
+    ///
+    /// # Errors
+    /// On every rank alike, if a file has gone from it, or the name cannot be given. An older folder
+    /// is then as it was.
+    pub fn close(self) -> Result<()> {
+        self.finish(Call::CloseFile)
+    }
+
+    /// As [`close`](Self::close), and the files and the name are on the medium when it returns.
+    pub fn close_synced(self) -> Result<()> {
+        self.finish(Call::SyncFile)
+    }
+
+    fn finish(mut self, call: Call) -> Result<()> {
+        let is_durable = call == Call::SyncFile;
+        let synced = if is_durable { self.sync() } else { Ok(()) };
+        let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
+        at_head(&self.world, call, self.world.io().next_file_id(), &own, |all| {
+            let draft = self.draft.take().expect("the head has the draft");
+            let publish = || {
+                draft.require_whole(all.into_iter().sum::<Result<u64, Cause>>()?)?;
+                draft.publish(self.may_replace, is_durable)
+            };
+            publish().map_err(|cause| Error::file("write", &self.path, cause))
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        let folder = fs::File::open(&self.hidden).map_err(|cause| self.explain(cause))?;
+        Ok(rustix::fs::syncfs(folder)?)
+    }
+}

@@ -1,0 +1,224 @@
+//! Finds what no name leads to any more, and removes what is certain to be unwanted.
+
+use std::collections::BTreeMap;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
+
+use hashbrown::HashSet;
+use serde::Serialize;
+
+use super::inspect::as_text;
+use super::orphan::{self, Verdict};
+use super::remove::Named;
+use crate::io::Options;
+use crate::io::draft::{Leftover, Liveness, is_hidden_name};
+use crate::io::path::{entries, visit_files};
+use crate::io::set::{self, Member, Members, Name, Set};
+use crate::{Error, Result};
+
+/// Lists the orphans and drafts below a folder, and can remove them. It works on this rank's own
+/// file system.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Collector {
+    removes: bool,
+    dead_after: Option<Duration>,
+}
+
+/// What kind of thing a [`Collector`] has found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum GarbageKind {
+    /// A set without a stub.
+    Orphan,
+    /// An output that was never finished.
+    Draft,
+    /// Subfiles without a config.
+    Subfiles,
+}
+
+/// One thing that a [`Collector`] has found.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Garbage {
+    /// What it is.
+    pub kind: GarbageKind,
+    /// An orphan's config, a draft's hidden name, or one of the subfiles.
+    #[serde(serialize_with = "as_text")]
+    pub path: PathBuf,
+    /// The sum of the lengths of all its files.
+    pub bytes: u64,
+    /// Why it is not to be removed: it is in use, or may be. `None` if it can go.
+    pub kept_because: Option<String>,
+    /// Whether this run has removed it.
+    pub is_removed: bool,
+    /// Why this run could not remove it, if it tried.
+    pub failure: Option<String>,
+}
+
+/// The total length of some files and folders, and when one of them last changed.
+struct Usage {
+    bytes: u64,
+    modified: SystemTime,
+}
+
+impl Usage {
+    fn of(paths: &[PathBuf]) -> Self {
+        let mut usage = Self { bytes: 0, modified: SystemTime::UNIX_EPOCH };
+        for path in paths {
+            let Ok(found) = path.symlink_metadata() else { continue };
+            usage.add(&found);
+            if found.is_dir() {
+                // What goes or cannot be read meanwhile is not counted.
+                let _ = visit_files(path, |entry| {
+                    entry.metadata().iter().for_each(|own| usage.add(own))
+                });
+            }
+        }
+        usage
+    }
+
+    fn add(&mut self, found: &Metadata) {
+        if !found.is_dir() {
+            self.bytes += found.len();
+        }
+        self.modified = self.modified.max(found.modified().unwrap_or(SystemTime::now()));
+    }
+}
+
+/// What has been found so far.
+#[derive(Default)]
+struct Findings {
+    garbage: Vec<Garbage>,
+    /// The files of the drafts, and of the sets that have a config.
+    accounted: HashSet<PathBuf>,
+}
+
+impl Collector {
+    /// A collector that only lists.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Sets whether it removes what can go.
+    pub fn remove(self, removes: bool) -> Self {
+        Self { removes, ..self }
+    }
+
+    /// Takes another host's draft for dead once it has not changed for this long. By default such a
+    /// draft is kept. Should its writer live after all, that fails, and publishes nothing.
+    pub fn dead_after(self, idle: Duration) -> Self {
+        Self { dead_after: Some(idle), ..self }
+    }
+
+    /// Searches `folder` and all folders below it, without following links.
+    ///
+    /// # Errors
+    /// If `folder` cannot be listed. What cannot be removed is listed with its failure.
+    pub fn run(&self, folder: impl AsRef<Path>) -> Result<Vec<Garbage>> {
+        let failure = |cause| Error::file("list", folder.as_ref(), cause);
+        let root = folder.as_ref().canonicalize().map_err(failure)?;
+        root.read_dir().map_err(failure)?;
+        let mut findings = Findings::default();
+        let mut subfiles = Vec::new();
+        let mut folders = vec![root];
+        while let Some(folder) = folders.pop() {
+            self.collect_drafts(&folder, &mut findings);
+            self.collect_sets(&folder, &mut findings);
+            for entry in entries(&folder).filter(|entry| !is_hidden_name(&entry.file_name())) {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    folders.push(entry.path());
+                } else if let Some((_, Member::Subfile(_))) = Name::parse(&entry.file_name()) {
+                    subfiles.push(entry.path());
+                }
+            }
+        }
+        subfiles.retain(|path| !findings.accounted.contains(path));
+        findings.garbage.extend(group_strays(subfiles));
+        findings.garbage.sort_by(|a, b| a.path.cmp(&b.path));
+        Ok(findings.garbage)
+    }
+
+    fn collect_drafts(&self, folder: &Path, findings: &mut Findings) {
+        for draft in Leftover::all_in(folder) {
+            let paths = draft.paths();
+            let Some(path) = paths.first().cloned() else { continue };
+            let usage = Usage::of(&paths);
+            let idle = usage.modified.elapsed().unwrap_or_default();
+            let doubt = match draft.liveness() {
+                Liveness::Dead => None,
+                Liveness::Running => Some(format!("{} is writing it", draft.writer())),
+                Liveness::Unknown if self.dead_after.is_some_and(|limit| idle >= limit) => None,
+                Liveness::Unknown => Some(format!(
+                    "{} may still be writing it; it last changed {} s ago",
+                    draft.writer(),
+                    idle.as_secs()
+                )),
+            };
+            let remove =
+                || draft.settle().map(drop).map_err(|cause| Error::file("remove", &path, cause));
+            let garbage = Garbage::new(GarbageKind::Draft, path.clone(), usage.bytes, doubt);
+            findings.garbage.push(self.dispose(garbage, remove));
+            findings.accounted.extend(paths);
+        }
+    }
+
+    fn collect_sets(&self, folder: &Path, findings: &mut Findings) {
+        for candidate in set::configs_in(folder) {
+            let config = candidate.path();
+            let set = Set::locate(&config, &Options::new()).ok();
+            let list = |set: &Set| Members::of(set, folder).paths(folder);
+            let paths = set.as_ref().map_or(vec![config.clone()], list);
+            findings.accounted.extend(paths.iter().cloned());
+            let doubt = match orphan::judge(&candidate) {
+                Verdict::InUse => continue,
+                Verdict::Orphan => None,
+                Verdict::Doubtful(reason) => Some(reason),
+            };
+            // A copy of a config leads to the subfiles of its original.
+            if let Some(set) = &set
+                && set.subfile_dir != folder
+                && (set.is_linked() || set.subfile_dir.join(candidate.name.config()).exists())
+            {
+                continue;
+            }
+            let garbage = Garbage::new(GarbageKind::Orphan, config, Usage::of(&paths).bytes, doubt);
+            let remove = || Named { file: None, set }.remove().map(drop);
+            findings.garbage.push(self.dispose(garbage, remove));
+        }
+    }
+
+    fn dispose(&self, mut garbage: Garbage, remove: impl FnOnce() -> Result<()>) -> Garbage {
+        if self.removes && garbage.kept_because.is_none() {
+            match remove() {
+                Ok(()) => garbage.is_removed = true,
+                Err(error) => garbage.failure = Some(error.to_string()),
+            }
+        }
+        garbage
+    }
+}
+
+impl Garbage {
+    fn new(kind: GarbageKind, path: PathBuf, bytes: u64, kept_because: Option<String>) -> Self {
+        Self { kind, path, bytes, kept_because, is_removed: false, failure: None }
+    }
+}
+
+/// One finding for the `subfiles` of each set. Their config may lie in a folder that was not searched.
+fn group_strays(mut subfiles: Vec<PathBuf>) -> Vec<Garbage> {
+    subfiles.sort();
+    let mut sets = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
+    for path in subfiles {
+        if let Some((name, _)) = path.file_name().and_then(Name::parse) {
+            sets.entry(path.with_file_name(name.config())).or_default().push(path);
+        }
+    }
+    let garbage = |paths: Vec<PathBuf>| {
+        let doubt = Some("their config may lie elsewhere, or be written yet".to_owned());
+        Garbage::new(GarbageKind::Subfiles, paths[0].clone(), Usage::of(&paths).bytes, doubt)
+    };
+    sets.into_values().map(garbage).collect()
+}

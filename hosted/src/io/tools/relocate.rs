@@ -1,0 +1,204 @@
+//! Copies and moves a set or a plain file.
+//!
+//! A set is moved by hard links to its subfiles, which make a draft like any other. The old names
+//! go once that is published, so a run that is killed leaves the whole set under one name at least.
+
+use std::ffi::OsString;
+use std::fs;
+use std::io;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use gabion_core::Rank;
+use rustix::io::Errno;
+
+use super::Copier;
+use super::copy::Source;
+use super::remove::Named;
+use crate::io::duty::Duty;
+use crate::io::path::{folder_of, is_same_file, sync_folder};
+use crate::io::set::{self, Candidate, Length, Members, Set, SetDraft};
+use crate::io::{File, Options, draft};
+use crate::{Error, Result};
+
+impl Copier {
+    /// Copies the set or plain file `from` to `to`, or into `to` if that is a folder. A set keeps its
+    /// layout. Returns the copy's path. *Collective.*
+    ///
+    /// # Errors
+    /// If a file cannot be used, or `from` is damaged or changes meanwhile. An older file or set at
+    /// `to` is then as it was.
+    pub fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<PathBuf> {
+        let copy = || {
+            let to = self.target(from.as_ref(), to.as_ref(), "copy")?;
+            self.duplicate(from.as_ref(), &to, false).map(|()| to)
+        };
+        copy().inspect_err(|error| self.world.abort(error))
+    }
+
+    /// Moves the set or plain file `from` to `to`, or into `to` if that is a folder. Returns its new
+    /// path. *Collective.*
+    ///
+    /// No data is copied, unless `to` is on another file system, or a set on one without hard links.
+    ///
+    /// # Errors
+    /// As for [`copy`](Self::copy), or if a stub holds other data than its set. Nothing has then
+    /// moved.
+    pub fn rename(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<PathBuf> {
+        self.try_rename(from.as_ref(), to.as_ref()).inspect_err(|error| self.world.abort(error))
+    }
+
+    fn try_rename(&self, from: &Path, to: &Path) -> Result<PathBuf> {
+        let to = self.target(from, to, "move")?;
+        let mut named = None;
+        let has_moved = self.world.broadcast(Rank::HEAD, || {
+            let named = named.insert(Named::find(from, &self.options, "move")?);
+            match (&named.set, &named.file) {
+                (Some(set), _) => self.link_set(set, named.file.as_deref(), &to),
+                (None, _) => self.rename_plain(from, &to),
+            }
+        })?;
+        if !has_moved {
+            self.duplicate(from, &to, true)?;
+            self.world.broadcast(Rank::HEAD, || {
+                named.expect("the head has found it").remove().map(drop)
+            })?;
+        }
+        Ok(to)
+    }
+
+    /// The name that `from` gets, by the head's look at `to`.
+    fn target(&self, from: &Path, to: &Path, action: &'static str) -> Result<PathBuf> {
+        let target: OsString = self.world.broadcast(Rank::HEAD, || {
+            let refusal = |problem: String| Error::file(action, from, io::Error::other(problem));
+            if from.is_dir() {
+                return Err(refusal("it is a folder; name a file or a set".into()));
+            }
+            let source = match Candidate::at(from) {
+                Some(_) => Some(Set::locate(from, &self.options)?),
+                None => None,
+            };
+            let file = source.as_ref().map_or(from, |set| &set.stub);
+            let mut target = to.to_owned();
+            if to.is_dir() {
+                target.push(file.file_name().unwrap_or_default());
+            }
+            if is_same_file(file, &target) && !source.as_ref().is_some_and(Set::is_displaced) {
+                return Err(refusal(format!("{target:?} is the same file")));
+            }
+            Ok(target.into())
+        })?;
+        Ok(target.into())
+    }
+
+    /// If it `is_move`, the copy is on the medium before the original may go.
+    fn duplicate(&self, from: &Path, to: &Path, is_move: bool) -> Result<()> {
+        let source = Source::open(self, from)?;
+        let copy = File::start(&self.world, |opener| {
+            let (route, duty) = match &source.set {
+                Some(set) => opener.create_set(&self.options_like(set), to)?,
+                None => opener.create(&self.options, to)?,
+            };
+            keep_permissions(&source, &duty, is_move)?;
+            Ok((route, duty))
+        })?;
+        let bytes = self.world.broadcast(Rank::HEAD, || source.file.size())?;
+        self.transfer(&source.file, &copy, bytes, || source.ranges())?;
+        // The flush can take long, so the last look at the original comes after it.
+        let is_durable = is_move || self.is_synced;
+        self.world.broadcast(Rank::HEAD, || if is_durable { copy.sync() } else { Ok(()) })?;
+        source.file.close()?;
+        if is_durable { copy.close_synced() } else { copy.close() }
+    }
+
+    fn options_like(&self, set: &Set) -> Options {
+        let layout = set.config.layout;
+        self.options.clone().stripe_bytes(layout.stripe_bytes()).subfiles(layout.subfile_count())
+    }
+
+    /// Returns false if the file must be copied.
+    fn rename_plain(&self, from: &Path, to: &Path) -> Result<bool> {
+        let destination = set::destination(to)?;
+        let old = Set::replaced_at(&destination, &self.options);
+        match fs::rename(from, &destination) {
+            Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => return Ok(false),
+            renamed => renamed.map_err(|cause| Error::file("move", from, cause))?,
+        }
+        if self.is_synced || old.is_some() {
+            sync_folder(folder_of(&destination)).map_err(|cause| Error::file("sync", to, cause))?;
+        }
+        Named { file: None, set: old }.remove().map(|_| true)
+    }
+
+    /// Moves `set`, and `stub` with it. Returns false if it must be copied.
+    fn link_set(&self, set: &Set, stub: Option<&Path>, to: &Path) -> Result<bool> {
+        let (logical_bytes, mut problems) = set.check_here();
+        if !set.is_displaced() {
+            problems.extend(set.stub_problem());
+        }
+        set.require_whole(&problems)?;
+        let destination = set::destination(to)?;
+        let home = folder_of(&destination);
+        draft::recover(&destination).map_err(|cause| Error::file("write", to, cause))?;
+        let mut options = self.options.clone();
+        if home == folder_of(&set.stub) {
+            options = options.subfile_dir(&set.subfile_dir).config_dir(&set.config_dir);
+        }
+        let content = match stub {
+            Some(stub) if !set::is_bare(stub)? => Some(stub),
+            _ => None,
+        };
+        let (layout, concentrator_count) = (set.config.layout, set.config.concentrator_count);
+        let mut draft = match SetDraft::create(to, &options, layout, concentrator_count, content) {
+            Err(Error::File { cause, .. }) if content.is_some() && cannot_link(&cause) => {
+                return Ok(false);
+            }
+            draft => draft?,
+        };
+        for index in set.indices() {
+            match fs::hard_link(set.subfile(index), draft.set.subfile(index)) {
+                Err(cause) if cannot_link(&cause) => return Ok(false),
+                linked => {
+                    linked.map_err(|cause| Error::file("move", &set.subfile(index), cause))?
+                }
+            }
+        }
+        let list = if stub.is_some() { Members::with_stub } else { Members::of };
+        draft.supersede(list(set, home));
+        let length = match set.config.length {
+            Length::Open => Length::Open,
+            Length::Unrecorded | Length::Closed(_) => Length::Closed(logical_bytes),
+        };
+        draft.publish(length, true).map(|()| true)
+    }
+}
+
+/// Whether a hard link failed for where it was to be, and not for a fault.
+fn cannot_link(cause: &io::Error) -> bool {
+    let errno = Errno::from_io_error(cause);
+    matches!(errno, Some(Errno::XDEV | Errno::PERM | Errno::OPNOTSUPP | Errno::NOSYS))
+}
+
+/// Makes a copy no more open to others than its original is. One that `is_move` is just as open.
+fn keep_permissions(source: &Source, duty: &Duty, is_move: bool) -> Result<()> {
+    const OWNER_READS_AND_WRITES: u32 = 0o600;
+    const EXECUTABLE: u32 = 0o111;
+    let original = source.set.as_ref().and_then(|set| set.subfiles().next());
+    let original = original.as_deref().unwrap_or(source.file.path());
+    // The first subfile may lie on another node's own disk.
+    let Ok(found) = original.metadata() else { return Ok(()) };
+    let permissions = |usual_mode: u32| {
+        let allowed = if is_move { 0o777 } else { usual_mode | EXECUTABLE };
+        let mode = found.permissions().mode() & allowed & 0o777;
+        fs::Permissions::from_mode(mode | OWNER_READS_AND_WRITES)
+    };
+    match duty {
+        Duty::NewSet { draft, .. } => draft.set_permissions(&permissions(draft.mode()?)),
+        Duty::Plain { draft, .. } => {
+            let usual = draft.file.metadata().map(|found| found.permissions().mode());
+            let set = usual.and_then(|usual| draft.file.set_permissions(permissions(usual)));
+            set.map_err(|cause| Error::file("create", draft.destination(), cause))
+        }
+        _ => Ok(()),
+    }
+}

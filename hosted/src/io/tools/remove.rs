@@ -1,0 +1,86 @@
+//! Removes a set or a plain file.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+
+use crate::io::Options;
+use crate::io::path::{folder_of, unless_missing};
+use crate::io::set::{self, Candidate, Members, Name, Set};
+use crate::{Error, Result};
+
+/// What [`remove`] took away.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Removal {
+    /// The number of files.
+    pub file_count: u64,
+    /// The sum of their lengths.
+    pub bytes: u64,
+}
+
+/// The files that a name stands for, when it is to be removed or moved.
+pub(super) struct Named {
+    /// A plain file, a stub or a link.
+    pub(super) file: Option<PathBuf>,
+    pub(super) set: Option<Set>,
+}
+
+impl Named {
+    /// `action` is for messages.
+    pub(super) fn find(path: &Path, options: &Options, action: &'static str) -> Result<Self> {
+        let refusal = |problem: &str| Error::file(action, path, io::Error::other(problem));
+        if Candidate::at(path).is_some() {
+            let set = Set::locate(path, options)?;
+            let is_own = set.stub.exists() && !set.is_displaced() && set::is_bare(&set.stub)?;
+            return Ok(Self { file: is_own.then(|| set.stub.clone()), set: Some(set) });
+        }
+        let file = Some(path.to_owned());
+        match path.symlink_metadata() {
+            Ok(found) if found.is_dir() => Err(refusal("it is a folder; name a file or a set")),
+            Ok(_) if path.file_name().and_then(Name::parse).is_some() => {
+                Err(refusal("it is a subfile; name its set by the stub or the config"))
+            }
+            Ok(found) if found.is_file() => Ok(Self { file, set: Set::owned_by(path, options)? }),
+            Ok(_) => Ok(Self { file, set: None }),
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
+                let set = Set::owned_by(path, options)?;
+                let set = set.ok_or_else(|| Error::file(action, path, cause))?;
+                Ok(Self { file: None, set: Some(set) })
+            }
+            Err(cause) => Err(Error::file(action, path, cause)),
+        }
+    }
+
+    /// The config goes last, so that what a killed run leaves is an orphan that the next one finds.
+    pub(super) fn remove(&self) -> Result<Removal> {
+        let mut paths = Vec::from_iter(self.file.clone());
+        if let Some(set) = &self.set {
+            let home = folder_of(&set.stub);
+            paths.extend(Members::of(set, home).paths(home).into_iter().rev());
+        }
+        let mut removal = Removal::default();
+        for path in paths {
+            let Ok(found) = path.symlink_metadata() else { continue };
+            unless_missing(fs::remove_file(&path))
+                .map_err(|cause| Error::file("remove", &path, cause))?;
+            removal.file_count += 1;
+            removal.bytes += found.len();
+        }
+        Ok(removal)
+    }
+}
+
+/// Removes the file at `path`, and its set if it is a stub. It works on this rank's own file system.
+///
+/// A set may be damaged, and its stub missing. If it is named by its config, a stub that holds a
+/// file of its own is kept. A link is removed, and not what it leads to.
+///
+/// # Errors
+/// If there is no such file or set, if `path` is a folder or a subfile, or if it could mean several
+/// sets.
+pub fn remove(path: impl AsRef<Path>, options: &Options) -> Result<Removal> {
+    Named::find(path.as_ref(), options, "remove")?.remove()
+}

@@ -1,0 +1,153 @@
+//! File systems that several hosts share: locks that are local, no files without a name, inode
+//! numbers that change, and errors that only `close` reports.
+
+use std::fs;
+use std::process::Command;
+
+use gabion_tests::Mounts;
+
+use crate::meddling::{convert_while, filled};
+use crate::{Desk, GABION, json_of};
+
+/// Desks on hosts 0 and 1 that are one folder, with `one.npy` and `two.npy`.
+fn desks(mounts: &Mounts) -> (Desk, std::path::PathBuf) {
+    let desk = Desk(tempfile::tempdir_in(mounts.host(0)).unwrap());
+    desk.save_filled("one.npy", 1);
+    desk.save_filled("two.npy", 2);
+    let other = mounts.host(1).join(desk.0.path().file_name().unwrap());
+    (desk, other)
+}
+
+/// Runs `line` in `folder` as another host would: under another name, and blind to our processes.
+fn on_another_host(folder: &std::path::Path, line: &str) -> Command {
+    let mut command = Command::new("unshare");
+    command.current_dir(folder).args(["--uts", "--pid", "--fork", "--mount-proc", "sh", "-c"]);
+    command.args([&format!("hostname node7 && exec \"$0\" {line} --json"), GABION]);
+    command
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn jobs_on_two_hosts_keep_to_their_own_outputs() {
+    let mounts = Mounts::start();
+    for (ours, subfile_count, theirs) in [
+        ("a.npy", None, "b.npy"),
+        ("a.npy", None, "a.npy"),
+        ("a.zarr", None, "a.zarr"),
+        ("a.zarr", None, "b.zarr"),
+        ("a.npy", Some(2), "a.npy --subfiles 3"),
+        ("a.npy", None, "a.npy --subfiles 3"),
+    ] {
+        let (desk, folder) = desks(&mounts);
+        let mut other = on_another_host(&folder, &format!("convert two.npy {theirs}"));
+        let meddle = move || drop(json_of(&mut other));
+        convert_while(&desk.path("one.npy"), &desk.path(ours), subfile_count, meddle).unwrap();
+        assert!(desk.content(ours) == filled(1), "{ours} beside {theirs}");
+        assert!(theirs.starts_with('a') || desk.content(theirs) == filled(2), "{theirs}");
+        let own_count = 1 + subfile_count.map_or(0, |count| count as usize + 1);
+        let their_count = usize::from(theirs.starts_with('b'));
+        assert_eq!(desk.names().len(), 2 + own_count + their_count, "{:?}", desk.names());
+    }
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn gc_spares_another_hosts_draft_unless_told_and_its_writer_then_fails() {
+    let mounts = Mounts::start();
+    for (output, subfile_count) in [("a.npy", None), ("a.npy", Some(2)), ("a.zarr", None)] {
+        let (desk, folder) = desks(&mounts);
+        let (input, output) = (desk.path("one.npy"), desk.path(output));
+        let collect = |options: &str, is_removed: bool| {
+            let mut gc = on_another_host(&folder, &format!("gc . --remove {options}"));
+            move || assert_eq!(json_of(&mut gc)["found"][0]["is_removed"], is_removed)
+        };
+        let error = convert_while(&input, &output, subfile_count, collect("--dead-after 0s", true));
+        assert!(error.is_err() && desk.names() == ["one.npy", "two.npy"], "{:?}", desk.names());
+        convert_while(&input, &output, subfile_count, collect("--dead-after 1h", false)).unwrap();
+        convert_while(&input, &output, subfile_count, collect("", false)).unwrap();
+        assert!(desk.content(output.to_str().unwrap()) == filled(1));
+    }
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn a_change_from_another_host_is_seen_through_the_cache() {
+    let mounts = Mounts::start();
+    let (desk, folder) = desks(&mounts);
+    let meddle = move || _ = fs::copy(folder.join("two.npy"), folder.join("one.npy")).unwrap();
+    let error = convert_while(&desk.path("one.npy"), &desk.path("out.npy"), None, meddle);
+    assert!(error.unwrap_err().contains("changed while it was being read"));
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn a_writer_notices_that_another_host_has_removed_or_replaced_its_set() {
+    let mounts = Mounts::start();
+    for line in ["fuse set --remove", "split two.npy set --subfiles 2"] {
+        for own in [mounts.host(0), mounts.renumbering()] {
+            let (desk, folder) = desks(&mounts);
+            let stub = own.join(folder.file_name().unwrap()).join("set");
+            json_of(desk.command("split one.npy --subfiles 2 --json").arg(&stub));
+            let outcome = gabion::World::builder().run(|world| {
+                let file = gabion::io::Options::new().writable(true).open(world, &stub)?;
+                json_of(&mut on_another_host(&folder, line));
+                file.close()
+            });
+            assert!(outcome.unwrap_err().to_string().contains("removed or replaced"), "{line}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn a_set_follows_a_stub_whose_inode_number_changes() {
+    let mounts = Mounts::start();
+    let desk = Desk(tempfile::tempdir_in(mounts.renumbering()).unwrap());
+    let write = |value| {
+        desk.save_filled("in.npy", value);
+        desk.json("convert in.npy out.npy --subfiles 2");
+        assert!(desk.content("out.npy") == filled(value));
+        assert_eq!(desk.json("inspect out.npy")["is_linked"], true);
+    };
+    write(1);
+    write(2);
+    assert_eq!(desk.names().len(), 1 + 4);
+    // The old set has the very names that the new one needs, and may still be wanted.
+    fs::rename(desk.path("out.npy"), desk.path("kept.npy")).unwrap();
+    write(3);
+    assert_eq!(desk.json("gc . --remove")["removable_bytes"], 0);
+    assert_eq!(desk.names().len(), 1 + 4 + 4);
+}
+
+#[test]
+#[ignore = "needs strace"]
+fn an_error_at_the_close_of_any_written_file_fails_the_run() {
+    for output in ["out.zarr", "out.npy", "out.npy --subfiles 2"] {
+        let desk = Desk::new();
+        desk.save("|u1", &[65, 2, 2], &[1u8; 260]);
+        let mut hit_count = 0;
+        for count in 1.. {
+            let log = Desk::new();
+            let mut command = Command::new("strace");
+            command.current_dir(desk.0.path()).env_remove("LD_LIBRARY_PATH");
+            command
+                .args(["-y", "-e", "trace=close,write,pwrite64,pwritev", "-o"])
+                .arg(log.path("log"));
+            command.args(["-e", &format!("inject=close:error=ENOSPC:when={count}"), GABION]);
+            command.args(["convert", "--threads", "1", "in.npy"]).args(output.split(' '));
+            let status = command.output().expect("strace starts").status;
+            let log = String::from_utf8_lossy(&log.read("log")).into_owned();
+            let Some((before, _)) = log.split_once("(INJECTED)") else { break };
+            // The close that counts is the first of a file that has been written.
+            let (earlier, failed) = before.rsplit_once("\nclose(").unwrap_or_default();
+            let file = failed.split(['<', '>']).nth(1).unwrap_or_default();
+            let last_call = earlier.lines().rfind(|line| line.contains(&format!("<{file}>")));
+            let is_output = file.starts_with(desk.0.path().to_str().unwrap());
+            if is_output && last_call.is_some_and(|call| call.contains("write")) {
+                assert!(!status.success(), "{output}: the close of {file} was not checked");
+                hit_count += 1;
+            }
+        }
+        assert!(hit_count > 0, "{output}");
+    }
+}
