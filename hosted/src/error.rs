@@ -125,9 +125,18 @@ impl Error {
         Self::Transport(cause.to_string())
     }
 
+    /// The text of this error. It may be the caller's own, whose `Display` may panic.
+    pub(crate) fn message(&self) -> String {
+        catch(|| Ok(self.to_string()))
+            .unwrap_or_else(|panic| format!("an error whose `Display` {panic}"))
+    }
+
     /// Of two errors that one failure caused, keeps the cause and drops its echo.
     pub(crate) fn or_cause(self, other: Self) -> Self {
-        if matches!(self, Self::RankFailed { .. }) { other } else { self }
+        let is_echo = matches!(self, Self::RankFailed { .. });
+        let (kept, dropped) = if is_echo { (other, self) } else { (self, other) };
+        drop_quietly(dropped);
+        kept
     }
 }
 
@@ -177,7 +186,7 @@ impl Echo {
                 Self::File(action.to_string(), path.into(), cause.into())
             }
             Error::Usage(message) => Self::Usage(message.clone()),
-            other => Self::Other(other.to_string()),
+            other => Self::Other(other.message()),
         }
     }
 }
@@ -201,6 +210,17 @@ pub(crate) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
         let owned = payload.downcast_ref::<String>().map(String::as_str);
         owned.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
     }
-    catch_unwind(AssertUnwindSafe(work))
-        .unwrap_or_else(|payload| Err(Error::Panicked(message(&*payload).to_owned())))
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let error = Error::Panicked(message(&*payload).to_owned());
+        drop_quietly(payload);
+        Err(error)
+    })
+}
+
+/// Drops a value of the caller's, whose `Drop` may panic, where unwinding would do harm.
+pub(crate) fn drop_quietly<T>(value: T) {
+    if let Err(payload) = catch_unwind(AssertUnwindSafe(|| drop(value))) {
+        // Dropping this could panic in turn.
+        std::mem::forget(payload);
+    }
 }

@@ -7,15 +7,11 @@ use std::thread;
 use gabion_core::group::Mode;
 
 use crate::error::catch;
+use crate::launcher::Launch;
 use crate::transport::{self, Endpoint, Transport};
 use crate::{Error, Result, World};
 
 const MAX_THREAD_RANKS: u32 = 4096;
-
-/// Where launchers say how many ranks they started: Open MPI, MPICH's family, and `srun`. Slurm's
-/// `SLURM_NTASKS` is no such variable, because a batch script that starts one process has it too.
-const RANK_COUNT_VARIABLES: [&str; 4] =
-    ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS"];
 
 /// The description of a [`World`].
 #[derive(Clone, Debug, Default)]
@@ -66,7 +62,8 @@ impl WorldBuilder {
     /// *Collective.*
     ///
     /// MPI is started if it is not running, and then finalized when the process exits. A program
-    /// that calls MPI itself should start it first.
+    /// that calls MPI itself should start it first. The launcher is guessed from the environment,
+    /// unless `GABION_LAUNCHER` is `none` or `mpi`.
     ///
     /// # Errors
     /// If a launcher started several ranks and the `mpi` feature is off, if MPI fails, or if
@@ -160,22 +157,24 @@ impl WorldBuilder {
     /// One transport for each rank of this process.
     fn transports(&self) -> Result<Vec<Box<dyn Transport>>> {
         self.validate()?;
+        let threads = || transport::threads::connect(self.rank_count.unwrap_or(1));
         if self.is_local {
-            return Ok(transport::threads::connect(self.rank_count.unwrap_or(1)));
+            return Ok(threads());
         }
-        let count = |name: &&str| std::env::var(name).ok()?.trim().parse::<u32>().ok();
-        let launched_count = RANK_COUNT_VARIABLES.iter().find_map(count).unwrap_or(1);
+        let launch = Launch::detect()?;
+        let may_be_alone = launch.is_none_or(|launch| launch.may_be_alone(self.rank_count));
         #[cfg(feature = "mpi")]
-        if launched_count > 1 || (transport::mpi::is_running() && self.rank_count.is_none()) {
-            return Ok(vec![transport::mpi::launch(launched_count)?]);
+        if launch.is_some() || (transport::mpi::is_running() && self.rank_count.is_none()) {
+            let transport = transport::mpi::launch()?;
+            if transport.rank_count() > 1 || (may_be_alone && self.rank_count.is_none()) {
+                return Ok(vec![transport]);
+            }
+            transport.close(false);
         }
-        if launched_count > 1 {
-            return Err(Error::Usage(format!(
-                "this program was started as {launched_count} ranks, but built without MPI; \
-                 build it with `--features mpi`, or start one process"
-            )));
+        match launch {
+            Some(launch) if !may_be_alone => Err(launch.refusal()),
+            _ => Ok(threads()),
         }
-        Ok(transport::threads::connect(self.rank_count.unwrap_or(1)))
     }
 
     fn join_alone(&self, transport: Box<dyn Transport>) -> Result<World> {

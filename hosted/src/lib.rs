@@ -22,6 +22,7 @@ mod error;
 pub mod group;
 pub mod io;
 mod launch;
+mod launcher;
 mod transport;
 mod world;
 

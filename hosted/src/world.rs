@@ -8,6 +8,7 @@ use gabion_core::Rank;
 use gabion_core::group::Topology;
 use parking_lot::Mutex;
 
+use crate::error::catch;
 use crate::group::{self, Assembly, Call, Overlay};
 use crate::transport::{Channel, Endpoint};
 use crate::{Error, Result, WorldBuilder, io};
@@ -59,12 +60,15 @@ impl World {
         client_count: u32,
     ) -> Result<Self> {
         let endpoint = Arc::new(endpoint);
-        let census =
-            group::take_census(&endpoint, ranks_per_node, client_count).inspect_err(|error| {
-                endpoint.fail(error);
-                endpoint.close();
-            })?;
-        let assembly = Assembly::open(&endpoint, Channel::GROUP, census.topology.clone(), radix)?;
+        let meet = || {
+            let census = group::take_census(&endpoint, ranks_per_node, client_count)?;
+            let topology = census.topology.clone();
+            Ok((census, Assembly::open(&endpoint, Channel::GROUP, topology, radix)?))
+        };
+        let (census, assembly) = catch(meet).inspect_err(|error| {
+            endpoint.fail(error);
+            endpoint.close();
+        })?;
         Ok(Self(Arc::new(Shared {
             io: io::Service::open(&endpoint, endpoint.rank().0 >= client_count),
             endpoint,

@@ -221,23 +221,3 @@ fn an_older_output_keeps_its_mode_and_its_links() {
     assert!(desk.path("out.npy").is_symlink() && real.len() > 1000);
     assert_eq!(real.permissions().mode() & 0o777, 0o640);
 }
-
-#[test]
-#[cfg(not(feature = "mpi"))]
-fn a_build_without_mpi_refuses_several_launched_ranks() {
-    let desk = Desk::with_brain();
-    for variable in ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"] {
-        desk.refuses(2, "--features mpi", || {
-            desk.command(SMOOTH).env(variable, "2").output().unwrap()
-        });
-        assert!(
-            desk.command(SMOOTH)
-                .env(variable, "1")
-                .env("SLURM_NTASKS", "8")
-                .output()
-                .unwrap()
-                .status
-                .success()
-        );
-    }
-}

@@ -11,6 +11,7 @@ mod hdf5;
 mod kills;
 mod label;
 mod large;
+mod launchers;
 mod manage;
 mod manual;
 mod meddling;

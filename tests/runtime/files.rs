@@ -198,3 +198,15 @@ pub(crate) fn a_folder_appears_only_when_it_is_whole(stage: &Stage) {
         Ok(())
     });
 }
+
+pub(crate) fn memory_that_is_not_initialized_is_filled_to_its_end(stage: &Stage) {
+    stage.run(|world| {
+        let file = stage.scratch(world)?;
+        world.broadcast(Rank::HEAD, || file.write_at(0, b"abcde"))?;
+        let mut bytes = [std::mem::MaybeUninit::new(b'?'); 9];
+        file.read_uninit_at((0..).step_by(3).zip(bytes.chunks_mut(3)))?;
+        // SAFETY: They were initialized to begin with.
+        assert_eq!(unsafe { bytes.assume_init_ref() }, b"abcde\0\0\0\0");
+        file.discard()
+    });
+}

@@ -203,6 +203,7 @@ scenarios! {
         every_rank_reads_what_any_rank_wrote,
         overlapping_writes_keep_their_order,
         a_file_appears_only_when_committed,
+        memory_that_is_not_initialized_is_filled_to_its_end,
         a_folder_appears_only_when_it_is_whole,
         ranks_that_end_a_file_in_different_ways_are_named,
         file_errors_reach_the_caller_and_leave_the_world_standing,

@@ -49,6 +49,7 @@ mpi_tests! {
     two_processes_share_the_firmware on [2] => |n| crate::offload::with_processes(n, crate::offload::on_firmware);
     a_part_of_the_job_can_be_a_world on [5] => ranks::split;
     a_panic_that_drops_the_world_ends_every_rank on [2, 5] => ranks::unwinding;
+    a_rank_serves_a_file_while_it_waits_to_make_a_second_world on [2] => ranks::second_world;
 }
 
 #[cfg(feature = "mpi")]
@@ -107,6 +108,19 @@ mod ranks {
         assert_eq!(world.all_gather(&rank).unwrap(), same_parity);
         // The world is dropped after MPI has been finalized.
         drop(universe);
+    }
+
+    pub(super) fn second_world(_: u32) {
+        let first = World::from_env().unwrap();
+        let file = gabion::io::File::scratch(&first, std::env::temp_dir()).unwrap();
+        if first.rank().0 == 1 {
+            // Rank 0 hosts the file, and is waiting for this rank by now.
+            std::thread::sleep(std::time::Duration::from_millis(300));
+            file.write_at(0, b"served").unwrap();
+        }
+        World::from_env().unwrap().close().unwrap();
+        assert_eq!(file.size().unwrap(), 6);
+        file.close().unwrap();
     }
 
     pub(super) fn unwinding(_: u32) {

@@ -127,3 +127,55 @@ fn no_daemon_of_a_radix_tree_handles_more_than_three_times_its_links() {
         }
     }
 }
+
+/// An error of a caller's own, whose `Display` panics.
+#[derive(Debug)]
+struct Unprintable;
+
+impl std::fmt::Display for Unprintable {
+    fn fmt(&self, _: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        panic!("on purpose")
+    }
+}
+
+impl std::error::Error for Unprintable {}
+
+/// The payload of a panic that panics again when it is dropped.
+struct Undroppable;
+
+impl Drop for Undroppable {
+    fn drop(&mut self) {
+        panic!("on purpose")
+    }
+}
+
+#[test]
+fn a_pass_ends_after_all_its_workers_whatever_its_error_does() {
+    let failures: [fn() -> Error; 2] =
+        [|| Error::other(Unprintable), || std::panic::panic_any(Undroppable)];
+    for (failure, fails_on_caller) in
+        failures.into_iter().flat_map(|one| [(one, true), (one, false)])
+    {
+        let (sender, receiver) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let world = World::from_env().unwrap();
+            let mut blocks = Master::builder(&world).threads(2).build().unwrap();
+            blocks.add_all(2, |_| Link::new(), |_| Ok(())).unwrap();
+            let (caller, together) = (std::thread::current().id(), std::sync::Barrier::new(2));
+            let has_other_ended = AtomicBool::new(false);
+            let outcome = blocks.for_each(|(), _| {
+                together.wait();
+                if (std::thread::current().id() == caller) == fails_on_caller {
+                    return Err(failure());
+                }
+                std::thread::sleep(std::time::Duration::from_millis(50));
+                has_other_ended.store(true, Ordering::SeqCst);
+                Ok(())
+            });
+            let is_over = outcome.is_err() && has_other_ended.load(Ordering::SeqCst);
+            sender.send((is_over, world.check().unwrap_err().to_string())).unwrap();
+        });
+        let (is_over, message) = receiver.recv_timeout(std::time::Duration::from_secs(30)).unwrap();
+        assert!(is_over && message.contains("panicked"), "{message}");
+    }
+}

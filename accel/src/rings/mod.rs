@@ -1,7 +1,7 @@
 //! The memory that a host shares with an offloaded I/O concentrator, and both ends of its rings.
 //!
 //! Either side may write anything into this memory at any time. So every word is an atomic that is
-//! read once and then checked, and the data arenas are reached only through pointers.
+//! read once and then checked, and the data arenas are atomic bytes that are only copied.
 //!
 //! ```
 //! use gabion_accel::rings::{Region, ServiceEnd};
@@ -17,6 +17,7 @@
 //! }
 //! ```
 
+mod bytewise;
 mod client;
 mod region;
 mod ring;

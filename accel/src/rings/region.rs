@@ -1,6 +1,5 @@
 //! The layout of the shared memory, version 1, and the life of the service that it shows.
 
-use core::cell::UnsafeCell;
 use core::fmt::{self, Write};
 use core::mem::offset_of;
 use core::ptr::NonNull;
@@ -42,10 +41,7 @@ pub(super) struct Pair {
 }
 
 #[repr(C, align(4096))]
-struct Arena(UnsafeCell<[u8; Region::ARENA_BYTES]>);
-
-// SAFETY: Only spans reach an arena, and the rings order one side's use of it before the other's.
-unsafe impl Sync for Arena {}
+struct Arena([AtomicU8; Region::ARENA_BYTES]);
 
 /// Bytes up to the first zero.
 #[repr(transparent)]
@@ -221,12 +217,8 @@ impl Region {
 impl Pair {
     #[inline]
     pub(super) fn span(&self, Place { offset, bytes }: Place) -> Option<Span<'_>> {
-        offset.checked_add(bytes).filter(|&end| end as usize <= Region::ARENA_BYTES)?;
-        let start = NonNull::from(&self.arena).cast::<u8>();
-        // SAFETY: The range lies within the arena, which is a cell.
-        Some(unsafe {
-            Span::new(NonNull::slice_from_raw_parts(start.add(offset as usize), bytes as usize))
-        })
+        let end = offset.checked_add(bytes)?;
+        self.arena.0.get(offset as usize..end as usize).map(Span::new)
     }
 }
 

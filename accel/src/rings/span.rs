@@ -1,23 +1,34 @@
 //! Bytes of a data arena.
 
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
+use core::sync::atomic::AtomicU8;
+
+use super::bytewise;
 
 /// A range that lies within an arena. A peer that breaks the protocol may change it at any time, so
-/// it is no slice: its bytes are copied, or handed to a device.
+/// it is no slice: its bytes are copied, or handed to a device. Copies that race give a mix of the
+/// bytes, and nothing worse.
 #[derive(Clone, Copy, Debug)]
 pub struct Span<'a> {
     bytes: NonNull<[u8]>,
     arena: PhantomData<&'a ()>,
 }
 
-impl Span<'_> {
-    /// # Safety
-    /// The bytes must be valid to read and write, through shared pointers, while the span lives.
-    pub(super) unsafe fn new(bytes: NonNull<[u8]>) -> Self {
-        Self { bytes, arena: PhantomData }
+impl<'a> Span<'a> {
+    pub(super) fn new(shared: &'a [AtomicU8]) -> Self {
+        let start = NonNull::from(shared).cast();
+        Self { bytes: NonNull::slice_from_raw_parts(start, shared.len()), arena: PhantomData }
     }
 
+    fn shared(self) -> &'a [AtomicU8] {
+        // SAFETY: The pointer was made from such a slice.
+        unsafe { core::slice::from_raw_parts(self.bytes.cast().as_ptr(), self.bytes.len()) }
+    }
+}
+
+impl Span<'_> {
     /// The bytes, for a system call or a device.
     pub fn as_ptr(self) -> NonNull<[u8]> {
         self.bytes
@@ -31,10 +42,7 @@ impl Span<'_> {
     /// What follows the first `count` bytes.
     #[must_use]
     pub fn after(self, count: usize) -> Self {
-        let count = count.min(self.byte_count());
-        // SAFETY: The new start is within the span, or at its end.
-        let start = unsafe { self.start().add(count) };
-        Self { bytes: NonNull::slice_from_raw_parts(start, self.byte_count() - count), ..self }
+        Self::new(&self.shared()[count.min(self.byte_count())..])
     }
 
     /// Fills it from `bytes`.
@@ -43,9 +51,7 @@ impl Span<'_> {
     /// If the lengths differ.
     #[inline]
     pub fn copy_from(self, bytes: &[u8]) {
-        assert_eq!(bytes.len(), self.byte_count());
-        // SAFETY: Both are valid for this length, and no slice of an arena exists.
-        unsafe { self.start().copy_from_nonoverlapping(NonNull::from(bytes).cast(), bytes.len()) }
+        bytewise::store(self.shared(), bytes);
     }
 
     /// Fills `bytes` from it.
@@ -54,20 +60,23 @@ impl Span<'_> {
     /// If the lengths differ.
     #[inline]
     pub fn copy_to(self, bytes: &mut [u8]) {
-        assert_eq!(bytes.len(), self.byte_count());
-        // SAFETY: As above.
-        unsafe {
-            self.start().copy_to_nonoverlapping(NonNull::from(bytes).cast(), self.byte_count())
-        }
+        // SAFETY: The types have one layout, and only initialized bytes are written.
+        self.copy_to_uninit(unsafe {
+            &mut *(core::ptr::from_mut(bytes) as *mut [MaybeUninit<u8>])
+        });
+    }
+
+    /// As [`copy_to`](Self::copy_to), into memory that need not be initialized.
+    #[inline]
+    pub fn copy_to_uninit(self, bytes: &mut [MaybeUninit<u8>]) {
+        bytewise::load(self.shared(), bytes);
     }
 
     /// Fills it with zeros.
     pub fn clear(self) {
-        // SAFETY: The span is valid to write.
-        unsafe { self.start().write_bytes(0, self.byte_count()) }
-    }
-
-    fn start(self) -> NonNull<u8> {
-        self.bytes.cast()
+        const ZEROS: [u8; 1024] = [0; _];
+        for part in self.shared().chunks(ZEROS.len()) {
+            bytewise::store(part, &ZEROS[..part.len()]);
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::{CStr, OsStr, c_char, c_void};
 use std::marker::PhantomData;
+use std::mem::MaybeUninit;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{ptr, slice};
@@ -156,12 +157,20 @@ impl<T> Out<'_, *mut T> {
 }
 
 impl<'a> Out<'a, c_void> {
-    /// Each range may be taken once.
+    /// Each range may be taken once. C need not have initialized it.
     #[inline]
-    pub(crate) fn bytes(&self, count: usize, name: &str) -> Result<&'a mut [u8]> {
-        let start = check(self.0.cast::<u8>(), count, name)?;
+    pub(crate) fn bytes(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<u8>]> {
+        let start = check(self.0.cast::<MaybeUninit<u8>>(), count, name)?;
         // SAFETY: The caller's promise, for the count that it gave with the pointer.
         Ok(unsafe { slice::from_raw_parts_mut(start, count) })
+    }
+
+    /// As [`Self::bytes`], filled with zeros, for a call that needs a plain slice.
+    pub(crate) fn zeroed(&self, count: usize, name: &str) -> Result<&'a mut [u8]> {
+        let bytes = self.bytes(count, name)?;
+        bytes.fill(MaybeUninit::new(0));
+        // SAFETY: Every byte has just been written.
+        Ok(unsafe { bytes.assume_init_mut() })
     }
 }
 

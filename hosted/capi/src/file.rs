@@ -167,7 +167,7 @@ pub extern "C" fn gabion_file_read(
     data: Out<'_, c_void>,
     bytes: usize,
 ) -> gabion_status {
-    guard(|| file.get("file")?.0.read_at(offset, data.bytes(bytes, "data")?))
+    guard(|| file.get("file")?.0.read_uninit_at([(offset, data.bytes(bytes, "data")?)]))
 }
 
 /// Writes `data`, which the caller keeps, from `offset` on. Every rank can then read it.
@@ -197,7 +197,7 @@ pub extern "C" fn gabion_file_read_vectored(
         let ranges =
             ranges.map(|one| one.data.bytes(one.bytes, "data").map(|data| (one.offset, data)));
         ranges.clone().try_for_each(|range| range.map(drop))?;
-        file.get("file")?.0.read_vectored_at(ranges.flatten())
+        file.get("file")?.0.read_uninit_at(ranges.flatten())
     })
 }
 

@@ -44,7 +44,7 @@ pub extern "C" fn gabion_file_start_read(
 ) -> gabion_status {
     // SAFETY: The caller lends the bytes until it has waited.
     start(&file, request, |file| unsafe {
-        file.start_read_lent(offset, data.bytes(bytes, "data")?)
+        file.start_read_uninit(offset, data.bytes(bytes, "data")?)
     })
 }
 

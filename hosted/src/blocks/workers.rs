@@ -59,17 +59,37 @@ impl Workers {
             return shared.error.lock().take().map_or(Ok(()), Err);
         }
         // SAFETY: Only the lifetime changes. The threads use the job only while `running_count`
-        // counts them, and we wait for it to reach zero: `work` catches every panic of the job.
+        // counts them, and `loan` waits for that to reach zero, however this function ends.
         let erased = unsafe { std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job) };
+        let loan = JobLoan(shared);
         *shared.job.lock() = Some(erased);
         shared.running_count.store(self.threads.len(), SeqCst);
         shared.generation.fetch_add(1, SeqCst);
         shared.started.notify();
         shared.work(job, 0);
-        let are_done = || (shared.running_count.load(SeqCst) == 0).then_some(());
-        shared.world.endpoint().wait_through_failure(are_done);
-        *shared.job.lock() = None;
+        shared.world.endpoint().wait_through_failure(|| loan.has_ended().then_some(()));
+        drop(loan);
         shared.error.lock().take().map_or(Ok(()), Err)
+    }
+}
+
+/// Keeps the caller of [`Workers::run`] from leaving while the threads borrow its job.
+struct JobLoan<'a>(&'a Shared);
+
+impl JobLoan<'_> {
+    fn has_ended(&self) -> bool {
+        self.0.running_count.load(SeqCst) == 0
+    }
+}
+
+impl Drop for JobLoan<'_> {
+    fn drop(&mut self) {
+        // Only a panic of our own gets here early.
+        while !self.has_ended() {
+            self.0.world.abort(&Error::Panicked("its message is on that rank's stderr".into()));
+            thread::yield_now();
+        }
+        *self.0.job.lock() = None;
     }
 }
 
@@ -91,6 +111,7 @@ impl Shared {
         }
     }
 
+    /// It does not unwind, whatever the job, its error or its panic do.
     fn work(&self, job: &Job<'_>, index: usize) {
         if let Err(error) = catch(|| job(index)) {
             self.world.abort(&error);

@@ -126,7 +126,7 @@ impl Client {
                 (Ok(_), Some(None)) => Err(Fault::Unknown),
                 (Ok(_), Some(Some(bytes))) => {
                     // SAFETY: A read's loan is exclusive, and has been neither answered nor withdrawn.
-                    unsafe { loan.bytes_mut() }.copy_from_slice(bytes);
+                    unsafe { loan.target() }.write_copy_of_slice(bytes);
                     outcome
                 }
                 _ => outcome,

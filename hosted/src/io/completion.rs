@@ -1,5 +1,6 @@
 //! What a caller shares with its requests: their buffers, and the count of missing answers.
 
+use std::mem::MaybeUninit;
 use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -27,6 +28,12 @@ impl Loan {
         Self(bytes.into())
     }
 
+    /// Lends memory that is only written.
+    pub(super) fn uninit(bytes: &mut [MaybeUninit<u8>]) -> Self {
+        let len = bytes.len();
+        Self(NonNull::slice_from_raw_parts(NonNull::from(bytes).cast(), len))
+    }
+
     pub(super) fn len(self) -> usize {
         self.0.len()
     }
@@ -48,10 +55,11 @@ impl Loan {
     }
 
     /// # Safety
-    /// The loan must be exclusive, and stand for as long as the result is used.
-    pub(super) unsafe fn bytes_mut<'a>(mut self) -> &'a mut [u8] {
+    /// The loan must be exclusive, and stand for as long as the result is used. Only initialized
+    /// bytes may be written.
+    pub(super) unsafe fn target<'a>(self) -> &'a mut [MaybeUninit<u8>] {
         // SAFETY: The caller's promise.
-        unsafe { self.0.as_mut() }
+        unsafe { std::slice::from_raw_parts_mut(self.0.cast().as_ptr(), self.len()) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! A rank's handle on a parallel file.
 
 use std::ffi::OsString;
+use std::mem::MaybeUninit;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::{fmt, io, mem};
@@ -129,6 +130,16 @@ impl File {
         )
     }
 
+    /// As [`read_vectored_at`](Self::read_vectored_at), into memory that need not be initialized.
+    /// If it succeeds, all of that memory is.
+    pub fn read_uninit_at<'a>(
+        &self,
+        ranges: impl IntoIterator<Item = (u64, &'a mut [MaybeUninit<u8>])>,
+    ) -> Result<()> {
+        let loans = ranges.into_iter().map(|(offset, bytes)| (offset, Loan::uninit(bytes)));
+        self.route.transfer(Way::Read, loans)
+    }
+
     /// Writes `bytes` from `offset` on. When it returns, every rank can read them. After an error,
     /// a part of them may have been written.
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<()> {
@@ -165,6 +176,22 @@ impl File {
     pub unsafe fn start_read_lent(&self, offset: u64, bytes: &mut [u8]) -> Result<Pending<'_>> {
         let lent = (Completion::new(self.layout()), Loan::exclusive(bytes));
         self.start_transfer(Way::Read, offset, lent)
+    }
+
+    /// As [`start_read_lent`](Self::start_read_lent), into memory that need not be initialized.
+    ///
+    /// # Safety
+    /// As for [`start_read_lent`](Self::start_read_lent).
+    pub unsafe fn start_read_uninit(
+        &self,
+        offset: u64,
+        bytes: &mut [MaybeUninit<u8>],
+    ) -> Result<Pending<'_>> {
+        self.start_transfer(
+            Way::Read,
+            offset,
+            (Completion::new(self.layout()), Loan::uninit(bytes)),
+        )
     }
 
     /// As [`start_write`](Self::start_write), from memory that is not a `Vec`.

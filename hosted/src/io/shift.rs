@@ -1,6 +1,6 @@
 //! A shift: the requests that one thread takes from the queue at a time, serves and answers.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSlice;
 use std::sync::Arc;
 
 use gabion_core::Rank;
@@ -9,7 +9,7 @@ use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket, share_outcome};
 use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
 use super::packet::Label;
-use super::subfile;
+use super::subfile::{self, ReadTarget};
 use crate::transport::{Buffer, Packet, Pool};
 
 /// Who is owed the answer.
@@ -94,7 +94,7 @@ fn call(subfile: &Arc<Subfile>, run: &[Task]) -> Result<u64, (u64, Fault)> {
     match run[0].request().op() {
         Op::Read { offset, .. } => {
             // SAFETY: A read's loan is exclusive, and stands until the task is answered.
-            let slices = loans.map(|loan| IoSliceMut::new(unsafe { loan.bytes_mut() }));
+            let slices = loans.map(|loan| ReadTarget::new(unsafe { loan.target() }));
             subfile::read(file, offset, &mut slices.collect::<Vec<_>>()).map(|()| 0)
         }
         Op::Write { offset, .. } => {

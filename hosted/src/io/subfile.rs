@@ -1,11 +1,14 @@
 //! The system calls on one subfile.
 
 use std::fs::File;
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSlice;
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use gabion_core::io::{Fault, Step, Transfer};
-use rustix::io::{Errno, pread, preadv, pwrite, pwritev, retry_on_intr};
+use rustix::io::{Errno, pread, pwrite, pwritev, retry_on_intr};
 
 fn fault(errno: Errno) -> Fault {
     Fault::Storage(errno.raw_os_error() as u16)
@@ -15,23 +18,60 @@ pub(super) fn fault_of(cause: std::io::Error) -> Fault {
     fault(Errno::from_io_error(&cause).unwrap_or(Errno::INVAL))
 }
 
+/// Memory that a read is to fill. Unlike an `IoSliceMut`, it need not be initialized.
+#[repr(transparent)]
+pub(super) struct ReadTarget<'a>(libc::iovec, PhantomData<&'a mut [MaybeUninit<u8>]>);
+
+impl<'a> ReadTarget<'a> {
+    pub(super) fn new(bytes: &'a mut [MaybeUninit<u8>]) -> Self {
+        Self(libc::iovec { iov_len: bytes.len(), iov_base: bytes.as_mut_ptr().cast() }, PhantomData)
+    }
+
+    fn bytes(&mut self) -> &mut [MaybeUninit<u8>] {
+        // SAFETY: These are the bytes that it borrows.
+        unsafe { std::slice::from_raw_parts_mut(self.0.iov_base.cast(), self.0.iov_len) }
+    }
+
+    /// Drops the first `count` bytes of `targets`.
+    fn advance(targets: &mut &mut [Self], mut count: usize) {
+        while let Some(first) = targets.first_mut() {
+            if count < first.0.iov_len {
+                first.0.iov_base = first.0.iov_base.wrapping_byte_add(count);
+                first.0.iov_len -= count;
+                return;
+            }
+            count -= first.0.iov_len;
+            targets.split_off_first_mut();
+        }
+    }
+}
+
+fn read_once(file: &File, offset: u64, targets: &mut [ReadTarget<'_>]) -> Result<usize, Errno> {
+    if let [only] = targets {
+        return pread(file, only.bytes(), offset).map(|(filled, _)| filled.len());
+    }
+    let count = targets.len().min(libc::UIO_MAXIOV as usize) as libc::c_int;
+    // SAFETY: A target is an `iovec` of memory that it borrows exclusively.
+    let bytes =
+        unsafe { libc::preadv(file.as_raw_fd(), targets.as_ptr().cast(), count, offset as i64) };
+    let last_errno = || Errno::from_io_error(&std::io::Error::last_os_error()).unwrap_or(Errno::IO);
+    usize::try_from(bytes).map_err(|_| last_errno())
+}
+
 /// Reads adjacent ranges. On an error, also says how many bytes had been read.
 pub(super) fn read(
     file: &File,
     offset: u64,
-    mut slices: &mut [IoSliceMut<'_>],
+    mut targets: &mut [ReadTarget<'_>],
 ) -> Result<(), (u64, Fault)> {
-    let transfer = Transfer::read(slices.iter().map(|slice| slice.len() as u64).sum());
+    let transfer = Transfer::read(targets.iter().map(|target| target.0.iov_len as u64).sum());
     let has_ended = drive(transfer, |done_bytes| {
-        let bytes = match slices {
-            [only] => pread(file, &mut **only, offset + done_bytes),
-            _ => preadv(file, slices, offset + done_bytes),
-        }?;
-        IoSliceMut::advance_slices(&mut slices, bytes);
+        let bytes = read_once(file, offset + done_bytes, targets)?;
+        ReadTarget::advance(&mut targets, bytes);
         Ok(bytes)
     })?;
     if has_ended {
-        slices.iter_mut().for_each(|slice| slice.fill(0));
+        targets.iter_mut().for_each(|target| target.bytes().fill(MaybeUninit::new(0)));
     }
     Ok(())
 }

@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use super::listener::Listener;
 use super::signal::Patience;
 use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
-use crate::error::catch;
+use crate::error::{catch, drop_quietly};
 use crate::{Error, Result};
 
 /// MPI has no call that sleeps, so a waiter naps between polls, for this part of its wait so far.
@@ -175,6 +175,7 @@ impl Endpoint {
             // A handler may call the user's storage or policy, which may panic.
             if let Err(error) = catch(|| handler.handle(self, from, packet)) {
                 self.fail(&error);
+                drop_quietly(error);
             }
         } else if packet.channel.0 >= board.next_channel {
             board.early.push((from, packet));
@@ -281,7 +282,7 @@ impl Endpoint {
     /// Ends the world, unless it has already failed.
     pub(crate) fn fail(&self, error: &Error) {
         if self.failure.get().is_none() {
-            self.record_failure(self.rank, error.to_string());
+            self.record_failure(self.rank, error.message());
         }
     }
 

@@ -147,7 +147,7 @@ pub extern "C" fn gabion_loader_read(
     bytes: usize,
 ) -> gabion_status {
     guard(|| {
-        match exclusive(&loader.get("loader")?.0, "loader")?.read_exact(data.bytes(bytes, "data")?)
+        match exclusive(&loader.get("loader")?.0, "loader")?.read_exact(data.zeroed(bytes, "data")?)
         {
             Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
                 Err(refusal("`load` reads more than `save` wrote"))

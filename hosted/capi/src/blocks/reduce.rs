@@ -143,7 +143,9 @@ pub extern "C" fn gabion_master_all_reduce(
             }
             tally.all_reduce(blocks.world(), fold)
         })?;
-        folded.inspect(|folded| total.copy_from_slice(folded));
+        if let Some(folded) = folded {
+            total.write_copy_of_slice(&folded);
+        }
         Ok(())
     })
 }

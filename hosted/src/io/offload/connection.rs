@@ -243,7 +243,7 @@ impl Waiter {
                 let outcome = outcome.and_then(|n| Some(n).filter(is_whole).ok_or(Fault::Unknown));
                 if let (Kind::Read, Ok(_), Some(span)) = (request.kind(), outcome, span) {
                     // SAFETY: A read's loan is exclusive, and stands until this answer.
-                    span.copy_to(unsafe { loan.bytes_mut() });
+                    span.copy_to_uninit(unsafe { loan.target() });
                 }
                 completion.answer(&request, outcome);
             }

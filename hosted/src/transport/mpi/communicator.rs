@@ -9,6 +9,7 @@ use gabion_core::Rank;
 use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
 
 use super::runtime::{COMMUNICATOR_COUNT, call};
+use crate::transport::signal::Patience;
 use crate::{Error, Result};
 
 /// MPI counts with an `int`, so a longer body travels in pieces of this size.
@@ -49,14 +50,25 @@ fn count(bytes: usize) -> c_int {
 
 impl Communicator {
     pub(super) fn duplicate(original: MPI_Comm) -> Result<Self> {
-        let (mut own, mut joins_two_groups) = (original, 0);
+        let mut joins_two_groups = 0;
         // SAFETY: The caller's communicator is alive, and MPI only stores the answer.
         call(|| unsafe { ffi::MPI_Comm_test_inter(original, &mut joins_two_groups) })?;
         if joins_two_groups != 0 {
             return Err(Error::Usage("an intercommunicator cannot be a world".into()));
         }
-        // SAFETY: As above.
-        call(|| unsafe { ffi::MPI_Comm_dup(original, &mut own) })?;
+        // A call that blocks would keep every other world from MPI, and so from serving the very
+        // ranks that it waits for. The cell is leaked after an error, as MPI may write to it later.
+        let cell = Box::into_raw(Box::new(original));
+        // SAFETY: The caller's communicator is alive, and so is the cell until the request is done.
+        let mut request = start(|request| unsafe { ffi::MPI_Comm_idup(original, cell, request) })?;
+        let mut patience = Patience::default();
+        while request.test()?.is_none() {
+            if patience.spin().is_some() {
+                std::thread::sleep(super::NAP);
+            }
+        }
+        // SAFETY: MPI is done with the cell, which came from a box.
+        let own = *unsafe { Box::from_raw(cell) };
         COMMUNICATOR_COUNT.fetch_add(1, SeqCst);
         // SAFETY: The duplicate is ours, so the caller's error handler stays as it is.
         call(|| unsafe { ffi::MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN) })?;

@@ -27,7 +27,7 @@ use crate::{Error, Result};
 /// How long a rank of a failed world waits for the others. One that is stuck outside Gabion must
 /// not keep the error from the caller.
 const FAILED_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-const CLOSE_NAP: Duration = Duration::from_micros(200);
+const NAP: Duration = Duration::from_micros(200);
 
 struct Mpi {
     rank: Rank,
@@ -40,19 +40,11 @@ struct Mpi {
     traffic: Mutex<Option<Traffic>>,
 }
 
-/// Joins all the processes that a launcher started, of which it announced `launched_count`.
-pub(crate) fn launch(launched_count: u32) -> Result<Box<dyn Transport>> {
+/// Joins all the processes that MPI knows of.
+pub(crate) fn launch() -> Result<Box<dyn Transport>> {
     runtime::start()?;
     // SAFETY: The bindings' constants are initialized before `main`, and never written.
-    let transport = adopt(unsafe { ffi::RSMPI_COMM_WORLD })?;
-    if transport.rank_count() == 1 && launched_count > 1 {
-        transport.close(false);
-        return Err(Error::Transport(format!(
-            "the launcher started {launched_count} ranks, but MPI sees this one alone; \
-             use the launcher of the MPI that this program was built with, or `srun --mpi=pmix`"
-        )));
-    }
-    Ok(transport)
+    adopt(unsafe { ffi::RSMPI_COMM_WORLD })
 }
 
 /// # Safety
@@ -134,17 +126,16 @@ impl Transport for Mpi {
     }
 
     fn close(&self, has_failed: bool) {
-        let Some(mut traffic) = self.traffic.lock().take() else { return };
+        let Some(traffic) = self.traffic.lock().take() else { return };
         let deadline = has_failed.then(|| Instant::now() + FAILED_CLOSE_TIMEOUT);
         let mut patience = Patience::default();
         let mut keep_waiting = || {
-            patience.spin().inspect(|_| thread::sleep(CLOSE_NAP));
+            patience.spin().inspect(|_| thread::sleep(NAP));
             deadline.is_none_or(|deadline| Instant::now() < deadline)
         };
-        let may_call = self.may_call() && is_running();
-        if !(may_call && matches!(traffic.drain(&mut keep_waiting), Ok(true))) {
-            // MPI may still use the buffers of unfinished requests.
-            std::mem::forget(traffic);
+        if self.may_call() && is_running() {
+            // The world has ended, so nobody is left to hear of an error.
+            let _ = traffic.close(&mut keep_waiting);
         }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use gabion_core::Rank;
@@ -39,7 +40,8 @@ struct Transfer {
 type Line = VecDeque<(Packet, usize)>;
 
 pub(super) struct Traffic {
-    link: Link,
+    /// MPI may write to its buffers until a close has succeeded, so nothing else frees it.
+    link: ManuallyDrop<Link>,
     communicator: Communicator,
 }
 
@@ -89,7 +91,7 @@ impl Traffic {
             balance: 0,
             error: None,
         };
-        Ok(Self { link, communicator })
+        Ok(Self { link: ManuallyDrop::new(link), communicator })
     }
 
     /// Queues a packet without calling MPI.
@@ -116,8 +118,15 @@ impl Traffic {
 
     /// Receives and drops packets until none is in flight anywhere, and frees the communicator. A
     /// stray message could otherwise reach the next communicator that gets the same context.
+    pub(super) fn close(mut self, keep_waiting: &mut dyn FnMut() -> bool) -> Result<()> {
+        if self.drain(keep_waiting)? {
+            drop(ManuallyDrop::into_inner(self.link));
+        }
+        Ok(())
+    }
+
     /// Returns false if `keep_waiting` gave up.
-    pub(super) fn drain(&mut self, keep_waiting: &mut dyn FnMut() -> bool) -> Result<bool> {
+    fn drain(&mut self, keep_waiting: &mut dyn FnMut() -> bool) -> Result<bool> {
         self.flush();
         let Self { link, communicator } = self;
         let mut step = |link: &mut Link| {
@@ -199,14 +208,10 @@ impl Link {
         start: impl FnOnce(&mut Body) -> Result<Requests>,
     ) -> Result<()> {
         // After an error the packet is leaked, because earlier pieces may be under way.
-        let mut packet = std::mem::ManuallyDrop::new(packet);
+        let mut packet = ManuallyDrop::new(packet);
         let (first, later) = start(&mut packet.body)?;
         self.requests.push(first);
-        self.transfers.push(Transfer {
-            from,
-            packet: std::mem::ManuallyDrop::into_inner(packet),
-            later,
-        });
+        self.transfers.push(Transfer { from, packet: ManuallyDrop::into_inner(packet), later });
         Ok(())
     }
 
@@ -305,5 +310,30 @@ impl Link {
                 self.advance_line(from, arrived);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    #[ignore = "needs the `mpi` feature"]
+    fn mpi_never_writes_to_the_freed_memory_of_traffic_that_was_not_closed() {
+        super::super::runtime::start().unwrap();
+        // SAFETY: The bindings' constants are initialized before `main`, and never written.
+        let own = Communicator::duplicate(unsafe { mpi::ffi::RSMPI_COMM_WORLD }).unwrap();
+        // SAFETY: A communicator is a handle, and this test frees neither copy.
+        let copy = unsafe { std::ptr::read(&own) };
+        {
+            let _traffic = Traffic::new(own).unwrap();
+        }
+        // The allocator gives out what has just been freed.
+        let successors = [(); 8].map(|()| vec![0u8; HEADER_BYTES + MAX_INLINE_BYTES]);
+        let header = [7; SHORT_BYTES];
+        // SAFETY: The bytes outlive the loop.
+        let mut request = unsafe { copy.send(Rank(0), Tag::Header, &header) }.unwrap();
+        while request.test().unwrap().is_none() {}
+        assert!(std::hint::black_box(successors).iter().flatten().all(|&byte| byte == 0));
     }
 }
