@@ -58,6 +58,18 @@ impl Prefix {
         succeed(Command::new("cmake").arg("--build").arg(&build));
         build
     }
+
+    /// Builds each release's example `source` with that release's header, and today's library.
+    fn released(&self, source: &str, compiler: &str) -> Vec<PathBuf> {
+        let build = |(index, release): (usize, &PathBuf)| {
+            let mut command = Command::new(compiler);
+            // This comes before the folder that pkg-config names.
+            command.arg("-I").arg(release.join("hosted/capi/include"));
+            let path = release.join("hosted/capi/examples").join(source);
+            self.build(&format!("{source}-{index}"), path.to_str().unwrap(), "gabion", &mut command)
+        };
+        gabion_tests::releases().iter().enumerate().map(build).collect()
+    }
 }
 
 /// Returns its stdout. Cargo's library path would hide a wrong one in what is installed.

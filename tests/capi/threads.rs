@@ -33,3 +33,23 @@ fn every_function_works_and_refuses_nonsense() {
     std::thread::spawn(|| server.serve(&Options::new(), || false));
     succeed_apart(valgrind(&program).args([home.path().join("memory"), home.path().join("set")]));
 }
+
+#[test]
+#[ignore = "needs git's history, pkg-config and a C++ compiler"]
+fn each_releases_programs_run_with_its_header_and_todays_library() {
+    for (source, compiler, output) in
+        [("striped.c", "cc", STRIPED_OUTPUT), ("heat.cpp", "c++", HEAT_OUTPUT)]
+    {
+        for program in PREFIX.released(source, compiler) {
+            assert_eq!(succeed_apart(&mut Command::new(program)), output);
+        }
+    }
+    // This one calls every function, and so needs every symbol, constant and struct as it was.
+    for release in gabion_tests::releases() {
+        let mut compiler = Command::new("cc");
+        compiler.arg("-I").arg(release.join("hosted/capi/include"));
+        let source = release.join("tests/capi/interface.c");
+        let program = PREFIX.build("released", source.to_str().unwrap(), "gabion", &mut compiler);
+        succeed_apart(&mut Command::new(program));
+    }
+}

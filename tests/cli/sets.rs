@@ -389,15 +389,32 @@ fn hdf5s_variables_apply_unless_an_option_is_given() {
 
 #[test]
 fn version_1_of_the_config_line_and_of_the_journal_is_read() {
+    reads_version_1(&fixture(""));
+}
+
+#[test]
+#[ignore = "needs git's history"]
+fn each_releases_own_sets_and_journal_are_read_on_a_local_disk() {
+    for data in gabion_tests::releases().iter().map(|release| release.join("tests/data")) {
+        reads_version_1(&data);
+        for folder in
+            fs::read_dir(data.join("subfiling")).unwrap().map(|entry| entry.unwrap().path())
+        {
+            assert!(Desk::new().fused(&folder) == fs::read(folder.join("expected.h5")).unwrap());
+        }
+    }
+}
+
+fn reads_version_1(data: &Path) {
     let desk = Desk::new();
-    desk.copy(fixture("set_v1"), "set");
+    desk.copy(data.join("set_v1"), "set");
     assert_eq!(desk.fused(Path::new("set")), b"0123456789");
     fs::write(desk.find("set", "_1_of_2"), "01238").unwrap();
     desk.changes_nothing("fuse set", "is short: it has 5 bytes, not 6");
 
     // This journal's run was killed before its set got a stub.
     fs::remove_file(desk.path("set/data")).unwrap();
-    let journal = fs::read(fixture("journal_v1")).unwrap();
+    let journal = fs::read(data.join("journal_v1")).unwrap();
     crate::manage::restore_journal(&desk.path("set/.data.gabion-journal"), journal);
     desk.json("split fused set/data");
     assert_eq!(tree(&desk.path("set")).len(), 3);

@@ -105,6 +105,14 @@ fn version_1_of_the_format_stays_readable() {
     restore_on(3, &gabion_tests::workspace().join("tests/data/checkpoint_v1"), 1);
 }
 
+#[test]
+#[ignore = "needs git's history"]
+fn each_releases_own_checkpoint_is_restored() {
+    for release in gabion_tests::releases() {
+        restore_on(3, &release.join("tests/data/checkpoint_v1"), 1);
+    }
+}
+
 /// Is set, to the checkpoint's path, in the process that the test kills.
 const VICTIM_MARK: &str = "GABION_TEST_CHECKPOINT";
 

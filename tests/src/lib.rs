@@ -14,6 +14,7 @@ struct GroupManual;
 
 mod hosts;
 mod mounts;
+mod releases;
 mod service;
 
 use std::ffi::OsStr;
@@ -22,6 +23,7 @@ use std::process::Command;
 
 pub use hosts::Hosts;
 pub use mounts::{Mounts, is_unlinked};
+pub use releases::releases;
 pub use service::Service;
 
 /// The root of the checkout.

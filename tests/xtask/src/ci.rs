@@ -6,7 +6,7 @@ use anyhow::Result;
 
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
-use crate::{api, chart, dpu, header, packages};
+use crate::{api, chart, dpu, header, packages, releases};
 
 const SEED_COUNT: u64 = 20_000;
 
@@ -21,7 +21,9 @@ pub(crate) fn run() -> Result<()> {
     lint_python()?;
     lint_c()?;
     header::check()?;
+    shell::run(&mut cargo("test --locked --profile xtask -p xtask"))?;
     api::check()?;
+    releases::check()?;
     chart::check()?;
     shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
     crate::simulate(0..SEED_COUNT)?;
@@ -34,7 +36,10 @@ pub(crate) fn run() -> Result<()> {
     test_on_mounts()?;
     let quick = ["gabion-volume", "gabion-cli"]
         .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));
-    shell::run(&mut cargo(&format!("test --locked --features mpi {} {tests} mpi", quick.join(" "))))
+    shell::run(&mut cargo(&format!(
+        "test --locked --features mpi {} --lib {tests} mpi",
+        quick.join(" ")
+    )))
 }
 
 /// Runs the tests of outputs, sets and `bcast` again, on mounts that behave as a cluster's do.
@@ -106,9 +111,10 @@ fn build_for_arm() -> Result<()> {
     shell::run(unoptimized(&mut lint).args(["--", "-D", "warnings"]))?;
     dpu::build()?;
 
-    for arguments in
-        ["test --locked -p gabion-accel --test kernels", "build --locked -p gabion --example serve"]
-    {
+    for arguments in [
+        "test --locked -p gabion-accel --test kernels --test spans",
+        "build --locked -p gabion --example serve",
+    ] {
         let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;
         // Only the kernels are worth optimizing here.
         unoptimized(&mut command)

@@ -10,6 +10,7 @@ mod header;
 mod install;
 mod mutants;
 mod packages;
+mod releases;
 mod shell;
 mod toolchain;
 
@@ -26,6 +27,8 @@ enum Task {
     Packages,
     /// Renew the snapshot of the public API
     Api,
+    /// Check the Rust API against that of each release, and run its Rust examples
+    Releases,
     /// Renew gabion.h
     Header,
     /// Draw docs/speed.svg from the tables of docs/performance.md
@@ -61,6 +64,7 @@ fn main() -> anyhow::Result<()> {
         Task::Install(options) => install::run(&options),
         Task::Packages => packages::run(),
         Task::Api => api::write(),
+        Task::Releases => api::check().and_then(|()| releases::check()),
         Task::Header => header::write(),
         Task::Simulate { first, seeds } => simulate(first..first.saturating_add(seeds)),
         Task::Chart => chart::write(),
