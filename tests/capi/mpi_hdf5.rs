@@ -1,8 +1,9 @@
 use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
 
-use gabion::io::{Copier, Options, inspect};
+use gabion::io::{Copier, Options, inspect, relink};
 use gabion_tests::{mpirun, peers};
 
 use crate::mpi::PREFIX;
@@ -178,4 +179,34 @@ fn the_driver_reads_what_a_serial_program_wrote_to_the_stub() {
     folder.subfile_count("data.h5");
     folder.run(1, "serial create");
     folder.run(2, "gabion verify-0");
+}
+
+#[test]
+#[ignore = "needs mpirun, HDF5 and the `mpi` feature"]
+fn the_object_headers_in_hdf5s_own_stub_are_not_taken_for_a_file() {
+    for (rank_count, access) in [(1, "subfiling"), (3, "subfiling"), (2, "subfiling oldest-format")]
+    {
+        let folder = Folder::new();
+        let stub = folder.0.path().join("data.h5");
+        folder.run(rank_count, &format!("{access} create extend"));
+        gabion_tests::set_time(&stub, SystemTime::now() + Duration::from_secs(60));
+        folder.run(1, "gabion verify-1");
+
+        // This copy has no holes, and its stub is its newest file.
+        let copy = Folder::new();
+        succeed(
+            Command::new("cp")
+                .args(["-r", "--sparse=never"])
+                .arg(folder.0.path().join("."))
+                .arg(copy.0.path()),
+        );
+        let stub = copy.0.path().join("data.h5");
+        gabion_tests::set_time(&stub, SystemTime::now() + Duration::from_secs(60));
+        copy.run(1, "gabion verify-1");
+        relink(&stub, &Options::new()).unwrap();
+        copy.run(2, "gabion verify-1 extend");
+        let fuse = |world: &gabion::World| Copier::new(world).fuse_and_remove(&stub, None);
+        gabion::World::builder().run(fuse).unwrap();
+        copy.run(1, "serial verify-2");
+    }
 }

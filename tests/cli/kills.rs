@@ -141,15 +141,20 @@ fn a_killed_move_leaves_the_set_under_one_name_at_least_and_gc_finds_the_rest() 
         desk.write("old", "old");
         desk.json("split old new.h5");
     };
-    kill_everywhere("mv set/out.h5 new.h5", prepare, |desk, is_complete| {
-        let has_moved = desk.fused("new.h5".as_ref()) == expected();
-        assert!(has_moved || (!is_complete && fuses_to(desk, &expected())));
+    let check = |desk: &Desk, is_complete: bool| {
+        // A `fuse` would settle what the second run should find.
+        let holds_it = |name: &str| {
+            let probe = Desk::new();
+            let copied = probe.command("cp").arg(desk.path(name)).arg("copy").output().unwrap();
+            copied.status.success() && probe.fused("copy".as_ref()) == expected()
+        };
+        assert!(holds_it("new.h5") || (!is_complete && holds_it("set/out.h5")));
         if is_complete {
             desk.json("gc . --remove");
-            assert_eq!(tree(&desk.path("set")).len(), 0);
-            assert!(desk.fused("new.h5".as_ref()) == expected());
+            assert!(tree(&desk.path("set")).is_empty() && holds_it("new.h5"));
         }
-    });
+    };
+    kill_everywhere("mv set/out.h5 new.h5", prepare, check);
 }
 
 #[test]

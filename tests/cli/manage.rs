@@ -268,3 +268,116 @@ fn the_first_releases_drafts_are_found_too() {
         (vec!["a.zarr".into()], b"{}".into())
     );
 }
+
+#[test]
+fn the_config_of_a_set_that_was_renamed_over_does_not_take_the_new_stub() {
+    for line in ["rm {}", "fuse {} -o old --remove", "mv {} old"] {
+        let desk = Desk::new();
+        desk.make_set("chk", "old");
+        let config = desk.find("", ".config");
+        desk.make_set("tmp", "new");
+        fs::rename(desk.path("tmp"), desk.path("chk")).unwrap();
+        desk.json(&line.replace("{}", config.to_str().unwrap()));
+        desk.json("gc . --remove");
+        assert_eq!(desk.holds("chk"), b"new", "{line}");
+    }
+}
+
+#[test]
+fn a_set_that_cp_has_put_over_another_is_neither_hidden_nor_removed() {
+    let desk = Desk::new();
+    for folder in ["old", "new"] {
+        fs::create_dir(desk.path(folder)).unwrap();
+        desk.make_set(&format!("{folder}/set"), folder);
+    }
+    let old_config = desk.find("old", ".config");
+    std::thread::sleep(std::time::Duration::from_millis(20));
+    assert!(
+        desk.after("cp new/* old/ && rm -r new", "gc . --remove")
+            .output()
+            .unwrap()
+            .status
+            .success()
+    );
+    desk.changes_nothing("stats old/set", "it could mean 2 sets");
+    json_of(desk.command("rm --json").arg(old_config));
+    assert_eq!(desk.holds("old/set"), b"new");
+}
+
+#[test]
+fn a_stub_that_was_renamed_keeps_its_set_from_other_names() {
+    let desk = Desk::new();
+    fs::create_dir(desk.path("sub")).unwrap();
+    desk.make_set("sub/set", "text");
+    fs::rename(desk.path("sub/set"), desk.path("sub/kept")).unwrap();
+    fs::copy(fixture("subfiling/chunked_gzip/expected.h5"), desk.path("sub/plain.h5")).unwrap();
+    for line in ["rm set", "rm sub/set", "fuse sub/set -o out --remove", "fuse sub/plain.h5 -o out"]
+    {
+        desk.changes_nothing(line, "cannot");
+    }
+    desk.write("set", "");
+    desk.make_set("set", "other");
+    assert_eq!(desk.holds("sub/kept"), b"text");
+}
+
+#[test]
+fn gc_spares_a_set_whose_stub_has_left_its_folder_or_has_come_back_from_an_archive() {
+    for scene in [
+        "mkdir far && mv run/set far/",
+        "mv run/set run/final && sleep 0.02 && cp -a run archive && rm -r run && mv archive run",
+        "cp -r run copy && rm -r run && mv copy/set copy/other",
+    ] {
+        let desk = Desk::new();
+        fs::create_dir(desk.path("run")).unwrap();
+        desk.make_set("run/set", "text");
+        desk.make_set("run/other", "text");
+        assert_eq!(
+            json_of(&mut desk.after(scene, "gc . --remove --json"))["removable_bytes"],
+            0,
+            "{scene}"
+        );
+    }
+}
+
+#[test]
+fn a_stub_whose_set_is_out_of_sight_is_not_taken_for_the_file() {
+    let desk = Desk::new();
+    desk.take_set("two_midstripe");
+    fs::rename(desk.path("set/out.h5"), desk.path("lone.h5")).unwrap();
+    fs::rename(desk.path("set"), Desk::new().path("gone")).unwrap();
+    for line in ["cp lone.h5 copy.h5", "mv lone.h5 moved.h5"] {
+        desk.changes_nothing(line, "its set cannot be found");
+    }
+    desk.write("empty", "");
+    desk.json("cp empty copy");
+}
+
+#[test]
+fn links_are_names_of_their_own() {
+    let desk = Desk::new();
+    desk.make_set("one", "one");
+    desk.make_set("two", "two");
+    symlink("one", desk.path("latest")).unwrap();
+    symlink("two", desk.path("next")).unwrap();
+    desk.changes_nothing("mv two latest", "is a link");
+    desk.json("mv next latest");
+    assert_eq!([desk.holds("one"), desk.holds("latest")], [b"one", b"two"]);
+    fs::hard_link(desk.path("one"), desk.path("twin")).unwrap();
+    desk.json("fuse one -o twin");
+    assert_eq!((desk.read("twin"), desk.holds("one")), (b"one".into(), b"one".into()));
+}
+
+#[test]
+fn a_new_set_or_store_is_as_private_as_the_old_one() {
+    let desk = Desk::new();
+    desk.save("|u1", &[2], &[1u8, 2]);
+    for (line, name, mode) in
+        [("out.npy --subfiles 2", "out.npy", 0o600), ("out.zarr", "out.zarr", 0o700)]
+    {
+        desk.json(&format!("convert in.npy {line}"));
+        fs::set_permissions(desk.path(name), Permissions::from_mode(mode)).unwrap();
+        desk.json(&format!("convert in.npy {line}"));
+        assert_eq!(desk.path(name).metadata().unwrap().mode() & 0o777, mode);
+    }
+    assert_eq!(desk.find("", "1_of_2").metadata().unwrap().mode() & 0o777, 0o600);
+}

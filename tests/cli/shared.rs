@@ -117,12 +117,15 @@ fn a_set_follows_a_stub_whose_inode_number_changes() {
     write(3);
     assert_eq!(desk.json("gc . --remove")["removable_bytes"], 0);
     assert_eq!(desk.names().len(), 1 + 4 + 4);
+    fs::remove_file(desk.json("inspect out.npy")["config"].as_str().unwrap()).unwrap();
+    fs::remove_file(desk.path("out.npy")).unwrap();
+    write(4);
 }
 
 #[test]
 #[ignore = "needs strace"]
 fn an_error_at_the_close_of_any_written_file_fails_the_run() {
-    for output in ["out.zarr", "out.npy", "out.npy --subfiles 2"] {
+    for output in ["out.zarr", "out.npy", "out.npy --subfiles 2", "out.nii.gz"] {
         let desk = Desk::new();
         desk.save("|u1", &[65, 2, 2], &[1u8; 260]);
         let mut hit_count = 0;
@@ -134,7 +137,9 @@ fn an_error_at_the_close_of_any_written_file_fails_the_run() {
                 .args(["-y", "-e", "trace=close,write,pwrite64,pwritev", "-o"])
                 .arg(log.path("log"));
             command.args(["-e", &format!("inject=close:error=ENOSPC:when={count}"), GABION]);
-            command.args(["convert", "--threads", "1", "in.npy"]).args(output.split(' '));
+            command
+                .args(["convert", "--threads", "1", "--spill-dir", ".", "in.npy"])
+                .args(output.split(' '));
             let status = command.output().expect("strace starts").status;
             let log = String::from_utf8_lossy(&log.read("log")).into_owned();
             let Some((before, _)) = log.split_once("(INJECTED)") else { break };
@@ -149,5 +154,39 @@ fn an_error_at_the_close_of_any_written_file_fails_the_run() {
             }
         }
         assert!(hit_count > 0, "{output}");
+    }
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn a_set_that_another_host_has_just_replaced_is_read_and_is_no_orphan() {
+    let mounts = Mounts::start();
+    let (desk, folder) = desks(&mounts);
+    desk.json("split one.npy set");
+    for line in ["gc . --remove", "stats set"] {
+        // This host now has the old stub and config in its cache.
+        desk.json("inspect set");
+        json_of(&mut on_another_host(&folder, "split two.npy set"));
+        desk.json(line);
+        assert!(desk.content("set") == filled(2));
+    }
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn a_file_is_not_lost_by_going_to_its_own_name_through_another_mount() {
+    let mounts = Mounts::start();
+    let (desk, folder) = desks(&mounts);
+    desk.json("split one.npy set --subfiles 2");
+    for other in [mounts.renumbering().join(folder.file_name().unwrap()), folder] {
+        for line in ["mv one.npy {}", "mv set {}", "fuse set --remove -o {}/set"] {
+            // Each may be refused.
+            desk.command(&line.replace("{}", other.to_str().unwrap())).output().unwrap();
+            assert!(
+                desk.content("one.npy") == filled(1) && desk.content("set") == filled(1),
+                "{line}"
+            );
+        }
+        desk.json("split one.npy set --subfiles 2");
     }
 }

@@ -121,6 +121,33 @@ fn hdf5s_own_stubs_open_however_new_they_are() {
 }
 
 #[test]
+fn a_stub_with_the_root_group_and_no_data_is_never_read_as_zeros() {
+    let desk = Desk::new();
+    let expected = desk.take_set("hdf5_2_contiguous");
+    let stub = desk.path("set/out.h5");
+    // As HDF5 2 leaves it when rank 0 has written all headers.
+    let mut mirror = expected[..2048].to_vec();
+    mirror.resize(expected.len(), 0);
+    desk.write("set/out.h5", &mirror);
+    assert!(read(&stub).unwrap() == expected);
+    desk.json("relink set");
+    assert!(read(&stub).unwrap() == expected);
+    set_time(&stub, SystemTime::now() + Duration::from_secs(60));
+    assert!(read(&stub).unwrap_err().contains("not clear which is the newer"));
+    set_time(&stub, SystemTime::UNIX_EPOCH);
+    desk.json("fuse set");
+    assert!(desk.read("set/out.h5") == expected);
+
+    // The same bytes are now a file whose data the user has set to zero.
+    desk.write("set/out.h5", &mirror);
+    assert!(read(&stub).unwrap() == mirror);
+    desk.copy("set", "copy");
+    assert!(read(&desk.path("copy/out.h5")).unwrap_err().contains("holds other data"));
+    let config = fs::read_to_string(desk.find("copy", ".config")).unwrap();
+    assert!(config.contains("\ngabion_fused_v1=yes\n"), "the line is part of the format");
+}
+
+#[test]
 fn a_stub_that_was_renamed_over_another_leads_to_its_own_set() {
     let desk = Desk::new();
     for (name, text) in [("chk.h5", "first"), ("chk.tmp", "second")] {

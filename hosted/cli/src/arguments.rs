@@ -360,7 +360,7 @@ pub(crate) struct CopyArguments {
 pub(crate) struct CollectArguments {
     /// The folder to search, with all folders below it
     pub(crate) dir: PathBuf,
-    /// Remove what is certain to be unused
+    /// Remove the orphans and dead drafts. Read the list first
     #[arg(long)]
     pub(crate) remove: bool,
     /// Take another host's draft for dead once it has not changed for this long, such as 12h

@@ -5,7 +5,7 @@ use super::control::Order;
 use super::draft::FileDraft;
 use super::route::Route;
 use super::set::{Length, Set, SetDraft};
-use super::stamp::Stamp;
+use super::stamp::is_there;
 use super::watch::{FileWatch, Pin, removed};
 use crate::error::Cause;
 use crate::{Error, Result};
@@ -51,7 +51,7 @@ impl Rewrite {
         if let Some(stub) = &self.stub {
             stub.require_unwritten()?;
         }
-        if Stamp::at(&self.set.config_path()).is_err() {
+        if !is_there(&self.set.config_path()) {
             return Err(removed(&self.set.stub));
         }
         self.subfiles.require_present()

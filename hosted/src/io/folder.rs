@@ -11,6 +11,7 @@ use gabion_core::Rank;
 use super::descriptor;
 use super::draft::{FolderDraft, explain_loss};
 use super::file::at_head;
+use super::stamp::Stamp;
 use crate::error::Cause;
 use crate::group::Call;
 use crate::{Error, Result, World};
@@ -53,8 +54,16 @@ impl Folder {
         let hidden: OsString = at_head(world, Call::OpenFile, id, &(), |_| {
             let created = FolderDraft::create(&path).and_then(|created| {
                 let old = created.destination();
-                if old.exists() && old.read_dir()?.next().is_some() {
-                    may_replace(old)?;
+                if old.is_file() {
+                    return Err(rustix::io::Errno::NOTDIR.into());
+                }
+                // A folder that another run is just replacing is judged at the close.
+                let before = Stamp::at(old).ok();
+                if created.is_occupied()
+                    && let Err(cause) = may_replace(old)
+                    && Stamp::at(old).ok() == before
+                {
+                    return Err(cause);
                 }
                 Ok(created)
             });

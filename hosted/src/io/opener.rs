@@ -122,6 +122,7 @@ impl Opener<'_> {
             for (index, length) in draft.set.indices().zip(lengths) {
                 length.map_err(|cause| Error::file("create", &draft.set.subfile(index), cause))?;
             }
+            draft.keep_old_permissions()?;
             route.direct = direct(options, stub, draft.set.subfiles(), access)?;
             FileWatch::for_writer(self.world, shares(&route, &draft.set))
         });

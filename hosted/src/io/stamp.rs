@@ -8,10 +8,13 @@ use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
+use std::time::UNIX_EPOCH;
 
 use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+
+use super::path::{folder_of, resolve};
 
 /// A moment by a file system's clock.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -26,6 +29,8 @@ pub(super) struct Stamp {
     pub(super) bytes: u64,
     pub(super) is_folder: bool,
     pub(super) has_name: bool,
+    /// Not every file system knows it.
+    pub(super) born: Option<FileTime>,
     /// When its bytes last changed. A program can set this.
     pub(super) modified: FileTime,
     /// When its bytes, its name or its other attributes last changed. No program can set this.
@@ -48,15 +53,52 @@ impl Stamp {
 
 impl From<&Metadata> for Stamp {
     fn from(found: &Metadata) -> Self {
+        let born = found.created().ok().and_then(|born| born.duration_since(UNIX_EPOCH).ok());
         Self {
             inode: found.ino(),
             bytes: found.len(),
             is_folder: found.is_dir(),
             has_name: found.nlink() > 0,
+            born: born.map(|since| FileTime {
+                seconds: since.as_secs() as i64,
+                nanoseconds: since.subsec_nanos().into(),
+            }),
             modified: FileTime { seconds: found.mtime(), nanoseconds: found.mtime_nsec() },
             changed: FileTime { seconds: found.ctime(), nanoseconds: found.ctime_nsec() },
         }
     }
+}
+
+/// What a rename keeps of a file on every file system. Its inode number is not among that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Version {
+    bytes: u64,
+    modified: FileTime,
+}
+
+impl Version {
+    pub(super) fn at(path: &Path) -> io::Result<Self> {
+        let Stamp { bytes, modified, .. } = Stamp::at(path)?;
+        Ok(Self { bytes, modified })
+    }
+}
+
+/// Whether `path` leads to a file or folder now.
+pub(super) fn is_there(path: &Path) -> bool {
+    Stamp::at(path).is_ok()
+}
+
+/// Whether both paths lead to one file or folder, perhaps through two mounts.
+pub(super) fn is_same_file(a: &Path, b: &Path) -> bool {
+    let (Ok(first), Ok(second)) = (Stamp::at(a), Stamp::at(b)) else { return false };
+    let device = |path: &Path| path.metadata().ok().map(|found| found.dev());
+    first.inode == second.inode && (device(a) == device(b) || first.changed == second.changed)
+}
+
+/// Whether both paths lead to one name in one folder. Two hard links do not.
+pub(super) fn is_same_name(a: &Path, b: &Path) -> bool {
+    let (Ok(a), Ok(b)) = (resolve(a), resolve(b)) else { return false };
+    a == b || (a.file_name() == b.file_name() && is_same_file(folder_of(&a), folder_of(&b)))
 }
 
 fn renew_cache(base: impl AsFd, path: &Path) -> io::Result<()> {

@@ -110,7 +110,7 @@ impl Survey {
     fn add(&mut self, path: &Path, name: &Path) -> Option<PathBuf> {
         let stamp = Stamp::at(path).ok();
         let mut hasher = DefaultHasher::new();
-        (name, stamp.map(without_inode)).hash(&mut hasher);
+        (name, stamp.map(without_identity)).hash(&mut hasher);
         self.digest = self.digest.wrapping_add(hasher.finish());
         let stamp = stamp?;
         self.newest = self.newest.max(stamp.changed);
@@ -119,8 +119,8 @@ impl Survey {
 }
 
 /// Some FUSE file systems number a file anew whenever the kernel has forgotten it.
-fn without_inode(stamp: Stamp) -> Stamp {
-    Stamp { inode: 0, ..stamp }
+fn without_identity(stamp: Stamp) -> Stamp {
+    Stamp { inode: 0, born: None, ..stamp }
 }
 
 /// The files behind an open [`File`](super::File), each with the rank that can see it.
@@ -161,7 +161,7 @@ impl FileWatch {
     }
 
     pub(super) fn require_unchanged(&self) -> Result<()> {
-        match self.first_that_differs(without_inode)? {
+        match self.first_that_differs(without_identity)? {
             Some(path) => Err(changed(path)),
             None => Ok(()),
         }

@@ -55,6 +55,12 @@ pub(crate) struct Array {
 }
 
 impl Array {
+    /// Closes its file, unless something else holds that. A network file system may report only now
+    /// that a scratch file did not fit.
+    pub(crate) fn close(self) -> Result<()> {
+        Arc::into_inner(self.file).map_or(Ok(()), File::close)
+    }
+
     pub(crate) fn plain(file: Arc<File>, offset: u64, shape: &[u64], dtype: Dtype) -> Self {
         Self { file, offset, shape: shape.into(), dtype, coding: Coding::Plain, is_swapped: false }
     }

@@ -5,6 +5,7 @@
 
 use std::fs;
 use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::{CWD, RenameFlags, renameat_with};
@@ -12,9 +13,11 @@ use rustix::io::Errno;
 
 use super::{Draft, explain_loss, loss, recover};
 use crate::io::path::{entries, remove_all, resolve, sync_folder, unless_missing, visit_files};
+use crate::io::stamp::{Stamp, is_there};
 
 /// How often other runs may put their folder at the destination just before this one does.
 const MAX_TRY_COUNT: usize = 8;
+const OWNER_MAY_DO_ALL: u32 = 0o700;
 
 #[derive(Debug)]
 pub(crate) struct FolderDraft(Draft);
@@ -25,6 +28,12 @@ impl FolderDraft {
         recover(&destination)?;
         let draft = Draft::beside(destination);
         fs::create_dir(draft.path())?;
+        if let Ok(old) = draft.destination().metadata()
+            && old.is_dir()
+        {
+            let mode = old.permissions().mode() | OWNER_MAY_DO_ALL;
+            fs::set_permissions(draft.path(), fs::Permissions::from_mode(mode))?;
+        }
         Ok(Self(draft))
     }
 
@@ -49,13 +58,24 @@ impl FolderDraft {
         may_replace: impl Fn(&Path) -> io::Result<()>,
         is_durable: bool,
     ) -> io::Result<()> {
+        let mut outcome = Ok(());
         for _ in 0..MAX_TRY_COUNT {
-            match self.0.publish(is_durable) {
-                // File systems differ in the error that they give for a folder in the way.
-                Err(_) if !self.0.is_published && self.path().exists() && self.is_occupied() => {}
-                outcome => return outcome,
+            // File systems differ in the error that they give for a folder in the way.
+            outcome = self.0.publish(is_durable);
+            if self.0.is_published || !is_there(self.path()) {
+                break;
             }
-            may_replace(self.destination())?;
+            if !self.is_occupied() {
+                continue;
+            }
+            let old = Stamp::at(self.destination()).ok();
+            if let Err(cause) = may_replace(self.destination()) {
+                // Another run may have replaced it while it was being looked at.
+                if Stamp::at(self.destination()).ok() == old {
+                    return Err(cause);
+                }
+                continue;
+            }
             match renameat_with(CWD, self.path(), CWD, self.destination(), RenameFlags::EXCHANGE) {
                 // The old folder now has the draft's name, and is dropped as one.
                 Ok(()) if is_durable => return sync_folder(self.0.names.folder()),
@@ -65,7 +85,7 @@ impl FolderDraft {
                 Err(errno) => return Err(errno.into()),
             }
         }
-        Err(io::Error::other("other runs keep writing it"))
+        outcome
     }
 
     /// Whether the destination is a folder that holds anything.

@@ -15,7 +15,7 @@ use crate::codec;
 use crate::io::descriptor;
 use crate::io::path::require_regular;
 use crate::io::set::Members;
-use crate::io::stamp::{FileTime, Stamp};
+use crate::io::stamp::{FileTime, Stamp, Version};
 
 const MAGIC: &[u8] = b"gabion journal ";
 const VERSION: &[u8] = b"2\n";
@@ -32,21 +32,7 @@ pub(super) struct Entry {
     /// The sets to remove once it is.
     pub(super) superseded: Vec<Members>,
     /// The finished draft, by which a later run knows it under its new name.
-    pub(super) finished: Option<Finished>,
-}
-
-/// What a rename keeps on every file system. The inode number is not among that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Finished {
-    bytes: u64,
-    modified: FileTime,
-}
-
-impl Finished {
-    pub(super) fn at(path: &Path) -> io::Result<Self> {
-        let Stamp { bytes, modified, .. } = Stamp::at(path)?;
-        Ok(Self { bytes, modified })
-    }
+    pub(super) finished: Option<Version>,
 }
 
 /// Adds `entry` to the journal at `path`, which is made if it is missing.

@@ -8,10 +8,11 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::Names;
-use super::journal::{self, Finished, Found};
-use super::version1::Version1;
+use super::first_release::FirstRelease;
+use super::journal::{self, Found};
 use super::writer::{Liveness, Writer};
 use crate::io::path::{entries, folder_of};
+use crate::io::stamp::{Version, is_there};
 
 /// A program that writes many files into one folder lists it only once.
 static LAST_SWEPT: Mutex<Option<PathBuf>> = Mutex::new(None);
@@ -23,7 +24,7 @@ pub(crate) struct Leftover(Kind);
 #[derive(Debug)]
 enum Kind {
     Current { names: Names, writer: Writer },
-    Version1(Version1),
+    FirstRelease(FirstRelease),
 }
 
 /// The name of the draft that a hidden file of this `name` belongs to.
@@ -36,7 +37,7 @@ fn draft_name(name: &OsStr) -> Option<&str> {
 
 /// Whether a file of this `name` is part of a draft.
 pub(crate) fn is_hidden_name(name: &OsStr) -> bool {
-    draft_name(name).is_some() || Version1::at(Path::new(name)).is_some()
+    draft_name(name).is_some() || FirstRelease::at(Path::new(name)).is_some()
 }
 
 impl Leftover {
@@ -46,20 +47,20 @@ impl Leftover {
         for entry in entries(folder) {
             match draft_name(&entry.file_name()) {
                 Some(name) => drafts.extend([name.to_owned()]),
-                None => older.extend(Version1::at(&entry.path())),
+                None => older.extend(FirstRelease::at(&entry.path())),
             }
         }
         let current = drafts.into_iter().filter_map(|name| {
             let writer = Writer::of_name(&name)?;
             Some(Kind::Current { names: Names { draft: folder.join(name) }, writer })
         });
-        current.chain(older.into_iter().map(Kind::Version1)).map(Self).collect()
+        current.chain(older.into_iter().map(Kind::FirstRelease)).map(Self).collect()
     }
 
     pub(crate) fn liveness(&self) -> Liveness {
         match &self.0 {
             Kind::Current { writer, .. } => writer.liveness(),
-            Kind::Version1(old) => old.liveness(),
+            Kind::FirstRelease(old) => old.liveness(),
         }
     }
 
@@ -67,7 +68,7 @@ impl Leftover {
     pub(crate) fn writer(&self) -> String {
         match &self.0 {
             Kind::Current { writer, .. } => writer.to_string(),
-            Kind::Version1(_) => "an earlier version of Gabion".into(),
+            Kind::FirstRelease(_) => "an earlier version of Gabion".into(),
         }
     }
 
@@ -78,7 +79,7 @@ impl Leftover {
                 let found = journal::read(&names.journal()).ok()??;
                 Some(names.folder().join(found.entry.destination))
             }
-            Kind::Version1(old) => old.destination(),
+            Kind::FirstRelease(old) => old.destination(),
         }
     }
 
@@ -98,7 +99,7 @@ impl Leftover {
                 }
                 paths
             }
-            Kind::Version1(old) => old.paths(),
+            Kind::FirstRelease(old) => old.paths(),
         };
         paths.retain(|path| path.symlink_metadata().is_ok());
         paths
@@ -109,13 +110,13 @@ impl Leftover {
     pub(crate) fn settle(&self) -> io::Result<Option<PathBuf>> {
         let names = match &self.0 {
             Kind::Current { names, .. } => names,
-            Kind::Version1(old) => return old.settle(),
+            Kind::FirstRelease(old) => return old.settle(),
         };
         // A journal that may not be obeyed keeps its draft.
         journal::read(&names.journal())?;
         names.withdraw()?;
         // Another run may be settling it too. That one removes the journal before the draft.
-        let is_withdrawn = names.dropped().symlink_metadata().is_ok();
+        let is_withdrawn = is_there(&names.dropped());
         let Some(Found { entry, written }) = journal::read(&names.journal())? else {
             return names.clear().map(|()| None);
         };
@@ -139,10 +140,10 @@ enum State {
     Overtaken,
 }
 
-fn state(names: &Names, finished: Option<Finished>, destination: &OsStr) -> State {
-    if names.draft.exists() || names.dropped().exists() {
+fn state(names: &Names, finished: Option<Version>, destination: &OsStr) -> State {
+    if is_there(&names.draft) || is_there(&names.dropped()) {
         State::Unpublished
-    } else if finished.is_some() && Finished::at(&names.folder().join(destination)).ok() == finished
+    } else if finished.is_some() && Version::at(&names.folder().join(destination)).ok() == finished
     {
         State::Published
     } else {

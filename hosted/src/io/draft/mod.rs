@@ -10,10 +10,10 @@
 //! - What else a draft needs made or removed is in its [journal](journal) beforehand.
 
 mod file;
+mod first_release;
 mod folder;
 mod journal;
 mod leftover;
-mod version1;
 mod writer;
 
 use std::fs;
@@ -22,13 +22,13 @@ use std::path::{Path, PathBuf};
 
 pub(crate) use self::file::{FileDraft, create_scratch};
 pub(super) use self::folder::FolderDraft;
-use self::journal::{Entry, Finished};
+use self::journal::Entry;
 pub(super) use self::leftover::{Leftover, is_being_written, is_hidden_name, recover};
 pub(super) use self::writer::Liveness;
 use self::writer::Writer;
 use super::path::{folder_of, remove_all, sync_folder, unless_missing};
 use super::set::Members;
-use super::stamp::FileTime;
+use super::stamp::{FileTime, Version, is_there};
 
 /// The hidden names of one draft.
 #[derive(Clone, Debug)]
@@ -73,7 +73,7 @@ impl Names {
     /// Undoes the work for a draft that has been withdrawn.
     fn roll_back(&self, entry: &Entry) -> io::Result<()> {
         let destination = self.folder().join(&entry.destination);
-        if self.old().exists() && !destination.exists() {
+        if is_there(&self.old()) && !is_there(&destination) {
             fs::rename(self.old(), destination)?;
         }
         if let Some(members) = &entry.abandoned {
@@ -135,15 +135,15 @@ impl Draft {
         self.write_journal()
     }
 
-    /// Has the set of `members` removed once the draft is published.
+    /// Has the set of `members` removed once the draft is published, before any that were named earlier.
     pub(super) fn supersede(&mut self, members: Members) {
-        self.entry.superseded.push(members);
+        self.entry.superseded.insert(0, members);
     }
 
     /// Renames the draft to its destination. If `is_durable`, the new name reaches the medium.
     pub(super) fn publish(&mut self, is_durable: bool) -> io::Result<()> {
         if !self.entry.superseded.is_empty() {
-            self.entry.finished = Some(Finished::at(self.path()).map_err(explain_loss)?);
+            self.entry.finished = Some(Version::at(self.path()).map_err(explain_loss)?);
             self.write_journal()?;
         }
         fs::rename(self.path(), &self.destination).map_err(explain_loss)?;

@@ -1,17 +1,20 @@
 //! Which config belongs to a stub, by the evidence of names and inodes.
 //!
 //! From the strongest: the config is *linked*, and has the stub's name and inode; it has the stub's
-//! inode, because the stub was renamed; it has the stub's name, because the set was copied.
+//! inode, because the stub was renamed; it has the stub's name, because the set was copied. Another
+//! host may just have changed any of that, so no answer comes from this host's cache.
 
 use std::cell::LazyCell;
-use std::os::unix::fs::{DirEntryExt, MetadataExt};
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 
 use super::config::Config;
 use super::name::{Member, Name};
-use super::{is_bare, is_hdf5, name_of};
+use super::{is_hdf5, may_be_bare, name_of};
 use crate::io::Options;
-use crate::io::path::{entries, folder_of};
+use crate::io::draft::Leftover;
+use crate::io::path::{entries, folder_of, keeps_inodes};
+use crate::io::stamp::{FileTime, Stamp, is_there};
 
 /// A config file.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,28 +34,41 @@ impl Candidate {
         self.folder.join(self.name.config())
     }
 
-    /// Whether the stub that it is named after has left `home`, or is another set's by now.
-    pub(super) fn has_lost_its_stub(&self, home: &Path) -> bool {
-        let named = home.join(&self.name.stub);
-        let Ok(linked) = name_of(&named) else { return true };
-        linked != self.name
-            && (self.folder.join(linked.config()).exists() || !is_bare(&named).unwrap_or(true))
+    /// When it was written, or copied here.
+    fn arrived(&self) -> Option<FileTime> {
+        let stamp = Stamp::at(&self.path()).ok()?;
+        stamp.born.max(Some(stamp.modified))
     }
 
-    /// Whether `stub`, which has the inode in this config's name, is the file it was made for.
-    /// The number of a removed file is soon given to another.
-    fn was_made_for(&self, stub: &Path) -> bool {
-        let born = stub.metadata().and_then(|found| found.created());
-        let config = self.path().metadata();
-        let written = config.and_then(|found| Ok(found.modified()?.max(found.created()?)));
-        let is_younger = matches!((born, written), (Ok(born), Ok(written)) if born > written);
-        !is_younger && !self.is_copy()
+    /// Whether the file in `home` that it is named after could still be its stub.
+    fn has_named_stub(&self, home: &Path) -> bool {
+        let named = home.join(&self.name.stub);
+        let Ok(linked) = name_of(&named) else { return false };
+        linked == self.name
+            || (!is_there(&self.folder.join(linked.config())) && may_be_bare(&named))
+    }
+
+    /// Whether `file` was this config's stub, before it got another name.
+    pub(crate) fn is_renamed_to(&self, file: &Path) -> bool {
+        let Ok(stamp) = Stamp::at(file) else { return false };
+        let home = folder_of(file);
+        if stamp.inode != self.name.id || has_inode(&home.join(&self.name.stub), self.name.id) {
+            return false;
+        }
+        // The number of a removed file is soon given to another, and in a copy it may be any file's.
+        if stamp.born > self.arrived() || self.is_copy() || !may_be_stub(file) {
+            return false;
+        }
+        let has_own_config = || {
+            configs_in(&self.folder).iter().any(|other| Some(&*other.name.stub) == file.file_name())
+        };
+        !self.has_named_stub(home) || (stamp.born.is_some() && !has_own_config())
     }
 
     /// Whether the config's original still lies where it was written.
     fn is_copy(&self) -> bool {
         let recorded = Config::read(&self.path()).ok().and_then(|config| config.subfile_dir);
-        let inode = |path: PathBuf| path.metadata().ok().map(|found| found.ino());
+        let inode = |path: PathBuf| Stamp::at(&path).ok().map(|stamp| stamp.inode);
         let original = recorded.and_then(|folder| inode(folder.join(self.name.config())));
         original.is_some() && original != inode(self.path())
     }
@@ -65,28 +81,31 @@ impl Candidate {
         })
     }
 
-    /// The file in `home` that was this set's stub before it got another name.
+    /// The file in `home` that is this set's stub under another name. It may be a draft.
     pub(crate) fn renamed_stub(&self, home: &Path) -> Option<PathBuf> {
         // Some FUSE file systems list a placeholder for every inode.
         const UNKNOWN_INODE: u64 = u32::MAX as u64;
         entries(home)
             .filter(|entry| [self.name.id, UNKNOWN_INODE].contains(&entry.ino()))
-            .filter(|entry| entry.file_name() != self.name.stub)
             .filter(|entry| Name::parse(&entry.file_name()).is_none())
             .map(|entry| entry.path())
-            .find(|path| {
-                has_inode(path, self.name.id) && may_be_stub(path) && self.was_made_for(path)
-            })
+            .find(|path| self.is_renamed_to(path))
+    }
+
+    /// Whether its stub is in `home` or in its own folder, under another name.
+    fn has_renamed_stub(&self, home: &Path) -> bool {
+        self.renamed_stub(home).is_some()
+            || (self.folder != home && self.renamed_stub(&self.folder).is_some())
     }
 }
 
-pub(super) fn has_inode(path: &Path, inode: u64) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.ino() == inode)
+pub(crate) fn has_inode(path: &Path, inode: u64) -> bool {
+    Stamp::at(path).is_ok_and(|stamp| stamp.inode == inode) && path.is_file()
 }
 
 /// Whether the file at `path` is empty or HDF5. Any other is read as itself, whatever lies beside it.
-pub(crate) fn may_be_stub(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && (file.len() == 0 || is_hdf5(path)))
+pub(super) fn may_be_stub(path: &Path) -> bool {
+    Stamp::at(path).is_ok_and(|stamp| path.is_file() && (stamp.bytes == 0 || is_hdf5(path)))
 }
 
 pub(crate) fn configs_in(folder: &Path) -> Vec<Candidate> {
@@ -110,29 +129,60 @@ fn search_folders(stub: &Path, options: &Options) -> Vec<PathBuf> {
 }
 
 /// The config that is linked to `stub`. This lists no folder.
-pub(crate) fn linked_config(stub: &Path, options: &Options) -> Option<Candidate> {
+pub(super) fn linked_config(stub: &Path, options: &Options) -> Option<Candidate> {
     let name = name_of(stub).ok()?;
     let folders = search_folders(stub, options).into_iter();
-    folders.map(|folder| Candidate { folder, name: name.clone() }).find(|own| own.path().exists())
+    let mut configs = folders.map(|folder| Candidate { folder, name: name.clone() });
+    configs.find(|own| is_there(&own.path()))
+}
+
+/// The configs that came later than the `linked` one, and that `stub` may have been written for.
+///
+/// A stub keeps its inode number when `cp` writes another set's over it, and on some file systems
+/// even when `mv` does.
+fn rivals(linked: &Candidate, stub: &Path) -> Vec<Candidate> {
+    let since = linked.arrived();
+    let Some(stamp) = Stamp::at(stub).ok().filter(|stamp| Some(stamp.modified) > since) else {
+        return Vec::new();
+    };
+    let home = folder_of(stub);
+    let may_be_moved = stamp.bytes == 0 && !keeps_inodes(home);
+    let mut rivals = configs_in(&linked.folder);
+    rivals.retain(|other| {
+        let is_named = other.name.stub == linked.name.stub;
+        other != linked
+            && (is_named || (may_be_moved && !is_there(&home.join(&other.name.stub))))
+            && other.arrived() > since
+            && !other.has_renamed_stub(home)
+            && !other.has_other_stub(stub)
+    });
+    // While a run replaces the set, the old one counts until its config has gone.
+    let is_for_stub = |draft: &Leftover| draft.destination().as_deref() == Some(stub);
+    if !rivals.is_empty() && Leftover::all_in(home).iter().any(is_for_stub) {
+        rivals.clear();
+    }
+    rivals
 }
 
 /// The configs that belong to `stub` by the strongest evidence that any has. If the user `is_sure`
 /// that it is a stub, a config whose own stub is gone will do.
 pub(crate) fn configs_of(stub: &Path, options: &Options, is_sure: bool) -> Vec<Candidate> {
     if let Some(linked) = linked_config(stub, options) {
-        return vec![linked];
+        return [rivals(&linked, stub), vec![linked]].concat();
     }
     let home = folder_of(stub);
     let own = name_of(stub).ok();
     let is_linked = |config: &Candidate| own.as_ref() == Some(&config.name);
     let is_renamed = |config: &Candidate| {
-        own.as_ref().is_some_and(|own| own.id == config.name.id)
-            && config.has_lost_its_stub(home)
-            && config.was_made_for(stub)
+        own.as_ref().is_some_and(|own| own.id == config.name.id) && config.is_renamed_to(stub)
     };
-    let is_copied = |config: &Candidate| Some(&*config.name.stub) == stub.file_name();
-    let is_orphan =
-        |config: &Candidate| is_sure && !home.join(&config.name.stub).exists() && may_be_stub(stub);
+    let is_copied = |config: &Candidate| {
+        Some(&*config.name.stub) == stub.file_name() && !config.has_renamed_stub(home)
+    };
+    let may_adopt = is_sure && may_be_stub(stub);
+    let is_orphan = |config: &Candidate| {
+        may_adopt && !is_there(&home.join(&config.name.stub)) && !config.has_renamed_stub(home)
+    };
     // A folder that many jobs share may hold other sets of this name, so there only the inode counts.
     let apart = search_folders(stub, options).split_off(1);
     let apart = apart.iter().flat_map(|folder| configs_in(folder));

@@ -1,11 +1,11 @@
-//! A set's config: HDF5's five keys, and one line of our own.
+//! A set's config: HDF5's five keys, and up to two lines of our own.
 //!
 //! HDF5 reads only the first `stripe_size` and `subfile_count`. Its paths go stale when a set is
 //! copied, so here they are hints and its list of names is not read at all.
 //!
 //! A set that holds no HDF5 file has nothing else that tells its length, so a cut last subfile
 //! would go unnoticed. Gabion therefore adds `gabion_set_v1=LENGTH`, or `gabion_set_v1=open` while
-//! it writes in place. HDF5 and `h5fuse` ignore that line.
+//! it writes in place. A `fuse` in place adds `gabion_fused_v1=yes`. HDF5 and `h5fuse` ignore both.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -20,6 +20,7 @@ use crate::io::path::require_regular;
 use crate::{Error, Result};
 
 const LENGTH_KEY: &str = "gabion_set_v1";
+const FUSED_KEY: &str = "gabion_fused_v1";
 /// The keys come before the names of the subfiles.
 const MAX_READ_BYTES: u64 = 1 << 20;
 
@@ -37,6 +38,8 @@ pub(crate) struct Config {
     pub(crate) layout: Layout,
     pub(crate) concentrator_count: u32,
     pub(crate) length: Length,
+    /// Whether the stub is known to be a whole file, however little it holds.
+    pub(crate) is_fused: bool,
     pub(crate) stub: Option<PathBuf>,
     pub(crate) subfile_dir: Option<PathBuf>,
 }
@@ -87,6 +90,7 @@ impl Config {
             layout: layout.map_err(|cause| cause.to_string())?,
             concentrator_count: number("aggregator_count", u32::MAX.into()).unwrap_or(1) as u32,
             length,
+            is_fused: value(FUSED_KEY).is_some(),
             stub: path("hdf5_file"),
             subfile_dir: path("subfile_dir"),
         })
@@ -102,6 +106,9 @@ impl Config {
             Length::Unrecorded => {}
             Length::Open => text += &format!("{LENGTH_KEY}=open\n"),
             Length::Closed(bytes) => text += &format!("{LENGTH_KEY}={bytes}\n"),
+        }
+        if self.is_fused {
+            text += &format!("{FUSED_KEY}=yes\n");
         }
         let mut text = text.into_bytes();
         let mut line = |key: &str, value: &OsStr| {

@@ -86,6 +86,11 @@ impl Superblock {
         }
     }
 
+    /// Whether both could be the superblock of one file, at two times.
+    pub(crate) fn has_same_root(&self, other: &Self) -> bool {
+        (self.at, self.version, self.root_address) == (other.at, other.version, other.root_address)
+    }
+
     /// Whether the file lacks even the root group, as the stubs of HDF5's driver do.
     pub(crate) fn is_alone(&self, read: Reader<'_>) -> bool {
         let root = self.root_address.and_then(|root| fetch(read, self.at.checked_add(root)?, 4));

@@ -13,7 +13,7 @@ use super::claim::{
     Candidate, configs_below, configs_in, configs_of, has_inode, linked_config, may_be_stub,
 };
 use super::config::Config;
-use super::{Set, is_bare, name_of};
+use super::{Name, Set, name_of};
 use crate::io::Options;
 use crate::io::draft::{Leftover, is_hidden_name};
 use crate::io::path::{folder_of, resolve};
@@ -68,15 +68,9 @@ impl Set {
     /// this file's does not.
     pub(crate) fn owned_by(stub: &Path, options: &Options) -> Result<Option<Self>> {
         let Some(set) = Self::search(stub, options, false)? else { return Ok(None) };
-        let home = folder_of(&set.stub);
-        let is_owned = if set.is_linked() {
-            true
-        } else if Some(&*set.name.stub) != set.stub.file_name() {
-            is_bare(&set.stub)?
-        } else {
-            let is_likely = set.config_dir == home || is_bare(&set.stub)?;
-            is_likely && set.candidate().renamed_stub(home).is_none()
-        };
+        let is_beside = set.config_dir == folder_of(&set.stub);
+        let is_named = Some(&*set.name.stub) == set.stub.file_name();
+        let is_owned = set.is_linked() || (is_named && is_beside) || set.has_bare_stub()?;
         Ok(is_owned.then_some(set))
     }
 
@@ -88,8 +82,24 @@ impl Set {
         Self::owned_by(destination, options).ok().flatten()
     }
 
-    fn candidate(&self) -> Candidate {
-        Candidate { folder: self.config_dir.clone(), name: self.name.clone() }
+    /// The configs that a reader of the stub could mean.
+    fn claimants(&self) -> Vec<Name> {
+        let configs = configs_of(&self.stub, &Options::new().config_dir(&self.config_dir), false);
+        configs.into_iter().map(|config| config.name).collect()
+    }
+
+    /// Whether the stub is that of another set, which has replaced this one.
+    pub(crate) fn is_displaced(&self) -> bool {
+        if self.linked_name.is_none() {
+            return false;
+        }
+        let claimants = self.claimants();
+        !claimants.is_empty() && !claimants.contains(&self.name)
+    }
+
+    /// Whether there is a stub, and no other set may need it.
+    pub(crate) fn has_sole_stub(&self) -> bool {
+        self.stub.exists() && self.claimants().iter().all(|name| *name == self.name)
     }
 
     fn search(given: &Path, options: &Options, is_sure: bool) -> Result<Option<Self>> {
@@ -102,9 +112,14 @@ impl Set {
             }
             None => {
                 let candidate = the_only(configs_of(&path, options, is_sure), given)?;
-                return candidate
-                    .map(|candidate| Self::assemble(candidate, Some(path), options))
-                    .transpose();
+                let Some(candidate) = candidate else { return Ok(None) };
+                let set = Self::assemble(candidate, Some(path), options)?;
+                // A file with neither its name nor its inode must show by its bytes that it belongs.
+                let is_adopted = set
+                    .linked_name
+                    .as_ref()
+                    .is_some_and(|own| own.stub != set.name.stub && own.id != set.name.id);
+                return Ok((!is_adopted || set.stub_problem().is_none()).then_some(set));
             }
         };
         candidate.map(|candidate| Self::assemble(candidate, None, options)).transpose()
@@ -164,15 +179,12 @@ fn find_stub(candidate: &Candidate, config: &Config) -> PathBuf {
         .is_some_and(|old| old.canonicalize().is_ok_and(|old| old == *config_dir));
     let recorded = config.stub.clone().filter(|stub| is_unmoved && has_inode(stub, name.id));
     let is_draft = |stub: &PathBuf| stub.file_name().is_some_and(is_hidden_name);
-    let is_bare_stub = |stub: &PathBuf| !is_draft(stub) && is_bare(stub).unwrap_or(false);
-    let renamed = candidate.renamed_stub(config_dir);
-    // A file with data of its own is the weaker guess, as its inode number may be a chance.
-    renamed
-        .clone()
-        .filter(|stub| is_bare_stub(stub) && candidate.has_lost_its_stub(config_dir))
+    let renamed = |home: &Path| candidate.renamed_stub(home).filter(|stub| !is_draft(stub));
+    let recorded_home = config.stub.as_deref().map(folder_of).filter(|_| is_unmoved && was_apart);
+    renamed(config_dir)
         .or(Some(beside.clone()).filter(|stub| stub.exists()))
         .or(recorded)
+        .or_else(|| recorded_home.and_then(renamed))
         .or(above)
-        .or(renamed.filter(|stub| !is_draft(stub)))
         .unwrap_or(beside)
 }

@@ -13,7 +13,7 @@ use super::name::Name;
 use crate::Error;
 use crate::io::options::MAX_SUBFILE_COUNT;
 use crate::io::path::unless_missing;
-use crate::io::stamp::{FileTime, Stamp};
+use crate::io::stamp::{FileTime, Stamp, Version};
 
 /// Paths below a *home* folder are relative to it, so that they move with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -24,7 +24,14 @@ pub(crate) struct Members {
     subfile_dir: OsString,
     config_dir: OsString,
     #[serde(default)]
-    stub: Option<OsString>,
+    stub: Option<Stub>,
+}
+
+/// A stub that goes with its set, unless another file has taken its name.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Stub {
+    path: OsString,
+    version: Version,
 }
 
 fn relative(path: &Path, home: &Path) -> OsString {
@@ -43,31 +50,39 @@ impl Members {
         }
     }
 
-    /// The config, the subfiles and the stub of `set`.
+    /// The config and the subfiles of `set`, and its stub as it is now.
     pub(crate) fn with_stub(set: &Set, home: &Path) -> Self {
-        Self { stub: Some(relative(&set.stub, home)), ..Self::of(set, home) }
+        let stub = |version| Stub { path: relative(&set.stub, home), version };
+        Self { stub: Version::at(&set.stub).ok().map(stub), ..Self::of(set, home) }
     }
 
-    /// The config comes first, so that what a removal leaves is never taken for a set.
+    /// The stub comes first and then the config, so that what a removal leaves is never taken for
+    /// an empty file, or for a set.
     pub(crate) fn paths(&self, home: &Path) -> Vec<PathBuf> {
         let count = self.subfile_count.min(MAX_SUBFILE_COUNT);
         let subfile_dir = home.join(&self.subfile_dir);
-        let mut paths = Vec::new();
+        let mut paths = Vec::from_iter(self.stub.iter().map(|stub| home.join(&stub.path)));
         for name in self.names.iter().take(2) {
             paths.push(home.join(&self.config_dir).join(name.config()));
             let subfiles = (0..count).map(|index| name.subfile(SubfileIndex(index), count));
             paths.extend(subfiles.map(|subfile| subfile_dir.join(subfile)));
         }
-        paths.extend(self.stub.iter().map(|stub| home.join(stub)));
         paths
     }
 
-    /// Removes the files. If one has changed since `deadline`, they may be another set by now, and
-    /// all are spared.
+    /// Removes the files. If the stub is another by now, or any file has changed since `deadline`,
+    /// they may be another set's, and all are spared.
     pub(crate) fn remove(&self, home: &Path, deadline: Option<FileTime>) -> io::Result<()> {
+        if let Some(stub) = &self.stub
+            && Version::at(&home.join(&stub.path)).is_ok_and(|now| now != stub.version)
+        {
+            return Ok(());
+        }
         let paths = self.paths(home);
+        // The stub may be a hard link of the file that was published.
+        let mut others = paths.iter().skip(usize::from(self.stub.is_some()));
         if let Some(deadline) = deadline
-            && paths.iter().any(|path| Stamp::at(path).is_ok_and(|now| now.changed > deadline))
+            && others.any(|path| Stamp::at(path).is_ok_and(|now| now.changed > deadline))
         {
             return Ok(());
         }

@@ -7,26 +7,28 @@ pub(super) mod hdf5;
 mod locate;
 mod lookup3;
 mod members;
+mod mirror;
 mod name;
 mod replace;
 mod stub;
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-pub(super) use claim::{Candidate, configs_in, configs_of};
+pub(super) use claim::{Candidate, configs_in, configs_of, has_inode};
 pub(super) use config::{Config, Length};
 use gabion_core::io::SubfileIndex;
 pub(super) use locate::possible_stubs;
 pub(super) use members::Members;
-pub(super) use name::{Member, Name};
+pub(super) use name::Name;
 pub(super) use replace::{SetDraft, destination};
-pub(super) use stub::{Content, is_bare, is_copy};
+pub(super) use stub::{Content, is_bare, is_copy, may_be_bare};
 
 use super::draft::FileDraft;
 use super::path::{folder_of, require_regular, sync_folder};
+use super::stamp::{Stamp, is_there};
 use crate::{Error, Result};
 
 /// Where a set's files are now, whatever its config says. All paths are absolute.
@@ -67,12 +69,7 @@ impl Set {
     }
 
     fn is_taken(&self, name: &Name) -> bool {
-        self.config_dir.join(name.config()).exists()
-    }
-
-    /// Whether the stub is that of another set, which has replaced this one.
-    pub(super) fn is_displaced(&self) -> bool {
-        self.linked_name.as_ref().is_some_and(|name| self.is_taken(name))
+        is_there(&self.config_dir.join(name.config()))
     }
 
     pub(super) fn subfiles(&self) -> impl Iterator<Item = PathBuf> {
@@ -93,15 +90,23 @@ impl Set {
     }
 
     /// Reads a few logical bytes without a concentrator.
-    pub(super) fn peek(&self, offset: u64, mut bytes: &mut [u8]) -> Result<()> {
-        self.config.layout.extents(offset..offset.saturating_add(bytes.len() as u64)).try_for_each(
-            |extent| {
-                let part = bytes
-                    .split_off_mut(..extent.bytes as usize)
-                    .expect("the extents cover the range");
-                peek_file(&self.subfile(extent.subfile), extent.offset, part)
-            },
-        )
+    pub(super) fn peek(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
+        self.peek_with(offset, bytes, peek_file)
+    }
+
+    fn peek_with(
+        &self,
+        offset: u64,
+        mut bytes: &mut [u8],
+        read: impl Fn(&Path, u64, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let range = offset..offset.saturating_add(bytes.len() as u64);
+        for extent in self.config.layout.extents(range) {
+            let part =
+                bytes.split_off_mut(..extent.bytes as usize).expect("extents cover the range");
+            read(&self.subfile(extent.subfile), extent.offset, part)?;
+        }
+        Ok(())
     }
 
     /// Whether the set holds an HDF5 file.
@@ -144,10 +149,12 @@ impl Set {
     /// The config goes last, so that a second run finds the set as the first did.
     fn rename_files(&mut self, name: Name) -> Result<()> {
         let rename = |from: &Path, to: &Path| {
-            let renamed = match to.symlink_metadata() {
-                _ if from == to => Ok(()),
-                Ok(_) => Err(io::Error::other(format!("{to:?} is in the way"))),
-                Err(_) => fs::rename(from, to),
+            let renamed = if from == to {
+                Ok(())
+            } else if is_there(to) {
+                Err(io::Error::other(format!("{to:?} is in the way")))
+            } else {
+                fs::rename(from, to)
             };
             renamed.map_err(|cause| Error::file("rename", from, cause))
         };
@@ -184,7 +191,7 @@ impl Set {
 
 /// The name that the set of `stub` must have.
 fn name_of(stub: &Path) -> io::Result<Name> {
-    Ok(Name { stub: stub.file_name().unwrap_or_default().to_owned(), id: stub.metadata()?.ino() })
+    Ok(Name { stub: stub.file_name().unwrap_or_default().to_owned(), id: Stamp::at(stub)?.inode })
 }
 
 /// Reads a few bytes of a plain file, with zeros past its end.

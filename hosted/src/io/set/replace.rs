@@ -17,8 +17,8 @@ use super::name::Name;
 use super::{Length, Members, Set, name_of};
 use crate::io::Options;
 use crate::io::draft::{self, Draft, explain_loss};
-use crate::io::path::{folder_of, replaceable, resolve, sync_folder};
-use crate::io::stamp::Stamp;
+use crate::io::path::{folder_of, replaceable, resolve, sync_folder, unless_missing};
+use crate::io::stamp::{Stamp, Version, is_there};
 use crate::{Error, Result};
 
 /// How many inodes are tried for a stub, if other sets of its name already use their numbers.
@@ -68,6 +68,7 @@ impl SetDraft {
             layout,
             concentrator_count,
             length: Length::Open,
+            is_fused: stub_content.is_some(),
             stub: None,
             subfile_dir: None,
         };
@@ -94,6 +95,12 @@ impl SetDraft {
                 .map_err(|cause| Error::file("create", &self.set.stub, cause))?;
         }
         Ok(())
+    }
+
+    /// Makes the set no more open to others than the file that it replaces.
+    pub(crate) fn keep_old_permissions(&self) -> Result<()> {
+        let Ok(old) = self.set.stub.metadata() else { return Ok(()) };
+        if old.mode() == self.mode()? { Ok(()) } else { self.set_permissions(&old.permissions()) }
     }
 
     /// Has the set of `members` removed once this one is published.
@@ -126,16 +133,20 @@ impl SetDraft {
         let linked = name_of(&stub).map_err(|cause| Error::file("open", &stub, cause))?;
         // Such a file system gives the same number to every file of this name. A set whose stub was
         // moved or removed would now pass for this one, and it may still be wanted.
+        let aside = Name { id: RandomState::new().hash_one(linked.id), ..linked.clone() };
         let in_the_way = self.set.config_dir.join(linked.config());
-        if in_the_way.exists() {
-            let id = RandomState::new().hash_one(linked.id);
-            Set::locate(&in_the_way, &self.options)?.rename_files(Name { id, ..linked })?;
+        if is_there(&in_the_way) {
+            Set::locate(&in_the_way, &self.options)?.rename_files(aside)?;
+        } else {
+            // A removal that was killed leaves subfiles without a config.
+            for index in self.set.indices() {
+                let stray = self.set.subfile_as(&linked, index);
+                unless_missing(fs::rename(&stray, self.set.subfile_as(&aside, index)))
+                    .map_err(|cause| Error::file("rename", &stray, cause))?;
+            }
         }
-        let contents = |set: &Set| {
-            let content =
-                |path: PathBuf| Stamp::at(&path).ok().map(|now| (now.bytes, now.modified));
-            Vec::from_iter(set.subfiles().map(content))
-        };
+        let contents =
+            |set: &Set| Vec::from_iter(set.subfiles().map(|path| Version::at(&path).ok()));
         let written = contents(&self.set);
         // Subfiles on other nodes' own disks keep their names. Gabion finds them all the same.
         if written.iter().all(Option::is_some) {

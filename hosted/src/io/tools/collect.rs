@@ -1,11 +1,13 @@
-//! Finds what no name leads to any more, and removes what is certain to be unwanted.
+//! Finds what no name leads to any more, and removes it unless there is a sign that it is wanted.
 
 use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::fs::Metadata;
+use std::os::unix::fs::DirEntryExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
 use serde::Serialize;
 
 use super::inspect::as_text;
@@ -14,7 +16,8 @@ use super::remove::Named;
 use crate::io::Options;
 use crate::io::draft::{Leftover, Liveness, is_hidden_name};
 use crate::io::path::{entries, visit_files};
-use crate::io::set::{self, Member, Members, Name, Set};
+use crate::io::set::{self, Candidate, Members, Name, Set};
+use crate::io::stamp::is_there;
 use crate::{Error, Result};
 
 /// Lists the orphans and drafts below a folder, and can remove them. It works on this rank's own
@@ -88,6 +91,61 @@ impl Usage {
     }
 }
 
+/// The folders below a root, but for drafts, and the files of sets in them.
+#[derive(Default)]
+struct Survey {
+    folders: Vec<PathBuf>,
+    configs: Vec<Candidate>,
+    subfiles: Vec<PathBuf>,
+}
+
+impl Survey {
+    fn of(root: PathBuf) -> Self {
+        let mut survey = Self::default();
+        let mut unlisted = vec![root];
+        while let Some(folder) = unlisted.pop() {
+            for entry in entries(&folder).filter(|entry| !is_hidden_name(&entry.file_name())) {
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    unlisted.push(entry.path());
+                } else if let Some(config) = Candidate::at(&entry.path()) {
+                    survey.configs.push(config);
+                } else if Name::parse(&entry.file_name()).is_some() {
+                    survey.subfiles.push(entry.path());
+                }
+            }
+            survey.folders.push(folder);
+        }
+        survey
+    }
+}
+
+/// For each of `configs`, the files in `folders` that have the name or the inode of its stub.
+fn namesakes(configs: &[Candidate], folders: &[PathBuf]) -> Vec<Vec<PathBuf>> {
+    let mut by_name = HashMap::<&OsStr, Vec<usize>>::new();
+    let mut by_inode = HashMap::<u64, Vec<usize>>::new();
+    for (index, Candidate { folder, name }) in configs.iter().enumerate() {
+        if !set::has_inode(&folder.join(&name.stub), name.id) {
+            by_name.entry(&name.stub).or_default().push(index);
+            by_inode.entry(name.id).or_default().push(index);
+        }
+    }
+    let mut found = vec![Vec::new(); configs.len()];
+    if by_name.is_empty() {
+        return found;
+    }
+    for entry in folders.iter().flat_map(|folder| entries(folder)) {
+        let name = entry.file_name();
+        if Name::parse(&name).is_none() {
+            for &index in
+                by_name.get(&*name).into_iter().chain(by_inode.get(&entry.ino())).flatten()
+            {
+                found[index].push(entry.path());
+            }
+        }
+    }
+    found
+}
+
 /// What has been found so far.
 #[derive(Default)]
 struct Findings {
@@ -121,19 +179,14 @@ impl Collector {
         let failure = |cause| Error::file("list", folder.as_ref(), cause);
         let root = folder.as_ref().canonicalize().map_err(failure)?;
         root.read_dir().map_err(failure)?;
+        let Survey { folders, configs, mut subfiles } = Survey::of(root);
         let mut findings = Findings::default();
-        let mut subfiles = Vec::new();
-        let mut folders = vec![root];
-        while let Some(folder) = folders.pop() {
-            self.collect_drafts(&folder, &mut findings);
-            self.collect_sets(&folder, &mut findings);
-            for entry in entries(&folder).filter(|entry| !is_hidden_name(&entry.file_name())) {
-                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                    folders.push(entry.path());
-                } else if let Some((_, Member::Subfile(_))) = Name::parse(&entry.file_name()) {
-                    subfiles.push(entry.path());
-                }
-            }
+        for folder in &folders {
+            self.collect_drafts(folder, &mut findings);
+        }
+        let namesakes = namesakes(&configs, &folders);
+        for (config, namesakes) in configs.iter().zip(&namesakes) {
+            self.collect_set(config, namesakes, &mut findings);
         }
         subfiles.retain(|path| !findings.accounted.contains(path));
         findings.garbage.extend(group_strays(subfiles));
@@ -165,29 +218,30 @@ impl Collector {
         }
     }
 
-    fn collect_sets(&self, folder: &Path, findings: &mut Findings) {
-        for candidate in set::configs_in(folder) {
-            let config = candidate.path();
-            let set = Set::locate(&config, &Options::new()).ok();
-            let list = |set: &Set| Members::of(set, folder).paths(folder);
-            let paths = set.as_ref().map_or(vec![config.clone()], list);
-            findings.accounted.extend(paths.iter().cloned());
-            let doubt = match orphan::judge(&candidate) {
-                Verdict::InUse => continue,
-                Verdict::Orphan => None,
-                Verdict::Doubtful(reason) => Some(reason),
-            };
-            // A copy of a config leads to the subfiles of its original.
-            if let Some(set) = &set
-                && set.subfile_dir != folder
-                && (set.is_linked() || set.subfile_dir.join(candidate.name.config()).exists())
-            {
-                continue;
-            }
-            let garbage = Garbage::new(GarbageKind::Orphan, config, Usage::of(&paths).bytes, doubt);
-            let remove = || Named { file: None, set }.remove().map(drop);
-            findings.garbage.push(self.dispose(garbage, remove));
+    fn collect_set(&self, candidate: &Candidate, namesakes: &[PathBuf], findings: &mut Findings) {
+        let (folder, config) = (&candidate.folder, candidate.path());
+        if !is_there(&config) {
+            return;
         }
+        let set = Set::locate(&config, &Options::new()).ok();
+        let list = |set: &Set| Members::of(set, folder).paths(folder);
+        let paths = set.as_ref().map_or(vec![config.clone()], list);
+        findings.accounted.extend(paths.iter().cloned());
+        let doubt = match orphan::judge(candidate, namesakes) {
+            Verdict::InUse => return,
+            Verdict::Orphan => None,
+            Verdict::Doubtful(reason) => Some(reason),
+        };
+        // A copy of a config leads to the subfiles of its original.
+        if let Some(set) = &set
+            && set.subfile_dir != *folder
+            && (set.is_linked() || set.subfile_dir.join(candidate.name.config()).exists())
+        {
+            return;
+        }
+        let garbage = Garbage::new(GarbageKind::Orphan, config, Usage::of(&paths).bytes, doubt);
+        let remove = || Named::files_of(set).remove().map(drop);
+        findings.garbage.push(self.dispose(garbage, remove));
     }
 
     fn dispose(&self, mut garbage: Garbage, remove: impl FnOnce() -> Result<()>) -> Garbage {

@@ -9,9 +9,10 @@ use gabion_core::Rank;
 use super::Copier;
 use super::copy::set_ranges;
 use crate::io::duty::Duty;
-use crate::io::path::{folder_of, is_same_file, resolve};
+use crate::io::path::{folder_of, resolve};
 use crate::io::route::Route;
 use crate::io::set::{self, Members, Set};
+use crate::io::stamp::is_same_name;
 use crate::io::watch::FileWatch;
 use crate::io::{File, Options, draft};
 use crate::{Error, Result};
@@ -67,9 +68,8 @@ impl Copier {
         let output = output.unwrap_or(from.path()).to_owned();
         let is_in_place = world.broadcast(Rank::HEAD, || {
             let set = found.as_ref().expect("the head found the set");
-            let is_in_place = is_same_file(&output, &set.stub)
-                || resolve(&output).is_ok_and(|output| output == set.stub);
-            if is_in_place || (removes && !set.is_displaced()) {
+            let is_in_place = is_same_name(&output, &set.stub);
+            if is_in_place || (removes && set.has_sole_stub()) {
                 require_dispensable_stub(set, &from)?;
             }
             Ok(is_in_place)
@@ -100,7 +100,7 @@ impl Copier {
         }
         if removes && let Duty::Plain { draft, .. } = &mut duty {
             let home = folder_of(draft.destination());
-            let keeps_stub = is_in_place || set.is_displaced();
+            let keeps_stub = is_in_place || !set.has_sole_stub();
             let list = if keeps_stub { Members::of } else { Members::with_stub };
             draft.supersede(list(&set, home));
             return duty.fulfil(route, true);
@@ -110,8 +110,12 @@ impl Copier {
             set.finish_relink()?;
         }
         duty.fulfil(route, self.is_synced)?;
-        // The stub now has another inode.
-        if is_in_place { set.relink() } else { Ok(()) }
+        if is_in_place {
+            set.config.is_fused = true;
+            // The stub now has another inode.
+            set.relink()?;
+        }
+        Ok(())
     }
 }
 
@@ -119,7 +123,7 @@ impl Copier {
 fn require_dispensable_stub(set: &Set, file: &File) -> Result<()> {
     set.require_own_stub()?;
     let read = |offset, bytes: &mut [u8]| file.read_at(offset, bytes);
-    if set::is_bare(&set.stub)? || set::is_copy(&set.stub, &read, file.size()?)? {
+    if set.has_bare_stub()? || set::is_copy(&set.stub, &read, file.size()?)? {
         return Ok(());
     }
     Err(Error::file("replace or remove", &set.stub, io::Error::other(set.describe_conflict())))
@@ -133,7 +137,7 @@ fn finish_earlier_run(path: &Path, output: Option<&Path>) -> Result<Option<(OsSt
         let recovered = draft::recover(&destination);
         if let Some(published) =
             recovered.map_err(|cause| Error::file("write", &destination, cause))?
-            && is_same_file(&published, output.unwrap_or(&destination))
+            && is_same_name(&published, output.unwrap_or(&destination))
             && Set::behind(&published, &Options::new())?.is_none()
             && Set::locate(path, &Options::new()).is_err()
         {

@@ -77,6 +77,7 @@ pub fn relink(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
     let mut set = Set::locate(set.as_ref(), options)?;
     let before = Inspection::of(&set);
     set.require_whole(&before.problems)?;
+    set.backdate_mirror();
     set.relink()?;
     Ok(Inspection { config: set.config_path(), is_linked: set.is_linked(), ..before })
 }

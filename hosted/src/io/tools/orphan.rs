@@ -9,6 +9,7 @@ use crate::io::Options;
 use crate::io::draft::{Leftover, is_hidden_name};
 use crate::io::path::{entries, folder_of, keeps_inodes};
 use crate::io::set::{self, Candidate, Config, Name};
+use crate::io::stamp::Stamp;
 
 pub(super) enum Verdict {
     /// A stub leads to it, or a draft is about to.
@@ -18,7 +19,11 @@ pub(super) enum Verdict {
     Doubtful(String),
 }
 
-pub(super) fn judge(candidate: &Candidate) -> Verdict {
+/// `elsewhere` has the files with the name or the inode of its stub, in all the searched folders.
+pub(super) fn judge(candidate: &Candidate, elsewhere: &[PathBuf]) -> Verdict {
+    if set::has_inode(&candidate.folder.join(&candidate.name.stub), candidate.name.id) {
+        return Verdict::InUse;
+    }
     let config = match Config::read(&candidate.path()) {
         Ok(config) => config,
         Err(error) => return Verdict::Doubtful(error.to_string()),
@@ -43,12 +48,37 @@ pub(super) fn judge(candidate: &Candidate) -> Verdict {
     };
     // Where inode numbers have changed, nothing ties a renamed stub to its set.
     let is_unmoved = config.subfile_dir.is_some_and(|old| is_same_folder(&old, &candidate.folder));
-    if !(is_unmoved && keeps_inodes(home))
-        && let Some(stub) = stub_without_set(&candidate.folder).or_else(|| stub_without_set(home))
-    {
-        return Verdict::Doubtful(format!("{stub:?} has no set, and may be its stub"));
+    let has_own_inodes = is_unmoved && keeps_inodes(home) && !is_restored(candidate);
+    let beside = [&candidate.folder, home].into_iter().filter(|_| !has_own_inodes);
+    let beside = beside.flat_map(entries).map(|entry| entry.path());
+    let mut suspects = beside.filter(|path| is_loose_stub(path, candidate));
+    let is_moved_stub = |path: &&PathBuf| {
+        if path.file_name() != Some(&candidate.name.stub) {
+            return candidate.is_renamed_to(path);
+        }
+        set::has_inode(path, candidate.name.id) || is_loose_stub(path, candidate)
+    };
+    match suspects.next().or_else(|| elsewhere.iter().find(is_moved_stub).cloned()) {
+        Some(stub) => Verdict::Doubtful(format!("{stub:?} may be its stub")),
+        None => Verdict::Orphan,
     }
-    Verdict::Orphan
+}
+
+/// Whether the config may have come back from an archive, which keeps times but not inodes.
+fn is_restored(candidate: &Candidate) -> bool {
+    let stamp = Stamp::at(&candidate.path());
+    !stamp.is_ok_and(|stamp| stamp.born.is_some_and(|born| born <= stamp.modified))
+}
+
+/// Whether `path` is a bare stub that no inode number ties to a set.
+fn is_loose_stub(path: &Path, beside: &Candidate) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    if Name::parse(name).is_some() || is_hidden_name(name) || !path.is_file() {
+        return false;
+    }
+    let options = Options::new().config_dir(&beside.folder);
+    let is_tied = |config: &Candidate| set::has_inode(path, config.name.id);
+    set::may_be_bare(path) && !set::configs_of(path, &options, false).iter().any(is_tied)
 }
 
 fn is_same_folder(a: &Path, b: &Path) -> bool {
@@ -66,21 +96,20 @@ fn has_stub(candidate: &Candidate, home: &Path) -> bool {
     let is_same = |other: &Candidate| {
         other.name == candidate.name && is_same_folder(&other.folder, &candidate.folder)
     };
-    match named.try_exists() {
-        Ok(true) if set::configs_of(&named, &options, false).iter().any(is_same) => true,
-        Ok(_) => candidate.renamed_stub(home).is_some(),
-        Err(_) => true,
+    match Stamp::at(&named) {
+        Ok(_) if set::configs_of(&named, &options, false).iter().any(is_same) => true,
+        Err(cause) if cause.kind() != std::io::ErrorKind::NotFound => true,
+        _ => candidate.renamed_stub(home).is_some() || is_rival(candidate, home),
     }
 }
 
-fn stub_without_set(home: &Path) -> Option<PathBuf> {
-    let could_be_stub = |path: &PathBuf| {
-        let name = path.file_name().unwrap_or_default();
-        Name::parse(name).is_none()
-            && !is_hidden_name(name)
-            && path.is_file()
-            && set::is_bare(path).unwrap_or(false)
-    };
-    let mut stubs = entries(home).map(|entry| entry.path()).filter(could_be_stub);
-    stubs.find(|stub| set::configs_of(stub, &Options::new(), false).is_empty())
+/// Whether a stub of another name could mean this set, as after a `mv` that kept its inode number.
+fn is_rival(candidate: &Candidate, home: &Path) -> bool {
+    if keeps_inodes(home) {
+        return false;
+    }
+    let mut stubs = set::configs_in(home).into_iter().map(|other| home.join(other.name.stub));
+    stubs.any(|stub| {
+        stub.is_file() && set::configs_of(&stub, &Options::new(), false).contains(candidate)
+    })
 }

@@ -15,10 +15,12 @@ use rustix::io::Errno;
 use super::Copier;
 use super::copy::Source;
 use super::remove::Named;
+use crate::io::draft::{self, Leftover};
 use crate::io::duty::Duty;
-use crate::io::path::{folder_of, is_same_file, sync_folder};
-use crate::io::set::{self, Candidate, Length, Members, Set, SetDraft};
-use crate::io::{File, Options, draft};
+use crate::io::path::{folder_of, resolve, sync_folder};
+use crate::io::set::{self, Candidate, Length, Members, Name, Set, SetDraft};
+use crate::io::stamp::{is_same_file, is_there};
+use crate::io::{File, Options};
 use crate::{Error, Result};
 
 impl Copier {
@@ -52,16 +54,32 @@ impl Copier {
         let to = self.target(from, to, "move")?;
         let mut named = None;
         let has_moved = self.world.broadcast(Rank::HEAD, || {
-            let named = named.insert(Named::find(from, &self.options, "move")?);
-            match (&named.set, &named.file) {
-                (Some(set), _) => self.link_set(set, named.file.as_deref(), &to),
-                (None, _) => self.rename_plain(from, &to),
+            if finish_earlier_move(from, &to)? {
+                return Ok(true);
             }
+            let named = named.insert(Named::find(from, &self.options, "move")?);
+            let has_moved = match &named.set {
+                Some(_) if to.is_symlink() => false,
+                Some(set) => self.link_set(set, named.file.as_deref(), &to)?,
+                None => self.rename_plain(from, &to)?,
+            };
+            // A draft would take the place of the file that the link leads to.
+            if !has_moved && to.is_symlink() {
+                let problem =
+                    format!("{to:?} is a link; remove it, or name the file that it leads to");
+                return Err(Error::file("move", from, io::Error::other(problem)));
+            }
+            Ok(has_moved)
         })?;
         if !has_moved {
             self.duplicate(from, &to, true)?;
             self.world.broadcast(Rank::HEAD, || {
-                named.expect("the head has found it").remove().map(drop)
+                let named = named.expect("the head has found it");
+                if named.set.is_none() {
+                    keep_times_and_mode(from, &to)
+                        .map_err(|cause| Error::file("write", &to, cause))?;
+                }
+                named.remove().map(drop)
             })?;
         }
         Ok(to)
@@ -86,9 +104,25 @@ impl Copier {
             if is_same_file(file, &target) && !source.as_ref().is_some_and(Set::is_displaced) {
                 return Err(refusal(format!("{target:?} is the same file")));
             }
+            if source.is_none() && self.has_lost_its_set(from)? {
+                let problem = "it looks like a stub, but its set cannot be found; name the set's \
+                               config, or its folder in H5FD_SUBFILING_SUBFILE_PREFIX";
+                return Err(refusal(problem.into()));
+            }
             Ok(target.into())
         })?;
         Ok(target.into())
+    }
+
+    /// Whether `file` has no set, and is a lone superblock, or is empty beside a set without a stub.
+    fn has_lost_its_set(&self, file: &Path) -> Result<bool> {
+        let Some(found) = file.symlink_metadata().ok().filter(fs::Metadata::is_file) else {
+            return Ok(false);
+        };
+        if !set::is_bare(file)? || Set::behind(file, &self.options)?.is_some() {
+            return Ok(false);
+        }
+        Ok(found.len() > 0 || !set::configs_of(&resolve(file)?, &self.options, true).is_empty())
     }
 
     /// If it `is_move`, the copy is on the medium before the original may go.
@@ -118,8 +152,14 @@ impl Copier {
 
     /// Returns false if the file must be copied.
     fn rename_plain(&self, from: &Path, to: &Path) -> Result<bool> {
-        let destination = set::destination(to)?;
-        let old = Set::replaced_at(&destination, &self.options);
+        // As with `mv`, a link is replaced, and not the file that it leads to.
+        let (destination, old) = if to.is_symlink() {
+            (to.to_owned(), None)
+        } else {
+            let destination = set::destination(to)?;
+            let old = Set::replaced_at(&destination, &self.options);
+            (destination, old)
+        };
         match fs::rename(from, &destination) {
             Err(cause) if cause.kind() == io::ErrorKind::CrossesDevices => return Ok(false),
             renamed => renamed.map_err(|cause| Error::file("move", from, cause))?,
@@ -127,7 +167,7 @@ impl Copier {
         if self.is_synced || old.is_some() {
             sync_folder(folder_of(&destination)).map_err(|cause| Error::file("sync", to, cause))?;
         }
-        Named { file: None, set: old }.remove().map(|_| true)
+        Named::files_of(old).remove().map(|_| true)
     }
 
     /// Moves `set`, and `stub` with it. Returns false if it must be copied.
@@ -139,15 +179,13 @@ impl Copier {
         set.require_whole(&problems)?;
         let destination = set::destination(to)?;
         let home = folder_of(&destination);
-        draft::recover(&destination).map_err(|cause| Error::file("write", to, cause))?;
+        let original =
+            if stub.is_some() { Members::with_stub(set, home) } else { Members::of(set, home) };
         let mut options = self.options.clone();
         if home == folder_of(&set.stub) {
             options = options.subfile_dir(&set.subfile_dir).config_dir(&set.config_dir);
         }
-        let content = match stub {
-            Some(stub) if !set::is_bare(stub)? => Some(stub),
-            _ => None,
-        };
+        let content = if set.has_bare_stub()? { None } else { stub };
         let (layout, concentrator_count) = (set.config.layout, set.config.concentrator_count);
         let mut draft = match SetDraft::create(to, &options, layout, concentrator_count, content) {
             Err(Error::File { cause, .. }) if content.is_some() && cannot_link(&cause) => {
@@ -163,14 +201,38 @@ impl Copier {
                 }
             }
         }
-        let list = if stub.is_some() { Members::with_stub } else { Members::of };
-        draft.supersede(list(set, home));
+        draft.supersede(original);
         let length = match set.config.length {
             Length::Open => Length::Open,
             Length::Unrecorded | Length::Closed(_) => Length::Closed(logical_bytes),
         };
         draft.publish(length, true).map(|()| true)
     }
+}
+
+/// Completes a move to `to` that was killed. Returns whether that has left nothing at `from`.
+fn finish_earlier_move(from: &Path, to: &Path) -> Result<bool> {
+    let Ok(destination) = resolve(to) else { return Ok(false) };
+    // Only a move of this very set has its files in the journal.
+    let is_original = |path: &PathBuf| {
+        let name = path.file_name().and_then(Name::parse);
+        path.file_name() == from.file_name()
+            || name.is_some_and(|(name, _)| Some(&*name.stub) == from.file_name())
+    };
+    let drafts = Leftover::all_in(folder_of(&destination));
+    let was_listed = drafts.iter().any(|draft| draft.paths().iter().any(is_original));
+    let published =
+        draft::recover(&destination).map_err(|cause| Error::file("write", to, cause))?;
+    Ok(was_listed && published.is_some() && !is_there(from))
+}
+
+fn keep_times_and_mode(original: &Path, copy: &Path) -> io::Result<()> {
+    let found = original.metadata()?;
+    let times =
+        fs::FileTimes::new().set_modified(found.modified()?).set_accessed(found.accessed()?);
+    let copy = fs::File::open(copy)?;
+    copy.set_times(times)?;
+    copy.set_permissions(fs::Permissions::from_mode(found.permissions().mode() & 0o777))
 }
 
 /// Whether a hard link failed for where it was to be, and not for a fault.

@@ -8,7 +8,8 @@ use serde::Serialize;
 
 use crate::io::Options;
 use crate::io::path::{folder_of, unless_missing};
-use crate::io::set::{self, Candidate, Members, Name, Set};
+use crate::io::set::{Candidate, Members, Name, Set};
+use crate::io::stamp::{FileTime, Stamp};
 use crate::{Error, Result};
 
 /// What [`remove`] took away.
@@ -26,16 +27,31 @@ pub(super) struct Named {
     /// A plain file, a stub or a link.
     pub(super) file: Option<PathBuf>,
     pub(super) set: Option<Set>,
+    /// When `file` had last changed, at the time that it was found.
+    changed: Option<FileTime>,
+}
+
+fn last_change(path: &Path) -> Option<FileTime> {
+    Stamp::at(path).ok().map(|stamp| stamp.changed)
 }
 
 impl Named {
+    fn new(file: Option<PathBuf>, set: Option<Set>) -> Self {
+        Self { changed: file.as_deref().and_then(last_change), file, set }
+    }
+
+    /// The config and the subfiles of `set`, without a stub.
+    pub(super) fn files_of(set: Option<Set>) -> Self {
+        Self::new(None, set)
+    }
+
     /// `action` is for messages.
     pub(super) fn find(path: &Path, options: &Options, action: &'static str) -> Result<Self> {
         let refusal = |problem: &str| Error::file(action, path, io::Error::other(problem));
         if Candidate::at(path).is_some() {
             let set = Set::locate(path, options)?;
-            let is_own = set.stub.exists() && !set.is_displaced() && set::is_bare(&set.stub)?;
-            return Ok(Self { file: is_own.then(|| set.stub.clone()), set: Some(set) });
+            let is_own = set.has_sole_stub() && set.has_bare_stub()?;
+            return Ok(Self::new(is_own.then(|| set.stub.clone()), Some(set)));
         }
         let file = Some(path.to_owned());
         match path.symlink_metadata() {
@@ -43,12 +59,12 @@ impl Named {
             Ok(_) if path.file_name().and_then(Name::parse).is_some() => {
                 Err(refusal("it is a subfile; name its set by the stub or the config"))
             }
-            Ok(found) if found.is_file() => Ok(Self { file, set: Set::owned_by(path, options)? }),
-            Ok(_) => Ok(Self { file, set: None }),
+            Ok(found) if found.is_file() => Ok(Self::new(file, Set::owned_by(path, options)?)),
+            Ok(_) => Ok(Self::new(file, None)),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
                 let set = Set::owned_by(path, options)?;
                 let set = set.ok_or_else(|| Error::file(action, path, cause))?;
-                Ok(Self { file: None, set: Some(set) })
+                Ok(Self::files_of(Some(set)))
             }
             Err(cause) => Err(Error::file(action, path, cause)),
         }
@@ -56,6 +72,11 @@ impl Named {
 
     /// The config goes last, so that what a killed run leaves is an orphan that the next one finds.
     pub(super) fn remove(&self) -> Result<Removal> {
+        if let Some(file) = &self.file
+            && last_change(file) != self.changed
+        {
+            return Err(Error::file("remove", file, io::Error::other("it has changed meanwhile")));
+        }
         let mut paths = Vec::from_iter(self.file.clone());
         if let Some(set) = &self.set {
             let home = folder_of(&set.stub);

@@ -8,8 +8,8 @@ use gabion_core::io::Layout;
 use super::Copier;
 use super::copy::Source;
 use crate::io::File;
-use crate::io::path::is_same_file;
 use crate::io::set::hdf5::Superblock;
+use crate::io::stamp::is_same_file;
 use crate::{Error, Result};
 
 impl Copier {

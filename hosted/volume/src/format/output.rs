@@ -214,7 +214,11 @@ impl Sink {
 
     fn publish(self, job: &Job<'_>) -> Result<()> {
         let Self { array, stored, output: Output { target, .. } } = self;
-        let (array, is_synced) = (stored.unwrap_or(array), job.is_synced());
+        let array = match stored {
+            Some(stored) => array.close().map(|()| stored)?,
+            None => array,
+        };
+        let is_synced = job.is_synced();
         match target {
             Target::File(file, is_gzipped) => {
                 if is_gzipped && job.world.rank() == Rank::HEAD {
@@ -229,13 +233,14 @@ impl Sink {
                     )?;
                     packed.finish()?.flush()?;
                 }
-                drop(array);
+                array.close()?;
                 let file = Arc::into_inner(file).expect("its array has ended");
                 if is_synced { file.close_synced() } else { file.close() }
             }
             Target::Folder(folder) => {
-                if is_synced { folder.close_synced() } else { folder.close() }
-                    .map_err(as_unwritable)
+                array.close()?;
+                let closed = if is_synced { folder.close_synced() } else { folder.close() };
+                closed.map_err(as_unwritable)
             }
         }
     }

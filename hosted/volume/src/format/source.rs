@@ -146,7 +146,8 @@ impl Source {
     /// Fails if the input has changed, so an operation calls this before it commits its output.
     pub(crate) fn close(self, job: &Job<'_>) -> Result<()> {
         self.check_watch(job)?;
-        drop((self.array, self.origin));
+        drop(self.origin);
+        self.array.close()?;
         self.handle.map_or(Ok(()), Handle::close)
     }
 }

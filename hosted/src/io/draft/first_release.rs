@@ -24,7 +24,7 @@ const JOURNAL_SUFFIX: &str = ".gabion-journal";
 const STUB_SUFFIX: &str = ".gabion-stub";
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Version1 {
+pub(super) enum FirstRelease {
     /// `.gabion-partial-NUMBER`.
     File(PathBuf),
     /// `.NAME.gabion-partial`, which holds `new`, and for a moment `old`.
@@ -58,7 +58,7 @@ fn hidden(path: &Path, suffix: &str) -> PathBuf {
     path.with_file_name(OsString::from_iter(parts))
 }
 
-impl Version1 {
+impl FirstRelease {
     /// The draft that the file at `path` is part of.
     pub(super) fn at(path: &Path) -> Option<Self> {
         let name = path.file_name()?.as_bytes();
