@@ -6,13 +6,23 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::Duration;
 
-use gabion_accel::rings::{Region, ServiceEnd};
+use gabion_accel::rings::{Region, ServiceEnd, Span};
 use gabion_core::io::offload::Place;
 
 fn region() -> &'static Region {
     let layout = Layout::from_size_align(Region::BYTES, 4096).unwrap();
     // SAFETY: The memory is zeroed and aligned, is never freed, and has no other user.
     unsafe { Region::at(NonNull::new(alloc_zeroed(layout)).unwrap()) }
+}
+
+fn await_byte(span: Span<'_>) -> u8 {
+    loop {
+        let mut byte = [0];
+        span.copy_to(&mut byte);
+        if byte != [0] {
+            return byte[0];
+        }
+    }
 }
 
 /// A compiler may read memory that no other thread can legally write just once.
@@ -22,12 +32,9 @@ fn a_thread_that_polls_a_span_sees_another_threads_write() {
     let span = || ServiceEnd::span(region, 0, Place { offset: 7, bytes: 1 }).unwrap();
     let (sender, receiver) = mpsc::channel();
     thread::spawn(move || {
-        let (span, mut byte) = (span(), [0]);
+        let span = span();
         sender.send(0).unwrap();
-        while byte == [0] {
-            span.copy_to(&mut byte);
-        }
-        sender.send(byte[0]).unwrap();
+        sender.send(await_byte(span)).unwrap();
     });
     receiver.recv().unwrap();
     thread::sleep(Duration::from_millis(50));

@@ -1,5 +1,5 @@
-//! An input that changes during a run is an error, and no output appears. An output costs no file of
-//! the user's.
+//! An input that changes during a run is an error, and no output appears. An output costs no file
+//! of the user's.
 
 use std::fs;
 use std::os::unix::fs::{FileExt, symlink};

@@ -59,13 +59,15 @@ fn a_stub_that_was_written_later_is_read_by_every_name_of_its_set() {
             assert!(read(&name).unwrap() == other_file(), "{name:?}");
         }
         assert_not_whole(&desk, "set");
-        assert!(desk.fused(&desk.find("set", ".config")) == old);
+        assert_eq!(desk.json("fuse set/out.h5 -o old.h5")["stub_differs"], true);
+        assert!(desk.read("old.h5") == old);
     }
 }
 
 #[test]
 fn where_neither_is_clearly_newer_both_ways_out_are_named_and_work() {
-    // A file with its old time, as `cp -p` leaves it; and a copy of the folder, whose times mean nothing.
+    // A file with its old time, as `cp -p` leaves it; and a copy of the folder, whose times mean
+    // nothing.
     for folder in ["set", "copy"] {
         let (desk, old) = desk_with_set(false);
         desk.write("set/out.h5", other_file());
@@ -178,6 +180,7 @@ fn inspect_speaks_of_hdf5_only_for_an_hdf5_file() {
     desk.save("|u1", &[2], &[1u8, 2]);
     desk.json("convert in.npy out.npy --subfiles 2");
     let text = |line| String::from_utf8(desk.command(line).output().unwrap().stdout).unwrap();
+    assert_eq!(desk.json("fuse set -o whole.h5")["stub_differs"], false);
     assert!(text("inspect set").ends_with("whole; HDF5 can open it\n"));
     assert!(text("inspect out.npy").ends_with("state       whole\n"));
 }

@@ -1,8 +1,9 @@
 //! Copies that may race with other threads and processes.
 //!
 //! Each acts as a series of relaxed atomic accesses to single bytes. Rust has no such call, and a
-//! loop of them is many times slower than `memcpy`. On x86-64 and AArch64 every load and store is as
-//! good as those, so there `memcpy` itself runs, from assembly that the compiler cannot see into.
+//! loop of them is many times slower than `memcpy`. On x86-64 and AArch64 every load and store is
+//! as good as those, so there `memcpy` itself runs, from assembly that the compiler cannot see
+//! into.
 
 use core::mem::MaybeUninit;
 use core::sync::atomic::AtomicU8;
@@ -12,7 +13,8 @@ use core::sync::atomic::Ordering::Relaxed;
 #[inline]
 pub(super) fn store(shared: &[AtomicU8], bytes: &[u8]) {
     assert_eq!(shared.len(), bytes.len());
-    // SAFETY: Both have this length, atomics may be written through `&`, and no `&[u8]` overlaps them.
+    // SAFETY: Both have this length, atomics may be written through `&`, and no `&[u8]` overlaps
+    // them.
     if !unsafe { try_memcpy(shared.as_ptr().cast_mut().cast(), bytes.as_ptr(), bytes.len()) } {
         shared.iter().zip(bytes).for_each(|(to, &byte)| to.store(byte, Relaxed));
     }

@@ -18,7 +18,7 @@ pub(crate) enum Report {
     Written { run: Run },
     Label(Components),
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
-    Fuse { output: String, logical_bytes: u64 },
+    Fuse { output: String, logical_bytes: u64, stub_differs: bool },
     Set(Inspection),
     Placed { output: String },
     Removed { file_count: u64, bytes: u64 },
@@ -58,7 +58,10 @@ impl Report {
                     "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}"
                 );
             }
-            Self::Fuse { output, logical_bytes } => {
+            Self::Fuse { output, logical_bytes, stub_differs } => {
+                if *stub_differs {
+                    writeln!(out, "note: this is the subfiles' data; the stub holds other data")?;
+                }
                 return writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes));
             }
             Self::Bcast(Copied { bytes, nodes, crc32, .. }) => {

@@ -1,7 +1,7 @@
 //! Turns the arguments of the commands on sets into calls of the library.
 
 use gabion::io::{self, Collector, Copier, Options};
-use gabion::{Error, Result};
+use gabion::{Error, Rank, Result};
 
 use crate::arguments::{
     CollectArguments, CopyArguments, FuseArguments, RemoveArguments, SplitArguments,
@@ -43,7 +43,12 @@ pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<R
     } else {
         copier.fuse(set, output)
     }?;
-    Ok(Report::Fuse { output: output.display().to_string(), logical_bytes })
+    // Only a `fuse` that leaves the stub alone gets this far if the stub holds other data.
+    let may_differ = arguments.output.is_some() && !arguments.remove;
+    let stub_differs = may_differ
+        && setting.world.rank() == Rank::HEAD
+        && io::inspect(set, &Options::new()).is_ok_and(|found| found.stub_differs);
+    Ok(Report::Fuse { output: output.display().to_string(), logical_bytes, stub_differs })
 }
 
 pub(crate) fn copy(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {

@@ -260,7 +260,8 @@ impl File {
     /// # Errors
     /// On every rank alike, if a transfer failed that nobody waited for, or the name cannot be
     /// given. A created file is then dropped, and an older one is as it was. It is also an error if
-    /// a file that was written has been removed meanwhile, or a [watched](Options::watch) one changed.
+    /// a file that was written has been removed meanwhile, or a [watched](Options::watch) one
+    /// changed.
     pub fn close(self) -> Result<()> {
         self.finish(|duty, route| duty.fulfil(route, false))
     }

@@ -120,8 +120,8 @@ impl Folder {
     /// Gives the folder its name. *Collective.*
     ///
     /// # Errors
-    /// On every rank alike, if a file has gone from it, or the name cannot be given. An older folder
-    /// is then as it was.
+    /// On every rank alike, if a file has gone from it, or the name cannot be given. An older
+    /// folder is then as it was.
     pub fn close(self) -> Result<()> {
         self.finish(Call::CloseFile)
     }

@@ -47,14 +47,15 @@ fn test_on_mounts() -> Result<()> {
     let mounts = gabion_tests::Mounts::start();
     let chosen = "bcast:: changes:: convert:: errors:: kills:: manage:: sets:: stale:: \
         a_kill_at_any_moment checkpoint _file_ _set_ a_folder_appears every_placement";
-    // These need holes that can be found, a lock that all hosts see, or a tool that has no part here.
-    let skipped = "holes_stay on_a_local_disk version_1_of a_large_file spill_file formats:: hdf5:: shared:: offload mpi slow_";
+    // These need holes that can be found, a lock that all hosts see, or tools of their own.
+    let skipped = "holes_stay on_a_local_disk version_1_of a_large_file spill_file \
+        formats:: hdf5:: shared:: offload mpi slow_";
     // These rename or link a file, and expect its inode number to tell.
     let needs_inodes = "paths_that_cannot_work stub_that_was_renamed stub_was_renamed";
     for (folder, more) in [(mounts.host(0), ""), (mounts.renumbering(), needs_inodes)] {
         let mut command = cargo("test --locked --test core --test runtime --test cli --test capi");
         command.args(["--", "--include-ignored"]).args(chosen.split_whitespace());
-        for name in skipped.split(' ').chain(more.split_whitespace()) {
+        for name in skipped.split_whitespace().chain(more.split_whitespace()) {
             command.args(["--skip", name]);
         }
         shell::run(command.env("TMPDIR", folder))?;

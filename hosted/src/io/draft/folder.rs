@@ -1,7 +1,8 @@
 //! The draft of a folder.
 //!
 //! A rename cannot replace a folder that holds anything. The two are exchanged where the file
-//! system can do that. NFS, Lustre and FUSE systems cannot, and there the old one first steps aside.
+//! system can do that. NFS, Lustre and FUSE systems cannot, and there the old one first steps
+//! aside.
 
 use std::fs;
 use std::io;

@@ -1,7 +1,7 @@
 //! New files, sets and folders, which take their name only when they are whole.
 //!
 //! A *draft* grows under a hidden name beside its destination, and is *published* by one rename.
-//! These rules hold on file systems whose locks are local to a host, and whose inode numbers change:
+//! These rules hold even where locks are local to a host, and inode numbers change:
 //!
 //! - A hidden name is used once. What has it is therefore the work of the process that made it up.
 //! - A draft is removed by its writer, or by a run that can prove that writer dead.
@@ -135,7 +135,8 @@ impl Draft {
         self.write_journal()
     }
 
-    /// Has the set of `members` removed once the draft is published, before any that were named earlier.
+    /// Has the set of `members` removed once the draft is published, before any that were named
+    /// earlier.
     pub(super) fn supersede(&mut self, members: Members) {
         self.entry.superseded.insert(0, members);
     }

@@ -55,7 +55,8 @@ impl Candidate {
         if stamp.inode != self.name.id || has_inode(&home.join(&self.name.stub), self.name.id) {
             return false;
         }
-        // The number of a removed file is soon given to another, and in a copy it may be any file's.
+        // The number of a removed file is soon given to another, and in a copy it may be any
+        // file's.
         if stamp.born > self.arrived() || self.is_copy() || !may_be_stub(file) {
             return false;
         }
@@ -103,7 +104,8 @@ pub(crate) fn has_inode(path: &Path, inode: u64) -> bool {
     Stamp::at(path).is_ok_and(|stamp| stamp.inode == inode) && path.is_file()
 }
 
-/// Whether the file at `path` is empty or HDF5. Any other is read as itself, whatever lies beside it.
+/// Whether the file at `path` is empty or HDF5. Any other is read as itself, whatever lies beside
+/// it.
 pub(super) fn may_be_stub(path: &Path) -> bool {
     Stamp::at(path).is_ok_and(|stamp| path.is_file() && (stamp.bytes == 0 || is_hdf5(path)))
 }
@@ -183,7 +185,8 @@ pub(crate) fn configs_of(stub: &Path, options: &Options, is_sure: bool) -> Vec<C
     let is_orphan = |config: &Candidate| {
         may_adopt && !is_there(&home.join(&config.name.stub)) && !config.has_renamed_stub(home)
     };
-    // A folder that many jobs share may hold other sets of this name, so there only the inode counts.
+    // A folder that many jobs share may hold other sets of this name, so there only the inode
+    // counts.
     let apart = search_folders(stub, options).split_off(1);
     let apart = apart.iter().flat_map(|folder| configs_in(folder));
     let apart = Vec::from_iter(apart.filter(|config| !config.has_other_stub(stub)));

@@ -114,7 +114,8 @@ impl Set {
                 let candidate = the_only(configs_of(&path, options, is_sure), given)?;
                 let Some(candidate) = candidate else { return Ok(None) };
                 let set = Self::assemble(candidate, Some(path), options)?;
-                // A file with neither its name nor its inode must show by its bytes that it belongs.
+                // A file with neither its name nor its inode must show by its bytes that it
+                // belongs.
                 let is_adopted = set
                     .linked_name
                     .as_ref()

@@ -2,8 +2,8 @@
 //!
 //! That driver *mirrors* to the stub what rank 0 writes of the superblock and the object headers,
 //! and gives it the file's full length. Such a stub may open as a file whose data is all zeros. It
-//! is known by what it lacks: B-trees, heaps, and the set's raw data. Its headers are the set's, but
-//! for those that another rank or driver has changed since.
+//! is known by what it lacks: B-trees, heaps, and the set's raw data. Its headers are the set's,
+//! but for those that another rank or driver has changed since.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
@@ -63,7 +63,8 @@ fn has_unmirrored(bytes: &[u8]) -> bool {
     bytes.array_windows().any(is_structure)
 }
 
-/// Whether the file at `stub` has the driver's note, and starts with nothing that rules a mirror out.
+/// Whether the file at `stub` has the driver's note, and starts with nothing that rules a mirror
+/// out.
 pub(super) fn may_be_mirror(stub: &Path) -> bool {
     let mut start = vec![0; STEP_BYTES];
     has_note(stub) && peek_file(stub, 0, &mut start).is_ok() && !has_unmirrored(&start)

@@ -1,9 +1,9 @@
 //! Which has the data, a set or its stub.
 //!
 //! A *bare* stub has none: it is empty, or has only the metadata that HDF5's driver repeats there.
-//! But a set outlives a `fuse` in place, and any program can write over a
-//! stub, so a stub may hold a whole file. Readers then get that file if it is clearly the newer of
-//! the two, or if both are the same. In every other case they get an error, and never old data.
+//! But a set outlives a `fuse` in place, and any program can write over a stub, so a stub may hold
+//! a whole file. Readers then get that file if it is clearly the newer of the two, or if both are
+//! the same. In every other case they get an error, and never old data.
 
 use std::fs::{File, FileTimes};
 use std::io;
@@ -150,7 +150,8 @@ impl Set {
         };
         format!(
             "the stub holds other data than its subfiles, and {verdict}; to keep the stub, run \
-             `gabion rm {config:?}`; to get the subfiles' data, run `gabion fuse {config:?} -o FILE`",
+             `gabion rm {config:?}`; to get the subfiles' data, run \
+             `gabion fuse {config:?} -o FILE`",
             config = self.config_path()
         )
     }

@@ -261,7 +261,8 @@ impl Garbage {
     }
 }
 
-/// One finding for the `subfiles` of each set. Their config may lie in a folder that was not searched.
+/// One finding for the `subfiles` of each set. Their config may lie in a folder that was not
+/// searched.
 fn group_strays(mut subfiles: Vec<PathBuf>) -> Vec<Garbage> {
     subfiles.sort();
     let mut sets = BTreeMap::<PathBuf, Vec<PathBuf>>::new();

@@ -28,6 +28,8 @@ pub struct Inspection {
     pub is_hdf5: bool,
     /// Whether its files are named after the stub, as HDF5 needs. Gabion does not.
     pub is_linked: bool,
+    /// Whether its stub stands for other data than the subfiles hold. That is also a problem.
+    pub stub_differs: bool,
     /// The environment that HDF5 needs to find its files, as `NAME=VALUE`.
     pub hdf5_environment: Vec<String>,
     /// Each subfile that is missing, short or foreign, and a stub that holds other data. If there
@@ -42,7 +44,9 @@ pub(super) fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok
 impl Inspection {
     pub(super) fn of(set: &Set) -> Self {
         let (logical_bytes, mut problems) = set.check_here();
-        problems.extend(set.stub_problem());
+        let stub_problem = set.stub_problem();
+        let stub_differs = stub_problem.is_some();
+        problems.extend(stub_problem);
         let layout = set.config.layout;
         let variables = set.hdf5_variables().into_iter();
         Self {
@@ -53,6 +57,7 @@ impl Inspection {
             logical_bytes,
             is_hdf5: set.holds_hdf5(logical_bytes),
             is_linked: set.is_linked(),
+            stub_differs,
             hdf5_environment: variables
                 .map(|(name, folder)| format!("{name}={}", folder.display()))
                 .collect(),

@@ -24,8 +24,8 @@ use crate::io::{File, Options};
 use crate::{Error, Result};
 
 impl Copier {
-    /// Copies the set or plain file `from` to `to`, or into `to` if that is a folder. A set keeps its
-    /// layout. Returns the copy's path. *Collective.*
+    /// Copies the set or plain file `from` to `to`, or into `to` if that is a folder. A set keeps
+    /// its layout. Returns the copy's path. *Collective.*
     ///
     /// # Errors
     /// If a file cannot be used, or `from` is damaged or changes meanwhile. An older file or set at
@@ -38,10 +38,11 @@ impl Copier {
         copy().inspect_err(|error| self.world.abort(error))
     }
 
-    /// Moves the set or plain file `from` to `to`, or into `to` if that is a folder. Returns its new
-    /// path. *Collective.*
+    /// Moves the set or plain file `from` to `to`, or into `to` if that is a folder. Returns its
+    /// new path. *Collective.*
     ///
-    /// No data is copied, unless `to` is on another file system, or a set on one without hard links.
+    /// No data is copied, unless `to` is on another file system, or a set on one without hard
+    /// links.
     ///
     /// # Errors
     /// As for [`copy`](Self::copy), or if a stub holds other data than its set. Nothing has then
@@ -114,7 +115,8 @@ impl Copier {
         Ok(target.into())
     }
 
-    /// Whether `file` has no set, and is a lone superblock, or is empty beside a set without a stub.
+    /// Whether `file` has no set, and is a lone superblock, or is empty beside a set without a
+    /// stub.
     fn has_lost_its_set(&self, file: &Path) -> Result<bool> {
         let Some(found) = file.symlink_metadata().ok().filter(fs::Metadata::is_file) else {
             return Ok(false);

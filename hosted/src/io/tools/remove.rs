@@ -94,7 +94,8 @@ impl Named {
     }
 }
 
-/// Removes the file at `path`, and its set if it is a stub. It works on this rank's own file system.
+/// Removes the file at `path`, and its set if it is a stub. It works on this rank's own file
+/// system.
 ///
 /// A set may be damaged, and its stub missing. If it is named by its config, a stub that holds a
 /// file of its own is kept. A link is removed, and not what it leads to.

@@ -20,7 +20,8 @@ impl Copier {
     /// the file, its note of the layout is brought up to date; no other byte differs.
     ///
     /// # Errors
-    /// If a file cannot be used, or `file` changes meanwhile. An older set at `stub` is then as it was.
+    /// If a file cannot be used, or `file` changes meanwhile. An older set at `stub` is then as it
+    /// was.
     pub fn split(&self, file: impl AsRef<Path>, stub: impl AsRef<Path>) -> Result<(Layout, u64)> {
         self.try_split(file.as_ref(), stub.as_ref()).inspect_err(|error| self.world.abort(error))
     }

@@ -33,7 +33,8 @@ impl ZarrArray {
             .join(&self.stored.separator)
     }
 
-    /// Checks that the chunk at `path`, which cannot be found, is absent from a store that is there.
+    /// Checks that the chunk at `path`, which cannot be found, is absent from a store that is
+    /// there.
     fn require_never_written(&self, path: &Path) -> Result<(), Problem> {
         for part in path.ancestors().take_while(|part| part.starts_with(&self.folder)) {
             match part.symlink_metadata() {

@@ -72,7 +72,8 @@ fn first_stranger_in_array(node: &Node) -> io::Result<Option<PathBuf>> {
     Ok(None)
 }
 
-/// How many indices `key` has, if it is a chunk's key or the start of one: `c/1/2`, `c.1.2` or `1.2`.
+/// How many indices `key` has, if it is a chunk's key or the start of one: `c/1/2`, `c.1.2` or
+/// `1.2`.
 fn index_count(key: &str) -> Option<usize> {
     let mut parts = Vec::from_iter(key.split(['/', '.']));
     if parts[0] == "c" {
