@@ -1,5 +1,6 @@
 //! `--trace`: records the library's spans, and writes those of all ranks as one Chrome trace.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
@@ -18,6 +19,8 @@ use tracing_subscriber::registry::LookupSpan;
 /// cannot crowd out the spans of blocks.
 const MAX_EVENT_COUNT: usize = 128 << 10;
 const EVENTS_PER_WRITE: usize = 4096;
+/// How each trace starts.
+const START: &str = "{\"droppedEvents\":";
 
 #[derive(Clone, Copy, Default)]
 struct Event {
@@ -61,6 +64,11 @@ impl Recorder {
                 "the trace {path:?} would replace the input or the output"
             )));
         }
+        if !is_replaceable(path) {
+            return Err(Error::Usage(format!(
+                "the trace {path:?} would replace a file that is no trace; choose another name"
+            )));
+        }
         let recorder = Self(Arc::new(Shared {
             path: path.to_owned(),
             started: Instant::now(),
@@ -89,10 +97,7 @@ impl Recorder {
         let (lengths, dropped_counts): (Vec<_>, Vec<_>) =
             world.all_gather(&own)?.into_iter().unzip();
 
-        let head = format!(
-            "{{\"droppedEvents\":{},\"traceEvents\":[\n",
-            dropped_counts.iter().sum::<u64>()
-        );
+        let head = format!("{START}{},\"traceEvents\":[\n", dropped_counts.iter().sum::<u64>());
         let start_of = |rank: usize| head.len() as u64 + lengths[..rank].iter().sum::<u64>();
         texts().try_fold(start_of(world.rank().index()), |offset, text| {
             file.write_at(offset, text.as_bytes()).map(|()| offset + text.len() as u64)
@@ -113,6 +118,18 @@ impl Recorder {
     fn now_ns(&self) -> u64 {
         self.0.started.elapsed().as_nanos() as u64
     }
+}
+
+/// Whether a trace may take the place of what is at `path`. An input may draw on other files, as an
+/// NRRD header or a virtual dataset does, and these are not known before it is open.
+fn is_replaceable(path: &Path) -> bool {
+    let holds_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
+    if !holds_data || path.extension().is_some_and(|extension| extension == "json") {
+        return true;
+    }
+    let mut start = [0; START.len()];
+    let read = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start));
+    read.is_ok() && start == START.as_bytes()
 }
 
 fn render(events: &[Event], delay: Duration) -> String {
