@@ -123,10 +123,12 @@ fn no_output_costs_data() {
         ("convert a.zarr a.zarr/", "is the input"),
         ("convert a.zarr a.zarr/c.npy", "inside the input"),
         ("stats a.zarr --trace a.zarr/zarr.json", "would replace"),
+        ("stats a.nhdr --trace a.raw", "would replace"),
         ("convert a.nhdr a.raw", "is the input"),
         ("label in.npy b.npy --threshold 0 --table in.npy", "is the input"),
         ("label in.npy b.npy --threshold 0 --preview ./b.npy", "is another output"),
         ("convert in.npy b_1x2_uint32.raw", "should end in _2_uint32.raw"),
+        ("label in.npy b.npy --threshold 0 --preview x.jpg", ".png"),
         ("convert in.npy b.mha", "an output is"),
         ("smooth in.npy a.zarr --sigma 1 --memory 1k", "too small"),
     ] {

@@ -76,7 +76,7 @@ impl Case {
             line += &format!(" --periodic={}", commas(&self.periodic));
         }
         sizes.sort_by(|a, b| b.cmp(a));
-        let figures = json!({"count": sizes.len(), "foreground": sizes.iter().sum::<usize>(), "largest": sizes[..sizes.len().min(10)]});
+        let figures = json!({"count": sizes.len(), "foreground": sizes.iter().sum::<usize>(), "largest": sizes[..sizes.len().min(10)], "warnings": []});
         let run = |layout| {
             let json = desk.json(&format!("{line} {layout}"));
             assert_eq!(

@@ -2,6 +2,7 @@
 
 mod bcast;
 mod bench;
+mod cases;
 mod changes;
 mod convert;
 mod errors;

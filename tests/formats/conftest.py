@@ -6,6 +6,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import zarr
 
 
 class Gabion:
@@ -18,18 +19,31 @@ class Gabion:
         assert result.returncode == 0, result.stderr
         return json.loads(result.stdout)
 
-    def reads(self, path, expected, *options):
+    def reads(self, path, expected, *options, warning=None):
         """The shape, the type and every value, on one rank and on several in little memory."""
         for layout in [(), ("--ranks", 3, "--threads", 2, "--memory", "6MiB")]:
-            self("convert", path, "read.npy", *options, *layout)
+            result = self.run("convert", path, "read.npy", *options, *layout)
+            assert result.returncode == 0, result.stderr
+            warnings = json.loads(result.stdout)["warnings"]
+            assert result.stderr.splitlines() == [f"gabion: warning: {text}" for text in warnings]
+            assert [warning in text for text in warnings] == ([True] if warning else []), warnings
             found = np.load("read.npy")
             assert found.dtype == expected.dtype.newbyteorder("=")
             assert found.shape == expected.shape
             np.testing.assert_array_equal(found, expected)
 
     def refuses(self, path, text, *options):
+        """The message has `text`, and goes on to say what to do."""
         result = self.run("stats", path, *options)
         assert result.returncode in (1, 2) and text in result.stderr, result.stderr
+        assert "; " in result.stderr
+
+    def spacing(self, path, *options):
+        """The voxel size that an OME-Zarr output gets, and its unit."""
+        self("convert", path, "spaced.ome.zarr", *options)
+        pyramid = zarr.open_group("spaced.ome.zarr").attrs["ome"]["multiscales"][0]
+        sizes = pyramid["datasets"][0]["coordinateTransformations"][0]["scale"]
+        return pytest.approx(sizes), pyramid["axes"][-1].get("unit")
 
     def write(self, array, path, *options):
         np.save("source.npy", array)

@@ -9,6 +9,8 @@ import nrrd
 import numpy as np
 import pytest
 
+IMOD = int.from_bytes(b"IMOD", "little")
+
 
 def test_npy_and_raw_pass_both_ways(gabion, dtype):
     array = gabion.noise(dtype)
@@ -72,6 +74,59 @@ def test_nrrd_is_read(gabion, name, encoding, code):
     gabion.reads(name, nrrd.read(name)[0])
 
 
+@pytest.mark.parametrize("code", ["<f2", ">f2"])
+def test_raw_float16_gives_float32(gabion, code):
+    array = gabion.noise(code)
+    array.flat[:3] = [np.nan, -np.inf, 6e-8]
+    array.tofile("a.raw")
+    gabion.reads("a.raw", array.astype("f4"), "--shape", "11,37,70", "--dtype", code)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "flags", "name"), [(0, 0, "i1"), (IMOD, 0, "u1"), (IMOD, 1, "i1")]
+)
+def test_imod_says_whether_bytes_have_a_sign(gabion, stamp, flags, name):
+    mrcfile.write("a.mrc", gabion.noise("i1"))
+    with open("a.mrc", "r+b") as file:
+        file.seek(152)
+        file.write(np.array([stamp, flags], "<i4").tobytes())
+    gabion.reads("a.mrc", gabion.noise("i1").view(name))
+
+
+@pytest.mark.parametrize(
+    ("frame_count", "channel_count", "refusal"), [(1, 1, ""), (1, 2, "2 channels"), (3, 1, "time")]
+)
+def test_deltavision_is_one_volume_in_micrometres(gabion, frame_count, channel_count, refusal):
+    array = gabion.noise(shape=(6, 7, 8))
+    mrcfile.write("a.dv", array, voxel_size=0.25)
+    with open("a.dv", "r+b") as file:
+        for offset, number in [(96, -16224), (180, frame_count), (196, channel_count), (208, 0)]:
+            file.seek(offset)
+            file.write(np.array(number, "<i2").tobytes())
+    if refusal:
+        gabion.refuses("a.dv", refusal)
+    else:
+        gabion.reads("a.dv", array)
+        assert gabion.spacing("a.dv") == ([0.25] * 3, "micrometer")
+
+
+@pytest.mark.parametrize("axis", range(4))
+def test_an_nrrd_axis_without_a_direction_leaves_the_others_theirs(gabion, axis):
+    directions = np.insert(np.diag([2.0, 3.0, 4.0]), axis, np.nan, axis=0)
+    header = {"space": "RAS", "space directions": directions}
+    nrrd.write("a.nrrd", np.expand_dims(gabion.noise(), axis), header)
+    assert b"none" in Path("a.nrrd").read_bytes()[:600]
+    gabion.reads("a.nrrd", gabion.noise())
+    gabion("convert", "a.nrrd", "a.nii")
+    np.testing.assert_allclose(nibabel.load("a.nii").affine, np.diag([2, 3, 4, 1]))
+
+
+def test_an_nrrd_axis_that_is_not_in_space_gets_a_warning(gabion):
+    directions = [[np.nan] * 3, [0, 3, 0], [0, 0, 4]]
+    nrrd.write("a.nrrd", gabion.noise(), {"space": "RAS", "space directions": directions})
+    gabion.reads("a.nrrd", gabion.noise(), warning="axis 0 has no direction")
+
+
 def test_what_is_no_volume_is_refused(gabion):
     series = gabion.noise("f4", (2, 3, 4, 5))
     nibabel.Nifti1Image(series, np.eye(4)).to_filename("a.nii")
@@ -85,7 +140,7 @@ def test_what_is_no_volume_is_refused(gabion):
     gabion.refuses("b.mrc", "complex")
     nrrd.write("a.nrrd", series[0], {"kinds": ["RGB-color", "domain", "domain"]})
     gabion.refuses("a.nrrd", "colour")
-    nrrd.write("a.nrrd", series[0], {"encoding": "bzip2"})
-    gabion.refuses("a.nrrd", '"bzip2"')
+    Path("a.nrrd").write_text("NRRD0004\ntype: uchar\ndimension: 1\nsizes: 1\nencoding: zrl\n\na")
+    gabion.refuses("a.nrrd", '"zrl"')
     Path("a.nii.gz").write_bytes(gzip.compress(Path("a.nii").read_bytes())[:-9])
     gabion.refuses("a.nii.gz", "gzip stream is damaged or cut off")

@@ -2,6 +2,7 @@
 
 from itertools import pairwise
 
+import h5py
 import mrcfile
 import nibabel
 import nrrd
@@ -77,3 +78,40 @@ def test_a_voxel_size_passes_through_every_format(gabion, options):
         assert file.imagej_metadata["unit"] == "micron"
         found = [file.imagej_metadata["spacing"], *file.pages[0].resolution]
         assert_allclose(found, [3, 4, 2], rtol=1e-5)
+
+
+@pytest.mark.parametrize(("unit", "micrometres"), [("centimeter", 1e4), ("inch", 25_400)])
+def test_tiffs_resolution_gives_the_size_of_a_pixel(gabion, unit, micrometres):
+    resolution = (micrometres * 4, micrometres * 2)
+    tifffile.imwrite("a.tif", gabion.noise()[0], resolution=resolution, resolutionunit=unit)
+    assert gabion.spacing("a.tif") == ([0.5, 0.25], "micrometer")
+    tifffile.imwrite("a.tif", gabion.noise(), resolution=resolution, resolutionunit=unit)
+    assert gabion.spacing("a.tif") == ([0.25, 0.5, 0.25], "micrometer")
+    assert "no voxel size" in gabion("convert", "a.tif", "b.nii")["warnings"][0]
+
+
+def test_a_screens_resolution_is_no_voxel_size(gabion):
+    tifffile.imwrite("a.tif", gabion.noise(), resolution=(72, 72), resolutionunit="inch")
+    assert gabion.spacing("a.tif") == ([1, 1, 1], None)
+
+
+def test_hdf5s_element_size_is_the_voxel_size(gabion):
+    with h5py.File("a.h5", "w") as file:
+        file["a"] = gabion.noise()[None]
+        file["a"].attrs["element_size_um"] = np.array([3, 0.5, 0.25], ">f4")
+    assert gabion.spacing("a.h5") == ([3, 0.5, 0.25], "micrometer")
+
+
+def test_each_axis_of_nrrd_has_a_unit_of_its_own(gabion):
+    nrrd.write("a.nrrd", gabion.noise(), {"spacings": [100, 50, 2], "units": ["nm", "nm", "um"]})
+    assert gabion.spacing("a.nrrd") == ([0.1, 0.05, 2], "micrometer")
+
+
+def test_a_size_that_is_not_stated_is_taken_from_another_axis_with_a_warning(gabion):
+    metadata = {"axes": "ZYX", "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1}
+    tifffile.imwrite("a.tif", gabion.noise(), ome=True, metadata=metadata)
+    nrrd.write("a.nrrd", gabion.noise(), {"spacings": [0.1, 0.1, np.nan], "units": ["um"] * 3})
+    for name in ["a.tif", "a.nrrd"]:
+        assert gabion.spacing(name) == ([0.1] * 3, "micrometer")
+        assert "no voxel size" in gabion("convert", name, "b.mrc")["warnings"][0]
+        assert gabion("convert", name, "b.npy")["warnings"] == []

@@ -1,4 +1,8 @@
+import base64
+import json
 import os
+import struct
+from pathlib import Path
 
 import numcodecs
 import numpy as np
@@ -83,9 +87,43 @@ def test_a_group_needs_a_name_only_for_one_of_several(gabion):
     gabion.reads("a.zarr", array > 0, "--dataset", "/mask")
 
 
+@pytest.mark.parametrize("version", [2, 3])
+def test_attributes_may_hold_nan_and_a_scale(gabion, version):
+    attributes = {"limits": [np.nan, -np.inf], "note": "NaN", "scale_factor": 0.5}
+    save(gabion.noise(), zarr_format=version, attributes=attributes)
+    gabion.reads("a.zarr", gabion.noise(), warning="scale_factor 0.5")
+    gabion.reads("a.zarr", gabion.noise() * 0.5, "--apply-scale")
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_store_of_xarray_is_read_with_its_missing_values(gabion, version):
+    group = zarr.create_group("a.zarr", zarr_format=version)
+    array = np.float32([1, -9999, 3])
+    if version == 2:
+        options = {"attributes": {"_ARRAY_DIMENSIONS": ["x"]}, "fill_value": -9999}
+    else:
+        fill = base64.b64encode(struct.pack("<d", -9999)).decode()
+        options = {"attributes": {"_FillValue": fill}, "dimension_names": ["x"]}
+    for name in ["x", "depth"]:
+        group.create_array(name, data=array, **options)
+    gabion.reads("a.zarr", array, warning="_FillValue -9999")
+    gabion.reads("a.zarr", np.array([1, np.nan, 3]), "--apply-scale")
+
+
+def test_nested_chunks_are_found_without_a_dimension_separator(gabion):
+    array = gabion.noise()
+    array[:4] = 0
+    save(array, zarr_format=2, chunk_key_encoding={"name": "v2", "separator": "/"})
+    path = Path("a.zarr/.zarray")
+    metadata = json.loads(path.read_text())
+    del metadata["dimension_separator"]
+    path.write_text(json.dumps(metadata))
+    gabion.reads("a.zarr", array)
+
+
 def test_what_cannot_be_read_is_named(gabion):
     array = gabion.noise()
-    gabion.refuses(save(array, zarr_format=2, filters=numcodecs.Delta("u2")), '"delta"')
+    gabion.refuses(save(array, zarr_format=2, compressors=numcodecs.LZMA()), '"lzma"')
     gabion.refuses(save(array.astype("c8")), "complex64")
     for options in [{}, {"compressors": codecs.BloscCodec()}, {"shards": (4, 32, 64)}]:
         save(array, **options)

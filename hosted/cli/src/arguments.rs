@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use gabion::group::ModeRule;
-use gabion_volume::{Connectivity, Dtype, Mode};
+use gabion_volume::{Connectivity, Mode};
 
 use crate::bench;
 use crate::values::{List, size, tree_mode};
@@ -245,18 +245,22 @@ pub(crate) struct ConvertArguments {
 
 #[derive(Debug, Args)]
 pub(crate) struct InputArguments {
-    /// A .npy, raw, TIFF, HDF5, NIfTI, MRC or NRRD file, a Zarr store, or a folder of TIFF slices
+    /// A .npy, raw, TIFF, HDF5, NIfTI, Analyze, MRC or NRRD file, a Zarr store, or a folder of
+    /// TIFF slices
     #[arg(id = "IN")]
     pub(crate) path: PathBuf,
     /// The shape of a raw IN, slowest axis first
     #[arg(long, value_name = "Z,Y,X", help_heading = "Input")]
     pub(crate) shape: Option<List<u64>>,
     /// The type of a raw IN, by NumPy's names: uint8, float32, '>u2', ...
-    #[arg(long, value_name = "TYPE", value_parser = Dtype::parse_with_order, help_heading = "Input")]
-    pub(crate) dtype: Option<(Dtype, bool)>,
+    #[arg(long, value_name = "TYPE", help_heading = "Input")]
+    pub(crate) dtype: Option<String>,
     /// Which array to read, if an HDF5 or Zarr IN holds several
     #[arg(long, value_name = "NAME", help_heading = "Input")]
     pub(crate) dataset: Option<String>,
+    /// If IN states a scale or a missing value, as netCDF does, apply it. That gives float64
+    #[arg(long, help_heading = "Input")]
+    pub(crate) apply_scale: bool,
 }
 
 #[derive(Debug, Args)]

@@ -1,6 +1,7 @@
 //! The progress bar. It draws only on a terminal, and vanishes when it is dropped.
 
 use std::fmt::Write;
+use std::io::Write as _;
 
 use indicatif::{HumanDuration, ProgressBar, ProgressState, ProgressStyle};
 
@@ -21,6 +22,13 @@ impl Progress {
             .expect("the template is valid");
         let bar = if is_wanted { ProgressBar::new(STEP_COUNT) } else { ProgressBar::hidden() };
         Self(bar.with_style(style.with_key("left", estimate)))
+    }
+
+    /// What prints a line to stderr, above the bar.
+    pub(crate) fn printer(&self) -> impl Fn(&str) + Send + Sync + use<> {
+        let bar = self.0.clone();
+        // A closed stderr is no reason to stop the work.
+        move |line| _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"))
     }
 
     /// What to tell the part that is done, if anybody is watching.

@@ -14,9 +14,7 @@ const BAR_WIDTH: f64 = 40.0;
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
 pub(crate) enum Report {
-    Stats(Box<Summary>),
-    Written { run: Run },
-    Label(Components),
+    Volume(VolumeReport),
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
     Fuse { output: String, logical_bytes: u64, stub_differs: bool },
     Set(Inspection),
@@ -25,6 +23,23 @@ pub(crate) enum Report {
     Collected { found: Vec<Garbage>, removable_bytes: u64 },
     Bcast(Copied),
     Bench(serde_json::Value),
+}
+
+/// The report of `stats`, `smooth`, `label` or `convert`.
+#[derive(Debug, Serialize)]
+pub(crate) struct VolumeReport {
+    #[serde(flatten)]
+    pub(crate) outcome: Outcome,
+    /// These have already gone to stderr.
+    pub(crate) warnings: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(untagged)]
+pub(crate) enum Outcome {
+    Stats(Box<Summary>),
+    Written { run: Run },
+    Label(Components),
 }
 
 impl Report {
@@ -47,45 +62,50 @@ impl Report {
             serde_json::to_writer(&mut *out, self)?;
             return writeln!(out);
         }
-        let run = match self {
-            Self::Stats(summary) => print_summary(out, summary).map(|()| &summary.run),
-            Self::Written { run } => Ok(run),
-            Self::Label(components) => print_components(out, components).map(|()| &components.run),
+        match self {
+            Self::Volume(report) => print_outcome(out, &report.outcome),
             Self::Split { stub, stripe_bytes, subfile_count, logical_bytes } => {
                 let (all, stripe) = (BinaryBytes(*logical_bytes), BinaryBytes(*stripe_bytes));
-                return writeln!(
-                    out,
-                    "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}"
-                );
+                writeln!(out, "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}")
             }
             Self::Fuse { output, logical_bytes, stub_differs } => {
                 if *stub_differs {
                     writeln!(out, "note: this is the subfiles' data; the stub holds other data")?;
                 }
-                return writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes));
+                writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes))
             }
             Self::Bcast(Copied { bytes, nodes, crc32, .. }) => {
                 let (bytes, plural) = (BinaryBytes(*bytes), if *nodes == 1 { "" } else { "s" });
-                return writeln!(out, "{bytes} on {nodes} node{plural}, CRC-32 {crc32:08x}");
+                writeln!(out, "{bytes} on {nodes} node{plural}, CRC-32 {crc32:08x}")
             }
-            Self::Placed { output } => return writeln!(out, "{output}"),
+            Self::Placed { output } => writeln!(out, "{output}"),
             Self::Removed { file_count, bytes } => {
                 let plural = if *file_count == 1 { "" } else { "s" };
-                return writeln!(out, "removed {file_count} file{plural}, {}", BinaryBytes(*bytes));
+                writeln!(out, "removed {file_count} file{plural}, {}", BinaryBytes(*bytes))
             }
             Self::Collected { found, removable_bytes } => {
-                return print_garbage(out, found, *removable_bytes);
+                print_garbage(out, found, *removable_bytes)
             }
-            Self::Set(inspection) => return print_inspection(out, inspection),
-            Self::Bench(figures) => return writeln!(out, "{figures}"),
-        }?;
-        let Run { seconds, ranks, threads, blocks, spilled_bytes, .. } = *run;
-        let spilled = BinaryBytes(spilled_bytes);
-        writeln!(
-            out,
-            "run         {seconds:.2} s; ranks {ranks}, threads {threads}, blocks {blocks}; {spilled} spilled"
-        )
+            Self::Set(inspection) => print_inspection(out, inspection),
+            Self::Bench(figures) => writeln!(out, "{figures}"),
+        }
     }
+}
+
+fn print_outcome(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
+    let run = match outcome {
+        Outcome::Stats(summary) => print_summary(out, summary).map(|()| &summary.run)?,
+        Outcome::Written { run } => run,
+        Outcome::Label(components) => {
+            print_components(out, components).map(|()| &components.run)?
+        }
+    };
+    let Run { seconds, ranks, threads, blocks, spilled_bytes, .. } = *run;
+    let spilled = BinaryBytes(spilled_bytes);
+    writeln!(
+        out,
+        "run         {seconds:.2} s; ranks {ranks}, threads {threads}, blocks {blocks}; {spilled} spilled"
+    )
 }
 
 fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {

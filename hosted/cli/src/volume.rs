@@ -1,5 +1,7 @@
 //! Turns the arguments of a volume command into a call of the library.
 
+use std::sync::mpsc;
+
 use gabion::Result;
 use gabion_volume::{Convert, Input, Label, Runtime, Smooth, Stats};
 
@@ -7,37 +9,57 @@ use crate::arguments::{
     BlockArguments, ConvertArguments, InputArguments, LabelArguments, OutputArguments,
     SmoothArguments, StatsArguments,
 };
-use crate::report::Report;
+use crate::process;
+use crate::report::{Outcome, Report, VolumeReport};
 use crate::setting::{Setting, stripes, with};
 
 pub(crate) fn stats(setting: &Setting<'_>, arguments: &StatsArguments) -> Result<Report> {
     let stats = Stats::new().bins(arguments.bins).quantiles(&arguments.quantiles.0[..]);
-    stats
-        .run(&runtime(setting, &arguments.blocks), &input(&arguments.input))
-        .map(Box::new)
-        .map(Report::Stats)
+    run(setting, &arguments.blocks, &arguments.input, |runtime, input| {
+        Ok(Outcome::Stats(Box::new(stats.run(&runtime, input)?)))
+    })
 }
 
 pub(crate) fn smooth(setting: &Setting<'_>, arguments: &SmoothArguments) -> Result<Report> {
-    let SmoothArguments { sigma, truncate, mode, input: from, output, blocks, .. } = arguments;
+    let SmoothArguments { sigma, truncate, mode, input, output, blocks, .. } = arguments;
     let smooth = Smooth::new(&sigma.0[..]).truncate(*truncate).mode(*mode);
-    smooth
-        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
-        .map(|run| Report::Written { run })
+    run(setting, blocks, input, |runtime, input| {
+        Ok(Outcome::Written { run: smooth.run(&writing(runtime, output), input, &output.path)? })
+    })
 }
 
 pub(crate) fn label(setting: &Setting<'_>, arguments: &LabelArguments) -> Result<Report> {
-    let LabelArguments { input: from, output, blocks, .. } = arguments;
-    labelling(arguments)
-        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
-        .map(Report::Label)
+    let LabelArguments { input, output, blocks, .. } = arguments;
+    run(setting, blocks, input, |runtime, input| {
+        labelling(arguments).run(&writing(runtime, output), input, &output.path).map(Outcome::Label)
+    })
 }
 
 pub(crate) fn convert(setting: &Setting<'_>, arguments: &ConvertArguments) -> Result<Report> {
-    let ConvertArguments { input: from, output, blocks, .. } = arguments;
-    Convert::new()
-        .run(&writing(runtime(setting, blocks), output), &input(from), &output.path)
-        .map(|run| Report::Written { run })
+    let ConvertArguments { input, output, blocks, .. } = arguments;
+    run(setting, blocks, input, |runtime, input| {
+        let run = Convert::new().run(&writing(runtime, output), input, &output.path)?;
+        Ok(Outcome::Written { run })
+    })
+}
+
+/// Runs an `operation`. Its warnings are printed at once, and are also added to its report.
+fn run(
+    setting: &Setting<'_>,
+    blocks: &BlockArguments,
+    from: &InputArguments,
+    operation: impl FnOnce(Runtime, &Input) -> Result<Outcome>,
+) -> Result<Report> {
+    // The sources of a virtual dataset are all open at once.
+    process::allow_all_descriptors()?;
+    let (sender, receiver) = mpsc::channel();
+    let print = setting.progress.printer();
+    let runtime = runtime(setting, blocks).warnings(move |warning| {
+        print(&format!("gabion: warning: {warning}"));
+        sender.send(warning.to_owned()).expect("the receiver outlives the operation");
+    });
+    let outcome = operation(runtime, &input(from)?)?;
+    Ok(Report::Volume(VolumeReport { outcome, warnings: receiver.try_iter().collect() }))
 }
 
 fn runtime(Setting { world, options, progress }: &Setting<'_>, blocks: &BlockArguments) -> Runtime {
@@ -54,12 +76,14 @@ fn writing(runtime: Runtime, output: &OutputArguments) -> Runtime {
     with(runtime.sync(output.sync), is_striped.then(|| stripes(&output.stripes)), Runtime::striped)
 }
 
-fn input(arguments: &InputArguments) -> Input {
-    let input = with(Input::new(&arguments.path), arguments.dataset.as_ref(), Input::dataset);
+fn input(arguments: &InputArguments) -> Result<Input> {
+    let input = Input::new(&arguments.path).apply_scale(arguments.apply_scale);
+    let input = with(input, arguments.dataset.as_ref(), Input::dataset);
     let input = with(input, arguments.shape.as_ref(), |input, shape| input.shape(&shape.0[..]));
-    with(input, arguments.dtype, |input, (dtype, is_big_endian)| {
-        input.dtype(dtype).big_endian(is_big_endian)
-    })
+    match &arguments.dtype {
+        Some(name) => Ok(input.dtype_named(name)?),
+        None => Ok(input),
+    }
 }
 
 fn labelling(arguments: &LabelArguments) -> Label {

@@ -8,50 +8,19 @@ use gabion::Result;
 use gabion::io::File;
 
 use crate::Dtype;
+use crate::coding::{Coding, Sample};
 use crate::dtype::with_sample;
 use crate::frame::{Frame, coalesce};
 use crate::job::Job;
-
-/// How a file's numbers stand for voxels.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum Coding {
-    #[default]
-    Plain,
-    /// Numbers of this type, times a slope and plus an intercept, as float64.
-    Scaled(Dtype, [f64; 2]),
-    /// Float16, as float32.
-    Half,
-}
-
-impl Coding {
-    /// The size of what is stored for a voxel of `dtype`.
-    pub(crate) fn bytes(self, dtype: Dtype) -> usize {
-        match self {
-            Self::Plain => dtype.bytes(),
-            Self::Scaled(stored, _) => stored.bytes(),
-            Self::Half => 2,
-        }
-    }
-
-    /// Its type's name.
-    pub(crate) fn name(self, dtype: Dtype) -> String {
-        match self {
-            Self::Plain => dtype.to_string(),
-            Self::Scaled(stored, _) => stored.to_string(),
-            Self::Half => "float16".into(),
-        }
-    }
-}
 
 pub(crate) struct Array {
     pub(crate) file: Arc<File>,
     /// Where the first voxel lies.
     pub(crate) offset: u64,
     pub(crate) shape: Vec<u64>,
+    /// The type that its coding gives.
     pub(crate) dtype: Dtype,
-    pub(crate) coding: Coding,
-    /// Whether its byte order is not this machine's.
-    pub(crate) is_swapped: bool,
+    coding: Coding,
 }
 
 impl Array {
@@ -62,7 +31,11 @@ impl Array {
     }
 
     pub(crate) fn plain(file: Arc<File>, offset: u64, shape: &[u64], dtype: Dtype) -> Self {
-        Self { file, offset, shape: shape.into(), dtype, coding: Coding::Plain, is_swapped: false }
+        Self::coded(file, offset, shape, Coding::native(Sample::Plain(dtype)))
+    }
+
+    pub(crate) fn coded(file: Arc<File>, offset: u64, shape: &[u64], coding: Coding) -> Self {
+        Self { file, offset, shape: shape.into(), dtype: coding.dtype(), coding }
     }
 
     /// An empty one in the spill folder. *Collective.*
@@ -76,7 +49,7 @@ impl Array {
 
     /// The offset in the file of the voxel with this index.
     pub(crate) fn offset_of(&self, index: u64) -> u64 {
-        self.offset + index * self.coding.bytes(self.dtype) as u64
+        self.offset + index * self.coding.sample.bytes() as u64
     }
 
     /// Fills `values` with the voxels from `start` on.
@@ -91,30 +64,11 @@ impl Array {
         ranges: impl Iterator<Item = Range<u64>>,
         bytes: &mut [u8],
     ) -> Result<()> {
-        let (size, stored_size) = (self.dtype.bytes(), self.coding.bytes(self.dtype));
-        let (count, mut rest) = (bytes.len() / size, &mut *bytes);
+        let mut rest = &mut *bytes;
         self.file.read_vectored_at(self.extents(ranges).map(|(offset, len)| {
             (offset, rest.split_off_mut(..len).expect("the buffer holds the ranges"))
         }))?;
-        // Voxels grow as they are decoded, so the last comes first.
-        let places = (0..count).rev().map(|index| [index * stored_size, index * size]);
-        let is_big_endian = self.is_swapped != cfg!(target_endian = "big");
-        match self.coding {
-            // NumPy takes any byte but zero as true.
-            Coding::Plain if self.dtype == Dtype::Bool => {
-                bytes.iter_mut().for_each(|byte| *byte = (*byte).min(1));
-            }
-            Coding::Plain => self.dtype.swap_if(self.is_swapped, bytes),
-            Coding::Scaled(stored, [slope, intercept]) => places.for_each(|[from, to]| {
-                let value = stored.decode(&bytes[from..], is_big_endian) * slope + intercept;
-                bytes[to..to + 8].copy_from_slice(&value.to_ne_bytes());
-            }),
-            Coding::Half => places.for_each(|[from, to]| {
-                let value =
-                    half::f16::from_bits(Dtype::U16.decode(&bytes[from..], is_big_endian) as u16);
-                bytes[to..to + 4].copy_from_slice(&value.to_f32().to_ne_bytes());
-            }),
-        }
+        self.coding.decode(bytes);
         Ok(())
     }
 
@@ -149,7 +103,7 @@ impl Array {
         ranges: impl Iterator<Item = Range<u64>>,
         mut bytes: &[u8],
     ) -> Result<()> {
-        assert!(!self.is_swapped && self.coding == Coding::Plain);
+        assert_eq!(self.coding, Coding::native(Sample::Plain(self.dtype)));
         self.file.write_vectored_at(self.extents(ranges).map(|(offset, len)| {
             (offset, bytes.split_off(..len).expect("the buffer holds the ranges"))
         }))
@@ -162,7 +116,7 @@ impl Array {
         let extent = |range: Range<u64>| {
             (
                 self.offset_of(range.start),
-                (range.end - range.start) as usize * self.coding.bytes(self.dtype),
+                (range.end - range.start) as usize * self.coding.sample.bytes(),
             )
         };
         coalesce(ranges).map(extent)

@@ -1,6 +1,6 @@
 //! One operation under way: its share of the machine, its progress and its report.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
@@ -199,6 +199,13 @@ impl<'a> Job<'a> {
             );
         }
         self.world.check()
+    }
+
+    /// Tells the user `warning` about the file at `path`, once for all ranks.
+    pub(crate) fn warn(&self, path: &Path, warning: &str) {
+        if self.world.rank() == Rank::HEAD {
+            (self.runtime.warnings)(&format!("{path:?}: {warning}"));
+        }
     }
 
     pub(crate) fn count_spill(&self, bytes: u64) {

@@ -20,6 +20,7 @@
 #![deny(unsafe_code)]
 
 mod array;
+mod coding;
 mod convert;
 mod dtype;
 mod error;

@@ -1,6 +1,7 @@
 //! The resources that an operation may use.
 
 use std::fmt;
+use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -19,6 +20,7 @@ pub struct Runtime {
     pub(crate) stripes: Option<io::Options>,
     pub(crate) offload: Option<PathBuf>,
     pub(crate) progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
+    pub(crate) warnings: Arc<dyn Fn(&str) + Send + Sync>,
 }
 
 impl Runtime {
@@ -34,6 +36,7 @@ impl Runtime {
             stripes: None,
             offload: None,
             progress: None,
+            warnings: Arc::new(print_warning),
         }
     }
 
@@ -79,6 +82,17 @@ impl Runtime {
     pub fn progress(self, report: impl Fn(f64) + Send + Sync + 'static) -> Self {
         Self { progress: Some(Arc::new(report)), ..self }
     }
+
+    /// Calls `report`, on rank 0, with each warning about an input that can be read, but perhaps
+    /// not as its user expects. By default a warning is printed to stderr.
+    pub fn warnings(self, report: impl Fn(&str) + Send + Sync + 'static) -> Self {
+        Self { warnings: Arc::new(report), ..self }
+    }
+}
+
+fn print_warning(warning: &str) {
+    // A closed stderr is no reason to stop the work.
+    let _ = writeln!(std::io::stderr(), "gabion: warning: {warning}");
 }
 
 impl fmt::Debug for Runtime {

@@ -1,65 +1,140 @@
-//! The compressors and checksums around the chunks of Zarr and HDF5.
+//! The compressors and checksums around chunks. Each checksum that a stream has is checked.
 
 use std::io::Read;
 
+use flate2::{Decompress, FlushDecompress, Status};
+use rust_hdf5::format::messages::filter::{self, Filter, FilterPipeline};
+
 use super::Problem;
+
+pub(super) const SUM_BYTES: usize = 4;
+const WRONG_SUM: &str = "it fails its checksum";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Codec {
     Blosc,
-    Zstd,
+    Bzip2,
     Gzip,
+    /// One block after its unpacked length, as numcodecs writes it.
+    Lz4,
     Zlib,
-    Lzf,
+    Zstd,
+    /// The first bytes of all elements of this size, then their second bytes, and so on.
+    Shuffle {
+        element_bytes: u32,
+    },
+    Checksum {
+        kind: Checksum,
+        is_at_start: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Checksum {
+    Adler32,
+    Crc32,
     Crc32c,
+    Fletcher32,
+    Jenkins { seed: u32 },
+}
+
+/// The most that a codec makes of `bytes` that it cannot compress.
+pub(super) fn packed_limit_bytes(bytes: usize) -> usize {
+    const MAX_HEADER_BYTES: usize = 1024;
+    bytes.saturating_add(bytes / 4).saturating_add(MAX_HEADER_BYTES)
 }
 
 impl Codec {
-    /// By its name in Zarr.
-    pub(super) fn named(name: &str) -> Result<Self, Problem> {
-        Ok(match name.trim_start_matches("numcodecs.") {
-            "blosc" => Self::Blosc,
-            "zstd" => Self::Zstd,
-            "gzip" => Self::Gzip,
-            "zlib" => Self::Zlib,
-            "crc32c" => Self::Crc32c,
-            _ => {
-                return Err(
-                    format!("it needs the codec {name:?}, which Gabion does not have").into()
-                );
+    /// Fails rather than give over `limit_bytes`, so that a damaged chunk cannot fill the memory.
+    pub(super) fn decode(self, packed: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Problem> {
+        match self {
+            Self::Blosc => hdf5_filter(filter::FILTER_BLOSC, &[], packed, limit_bytes),
+            Self::Bzip2 => read_all(bzip2::bufread::MultiBzDecoder::new(packed), limit_bytes),
+            Self::Gzip => read_all(flate2::bufread::MultiGzDecoder::new(packed), limit_bytes),
+            Self::Lz4 => lz4(packed, limit_bytes),
+            Self::Zlib => inflate(packed, limit_bytes),
+            Self::Zstd => zstd::bulk::decompress(packed, limit_bytes).map_err(damage),
+            Self::Shuffle { element_bytes } => {
+                hdf5_filter(filter::FILTER_SHUFFLE, &[element_bytes], packed, limit_bytes)
             }
-        })
-    }
-
-    /// Stops a little past `expected_bytes`, so that a damaged chunk cannot fill the memory.
-    pub(super) fn decode(self, packed: &[u8], expected_bytes: usize) -> Result<Vec<u8>, Problem> {
-        let limit_bytes = expected_bytes + expected_bytes / 64 + 1024;
-        let read = |stream: &mut dyn Read| {
-            let mut bytes = Vec::with_capacity(expected_bytes);
-            stream.take(limit_bytes as u64).read_to_end(&mut bytes).map(|_| bytes)
-        };
-        Ok(match self {
-            Self::Blosc => blosc(packed, limit_bytes).ok_or("Blosc cannot unpack it")?,
-            Self::Zstd => zstd::bulk::decompress(packed, limit_bytes)?,
-            Self::Gzip => read(&mut flate2::bufread::MultiGzDecoder::new(packed))?,
-            Self::Zlib => read(&mut flate2::bufread::ZlibDecoder::new(packed))?,
-            Self::Lzf => lzf::decompress(packed, limit_bytes).map_err(|cause| cause.to_string())?,
-            Self::Crc32c => match packed.split_last_chunk() {
-                Some((bytes, sum)) if crc32c::crc32c(bytes).to_le_bytes() == *sum => bytes.into(),
-                _ => return Err("it fails its checksum".into()),
-            },
-        })
+            Self::Checksum { kind, is_at_start } => kind.strip(packed, is_at_start),
+        }
     }
 }
 
-#[expect(unsafe_code, reason = "Blosc is a C library")]
-fn blosc(packed: &[u8], limit_bytes: usize) -> Option<Vec<u8>> {
-    let (start, mut len) = (packed.as_ptr().cast(), 0);
-    // SAFETY: It reads at most the length that it is given.
-    let is_valid = unsafe { blosc_src::blosc_cbuffer_validate(start, packed.len(), &mut len) } == 0;
-    let mut bytes = (is_valid && len <= limit_bytes).then(|| vec![0u8; len])?;
-    // SAFETY: Blosc has found the buffer safe to unpack, and writes at most `len` bytes.
-    let count =
-        unsafe { blosc_src::blosc_decompress_ctx(start, bytes.as_mut_ptr().cast(), len, 1) };
-    (usize::try_from(count) == Ok(len)).then_some(bytes)
+impl Checksum {
+    /// Returns `packed` without its checksum, if that is right.
+    fn strip(self, packed: &[u8], is_at_start: bool) -> Result<Vec<u8>, Problem> {
+        let parts = match is_at_start {
+            true => packed.split_first_chunk::<SUM_BYTES>().map(|(sum, bytes)| (bytes, sum)),
+            false => packed.split_last_chunk(),
+        };
+        let (bytes, stored_sum) = parts.ok_or(WRONG_SUM)?;
+        let sum = match self {
+            Self::Adler32 => adler2::adler32_slice(bytes),
+            Self::Crc32 => crc32fast::hash(bytes),
+            Self::Crc32c => crc32c::crc32c(bytes),
+            Self::Jenkins { seed } => rust_hdf5::format::checksum::jenkins_lookup3(bytes, seed),
+            Self::Fletcher32 => {
+                return hdf5_filter(filter::FILTER_FLETCHER32, &[], packed, packed.len());
+            }
+        };
+        if sum.to_le_bytes() == *stored_sum { Ok(bytes.into()) } else { Err(WRONG_SUM.into()) }
+    }
+}
+
+/// Undoes one of HDF5's filters, with its `parameters`.
+pub(super) fn hdf5_filter(
+    id: u16,
+    parameters: &[u32],
+    packed: &[u8],
+    limit_bytes: usize,
+) -> Result<Vec<u8>, Problem> {
+    let filters = vec![Filter { id, flags: 0, cd_values: parameters.into(), name: None }];
+    filter::reverse_filters_masked_bounded(&FilterPipeline { filters }, packed, 0, limit_bytes)
+        .map_err(damage)
+}
+
+fn damage(cause: impl ToString) -> Problem {
+    cause.to_string().into()
+}
+
+fn too_long(limit_bytes: usize) -> Problem {
+    format!("it unpacks to over {limit_bytes} bytes").into()
+}
+
+/// Reads to the end of `stream`, where its checksum is.
+fn read_all(stream: impl Read, limit_bytes: usize) -> Result<Vec<u8>, Problem> {
+    let mut bytes = Vec::with_capacity(limit_bytes);
+    stream.take(limit_bytes as u64 + 1).read_to_end(&mut bytes).map_err(damage)?;
+    if bytes.len() > limit_bytes { Err(too_long(limit_bytes)) } else { Ok(bytes) }
+}
+
+fn inflate(packed: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Problem> {
+    // With a byte to spare, a stream that just fills the limit still gets to its checksum.
+    let mut bytes = Vec::with_capacity(limit_bytes + 1);
+    let mut stream = Decompress::new(true);
+    // A call takes at most 4 GiB, so go on for as long as one gets further.
+    loop {
+        let (read_bytes, written_bytes) = (stream.total_in(), bytes.len());
+        let rest = &packed[read_bytes as usize..];
+        let status = stream.decompress_vec(rest, &mut bytes, FlushDecompress::None);
+        if bytes.len() > limit_bytes {
+            return Err(too_long(limit_bytes));
+        }
+        if status.map_err(damage)? == Status::StreamEnd {
+            return Ok(bytes);
+        }
+        if (stream.total_in(), bytes.len()) == (read_bytes, written_bytes) {
+            return Err("its Deflate stream ends before its checksum".into());
+        }
+    }
+}
+
+fn lz4(packed: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Problem> {
+    let (len, block) = lz4_flex::block::uncompressed_size(packed).map_err(damage)?;
+    if len > limit_bytes {
+        return Err(too_long(limit_bytes));
+    }
+    lz4_flex::block::decompress(block, len).map_err(damage)
 }

@@ -1,12 +1,14 @@
 //! Where a volume's voxels are in space, as far as its file says.
 
+pub(super) const MICROMETRE: f64 = 1e-6;
+
 /// Each unit's length in metres, under its names. OME-Zarr uses the first, and ImageJ the second.
 const UNITS: [(f64, &[&str]); 7] = [
     (1.0, &["meter", "m", "metre"]),
     (0.0254, &["inch", "inch", "in"]),
     (1e-2, &["centimeter", "cm"]),
     (1e-3, &["millimeter", "mm"]),
-    (1e-6, &["micrometer", "micron", "microns", "um", "µm", "μm", "\\u00b5m"]),
+    (MICROMETRE, &["micrometer", "micron", "microns", "um", "µm", "μm", "\\u00b5m"]),
     (1e-9, &["nanometer", "nm"]),
     (1e-10, &["angstrom", "angstrom", "å", "\\u00c5"]),
 ];
@@ -17,6 +19,8 @@ pub(crate) struct Geometry {
     pub(crate) spacing: Vec<f64>,
     /// In metres.
     pub(super) unit: Option<f64>,
+    /// Whether the size along some axis is only that along another, for want of its own.
+    pub(super) is_partly_assumed: bool,
     pub(super) pose: Option<Pose>,
     /// What only a file of the same format can hold.
     pub(super) original: Original,
@@ -44,17 +48,20 @@ pub(super) fn unit_named(name: &str) -> Option<f64> {
 }
 
 impl Geometry {
-    /// Files mark a size that they do not know as 0 or NaN.
-    pub(super) fn new(spacing: Vec<f64>, unit: Option<f64>) -> Self {
-        let is_known = |size: &f64| size.is_normal();
-        let fill = |size: &f64| if is_known(size) { size.abs() } else { 1.0 };
-        let spacing = spacing.iter().map(fill).filter(|_| spacing.iter().any(is_known)).collect();
-        Self { spacing, unit, ..Self::default() }
+    /// Files mark a size that they do not know as 0 or NaN. The last known size takes its place.
+    pub(super) fn new(sizes: Vec<f64>, unit: Option<f64>) -> Self {
+        let Some(&last_known) = sizes.iter().rfind(|size| size.is_normal()) else {
+            return Self { unit, ..Self::default() };
+        };
+        let fill = |&size: &f64| if size.is_normal() { size.abs() } else { last_known.abs() };
+        let spacing = sizes.iter().map(fill).collect();
+        let is_partly_assumed = !sizes.iter().all(|size| size.is_normal());
+        Self { spacing, unit, is_partly_assumed, ..Self::default() }
     }
 
-    /// From sizes that each have a unit of their own. It takes that of the last.
+    /// From sizes that each have a unit of their own. It takes the last unit.
     pub(super) fn of_lengths(lengths: &[(f64, Option<f64>)]) -> Self {
-        let unit = lengths.last().and_then(|&(_, unit)| unit);
+        let unit = lengths.iter().rev().find_map(|&(_, unit)| unit);
         let convert =
             |&(size, own): &(f64, Option<f64>)| size * own.zip(unit).map_or(1.0, |(a, b)| a / b);
         Self::new(lengths.iter().map(convert).collect(), unit)

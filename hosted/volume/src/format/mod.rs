@@ -1,15 +1,20 @@
 //! Volume files. A format only has to say where its voxels lie, or how to decode a box of them.
 
 mod codec;
+mod extension;
+mod foreign;
 mod geometry;
 mod handle;
 mod hdf5;
 mod input;
+mod json;
 mod mrc;
 mod nifti;
 mod npy;
 mod nrrd;
 mod output;
+mod packing;
+mod problem;
 mod raw;
 mod source;
 mod tiff;
@@ -18,25 +23,34 @@ mod zarr;
 use std::ops::Range;
 use std::path::PathBuf;
 
+pub(crate) use extension::require_extension;
 pub(crate) use geometry::Geometry;
 pub use input::Input;
 pub(crate) use output::Output;
+pub(crate) use problem::Problem;
 pub(crate) use source::Source;
 
-use crate::Dtype;
-use crate::array::Coding;
+use crate::coding::{Coding, Scale};
 use crate::frame::Region;
 use crate::stage::Chunks;
-
-/// What is wrong with a file, as words that follow its name.
-pub(crate) type Problem = Box<dyn std::error::Error + Send + Sync>;
 
 /// What a file says about its volume. The axes are those that its Python library shows.
 struct Description {
     shape: Vec<u64>,
-    dtype: Dtype,
-    geometry: Geometry,
+    coding: Coding,
     voxels: Voxels,
+    geometry: Geometry,
+    stated_scale: Option<StatedScale>,
+    /// What the user should know about the file, as words that follow its name.
+    warnings: Vec<String>,
+}
+
+/// A scale that a file states, but that is applied only if the user asks for it.
+struct StatedScale {
+    /// What the file says, as words that follow its name.
+    statement: String,
+    /// `None` if Gabion cannot apply it.
+    scale: Option<Scale>,
 }
 
 enum Voxels {
@@ -48,8 +62,6 @@ enum Voxels {
 #[derive(Clone, Copy, Debug, Default)]
 struct Flat {
     offset: u64,
-    coding: Coding,
-    is_big_endian: bool,
     /// Whether the first axis is the fastest.
     is_fortran: bool,
     /// Whether a file that goes on after the array must have another shape.
@@ -57,16 +69,17 @@ struct Flat {
 }
 
 impl Description {
+    fn new(shape: Vec<u64>, coding: Coding, voxels: Voxels) -> Self {
+        let geometry = Geometry::default();
+        Self { shape, coding, voxels, geometry, stated_scale: None, warnings: Vec::new() }
+    }
+
     /// The files and folders that its chunks are read from with calls of their own.
     fn own_files(&self) -> &[PathBuf] {
         match &self.voxels {
             Voxels::Flat(_) => &[],
             Voxels::Chunked(chunks) => chunks.own_files(),
         }
-    }
-
-    fn flat(shape: Vec<u64>, dtype: Dtype, flat: Flat) -> Self {
-        Self { shape, dtype, geometry: Geometry::default(), voxels: Voxels::Flat(flat) }
     }
 }
 
@@ -87,12 +100,7 @@ impl Axes {
         }
         match kept.len() {
             1..=3 => Ok(Self { stored_count: shape.len(), kept }),
-            0 => Err("it holds a single number, and a volume has 1 to 3 axes".into()),
-            count => Err(format!(
-                "it has {count} axes ({}), as a time series or several channels do, and a volume has 1 to 3",
-                show_shape(shape)
-            )
-            .into()),
+            _ => Err(wrong_axis_count(shape)),
         }
     }
 
@@ -109,16 +117,16 @@ impl Axes {
     }
 }
 
-fn time_series(count: impl std::fmt::Display) -> Problem {
-    format!("it is a time series of {count} frames, and a volume is one").into()
-}
-
-fn channels(count: impl std::fmt::Display) -> Problem {
-    format!("it has colour, or {count} channels, and a volume has one value for each voxel").into()
-}
-
-fn foreign_values(content: impl std::fmt::Display) -> Problem {
-    format!("it holds {content}; a volume holds bool, integers, float32 or float64").into()
+fn wrong_axis_count(shape: &[u64]) -> Problem {
+    let count = shape.len();
+    if count == 0 {
+        let cause = "it is a single number, with 0 axes, and a volume has 1 to 3";
+        return Problem::new(cause, "choose an array");
+    }
+    Problem::new(
+        format!("it has {count} axes ({}), and a volume has 1 to 3", show_shape(shape)),
+        "save each frame or channel by itself",
+    )
 }
 
 /// A shape as people write it: `76 x 94 x 79`.
@@ -136,12 +144,11 @@ fn listing(mut names: Vec<String>) -> String {
 /// The one of some arrays' `names`, or an error that lists them.
 fn only(mut names: Vec<String>) -> Result<String, Problem> {
     match names.len() {
-        0 => Err("it holds no array".into()),
+        0 => Err(Problem::new("it holds no array", "name a file or store that has one")),
         1 => Ok(names.remove(0)),
-        count => Err(format!(
-            "it holds {count} arrays, so choose one with --dataset: {}",
-            listing(names)
-        )
-        .into()),
+        count => Err(Problem::new(
+            format!("it holds {count} arrays"),
+            format!("choose one with --dataset: {}", listing(names)),
+        )),
     }
 }

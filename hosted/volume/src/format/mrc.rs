@@ -4,24 +4,105 @@ use std::array::from_fn;
 
 use mrc::{FileEndian, Header};
 
-use super::geometry::{Original, Pose};
-use super::{Description, Flat, Geometry, Problem, channels, foreign_values};
+use super::geometry::{MICROMETRE, Original, Pose};
+use super::problem::{channels, foreign_values, time_series};
+use super::{Description, Flat, Geometry, Problem, Voxels};
 use crate::Dtype;
-use crate::array::Coding;
+use crate::coding::{Coding, Sample};
 
 const ANGSTROM: f64 = 1e-10;
 const MODES: [(i32, Dtype); 4] =
     [(0, Dtype::I8), (1, Dtype::I16), (2, Dtype::F32), (6, Dtype::U16)];
+const HEADER_BYTES: usize = 1024;
+const MAGIC_OFFSET: usize = 208;
+/// Where a header says its byte order.
+const STAMP_OFFSET: usize = 212;
+/// IMOD writes this number into a header, followed by flags.
+const IMOD_STAMP: f64 = 1_146_047_817.0;
+const IMOD_STAMP_OFFSET: usize = 152;
+const IMOD_SIGNED_BYTES: u32 = 1;
+/// DeltaVision writes this int16 into a header, which then also counts times and channels.
+const DELTAVISION_ID: f64 = -16_224.0;
+const DELTAVISION_ID_OFFSET: usize = 96;
+const DELTAVISION_TIMES_OFFSET: usize = 180;
+const DELTAVISION_CHANNELS_OFFSET: usize = 196;
 
 pub(super) fn is_mrc(start: &[u8]) -> bool {
-    start.len() >= 1024 && start[208..211] == *b"MAP"
+    start.len() >= HEADER_BYTES && start[MAGIC_OFFSET..].starts_with(b"MAP")
+}
+
+/// Whether this is MRC from before the year 2000, which has no magic number. Its header must
+/// account for the whole file.
+pub(super) fn is_old_mrc(start: &[u8], file_bytes: u64) -> bool {
+    let Ok(Description { shape, coding, voxels: Voxels::Flat(flat), .. }) = parse_mrc(start) else {
+        return false;
+    };
+    let bytes = shape.iter().copied().fold(coding.sample.bytes() as u64, u64::saturating_mul);
+    bytes > 0 && flat.offset.checked_add(bytes) == Some(file_bytes)
+}
+
+/// Old programs leave out the stamp of the byte order, and some write a wrong one. The mode and the
+/// number of the first axis are small, so they tell the order too.
+fn decode_header(start: &[u8]) -> Result<Header, Problem> {
+    let mut bytes: [u8; HEADER_BYTES] = *start.first_chunk().ok_or("it is not an MRC file")?;
+    let header = Header::decode_from_bytes(&bytes);
+    let is_swapped = |number: i32| number != 0 && (1..256).contains(&number.swap_bytes());
+    if !is_swapped(header.mode) && !is_swapped(header.mapc) {
+        return Ok(header);
+    }
+    let is_big_endian = header.detect_endian() != FileEndian::BigEndian;
+    bytes[STAMP_OFFSET..][..2].fill(if is_big_endian { 0x11 } else { 0x44 });
+    Ok(Header::decode_from_bytes(&bytes))
+}
+
+/// The type of mode 0, which is int8 by the standard, and a warning if that is in doubt.
+fn byte_type(header: &Header, start: &[u8], is_big_endian: bool) -> (Dtype, Option<String>) {
+    let word =
+        |index: usize| Dtype::U32.decode(&start[IMOD_STAMP_OFFSET + 4 * index..], is_big_endian);
+    if word(0) == IMOD_STAMP {
+        let is_signed = word(1) as u32 & IMOD_SIGNED_BYTES != 0;
+        return (if is_signed { Dtype::I8 } else { Dtype::U8 }, None);
+    }
+    let (least, greatest) = (header.dmin, header.dmax);
+    if least >= 0.0 && greatest >= least && (128.0..=255.0).contains(&greatest) {
+        let warning =
+            format!("its header has a maximum of {greatest}, so its bytes are read as unsigned");
+        return (Dtype::U8, Some(warning));
+    }
+    (Dtype::I8, None)
 }
 
 pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
-    let header = Header::decode_from_bytes(start.first_chunk().ok_or("it is not an MRC file")?);
-    let (dtype, coding) = match (MODES.iter().find(|known| known.0 == header.mode), header.mode) {
-        (Some(&(_, dtype)), _) => (dtype, Coding::Plain),
-        (_, 12) => (Dtype::F32, Coding::Half),
+    let description = parse_mrc(start)?;
+    let short =
+        |offset: usize| Dtype::I16.decode(&start[offset..], description.coding.is_big_endian);
+    if start[MAGIC_OFFSET..].starts_with(b"MAP") || short(DELTAVISION_ID_OFFSET) != DELTAVISION_ID {
+        return Ok(description);
+    }
+    let (frame_count, channel_count) =
+        (short(DELTAVISION_TIMES_OFFSET), short(DELTAVISION_CHANNELS_OFFSET));
+    if frame_count > 1.0 {
+        return Err(time_series(frame_count));
+    }
+    if channel_count > 1.0 {
+        return Err(channels(channel_count));
+    }
+    let geometry = Geometry::new(description.geometry.spacing, Some(MICROMETRE));
+    Ok(Description { geometry, ..description })
+}
+
+/// Reads what the header of MRC shares with that of DeltaVision.
+fn parse_mrc(start: &[u8]) -> Result<Description, Problem> {
+    let header = decode_header(start)?;
+    let is_big_endian = header.detect_endian() == FileEndian::BigEndian;
+    let known = MODES.iter().find(|known| known.0 == header.mode);
+    let (sample, warning) = match (known, header.mode) {
+        (_, 0) => {
+            let (dtype, warning) = byte_type(&header, start, is_big_endian);
+            (Sample::Plain(dtype), warning)
+        }
+        (Some(&(_, dtype)), _) => (Sample::Plain(dtype), None),
+        (_, 12) => (Sample::Half, None),
         (_, 3 | 4) => return Err(foreign_values("complex numbers")),
         (_, 16) => return Err(channels(3)),
         (_, mode) => return Err(foreign_values(format!("MRC's mode {mode}"))),
@@ -32,16 +113,17 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
         return Err("its header has a negative size".into());
     };
     if header.is_volume_stack() && header.nz != header.mz {
-        return Err(
-            "it is a stack of several volumes, such as a time series, and a volume is one".into()
-        );
+        return Err(Problem::new(
+            "it is a stack of several volumes, such as a time series, and a volume is one",
+            "save each by itself",
+        ));
     }
     let shape = Vec::from(&[z, y, x][usize::from(header.ispg == 0 && z == 1)..]);
-    let is_big_endian = header.detect_endian() == FileEndian::BigEndian;
-    let flat = Flat { offset: 1024 + extra_bytes, coding, is_big_endian, ..Flat::default() };
+    let flat = Flat { offset: HEADER_BYTES as u64 + extra_bytes, ..Flat::default() };
     Ok(Description {
         geometry: geometry(header, shape.len()),
-        ..Description::flat(shape, dtype, flat)
+        warnings: Vec::from_iter(warning),
+        ..Description::new(shape, Coding::new(sample, is_big_endian), Voxels::Flat(flat))
     })
 }
 
@@ -90,7 +172,7 @@ pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Result
     header.map = *b"MAP ";
     header.set_file_endian(FileEndian::native());
     header.set_nversion(20141);
-    let mut bytes = [0; 1024];
+    let mut bytes = [0; HEADER_BYTES];
     header.encode_to_bytes(&mut bytes);
     Ok(bytes.into())
 }

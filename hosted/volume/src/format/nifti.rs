@@ -1,14 +1,16 @@
-//! The headers of NIfTI-1 and NIfTI-2, with nibabel's axes and scaling. The `nifti` crate neither
-//! reads version 2 nor writes a header alone, and both versions are one table of offsets.
+//! The headers of NIfTI-1, NIfTI-2 and their forerunner Analyze 7.5, with nibabel's axes and
+//! scaling. The `nifti` crate neither reads version 2 nor writes a header alone, and both versions
+//! are one table of offsets.
 
 use std::array::from_fn;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use super::geometry::{Original, Pose};
-use super::handle::Handle;
-use super::{Axes, Description, Flat, Geometry, Problem, channels, foreign_values, time_series};
+use super::geometry::{Original, Pose, unit_named};
+use super::handle::{Compressor, Handle, first_present};
+use super::problem::{channels, foreign_values, time_series};
+use super::{Description, Flat, Geometry, Problem, Voxels};
 use crate::Dtype::{self, F32, F64, I16, I32, I64, U8};
-use crate::array::Coding;
+use crate::coding::{Coding, Sample, Scale};
 use crate::job::Job;
 
 const TYPES: [(f64, Dtype); 10] = [
@@ -29,6 +31,12 @@ const ALIGNED_SPACE: f64 = 2.0;
 
 /// Where a run of numbers starts, and their type.
 type Field = (usize, Dtype);
+
+/// Analyze's greatest and least calibrated value.
+const CALIBRATED_RANGE: Field = (124, F32);
+/// Analyze's greatest and least stored value.
+const STORED_RANGE: Field = (140, I32);
+const ANALYZE_UNIT_OFFSET: usize = 56;
 
 struct Version {
     header_bytes: usize,
@@ -80,82 +88,194 @@ pub(super) struct Forms {
     spacing: [f64; 4],
 }
 
-/// The version, and whether the file is big-endian.
-fn version_of(start: &[u8]) -> Option<(&'static Version, bool)> {
-    let mut choices = VERSIONS.iter().flat_map(|version| [(version, false), (version, true)]);
-    choices.find(|&(Version { header_bytes, magic: (at, magic), .. }, is_big_endian)| {
-        start.len() >= *header_bytes
-            && I32.decode(start, is_big_endian) == *header_bytes as f64
-            && matches!(start[*at..], [b'n', b'+' | b'i', digit, 0, ..] if digit == magic[2])
-    })
+/// A header, at the start of a file.
+struct Header<'a> {
+    bytes: &'a [u8],
+    version: &'static Version,
+    is_big_endian: bool,
+}
+
+impl<'a> Header<'a> {
+    /// Finds the version and the byte order by the length that a header starts with.
+    fn of(start: &'a [u8]) -> Option<Self> {
+        let choices = VERSIONS.iter().flat_map(|version| [(version, false), (version, true)]);
+        let mut headers =
+            choices.map(|(version, is_big_endian)| Self { bytes: start, version, is_big_endian });
+        headers.find(|header| {
+            let len = header.version.header_bytes;
+            start.len() >= len && header.get((0, I32), 0) == len as f64
+        })
+    }
+
+    fn get(&self, (offset, dtype): Field, index: usize) -> f64 {
+        dtype.decode(&self.bytes[offset + index * dtype.bytes()..], self.is_big_endian)
+    }
+
+    /// Whether it has NIfTI's magic number, which Analyze lacks.
+    fn is_nifti(&self) -> bool {
+        let (offset, magic) = self.version.magic;
+        matches!(self.bytes[offset..], [b'n', b'+' | b'i', digit, 0, ..] if digit == magic[2])
+    }
+
+    /// Whether the voxels are in an `.img` file beside it.
+    fn is_pair(&self) -> bool {
+        !self.is_nifti() || self.bytes[self.version.magic.0 + 1] == b'i'
+    }
+
+    fn shape(&self) -> Result<Vec<u64>, Problem> {
+        let axis_count = self.get(self.version.dimensions, 0);
+        let axes = 1..=axis_count.min(7.0) as usize;
+        let widths = Vec::from_iter(axes.map(|axis| self.get(self.version.dimensions, axis)));
+        if !(1.0..=7.0).contains(&axis_count) || widths.iter().any(|&width| width < 0.0) {
+            return Err("its header has no valid shape".into());
+        }
+        let mut shape = Vec::from_iter(widths.iter().map(|&width| width as u64));
+        let rest = shape.split_off(shape.len().min(3));
+        // Programs that write Analyze may count an axis that they do not use as 0 long.
+        let is_long = |width: u64| width > 1 || (width == 0 && self.is_nifti());
+        match rest.iter().position(|&width| is_long(width)) {
+            None => Ok(shape),
+            Some(0) => Err(time_series(rest[0])),
+            Some(index) => Err(channels(rest[index])),
+        }
+    }
+
+    fn dtype(&self) -> Result<Dtype, Problem> {
+        let code = self.get(self.version.type_and_bits, 0);
+        match (TYPES.iter().find(|known| known.0 == code), code as u16) {
+            (Some(&(_, dtype)), _) => Ok(dtype),
+            (_, 128) => Err(channels(3)),
+            (_, 2304) => Err(channels(4)),
+            (_, 32 | 1792 | 2048) => Err(foreign_values("complex numbers")),
+            _ => Err(foreign_values(format!("NIfTI's type {code}"))),
+        }
+    }
+
+    fn scale(&self) -> Result<Option<Scale>, Problem> {
+        let [mut slope, mut intercept] = from_fn(|index| self.get(self.version.scale, index));
+        if !self.is_nifti() {
+            [slope, intercept] = self.analyze_scale(slope, intercept);
+        }
+        if !slope.is_normal() || [slope, intercept] == [1.0, 0.0] {
+            return Ok(None);
+        }
+        if !intercept.is_finite() {
+            return Err("its scale has no valid intercept".into());
+        }
+        Ok(Some(Scale::new(slope, intercept)))
+    }
+
+    /// SPM keeps a scale where NIfTI does. Without one, it maps the stored range to the calibrated.
+    fn analyze_scale(&self, slope: f64, intercept: f64) -> [f64; 2] {
+        if slope.is_normal() {
+            return [slope, if intercept.is_finite() { intercept } else { 0.0 }];
+        }
+        let [greatest, least] = from_fn(|index| self.get(CALIBRATED_RANGE, index));
+        let [stored_greatest, stored_least] = from_fn(|index| self.get(STORED_RANGE, index));
+        let slope = f64::from((greatest - least) as f32) / (stored_greatest - stored_least);
+        [slope, least - slope * stored_least]
+    }
+
+    fn geometry(&self, axis_count: usize) -> Geometry {
+        let spacing: [f64; 4] = from_fn(|index| self.get(self.version.spacing, index));
+        let sizes = spacing[1..=axis_count].into();
+        if !self.is_nifti() {
+            // Analyze has no reliable orientation, and is in millimetres unless it says otherwise.
+            let name = String::from_utf8_lossy(&self.bytes[ANALYZE_UNIT_OFFSET..][..4]);
+            let unit = unit_named(name.trim_end_matches(['\0', '.'])).or(unit_named("mm"));
+            return Geometry::new(sizes, unit);
+        }
+        let forms = Forms {
+            codes: from_fn(|index| self.get(self.version.form_codes, index)),
+            numbers: from_fn(|index| self.get(self.version.forms, index)),
+            spacing,
+        };
+        let unit_code = self.get(self.version.units, 0) as usize & 7;
+        let unit = unit_code.checked_sub(1).and_then(|index| UNITS.get(index));
+        let geometry = Geometry::new(sizes, unit.copied());
+        Geometry { pose: forms.pose(axis_count), original: Original::Nifti(forms), ..geometry }
+    }
+
+    fn describe(&self) -> Result<Description, Problem> {
+        let shape = self.shape()?;
+        let sample = Sample::Plain(self.dtype()?);
+        let coding = Coding { scale: self.scale()?, ..Coding::new(sample, self.is_big_endian) };
+        let least_offset = if self.is_pair() { 0 } else { self.version.header_bytes as u64 + 4 };
+        let offset = least_offset.max(self.get(self.version.offset, 0) as u64);
+        let voxels = Voxels::Flat(Flat { offset, is_fortran: true, is_all: false });
+        let geometry = self.geometry(shape.len());
+        Ok(Description { geometry, ..Description::new(shape, coding, voxels) })
+    }
 }
 
 pub(super) fn is_nifti(start: &[u8]) -> bool {
-    version_of(start).is_some()
+    Header::of(start).is_some_and(|header| header.is_nifti())
 }
 
-/// Whether the voxels are in an `.img` file beside it.
-pub(super) fn is_pair(start: &[u8]) -> bool {
-    version_of(start).is_some_and(|(version, _)| start[version.magic.0 + 1] == b'i')
+pub(super) fn is_analyze(start: &[u8], path: &Path) -> bool {
+    let is_header = pair_stem(path, "hdr").is_some();
+    is_header && Header::of(start).is_some_and(|header| header.version.magic == VERSIONS[0].magic)
 }
 
-pub(super) fn open_image(job: &Job<'_>, header: &Path) -> gabion::Result<Handle> {
-    if header.extension().is_some_and(|extension| extension == "gz") {
-        return Handle::open(job, &header.with_extension("").with_extension("img.gz"))?
-            .gunzip(job, 0);
+/// What `path` has before `.extension` and any compressor's extension, if it ends so.
+fn pair_stem(path: &Path, extension: &str) -> Option<PathBuf> {
+    let ends_in =
+        |path: &Path, end: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
+    let is_packed = ends_in(path, "gz") || ends_in(path, "bz2");
+    let unpacked = if is_packed { path.with_extension("") } else { path.into() };
+    ends_in(&unpacked, extension).then(|| unpacked.with_extension(""))
+}
+
+/// Finds the other file of the pair that `own` belongs to. One that is packed as `own` is comes
+/// first.
+fn find_partner(
+    job: &Job<'_>,
+    own: &Path,
+    stem: &Path,
+    extension: &str,
+) -> gabion::Result<Option<PathBuf>> {
+    let mut paths = Vec::new();
+    for extension in [extension.to_owned(), extension.to_uppercase()] {
+        for packing in ["", ".gz", ".bz2"] {
+            paths.push(stem.with_added_extension(format!("{extension}{packing}")));
+        }
     }
-    Handle::open(job, &header.with_extension("img"))
+    paths.sort_by_key(|path| path.extension() != own.extension());
+    first_present(job, &paths)
 }
 
-pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
-    let (version, is_big_endian) = version_of(start).ok_or("it is not a NIfTI file")?;
-    let get = |(offset, dtype): Field, index: usize| {
-        dtype.decode(&start[offset + index * dtype.bytes()..], is_big_endian)
-    };
-    let widths =
-        (1..=get(version.dimensions, 0).min(8.0) as usize).map(|at| get(version.dimensions, at));
-    if !(1..=7).contains(&widths.clone().count()) || widths.clone().any(|width| width < 0.0) {
-        return Err("its header has no valid shape".into());
+/// Finds the header of `path`, if that is the `.img` of a pair. *Collective.*
+pub(super) fn header_of(job: &Job<'_>, path: &Path) -> gabion::Result<Option<PathBuf>> {
+    match pair_stem(path, "img") {
+        Some(stem) => find_partner(job, path, &stem, "hdr"),
+        None => Ok(None),
     }
-    let mut shape = Vec::from_iter(widths.map(|width| width as u64));
-    match shape.split_off(shape.len().min(3))[..] {
-        [frames @ (0 | 2..), ..] => return Err(time_series(frames)),
-        ref rest if rest.iter().any(|&width| width != 1) => {
-            return Err(channels(rest.iter().max().unwrap_or(&0)));
-        }
-        _ => Axes::of(&shape, false)?,
+}
+
+/// Reads the header at the `start` of `handle`. The file with the voxels comes first.
+pub(super) fn open(
+    job: &Job<'_>,
+    handle: Handle,
+    start: &[u8],
+) -> gabion::Result<(Vec<Handle>, Description)> {
+    let header = Header::of(start).expect("the format has been recognized");
+    let description = header.describe().map_err(|problem| handle.refusal(problem))?;
+    if !header.is_pair() {
+        return Ok((vec![handle], description));
+    }
+    let stem = pair_stem(&handle.path, "hdr").unwrap_or_else(|| handle.path.with_extension(""));
+    let Some(path) = find_partner(job, &handle.path, &stem, "img")? else {
+        let cause =
+            format!("its voxels are in {:?}, which is missing", stem.with_added_extension("img"));
+        return Err(handle.refusal(Problem::new(cause, "put that file beside it")));
     };
-    let code = get(version.type_and_bits, 0);
-    let stored = match (TYPES.iter().find(|known| known.0 == code), code as u16) {
-        (Some(&(_, dtype)), _) => dtype,
-        (_, 128) => return Err(channels(3)),
-        (_, 2304) => return Err(channels(4)),
-        (_, 32 | 1792 | 2048) => return Err(foreign_values("complex numbers")),
-        _ => return Err(foreign_values(format!("NIfTI's type {code}"))),
-    };
-    let (dtype, coding) = match from_fn(|index| get(version.scale, index)) {
-        [slope, intercept] if !slope.is_normal() || [slope, intercept] == [1.0, 0.0] => {
-            (stored, Coding::Plain)
-        }
-        [_, intercept] if !intercept.is_finite() => {
-            return Err("its scale has no valid intercept".into());
-        }
-        scale => (F64, Coding::Scaled(stored, scale)),
-    };
-    let least = if is_pair(start) { 0 } else { version.header_bytes as u64 + 4 };
-    let offset = least.max(get(version.offset, 0) as u64);
-    let forms = Forms {
-        codes: from_fn(|index| get(version.form_codes, index)),
-        numbers: from_fn(|index| get(version.forms, index)),
-        spacing: from_fn(|index| get(version.spacing, index)),
-    };
-    let unit =
-        (get(version.units, 0) as usize & 7).checked_sub(1).and_then(|index| UNITS.get(index));
-    let geometry = Geometry::new(forms.spacing[1..=shape.len()].into(), unit.copied());
-    let geometry =
-        Geometry { pose: forms.pose(shape.len()), original: Original::Nifti(forms), ..geometry };
-    let flat = Flat { offset, coding, is_big_endian, is_fortran: true, is_all: false };
-    Ok(Description { geometry, ..Description::flat(shape, dtype, flat) })
+    let mut image = Handle::open(job, &path)?;
+    match path.extension().and_then(|extension| extension.to_str()) {
+        Some("gz") => image = image.unpack(job, 0, Compressor::Gzip)?,
+        Some("bz2") => image = image.unpack(job, 0, Compressor::Bzip2)?,
+        _ => {}
+    }
+    Ok((vec![image, handle], description))
 }
 
 impl Forms {

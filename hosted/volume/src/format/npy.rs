@@ -2,8 +2,10 @@
 
 use py_literal::Value;
 
-use super::{Description, Flat, Problem, foreign_values};
+use super::problem::foreign_values;
+use super::{Description, Flat, Problem, Voxels};
 use crate::Dtype;
+use crate::coding::Coding;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy itself refuses headers above 10,000 bytes.
@@ -11,7 +13,7 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// A plain array's header has two brackets. The parser's time grows steeply with their nesting.
 const MAX_BRACKET_COUNT: usize = 4;
 const ALIGNMENT: usize = 64;
-const STRUCTURED: &str = "it holds records or nested arrays, not one number for each voxel";
+const STRUCTURED: &str = "records or nested arrays, not one number for each voxel";
 
 /// Reads the header at the `start` of a file.
 pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
@@ -37,23 +39,20 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
         let found = fields.iter().find(|(key, _)| key.as_string().is_some_and(|key| key == name));
         found.map(|(_, value)| value).ok_or(format!("its header lacks {name:?}"))
     };
-    let (dtype, is_big_endian) = dtype(field("descr")?.as_string().ok_or(STRUCTURED)?)?;
+    let coding = coding(field("descr")?.as_string().ok_or_else(|| foreign_values(STRUCTURED))?)?;
     let width = |value: &Value| u64::try_from(value.as_integer()?).ok();
     let shape = field("shape")?.as_tuple().and_then(|widths| widths.iter().map(width).collect());
     let shape = shape.ok_or("its shape is not a tuple of 64-bit sizes")?;
     let is_fortran =
         field("fortran_order")?.as_boolean().ok_or("its order is neither True nor False")?;
     let offset = (start.len() - rest.len() + len) as u64;
-    Ok(Description::flat(
-        shape,
-        dtype,
-        Flat { offset, is_big_endian, is_fortran, ..Flat::default() },
-    ))
+    let flat = Flat { offset, is_fortran, ..Flat::default() };
+    Ok(Description::new(shape, coding, Voxels::Flat(flat)))
 }
 
-fn fields(text: &str) -> Result<Vec<(Value, Value)>, String> {
+fn fields(text: &str) -> Result<Vec<(Value, Value)>, Problem> {
     if text.matches(['(', '[', '{']).count() > MAX_BRACKET_COUNT {
-        return Err(STRUCTURED.into());
+        return Err(foreign_values(STRUCTURED));
     }
     // Python 2 wrote sizes as `76L`. No key or supported type has that letter or white space.
     match text.replace(|c: char| c == 'L' || c.is_whitespace(), "").parse() {
@@ -62,17 +61,15 @@ fn fields(text: &str) -> Result<Vec<(Value, Value)>, String> {
     }
 }
 
-fn dtype(code: &str) -> Result<(Dtype, bool), Problem> {
-    Dtype::parse_with_order(code).map_err(|unknown| {
-        let content = match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
-            [b'O', ..] => "pickled Python objects",
-            [b'c', ..] => "complex numbers",
-            [b'S' | b'U', ..] => "text",
-            [b'M' | b'm', ..] => "times",
-            b"f2" => "float16 values",
-            _ => return unknown.into(),
-        };
-        foreign_values(content)
+fn coding(code: &str) -> Result<Coding, Problem> {
+    Coding::parse(code).map_err(|_| {
+        match code.trim_start_matches(['<', '>', '|', '=']).as_bytes() {
+            [b'O', ..] => foreign_values("pickled Python objects"),
+            [b'c', ..] => foreign_values("complex numbers"),
+            [b'S' | b'U', ..] => foreign_values("text"),
+            [b'M' | b'm', ..] => foreign_values("times"),
+            _ => foreign_values(format!("values of the type {code:?}")),
+        }
     })
 }
 

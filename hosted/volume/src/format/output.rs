@@ -1,7 +1,7 @@
 //! A volume that is being written. It appears whole when it is committed, or not at all.
 //!
-//! Operations write a flat array in C order. Where the format has that, it is the file's own. Else it
-//! is a scratch file, which the commit copies.
+//! Operations write a flat array in C order. Where the format has that, it is the file's own. Else
+//! it is a scratch file, which the commit copies.
 
 use std::io::{BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -13,15 +13,12 @@ use gabion::io::{File, Folder, Options};
 use gabion::{Rank, Result};
 
 use super::handle::BUFFER_BYTES;
-use super::{Geometry, Problem, Source, mrc, nifti, npy, raw, show_shape, tiff, zarr};
+use super::{Geometry, Problem, Source, extension, mrc, nifti, npy, raw, show_shape, tiff, zarr};
 use crate::array::Array;
+use crate::coding::Sample;
 use crate::error::{argument, as_unwritable, unwritable};
 use crate::job::Job;
 use crate::{Dtype, stage};
-
-/// A `.npy` file under one of these names would mislead the program that opens it next.
-const FOREIGN_EXTENSIONS: &str = "am bz2 csv czi dcm gz h5 hdf hdf5 hdr ims img jpg mat mgz mha mhd mrcs \
-    n5 nc nhdr npz nrrd png vti vtk xz zip zst";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
@@ -46,11 +43,10 @@ impl Format {
             "tif" | "tiff" | "btf" => Self::Tiff,
             "nii" => Self::Nifti,
             "mrc" | "map" | "rec" => Self::Mrc,
-            other if is_gzipped || FOREIGN_EXTENSIONS.split(' ').any(|known| known == other) => {
-                return None;
-            }
+            _ if is_gzipped => return None,
             "zarr" if stem.ends_with(".ome.zarr") => Self::OmeZarr,
             "zarr" => Self::Zarr,
+            other if extension::is_well_known(other) => return None,
             _ => Self::Npy,
         };
         Some((format, is_gzipped))
@@ -103,8 +99,8 @@ pub(crate) struct Sink {
 }
 
 impl Output {
-    /// Claims `path` for a volume like `source` of about this `dtype`, before any work is done, so that a wrong one fails
-    /// at once.
+    /// Claims `path` for a volume like `source` of about this `dtype`, before any work is done, so
+    /// that a wrong one fails at once.
     pub(crate) fn create(
         job: &Job<'_>,
         path: &Path,
@@ -116,12 +112,17 @@ impl Output {
         let refusal = |problem: &str| argument(format!("cannot write {path:?}: {problem}"));
         let (format, is_gzipped) = Format::of(path)
             .ok_or_else(|| refusal("an output is .npy, .raw, .tif, .zarr, .nii or .mrc"))?;
-        let (stored_dtype, _) = format
-            .header(&shape, dtype, &geometry)
-            .map_err(|problem| refusal(&problem.to_string()))?;
-        if raw::of_name(path).is_some_and(|named| named != (shape.clone(), dtype)) {
+        let (stored_dtype, _) =
+            format.header(&shape, dtype, &geometry).map_err(|problem| refusal(problem.cause()))?;
+        if raw::of_name(path).is_some_and(|named| named != (shape.clone(), Sample::Plain(dtype))) {
             let sizes = show_shape(&Vec::from_iter(shape.iter().rev().copied())).replace(' ', "");
             return Err(refusal(&format!("its name should end in _{sizes}_{dtype}.raw")));
+        }
+        if geometry.is_partly_assumed && !matches!(format, Format::Npy | Format::Raw | Format::Zarr)
+        {
+            let warning = "it states no voxel size along one of its axes, so the output has \
+                that of another axis there";
+            job.warn(source.path(), warning);
         }
         job.foresee(match format {
             Format::Zarr | Format::OmeZarr => {
@@ -156,7 +157,8 @@ impl Output {
             Target::File(file, false) => file.clone(),
         };
         let header = self.format.header(&self.shape, dtype, &self.geometry);
-        let (stored_dtype, header) = header.map_err(|problem| unwritable(&self.path, problem))?;
+        let (stored_dtype, header) =
+            header.map_err(|problem| unwritable(&self.path, problem.cause()))?;
         let stored = Array::plain(file, header.len() as u64, &self.shape, stored_dtype);
         if job.world.rank() == Rank::HEAD {
             stored.file.write_at(0, &header)?;

@@ -2,24 +2,24 @@
 
 use std::path::Path;
 
-use super::{Description, Flat};
-use crate::Dtype;
+use super::{Description, Flat, Voxels};
+use crate::coding::{Coding, Sample};
 
 /// Reads a name such as `silicium_98x34x34_uint8.raw`, whose sizes start with the fastest axis.
-pub(super) fn of_name(path: &Path) -> Option<(Vec<u64>, Dtype)> {
+pub(super) fn of_name(path: &Path) -> Option<(Vec<u64>, Sample)> {
     let name = path.file_name()?.to_string_lossy().to_lowercase();
-    let stem = name.strip_suffix(".gz").unwrap_or(&name).strip_suffix(".raw")?;
-    let mut parts = stem.rsplit('_');
-    let (dtype, _) = Dtype::parse_with_order(parts.next()?).ok()?;
+    let unpacked = name.strip_suffix(".gz").or(name.strip_suffix(".bz2")).unwrap_or(&name);
+    let mut parts = unpacked.strip_suffix(".raw")?.rsplit('_');
+    let sample = Coding::parse(parts.next()?).ok()?.sample;
     let shape = parts.next()?.rsplit('x').map(|width| width.parse().ok());
-    Some((shape.collect::<Option<_>>()?, dtype))
+    Some((shape.collect::<Option<_>>()?, sample))
 }
 
-pub(super) fn describe(shape: Vec<u64>, dtype: Dtype, is_big_endian: bool) -> Description {
-    Description::flat(shape, dtype, Flat { is_big_endian, is_all: true, ..Flat::default() })
+pub(super) fn describe(shape: Vec<u64>, coding: Coding) -> Description {
+    Description::new(shape, coding, Voxels::Flat(Flat { is_all: true, ..Flat::default() }))
 }
 
-pub(super) fn fits(Description { shape, dtype, .. }: &Description, file_bytes: u64) -> bool {
-    shape.iter().try_fold(dtype.bytes() as u64, |all, &width| all.checked_mul(width))
+pub(super) fn fits(Description { shape, coding, .. }: &Description, file_bytes: u64) -> bool {
+    shape.iter().try_fold(coding.sample.bytes() as u64, |all, &width| all.checked_mul(width))
         == Some(file_bytes)
 }

@@ -1,5 +1,5 @@
-//! An open input. Unless its file holds a flat array in C order, it is first *staged*: copied into a
-//! scratch file that does. Each chunk is thus decoded once, however often an operation reads it.
+//! An open input. Unless its file holds a flat array in C order, it is first *staged*: copied into
+//! a scratch file that does. Each chunk is thus decoded once, however often an operation reads it.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,9 @@ use gabion::io::{MAX_FILE_BYTES, Watch};
 use gabion::{Rank, Result};
 
 use super::handle::Handle;
-use super::{Description, Flat, Geometry, Problem, Voxels, show_shape};
+use super::{Description, Flat, Geometry, Problem, Voxels, show_shape, wrong_axis_count};
 use crate::array::Array;
+use crate::coding::Coding;
 use crate::error::{argument, unreadable};
 use crate::job::Job;
 use crate::stage::{self, Chunks};
@@ -16,7 +17,7 @@ use crate::stage::{self, Chunks};
 /// What is still to be copied.
 enum Origin {
     Fortran(Array),
-    Chunks(Box<dyn Chunks>),
+    Chunks(Box<dyn Chunks>, Coding),
 }
 
 pub(crate) struct Source {
@@ -26,54 +27,51 @@ pub(crate) struct Source {
     pub(crate) is_offloaded: bool,
     path: PathBuf,
     origin: Option<Origin>,
-    /// The file with the voxels, unless they are in a folder.
-    handle: Option<Handle>,
+    /// The files with the voxels, unless they are in a folder.
+    handles: Vec<Handle>,
     /// On the head, the files with the voxels, if they are in a folder.
     watch: Option<Watch>,
 }
 
 impl Source {
+    /// `handles` are the files that were opened. A flat array lies in the first.
     pub(super) fn new(
         job: &Job<'_>,
         path: &Path,
-        handle: Option<Handle>,
-        Description { shape, dtype, geometry, voxels }: Description,
+        handles: Vec<Handle>,
+        Description { shape, coding, voxels, geometry, .. }: Description,
     ) -> Result<Self> {
         if !(1..=3).contains(&shape.len()) {
-            let problem = format!("it has {} axes, and a volume has 1 to 3", shape.len());
-            return Err(unreadable(path, problem));
+            return Err(unreadable(path, wrong_axis_count(&shape)));
         }
-        let claim = |dtype| format!("{} {dtype} voxels", show_shape(&shape));
+        let claim = format!("{} {} voxels", show_shape(&shape), coding.sample);
+        let dtype = coding.dtype();
         let len = shape.iter().map(|&width| u128::from(width)).fold(1, u128::saturating_mul);
-        let (array, origin) = match (voxels, &handle) {
+        let (array, origin) = match (voxels, handles.first()) {
             (Voxels::Flat(flat), Some(handle)) => {
-                let needed = len.saturating_mul(flat.coding.bytes(dtype) as u128);
-                check_size(&claim(flat.coding.name(dtype)), needed, flat, handle.bytes)
+                let needed = len.saturating_mul(coding.sample.bytes() as u128);
+                check_size(&claim, needed, flat, handle.bytes)
                     .map_err(|problem| handle.refusal(problem))?;
-                let is_swapped = flat.is_big_endian != cfg!(target_endian = "big");
-                let array = Array::plain(handle.file.clone(), flat.offset, &shape, dtype);
-                let array = Array { coding: flat.coding, is_swapped, ..array };
+                let array = Array::coded(handle.file.clone(), flat.offset, &shape, coding);
                 match flat.is_fortran && len > 0 && array.frame().shape[1] > 1 {
                     true => (Array::scratch(job, &shape, dtype)?, Some(Origin::Fortran(array))),
                     false => (array, None),
                 }
             }
             (Voxels::Chunked(chunks), _) if len <= (MAX_FILE_BYTES / 16).into() => {
-                (Array::scratch(job, &shape, dtype)?, Some(Origin::Chunks(chunks)))
+                (Array::scratch(job, &shape, dtype)?, Some(Origin::Chunks(chunks, coding)))
             }
-            _ => {
-                return Err(unreadable(path, format!("{} are too many", claim(dtype.to_string()))));
-            }
+            _ => return Err(unreadable(path, Problem::from(format!("{claim} are too many")))),
         };
         job.foresee(match &origin {
-            Some(Origin::Chunks(chunks)) => {
+            Some(Origin::Chunks(chunks, _)) => {
                 stage::chunk_bytes(&chunks.shape(), chunks.stored_len(), dtype)
             }
             Some(Origin::Fortran(_)) => stage::TRANSPOSE_BYTES,
             None => 0,
         });
         let path = path.to_owned();
-        Ok(Self { array, geometry, is_offloaded: false, path, origin, handle, watch: None })
+        Ok(Self { array, geometry, is_offloaded: false, path, origin, handles, watch: None })
     }
 
     pub(super) fn watched(self, watch: Option<Watch>) -> Self {
@@ -97,7 +95,7 @@ impl Source {
             path.metadata().ok().map(|file| (file.dev(), file.ino()))
         };
         let inputs =
-            [self.path.as_path()].into_iter().chain(self.handle.iter().map(|own| &*own.path));
+            [self.path.as_path()].into_iter().chain(self.handles.iter().map(|own| &*own.path));
         let mut holders =
             inputs.filter_map(real).flat_map(|path| Vec::from_iter(path.ancestors().map(identity)));
         let is_input = (output.is_file() || super::zarr::is_node(output))
@@ -123,7 +121,7 @@ impl Source {
             self.copy_to(job, &self.array)?;
             self.origin = None;
             job.count_scratch(&self.array);
-            self.handle.take().map_or(Ok(()), Handle::close)?;
+            self.handles.drain(..).try_for_each(Handle::close)?;
             self.check_watch(job)?;
         }
         Ok(self)
@@ -134,7 +132,9 @@ impl Source {
         match &self.origin {
             None => stage::copy(job, &self.array, target),
             Some(Origin::Fortran(array)) => stage::transpose(job, &array.shape, array, target),
-            Some(Origin::Chunks(chunks)) => stage::unpack(job, &self.path, &**chunks, target),
+            Some(Origin::Chunks(chunks, coding)) => {
+                stage::unpack(job, &self.path, &**chunks, coding, target)
+            }
         }
     }
 
@@ -148,18 +148,20 @@ impl Source {
         self.check_watch(job)?;
         drop(self.origin);
         self.array.close()?;
-        self.handle.map_or(Ok(()), Handle::close)
+        self.handles.into_iter().try_for_each(Handle::close)
     }
 }
 
 fn check_size(claim: &str, needed: u128, flat: Flat, file_bytes: u64) -> Result<(), Problem> {
     let held = u128::from(file_bytes.saturating_sub(flat.offset));
-    let problem = match flat.offset {
-        // NumPy and most other libraries ignore what follows an array.
-        _ if needed == held || (needed < held && !flat.is_all) => return Ok(()),
-        0 => format!("{claim} need {needed} bytes, but it has {held}"),
-        _ if needed < held => format!("{claim} need {needed} bytes, but {held} follow the header"),
-        _ => format!("it is truncated: {claim} need {needed} bytes, but {held} follow the header"),
-    };
-    Err(problem.into())
+    // NumPy and most other libraries ignore what follows an array.
+    if needed == held || (needed < held && !flat.is_all) {
+        return Ok(());
+    }
+    let need = format!("{claim} need {needed} bytes");
+    Err(match flat.offset {
+        0 => Problem::new(format!("{need}, but it has {held}"), "check its shape and type"),
+        _ if needed < held => format!("{need}, but {held} follow the header").into(),
+        _ => format!("it is truncated: {need}, but {held} follow the header").into(),
+    })
 }

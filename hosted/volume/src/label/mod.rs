@@ -37,7 +37,7 @@ use serde::Serialize;
 use self::plan::Plan;
 use self::rounds::Rounds;
 use crate::error::argument;
-use crate::format::{Output, Source};
+use crate::format::{Output, Source, require_extension};
 use crate::job::Job;
 use crate::smooth::Filter;
 use crate::{Dtype, Input, Run, Runtime, Smooth, VolumeError};
@@ -220,7 +220,9 @@ impl Label {
                 .or(path.with_file_name("").canonicalize().map(beside))
                 .unwrap_or(path)
         };
-        self.table.iter().for_each(|_| job.foresee(table::SCRATCH_BYTES));
+        if self.table.is_some() {
+            job.foresee(table::SCRATCH_BYTES);
+        }
         let mut taken = vec![real(output)];
         let mut create = |path: &PathBuf| {
             source.protect(path)?;
@@ -230,10 +232,12 @@ impl Label {
             taken.push(real(path));
             File::create(job.world, path)
         };
-        Ok([
-            self.table.as_ref().map(&mut create).transpose()?,
-            self.preview.as_ref().map(create).transpose()?,
-        ])
+        let table = self.table.as_ref().map(&mut create).transpose()?;
+        let preview = self.preview.as_ref().map(create).transpose()?;
+        if let Some(path) = &self.preview {
+            require_extension(path, "png")?;
+        }
+        Ok([table, preview])
     }
 
     fn periodic_flags(&self, axis_count: usize) -> Result<Vec<bool>> {

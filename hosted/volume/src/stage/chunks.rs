@@ -7,6 +7,7 @@ use gabion::Result;
 
 use crate::Dtype;
 use crate::array::Array;
+use crate::coding::Coding;
 use crate::error::unreadable;
 use crate::format::Problem;
 use crate::frame::{Frame, Region};
@@ -19,7 +20,7 @@ const SMALL_TILE_BYTES: u64 = 1 << 20;
 const COPY_COUNT: u64 = 4;
 const BLOCKS_PER_WORKER: u64 = 4;
 
-/// Gives the voxels of the part of one chunk that lies in the volume, in C order.
+/// Gives the samples of the part of one chunk that lies in the volume, in C order.
 pub(crate) type Reader<'a> = Box<dyn FnMut(&Region) -> Result<Vec<u8>, Problem> + 'a>;
 
 /// A volume that is stored as a regular grid of chunks. Its regions have the volume's axes last.
@@ -29,10 +30,6 @@ pub(crate) trait Chunks: Sync {
     /// The voxels that decoding one chunk gives, if those are more than its shape says.
     fn stored_len(&self) -> u64 {
         0
-    }
-
-    fn is_big_endian(&self) -> bool {
-        cfg!(target_endian = "big")
     }
 
     /// The files and folders that it reads by itself, and not through an open input.
@@ -80,10 +77,12 @@ fn sweep_tiles(
     job.world.barrier()
 }
 
+/// Fills `target` from `chunks`, whose samples have this `coding`.
 pub(crate) fn unpack(
     job: &Job<'_>,
     path: &Path,
     chunks: &dyn Chunks,
+    coding: &Coding,
     target: &Array,
 ) -> Result<()> {
     let (frame, chunk, dtype) =
@@ -96,10 +95,10 @@ pub(crate) fn unpack(
         for tile in tiles {
             bytes.resize(tile.len() * dtype.bytes(), 0);
             for part in tile.tiles(chunk) {
-                let decoded = read(&part).map_err(|problem| unreadable(path, problem))?;
-                tile.copy(&mut bytes, &part, &decoded, dtype.bytes());
+                let samples = read(&part).map_err(|problem| unreadable(path, problem))?;
+                tile.copy(&mut bytes, &part, &samples, coding.sample.bytes());
             }
-            dtype.swap_if(chunks.is_big_endian() != cfg!(target_endian = "big"), &mut bytes);
+            coding.decode(&mut bytes);
             target.write_bytes(frame.rows(&tile), &bytes)?;
             job.advance(tile.len())?;
         }

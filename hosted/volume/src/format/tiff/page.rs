@@ -1,162 +1,278 @@
-//! One directory of a TIFF file, and its strips or tiles.
+//! What one directory says about its image, and where the strips or tiles of that lie.
 
-use std::io::{Read, Seek};
+use tiff::tags::Tag;
 
-use tiff::decoder::{ChunkType, Decoder, Limits};
-use tiff::tags::{ByteOrder, Tag};
-
+use super::chunk::Encoding;
+use super::directory::{Directory, TiffFile};
 use crate::Dtype;
-use crate::format::{Problem, channels, foreign_values, show_shape};
-use crate::frame::Region;
+use crate::format::codec::packed_limit_bytes;
+use crate::format::problem::channels;
+use crate::format::{Problem, show_shape};
+use crate::frame::{Frame, Region, coalesce};
 
-const WHITE_IS_ZERO: u16 = 0;
-const PALETTE: u16 = 3;
-const UNCOMPRESSED: u16 = 1;
-/// LZW, Deflate under both its numbers, PackBits and zstd.
-const COMPRESSIONS: [u16; 6] = [UNCOMPRESSED, 5, 8, 32_946, 32_773, 50_000];
+/// SGI's tags, with which a page is a volume by itself.
+const IMAGE_DEPTH: Tag = Tag::Unknown(32_997);
+const TILE_DEPTH: Tag = Tag::Unknown(32_998);
+/// Bits of the tag `NewSubfileType`.
+const REDUCED: u64 = 1;
+const MASK: u64 = 4;
+/// A tile may be larger than its page, but not by any amount.
+const MAX_TILE_PADDING_LEN: u64 = 1 << 24;
 
-pub(super) trait Bytes: Read + Seek {}
-
-impl<T: Read + Seek> Bytes for T {}
-
-pub(super) type Stream<'a> = Box<dyn Bytes + 'a>;
-
-pub(super) fn decoder(stream: Stream<'_>) -> Result<Decoder<Stream<'_>>, Problem> {
-    Ok(Decoder::new(stream)?.with_limits(limits(Limits::default().decoding_buffer_size)))
+/// Planes, rows and columns.
+fn shape(directory: &Directory<'_>) -> Result<[u64; 3], Problem> {
+    let width = |tag| match directory.number(tag)? {
+        Some(width @ 1..=0xffff_ffff) => Ok(width),
+        _ => Err(Problem::from(format!("a page has no valid {tag:?}"))),
+    };
+    let depth = if directory.count(IMAGE_DEPTH).is_some() { width(IMAGE_DEPTH)? } else { 1 };
+    Ok([depth, width(Tag::ImageLength)?, width(Tag::ImageWidth)?])
 }
 
-/// The budget decides how large a strip may be. The same limit guards the count of a tag, so it is
-/// lifted only once all directories have been read.
-pub(super) fn allow_large_strips(decoder: Decoder<Stream<'_>>) -> Decoder<Stream<'_>> {
-    decoder.with_limits(limits(1 << 32))
-}
-
-fn limits(buffer_bytes: usize) -> Limits {
-    let mut limits = Limits::unlimited();
-    (limits.ifd_value_size, limits.decoding_buffer_size) = (16 << 20, buffer_bytes);
-    limits
-}
-
-pub(super) fn is_thumbnail(decoder: &mut Decoder<Stream<'_>>) -> Result<bool, Problem> {
-    Ok(decoder.find_tag_unsigned::<u32>(Tag::NewSubfileType)?.is_some_and(|kind| kind & 1 == 1))
+/// The first directory that is neither a thumbnail nor a mask, or else the very first.
+pub(super) fn first_image(file: &TiffFile) -> Result<Directory<'_>, Problem> {
+    let mut chain = file.chain()?;
+    while let Some(directory) = chain.next()? {
+        if directory.number(Tag::NewSubfileType)?.unwrap_or(0) & (REDUCED | MASK) == 0 {
+            return Ok(directory);
+        }
+    }
+    file.chain()?.next()?.ok_or_else(|| "it has no page".into())
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Page {
-    pub(super) shape: [u64; 2],
-    pub(super) chunk: [u64; 2],
-    pub(super) dtype: Dtype,
-    pub(super) is_big_endian: bool,
-    /// Where its voxels lie, if they are one flat array.
+    /// Planes, rows and columns. Nearly every page has one plane.
+    pub(super) shape: [u64; 3],
+    /// The shape of a strip or tile.
+    pub(super) chunk: [u64; 3],
+    pub(super) encoding: Encoding,
+    /// Where its samples lie, if they are one flat array.
     pub(super) offset: Option<u64>,
-    is_inverted: bool,
+    is_tiled: bool,
 }
 
 impl Page {
-    pub(super) fn of(decoder: &mut Decoder<Stream<'_>>) -> Result<Self, Problem> {
-        let mut number = |tag, default| {
-            let values = decoder.find_tag_unsigned_vec::<u16>(tag)?;
-            Ok::<_, Problem>(values.and_then(|values| values.first().copied()).unwrap_or(default))
-        };
-        if let count @ 2.. = number(Tag::SamplesPerPixel, 1)? {
+    pub(super) fn of(directory: &Directory<'_>) -> Result<Self, Problem> {
+        if let Some(count @ 2..) = directory.number(Tag::SamplesPerPixel)? {
             return Err(channels(count));
         }
-        let (bits, compression) =
-            (number(Tag::BitsPerSample, 1)?, number(Tag::Compression, UNCOMPRESSED)?);
-        let name = match (number(Tag::SampleFormat, 1)?, bits) {
-            (1, 1) => "bool".into(),
-            (kind @ 1..=3, _) => format!("{}{bits}", ["uint", "int", "float"][kind as usize - 1]),
-            _ => "complex or untyped".into(),
+        let shape @ [_, height, width] = shape(directory)?;
+        let tile_width = directory.number(Tag::TileWidth)?;
+        let chunk = match tile_width {
+            Some(tile_width) => {
+                let tile_depth = directory.number(TILE_DEPTH)?.unwrap_or(1);
+                [tile_depth, directory.number(Tag::TileLength)?.unwrap_or(0), tile_width]
+            }
+            None => {
+                let row_count = directory.number(Tag::RowsPerStrip)?.filter(|&count| count > 0);
+                [1, row_count.unwrap_or(height).min(height), width]
+            }
         };
-        let (dtype, _) =
-            Dtype::parse_with_order(&name).map_err(|_| foreign_values(format!("{name} values")))?;
-        let photometric = number(Tag::PhotometricInterpretation, 1)?;
-        let is_plain = compression == UNCOMPRESSED && number(Tag::Predictor, 1)? == 1 && bits >= 8;
-        if number(Tag::FillOrder, 1)? != 1 || number(Tag::Unknown(32_997), 1)? != 1 {
-            return Err("its pages have reversed bits, or a depth of their own".into());
-        } else if !COMPRESSIONS.contains(&compression) {
-            let name = tiff::tags::CompressionMethod::from_u16_exhaustive(compression);
-            return Err(
-                format!("it needs the compression {name:?}, which Gabion does not have").into()
-            );
+        let max_chunk_len = len(shape).saturating_mul(8).saturating_add(MAX_TILE_PADDING_LEN);
+        if !(1..=max_chunk_len).contains(&len(chunk)) {
+            return Err(format!("its tiles cannot be {}", show_shape(&chunk)).into());
         }
-        let ((width, height), (chunk_width, chunk_height)) =
-            (decoder.dimensions()?, decoder.chunk_dimensions());
-        let (shape, chunk) = (
-            [height, width].map(u64::from),
-            [chunk_height.min(height), chunk_width].map(u64::from),
-        );
-        let (is_big_endian, is_inverted) =
-            (decoder.byte_order() == ByteOrder::BigEndian, photometric == WHITE_IS_ZERO);
-        let mut page = Self { shape, chunk, dtype, is_big_endian, offset: None, is_inverted };
-        if is_plain && decoder.get_chunk_type() == ChunkType::Strip {
-            let offsets = decoder.get_tag_u64_vec(Tag::StripOffsets)?;
-            let strip_bytes = (chunk[0] * chunk[1]).saturating_mul(dtype.bytes() as u64);
-            let is_flat =
-                offsets.array_windows().all(|[a, b]| b.checked_sub(*a) == Some(strip_bytes));
-            page.offset = offsets.first().copied().filter(|&offset| is_flat && offset > 0);
-        }
-        if page.offset.is_none() && (photometric == PALETTE || is_inverted && dtype.is_float()) {
-            return Err("it is compressed with a colour palette, or with inverted floats".into());
+        let encoding = Encoding::of(directory)?;
+        let mut page =
+            Self { shape, chunk, encoding, offset: None, is_tiled: tile_width.is_some() };
+        if encoding.is_plain() && !page.is_tiled {
+            page.offset = page.flat_offset(&Extents::of(directory, &page)?);
         }
         Ok(page)
     }
 
-    pub(super) fn bytes(&self) -> u64 {
-        (self.shape[0] * self.shape[1]).saturating_mul(self.dtype.bytes() as u64)
-    }
-
-    /// Returns `other`, which goes by `name`, if it can be in one stack with this page.
-    pub(super) fn require_like(&self, other: Self, name: &str) -> Result<Self, Problem> {
-        let show = |page: &Self| format!("{} {}", show_shape(&page.shape), page.dtype);
-        if (self.shape, self.dtype) == (other.shape, other.dtype) {
-            return Ok(other);
-        }
-        Err(format!("{name} is {}, but the first is {}", show(&other), show(self)).into())
-    }
-
-    /// The voxels of `region`, in this machine's byte order.
-    pub(super) fn read(
-        &self,
-        decoder: &mut Decoder<Stream<'_>>,
-        region: &Region,
-    ) -> Result<Vec<u8>, Problem> {
-        let (Region([z, ys, xs]), size) = (region, self.dtype.bytes());
-        let mut bytes = vec![0; region.len() * size];
-        if let Some(offset) = self.offset.filter(|_| *xs == (0..self.shape[1])) {
-            decoder
-                .goto_offset_u64(offset.saturating_add(ys.start * self.shape[1] * size as u64))?;
-            decoder
-                .inner()
-                .read_exact(&mut bytes)
-                .map_err(|cause| format!("it is truncated: {cause}"))?;
-            self.dtype.swap_if(self.is_big_endian != cfg!(target_endian = "big"), &mut bytes);
-            return Ok(bytes);
-        }
-        let ([height, width], [rows, columns]) = (self.shape, self.chunk);
-        let from_corner = |range: &std::ops::Range<u64>, step, end: u64| {
-            range.start / step * step..end.min(range.end.next_multiple_of(step))
-        };
-        let cover =
-            Region([z.clone(), from_corner(ys, rows, height), from_corner(xs, columns, width)]);
-        for part in cover.tiles([1, rows, columns]) {
-            let [_, y, x] = part.corner();
-            let mut decoded =
-                decoder.read_chunk((y / rows * width.div_ceil(columns) + x / columns) as u32)?;
-            let mut decoded = decoded.as_buffer(0);
-            let decoded = decoded.as_bytes_mut();
-            // The crate shows white as the greatest value, and tifffile what is stored.
-            self.is_inverted.then(|| decoded.iter_mut().for_each(|byte| *byte = !*byte));
-            if self.dtype == Dtype::Bool {
-                let len = part.shape()[2];
-                let bits = decoded
-                    .chunks(len.div_ceil(8))
-                    .flat_map(|row| (0..len).map(|at| row[at / 8] >> (7 - at % 8) & 1));
-                region.copy(&mut bytes, &part, &Vec::from_iter(bits), 1);
-            } else {
-                region.copy(&mut bytes, &part, decoded, size);
+    /// Where the first strip lies, if all are there and each follows the one before.
+    fn flat_offset(&self, extents: &Extents) -> Option<u64> {
+        let [_, height, width] = self.shape;
+        let row_bytes = self.encoding.row_bytes(width);
+        let start = extents.get(0)?.offset;
+        let mut due = start;
+        for (index, strip) in self.whole().tiles(self.chunk).enumerate() {
+            let extent = extents.get(index as u64)?;
+            let strip_bytes = (strip.0[1].end - strip.0[1].start).checked_mul(row_bytes)?;
+            // Programs give a page's only strip all kinds of wrong lengths.
+            let is_whole = extent.len >= strip_bytes || self.chunk[1] == height;
+            if extent.offset != due || !is_whole {
+                return None;
             }
+            due = due.checked_add(strip_bytes)?;
         }
-        Ok(bytes)
+        Some(start)
+    }
+
+    /// Whether `directory` holds a thumbnail or a mask that only goes with this page.
+    pub(super) fn is_accompanied_by(&self, directory: &Directory<'_>) -> Result<bool, Problem> {
+        let kind = directory.number(Tag::NewSubfileType)?.unwrap_or(0);
+        Ok(kind & MASK != 0 || (kind & REDUCED != 0 && shape(directory)? != self.shape))
+    }
+
+    fn whole(&self) -> Region {
+        Region(self.shape.map(|width| 0..width))
+    }
+
+    pub(super) fn plane_len(&self) -> u64 {
+        self.shape[1] * self.shape[2]
+    }
+
+    pub(super) fn plane_bytes(&self) -> u64 {
+        self.plane_len().saturating_mul(self.encoding.sample.bytes() as u64)
+    }
+
+    pub(super) fn chunk_len(&self) -> u64 {
+        len(self.chunk)
+    }
+
+    /// Checks that `other`, which goes by `name`, can be in one stack with this page.
+    pub(super) fn require_like(&self, other: &Self, name: &str) -> Result<(), Problem> {
+        if (self.shape, self.encoding.sample) == (other.shape, other.encoding.sample) {
+            return Ok(());
+        }
+        let show = |page: &Self| {
+            let axes = &page.shape[usize::from(page.shape[0] == 1)..];
+            format!("{} {}", show_shape(axes), page.encoding.sample)
+        };
+        let cause = format!("{name} is {}, but the first is {}", show(other), show(self));
+        Err(Problem::new(cause, "save the images that are alike by themselves"))
+    }
+}
+
+fn len(shape: [u64; 3]) -> u64 {
+    shape.into_iter().fold(1, u64::saturating_mul)
+}
+
+/// Where a strip or tile lies in its file.
+struct Extent {
+    offset: u64,
+    len: u64,
+}
+
+/// The extents of all strips or tiles of a page, in C order.
+struct Extents {
+    offsets: Vec<u64>,
+    lens: Vec<u64>,
+}
+
+impl Extents {
+    fn of(directory: &Directory<'_>, page: &Page) -> Result<Self, Problem> {
+        // Old programs list their tiles under the tags of strips.
+        let [offsets, lens] = match directory.count(Tag::TileOffsets) {
+            Some(_) if page.is_tiled => [Tag::TileOffsets, Tag::TileByteCounts],
+            _ => [Tag::StripOffsets, Tag::StripByteCounts],
+        };
+        let (offsets, mut lens) = (directory.numbers(offsets)?, directory.numbers(lens)?);
+        let count = len([0, 1, 2].map(|axis| page.shape[axis].div_ceil(page.chunk[axis])));
+        let lacks_lens = lens.is_empty() || lens == [0];
+        if lacks_lens && !page.encoding.is_compressed() {
+            lens = vec![u64::MAX; offsets.len()];
+        }
+        let listed_count = offsets.len().min(lens.len()) as u64;
+        if listed_count < count {
+            let cause = format!("a page lists {listed_count} of its {count} strips or tiles");
+            return Err(cause.into());
+        }
+        Ok(Self { offsets, lens })
+    }
+
+    /// `None` for a strip or tile that was never written.
+    fn get(&self, index: u64) -> Option<Extent> {
+        let (offset, len) = (self.offsets[index as usize], self.lens[index as usize]);
+        (offset > 0 && len > 0).then_some(Extent { offset, len })
+    }
+}
+
+/// A page that is being read.
+pub(super) struct OpenPage {
+    pub(super) page: Page,
+    extents: Extents,
+    /// The index and the samples of the chunk that was decoded last, if more of it may be wanted.
+    cached: Option<(u64, Vec<u8>)>,
+    /// The sample of a strip or tile that was never written.
+    fill: Vec<u8>,
+}
+
+impl OpenPage {
+    pub(super) fn of(directory: &Directory<'_>) -> Result<Self, Problem> {
+        let page = Page::of(directory)?;
+        // GDAL leaves out the tiles that hold only this value.
+        let no_data = directory.text(Tag::GdalNodata)?;
+        let sample = page.encoding.sample;
+        let fill = match (sample.dtype(), no_data.parse::<i128>()) {
+            // A float64 would not hold every such integer.
+            (Dtype::I64 | Dtype::U64, Ok(whole)) => (whole as u64).to_ne_bytes().into(),
+            _ => sample.encode(no_data.parse().unwrap_or(0.0)),
+        };
+        Ok(Self { page, extents: Extents::of(directory, &page)?, cached: None, fill })
+    }
+
+    /// The samples of `region`, in this machine's byte order. In a flat page it may reach into
+    /// planes that follow the page without directories of their own.
+    pub(super) fn read(&mut self, file: &TiffFile, region: &Region) -> Result<Vec<u8>, Problem> {
+        let Page { shape, chunk, encoding, offset, .. } = self.page;
+        if let Some(offset) = offset {
+            return self.read_flat(file, offset, region);
+        }
+        let size = encoding.sample.bytes();
+        let mut samples = Vec::new();
+        let cover = Region([0, 1, 2].map(|axis| {
+            let (range, step) = (&region.0[axis], chunk[axis]);
+            range.start / step * step..range.end.next_multiple_of(step).min(shape[axis])
+        }));
+        for part in cover.tiles(chunk) {
+            let corner = part.corner();
+            let index = (0..3).fold(0, |index, axis| {
+                index * shape[axis].div_ceil(chunk[axis]) + corner[axis] / chunk[axis]
+            });
+            let decoded = match self.cached.take() {
+                Some((cached_index, decoded)) if cached_index == index => decoded,
+                _ => self.decode(file, index, &part)?,
+            };
+            if part == *region {
+                return Ok(decoded);
+            }
+            samples.resize(region.len() * size, 0);
+            region.copy(&mut samples, &part, &decoded, size);
+            self.cached = Some((index, decoded));
+        }
+        Ok(samples)
+    }
+
+    /// The samples of `part`, which is all that the page has of the chunk with this `index`.
+    fn decode(&self, file: &TiffFile, index: u64, part: &Region) -> Result<Vec<u8>, Problem> {
+        let Page { chunk, encoding, is_tiled, .. } = self.page;
+        let Some(extent) = self.extents.get(index) else { return Ok(self.fill.repeat(part.len())) };
+        let [depth, height, width] = part.shape().map(|width| width as u64);
+        let row_count = (depth - 1) * chunk[1] + height;
+        let row_bytes = encoding.row_bytes(chunk[2]);
+        let chunk_bytes = (chunk[0] * chunk[1] * row_bytes) as usize;
+        let max_stored_bytes = match encoding.is_compressed() {
+            true => 2 * packed_limit_bytes(chunk_bytes) as u64,
+            false => row_count * row_bytes,
+        };
+        let stored = file.read(extent.offset, extent.len.min(max_stored_bytes))?;
+        let name = if is_tiled { "tile" } else { "strip" };
+        let rows = encoding
+            .decode(stored, chunk[2], row_count, chunk_bytes)
+            .map_err(|problem| problem.within(format!("{name} {index} is damaged")))?;
+        if width == chunk[2] && row_count == depth * height {
+            return Ok(rows);
+        }
+        let corner = part.corner();
+        let padded = Region([0, 1, 2].map(|axis| corner[axis]..corner[axis] + chunk[axis]));
+        let mut samples = vec![0; part.len() * encoding.sample.bytes()];
+        part.copy(&mut samples, &padded, &rows, encoding.sample.bytes());
+        Ok(samples)
+    }
+
+    fn read_flat(&self, file: &TiffFile, offset: u64, region: &Region) -> Result<Vec<u8>, Problem> {
+        let sample = self.page.encoding.sample;
+        let size = sample.bytes() as u64;
+        let mut samples = Vec::new();
+        for range in coalesce(Frame::padded(&self.page.shape).rows(region)) {
+            let start = offset.saturating_add(range.start.saturating_mul(size));
+            samples.append(&mut file.read(start, (range.end - range.start) * size)?);
+        }
+        sample.swap_if(file.is_big_endian != cfg!(target_endian = "big"), &mut samples);
+        Ok(samples)
     }
 }

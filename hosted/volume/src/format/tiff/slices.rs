@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::format::Problem;
 
-/// The TIFF files of a folder in natural order, if `path` is one that has any and holds no set.
+/// The TIFF files of a folder in natural order, if `path` is one that holds no set.
 pub(in crate::format) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
     if !path.is_dir() {
         return Ok(None);
@@ -19,15 +19,21 @@ pub(in crate::format) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, 
     };
     paths.retain(|path| is_slice(name(path)));
     paths.sort_by(|a, b| natural_key(&name(a)).cmp(&natural_key(&name(b))).then(a.cmp(b)));
-    if paths.is_empty() || has_set {
+    if has_set {
         return Ok(None);
+    }
+    if paths.is_empty() {
+        return Err(Problem::new(
+            "Is a directory, but neither a Zarr store nor a folder of .tif slices",
+            "name a file in it, or save it as one of those",
+        ));
     }
     let mut pairs = paths.array_windows().map(|pair| pair.each_ref().map(name));
     match pairs.find(|[a, b]| may_be_reversed(a, b)) {
-        Some([a, b]) => Err(format!(
-            "the order of {a:?} and {b:?} is not clear; number the slices from 0, in whole numbers"
-        )
-        .into()),
+        Some([a, b]) => Err(Problem::new(
+            format!("the order of {a:?} and {b:?} is not clear"),
+            "number the slices from 0, in whole numbers",
+        )),
         None => Ok(Some(paths)),
     }
 }
@@ -45,7 +51,8 @@ fn may_be_reversed(first: &str, second: &str) -> bool {
     is_fraction || is_signed(&a, &b) || is_signed(&b, &a)
 }
 
-fn runs(name: &str) -> impl Iterator<Item = &[u8]> {
+/// Cuts `name` into runs of digits and runs of other bytes.
+pub(super) fn runs(name: &str) -> impl Iterator<Item = &[u8]> {
     name.as_bytes().chunk_by(|a, b| a.is_ascii_digit() == b.is_ascii_digit())
 }
 

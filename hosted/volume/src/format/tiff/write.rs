@@ -31,8 +31,9 @@ pub(in crate::format) fn header(
     let is_big = z * (stack.page_bytes() + MAX_DIRECTORY_BYTES) >= u32::MAX.into();
     let encode =
         if is_big { Stack::encode::<TiffKindBig> } else { Stack::encode::<TiffKindStandard> };
-    let offset = encode(&stack, 0)?.len().next_multiple_of(64);
-    let mut bytes = encode(&stack, offset as u64)?;
+    let encode = |offset| encode(&stack, offset).map_err(|cause| cause.to_string());
+    let offset = encode(0)?.len().next_multiple_of(64);
+    let mut bytes = encode(offset as u64)?;
     bytes.resize(offset, 0);
     Ok(bytes)
 }
@@ -57,7 +58,7 @@ impl Stack<'_> {
         text
     }
 
-    fn encode<K: TiffKind>(&self, offset: u64) -> Result<Vec<u8>, Problem> {
+    fn encode<K: TiffKind>(&self, offset: u64) -> tiff::TiffResult<Vec<u8>> {
         let mut bytes = Cursor::new(Vec::new());
         let mut encoder = TiffEncoder::<_, K>::new_generic(&mut bytes)?;
         let format =

@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use super::codecs::{self, Step};
 use super::metadata::{Chunk, Shard, Stored};
-use crate::format::codec::Codec;
+use crate::format::codec::{Codec, SUM_BYTES};
 use crate::format::{Axes, Problem};
 use crate::frame::Region;
 use crate::stage::{Chunks, Reader};
@@ -67,25 +68,25 @@ impl ZarrArray {
                 .len(),
         };
         let (file, bytes) =
-            (File::open(path)?, self.stored_len() as usize * self.stored.dtype.bytes());
-        let read = |[offset, len]: [u64; 2], expected_bytes: usize| {
-            if len > file_bytes.saturating_sub(offset) || len > 2 * expected_bytes as u64 + 4096 {
+            (File::open(path)?, self.stored_len() as usize * self.stored.coding.sample.bytes());
+        let read = |[offset, len]: [u64; 2], chunk: &Chunk, expected_bytes: usize| {
+            let limit_bytes = codecs::stored_limit_bytes(&chunk.codecs, expected_bytes);
+            if len > file_bytes.saturating_sub(offset) || len > limit_bytes as u64 {
                 return Err(Problem::from("it is cut off, or far too long"));
             }
             let mut packed = vec![0; len as usize];
-            Ok(file.read_exact_at(&mut packed, offset).map(|()| packed)?)
+            file.read_exact_at(&mut packed, offset)?;
+            codecs::decode(&chunk.codecs, packed, expected_bytes)
         };
         let Some(Shard { index, is_index_first }) = shard else {
-            return decode(chunk, read([0, file_bytes], bytes)?, bytes).map(Some);
+            return read([0, file_bytes], chunk, bytes).map(Some);
         };
         if memo.as_ref().is_none_or(|memo| memo.0 != key) {
             let index_bytes = self.stored.shard_counts().product::<u64>() as usize * ENTRY_BYTES;
-            let len = (index_bytes
-                + 4 * index.codecs.iter().filter(|&&codec| codec == Codec::Crc32c).count())
-                as u64;
+            let is_sum = |step: &&Step| matches!(step, Step::Bytes(Codec::Checksum { .. }));
+            let len = (index_bytes + SUM_BYTES * index.codecs.iter().filter(is_sum).count()) as u64;
             let offset = if *is_index_first { 0 } else { file_bytes.saturating_sub(len) };
-            *memo =
-                Some((key.into(), decode(index, read([offset, len], index_bytes)?, index_bytes)?));
+            *memo = Some((key.into(), read([offset, len], index, index_bytes)?));
         }
         let places = ranges.iter().zip(&chunk.shape).zip(self.stored.shard_counts());
         let position = places
@@ -94,13 +95,14 @@ impl ZarrArray {
         let word = if index.is_big_endian { u64::from_be_bytes } else { u64::from_le_bytes };
         match [0, 1].map(|at| word(words[2 * position as usize + at])) {
             [u64::MAX, u64::MAX] => Ok(None),
-            extent => decode(chunk, read(extent, bytes)?, bytes).map(Some),
+            extent => read(extent, chunk, bytes).map(Some),
         }
     }
 
     /// The part of a whole `chunk` that lies in the array, in C order.
     fn crop(&self, chunk: &[u8], region: &Region) -> Vec<u8> {
-        let (Chunk { shape, order, .. }, size) = (&self.stored.chunk, self.stored.dtype.bytes());
+        let (Chunk { shape, order, .. }, size) =
+            (&self.stored.chunk, self.stored.coding.sample.bytes());
         let stride = |axis: &usize| {
             let faster = order.iter().rev().take_while(|other| *other != axis);
             faster.map(|&other| shape[other] as usize).product::<usize>() * size
@@ -128,18 +130,6 @@ impl ZarrArray {
     }
 }
 
-fn decode(chunk: &Chunk, packed: Vec<u8>, expected_bytes: usize) -> Result<Vec<u8>, Problem> {
-    let bytes = chunk
-        .codecs
-        .iter()
-        .rev()
-        .try_fold(packed, |packed, codec| codec.decode(&packed, expected_bytes))?;
-    match bytes.len() {
-        len if len == expected_bytes => Ok(bytes),
-        len => Err(format!("it holds {len} bytes, and not {expected_bytes}").into()),
-    }
-}
-
 impl Chunks for ZarrArray {
     fn shape(&self) -> Vec<u64> {
         self.axes.pick(&self.stored.chunk.shape)
@@ -147,10 +137,6 @@ impl Chunks for ZarrArray {
 
     fn stored_len(&self) -> u64 {
         self.stored.chunk.shape.iter().copied().fold(1, u64::saturating_mul)
-    }
-
-    fn is_big_endian(&self) -> bool {
-        self.stored.chunk.is_big_endian
     }
 
     fn own_files(&self) -> &[PathBuf] {
@@ -164,7 +150,7 @@ impl Chunks for ZarrArray {
             let key = self.key(&ranges);
             let chunk = self
                 .load(&key, &ranges, &mut memo)
-                .map_err(|cause| format!("chunk {key} is damaged: {cause}"))?;
+                .map_err(|problem| problem.within(format!("chunk {key} is damaged")))?;
             Ok(chunk.map_or_else(
                 || self.stored.fill.repeat(region.len()),
                 |chunk| self.crop(&chunk, region),

@@ -1,25 +1,30 @@
 //! An array's metadata, of either version, as one plan for decoding its chunks.
 
+use std::path::Path;
+
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::Dtype;
+use super::codecs::{REWRITE, Step};
+use crate::coding::{Coding, Sample};
 use crate::dtype::with_sample;
-use crate::format::codec::Codec;
-use crate::format::{Problem, foreign_values};
+use crate::format::Problem;
+use crate::format::problem::{foreign_values, missing};
 
 /// The most chunks in a shard, whose index is in memory.
 const MAX_SHARD_COUNT: u64 = 1 << 20;
 
 pub(super) struct Stored {
     pub(super) shape: Vec<u64>,
-    pub(super) dtype: Dtype,
-    /// A voxel, in the chunks' byte order.
+    pub(super) coding: Coding,
+    /// A sample, in the chunks' byte order.
     pub(super) fill: Vec<u8>,
     /// What one file holds.
     pub(super) file_shape: Vec<u64>,
     pub(super) key_prefix: Option<&'static str>,
     pub(super) separator: String,
+    /// Whether the metadata names the separator.
+    is_separator_stated: bool,
     pub(super) chunk: Chunk,
     pub(super) shard: Option<Shard>,
 }
@@ -31,7 +36,7 @@ pub(super) struct Chunk {
     pub(super) order: Vec<usize>,
     pub(super) is_big_endian: bool,
     /// In the order in which they were applied.
-    pub(super) codecs: Vec<Codec>,
+    pub(super) codecs: Vec<Step>,
 }
 
 pub(super) struct Shard {
@@ -39,12 +44,12 @@ pub(super) struct Shard {
     pub(super) is_index_first: bool,
 }
 
-fn field<'a, T: Deserialize<'a>>(owner: &'a Value, name: &str) -> Result<T, Problem> {
+pub(super) fn field<'a, T: Deserialize<'a>>(owner: &'a Value, name: &str) -> Result<T, Problem> {
     T::deserialize(&owner[name])
         .map_err(|cause| format!("its {name:?} is not valid: {cause}").into())
 }
 
-fn name_of(extension: &Value) -> &str {
+pub(super) fn name_of(extension: &Value) -> &str {
     extension["name"]
         .as_str()
         .or(extension["id"].as_str())
@@ -71,11 +76,9 @@ pub(super) fn parse(metadata: &Value) -> Result<Stored, Problem> {
     } else if stored.shard_counts().fold(1, u64::saturating_mul) > MAX_SHARD_COUNT {
         return Err(format!("its shards have over {MAX_SHARD_COUNT} chunks").into());
     }
-    stored.fill =
-        fill(&metadata["fill_value"], stored.dtype).ok_or("its \"fill_value\" is not valid")?;
-    stored
-        .dtype
-        .swap_if(stored.chunk.is_big_endian != cfg!(target_endian = "big"), &mut stored.fill);
+    let Coding { sample, .. } = stored.coding;
+    stored.fill = fill(&metadata["fill_value"], sample).ok_or("its \"fill_value\" is not valid")?;
+    sample.swap_if(stored.coding.is_swapped(), &mut stored.fill);
     Ok(stored)
 }
 
@@ -84,34 +87,73 @@ impl Stored {
     pub(super) fn shard_counts(&self) -> impl Iterator<Item = u64> {
         self.file_shape.iter().zip(&self.chunk.shape).map(|(file, chunk)| file / chunk)
     }
+
+    /// Takes the separator that the chunks in `folder` really have, as a chunk that is looked for
+    /// under another name would count as never written. Old programs nest chunks without saying so.
+    /// Returns a warning if the metadata says otherwise.
+    pub(super) fn find_separator(&mut self, folder: &Path) -> Result<Option<String>, Problem> {
+        let part_count = self.shape.len() + usize::from(self.key_prefix.is_some());
+        if part_count < 2 {
+            return Ok(None);
+        }
+        let is_index = |part: &str| part.parse::<u64>().is_ok();
+        let (mut has_nested, mut has_flat) = (false, false);
+        for entry in folder.read_dir()? {
+            let name = entry?.file_name();
+            let parts = Vec::from_iter(name.to_str().unwrap_or_default().split('.'));
+            let starts_key =
+                self.key_prefix.map_or(is_index(parts[0]), |prefix| parts[0] == prefix);
+            if starts_key && parts[1..].iter().all(|part| is_index(part)) {
+                has_nested |= parts.len() == 1;
+                has_flat |= parts.len() == part_count;
+            }
+        }
+        let found = match (has_nested, has_flat) {
+            (true, false) => "/",
+            (false, true) => ".",
+            (true, true) if !self.is_separator_stated => {
+                let cause = "it has chunks both in folders and beside its metadata";
+                return Err(Problem::new(cause, "state its \"dimension_separator\""));
+            }
+            _ => return Ok(None),
+        };
+        let stated = std::mem::replace(&mut self.separator, found.into());
+        if stated == found || !self.is_separator_stated {
+            return Ok(None);
+        }
+        Ok(Some(format!(
+            "it states the separator {stated:?}, but its chunks have {found:?}, and are read so"
+        )))
+    }
 }
 
-fn dtype(name: &Value) -> Result<(Dtype, bool), Problem> {
-    Dtype::parse_with_order(name_of(name))
-        .map_err(|_| foreign_values(format!("values of type {name}")))
+pub(super) fn coding(name: &Value) -> Result<Coding, Problem> {
+    Coding::parse(name_of(name)).map_err(|_| foreign_values(format!("values of type {name}")))
 }
 
 fn parse_2(metadata: &Value) -> Result<Stored, Problem> {
-    let (dtype, is_big_endian) = dtype(&metadata["dtype"])?;
+    let coding = coding(&metadata["dtype"])?;
     let (shape, file_shape): (Vec<_>, Vec<_>) =
         (field(metadata, "shape")?, field(metadata, "chunks")?);
     let filters = metadata["filters"].as_array().into_iter().flatten();
     let codecs = filters.chain([&metadata["compressor"]]).filter(|codec| !codec.is_null());
-    let codecs = codecs.map(|codec| Codec::named(name_of(codec))).collect::<Result<_, _>>()?;
+    let codecs = codecs.map(|codec| Step::parse(codec, codec)).collect::<Result<_, _>>()?;
     let order = match field(metadata, "order")? {
         'C' => (0..shape.len()).collect(),
         'F' => (0..shape.len()).rev().collect(),
         other => return Err(format!("its order cannot be {other:?}").into()),
     };
     let separator = separator(&metadata["dimension_separator"], ".")?;
-    let chunk = Chunk { shape: file_shape.clone(), order, is_big_endian, codecs };
+    let chunk =
+        Chunk { shape: file_shape.clone(), order, is_big_endian: coding.is_big_endian, codecs };
     Ok(Stored {
         shape,
-        dtype,
+        coding,
         fill: Vec::new(),
         file_shape,
         key_prefix: None,
         separator,
+        is_separator_stated: metadata["dimension_separator"].is_string(),
         chunk,
         shard: None,
     })
@@ -132,9 +174,7 @@ fn parse_3(metadata: &Value) -> Result<Stored, Problem> {
         ("regular", None, "v2") => (None, "."),
         ("", ..) | (.., "") => return Err("it lacks a chunk grid or a key encoding".into()),
         ("regular", None, name) | ("regular", Some(name), _) | (name, ..) => {
-            return Err(
-                format!("it needs the extension {name:?}, which Gabion does not have").into()
-            );
+            return Err(missing(format!("the extension {name:?}"), REWRITE));
         }
     };
     let (file_shape, codecs): (Vec<u64>, Vec<Value>) =
@@ -151,9 +191,17 @@ fn parse_3(metadata: &Value) -> Result<Stored, Problem> {
         }
         _ => (pipeline(file_shape.clone(), &codecs)?, None),
     };
-    let (shape, (dtype, _)) = (field(metadata, "shape")?, dtype(&metadata["data_type"])?);
-    let separator = separator(&keys["configuration"]["separator"], default)?;
-    Ok(Stored { shape, dtype, fill: Vec::new(), file_shape, key_prefix, separator, chunk, shard })
+    Ok(Stored {
+        shape: field(metadata, "shape")?,
+        coding: Coding::new(coding(&metadata["data_type"])?.sample, chunk.is_big_endian),
+        fill: Vec::new(),
+        file_shape,
+        key_prefix,
+        separator: separator(&keys["configuration"]["separator"], default)?,
+        is_separator_stated: true,
+        chunk,
+        shard,
+    })
 }
 
 fn pipeline(shape: Vec<u64>, codecs: &[Value]) -> Result<Chunk, Problem> {
@@ -171,33 +219,43 @@ fn pipeline(shape: Vec<u64>, codecs: &[Value]) -> Result<Chunk, Problem> {
                 chunk.order = order.iter().map(|&axis| chunk.order[axis]).collect();
             }
             "sharding_indexed" => {
-                return Err("its shards are nested, or wrapped in other codecs".into());
+                return Err(Problem::new(
+                    "its shards are nested, or wrapped in other codecs",
+                    REWRITE,
+                ));
             }
-            name => chunk.codecs.push(Codec::named(name)?),
+            _ => chunk.codecs.push(Step::parse(codec, &codec["configuration"])?),
+        }
+    }
+    // Version 3 takes the differences of values, before it gives them a byte order.
+    for step in &mut chunk.codecs {
+        if let Step::Delta(delta) = step {
+            if !chunk.order.is_sorted() {
+                return Err(missing("the delta filter with transposed chunks", REWRITE));
+            }
+            delta.set_big_endian(chunk.is_big_endian)?;
         }
     }
     Ok(chunk)
 }
 
-fn fill(value: &Value, dtype: Dtype) -> Option<Vec<u8>> {
-    let whole = value
-        .as_i64()
-        .map(i128::from)
-        .or(value.as_u64().map(i128::from))
-        .or(value.as_bool().map(i128::from));
-    Some(match (value, whole) {
-        (_, Some(number)) => with_sample!(dtype, T => (number as T).to_ne_bytes().into()),
-        (Value::Null, _) => dtype.encode(0.0),
-        (Value::String(text), _) => match text.strip_prefix("0x") {
-            Some(digits) => {
-                let mut bytes = Vec::from(
-                    &u64::from_str_radix(digits, 16).ok()?.to_le_bytes()[..dtype.bytes()],
-                );
-                dtype.swap_if(cfg!(target_endian = "big"), &mut bytes);
-                bytes
-            }
-            None => dtype.encode(text.parse().ok()?),
-        },
-        _ => dtype.encode(value.as_f64()?),
-    })
+/// The sample that `value` stands for, in this machine's byte order.
+fn fill(value: &Value, sample: Sample) -> Option<Vec<u8>> {
+    let whole = value.as_i64().map(i128::from).or(value.as_u64().map(i128::from));
+    if let (Sample::Plain(dtype), Some(number)) = (sample, whole) {
+        // A float64 would not hold every 64-bit integer.
+        return Some(with_sample!(dtype, T => (number as T).to_ne_bytes().into()));
+    }
+    if let Some(digits) = value.as_str().and_then(|text| text.strip_prefix("0x")) {
+        let bits = u64::from_str_radix(digits, 16).ok()?;
+        let mut bytes = Vec::from(&bits.to_le_bytes()[..sample.bytes()]);
+        sample.swap_if(cfg!(target_endian = "big"), &mut bytes);
+        return Some(bytes);
+    }
+    Some(sample.encode(match value {
+        Value::Null => 0.0,
+        Value::Bool(is_true) => f64::from(*is_true),
+        Value::String(text) => text.parse().ok()?,
+        _ => value.as_f64()?,
+    }))
 }

@@ -1,8 +1,12 @@
 //! Zarr 2 and 3, and OME-Zarr: which array of a store is the volume, and what its axes mean.
 //!
-//! `zarrs` is not used, because its Blosc needs a C++ compiler and its thread pool cannot be left out.
+//! `zarrs` is not used, because its Blosc needs a C++ compiler and its thread pool cannot be left
+//! out.
 
 mod array;
+mod attributes;
+mod codecs;
+mod delta;
 mod metadata;
 mod replace;
 mod write;
@@ -12,10 +16,12 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 
 use self::array::ZarrArray;
+use self::attributes::Attributes;
 pub(super) use self::replace::require_replaceable;
 pub(super) use self::write::{chunk_shape, write};
 use super::geometry::unit_named;
-use super::{Axes, Description, Geometry, Problem, Voxels, channels, only, time_series};
+use super::problem::{channels, time_series};
+use super::{Axes, Description, Geometry, Problem, Voxels, json, listing, only, packing};
 
 const MAX_METADATA_BYTES: u64 = 16 << 20;
 const MAX_NODE_COUNT: usize = 10_000;
@@ -27,15 +33,17 @@ pub(super) fn is_node(path: &Path) -> bool {
 /// `Null` if there is no such file.
 fn read_json(folder: &Path, name: &str) -> Result<Value, Problem> {
     let path = folder.join(name);
-    let read =
-        || match path.metadata().ok().filter(std::fs::Metadata::is_file).map(|file| file.len()) {
-            None => Ok(Value::Null),
-            Some(0..=MAX_METADATA_BYTES) => Ok(serde_json::from_str(
-                std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'),
-            )?),
-            Some(_) => Err(format!("it has over {MAX_METADATA_BYTES} bytes").into()),
-        };
-    read().map_err(|cause: Problem| format!("in {name}: {cause}").into())
+    let Some(file) = path.metadata().ok().filter(std::fs::Metadata::is_file) else {
+        return Ok(Value::Null);
+    };
+    let read = || {
+        if file.len() > MAX_METADATA_BYTES {
+            return Err(Problem::from(format!("it has over {MAX_METADATA_BYTES} bytes")));
+        }
+        let bytes = std::fs::read(&path)?;
+        Ok(json::parse(&String::from_utf8_lossy(&bytes)).map_err(|cause| cause.to_string())?)
+    };
+    read().map_err(|problem| problem.within(format!("in {name}")))
 }
 
 struct Node {
@@ -65,37 +73,53 @@ impl Node {
         self.attributes.get("ome").unwrap_or(&self.attributes)["multiscales"].get(0)
     }
 
-    /// The paths of the arrays and OME images below a group.
+    fn axis_names(&self) -> Option<&Value> {
+        self.array.as_ref()?.get("dimension_names").or(self.attributes.get("_ARRAY_DIMENSIONS"))
+    }
+
+    /// Whether it holds the coordinates along an axis. xarray names such an array after its axis.
+    fn is_coordinate(&self) -> bool {
+        let own_name = self.folder.file_name().unwrap_or_default().to_string_lossy();
+        self.axis_names() == Some(&serde_json::json!([own_name]))
+    }
+
+    /// The paths of the arrays and OME images below a group. Coordinates count only if there is
+    /// nothing else.
     fn contents(&self) -> Result<Vec<String>, Problem> {
-        let (mut groups, mut found, mut count) = (vec![self.folder.clone()], Vec::new(), 0);
+        let mut groups = vec![self.folder.clone()];
+        let (mut arrays, mut coordinates) = (Vec::new(), Vec::new());
+        let mut count = 0;
         while let Some(group) = groups.pop() {
-            for path in
-                group.read_dir()?.flatten().map(|entry| entry.path()).filter(|path| is_node(path))
-            {
+            let paths = group.read_dir()?.flatten().map(|entry| entry.path());
+            for path in paths.filter(|path| is_node(path)) {
                 count += 1;
-                match Self::read(path)? {
-                    _ if count > MAX_NODE_COUNT => {
-                        return Err(format!(
-                            "it has over {MAX_NODE_COUNT} members, so choose with --dataset"
-                        )
-                        .into());
-                    }
-                    node if node.array.is_none() && node.pyramid().is_none() => {
-                        groups.push(node.folder)
-                    }
-                    node => found.push(
-                        node.folder.strip_prefix(&self.folder)?.to_string_lossy().into_owned(),
-                    ),
+                if count > MAX_NODE_COUNT {
+                    let cause = format!("it has over {MAX_NODE_COUNT} members");
+                    return Err(Problem::new(cause, "choose one with --dataset"));
+                }
+                let node = Self::read(path)?;
+                let name = node.folder.strip_prefix(&self.folder).unwrap_or(&node.folder);
+                let name = name.to_string_lossy().into_owned();
+                if node.array.is_none() && node.pyramid().is_none() {
+                    groups.push(node.folder);
+                } else if node.is_coordinate() {
+                    coordinates.push(name);
+                } else {
+                    arrays.push(name);
                 }
             }
         }
-        Ok(found)
+        Ok(if arrays.is_empty() { coordinates } else { arrays })
     }
 
     fn member(&self, name: &str) -> Result<Self, Problem> {
         let folder = self.folder.join(name.trim_matches('/'));
         if self.array.is_some() || !is_node(&folder) {
-            return Err(format!("it has no dataset {name:?}").into());
+            let advice = match self.array {
+                Some(_) => "it is one array, so leave out --dataset".into(),
+                None => format!("it has {}", listing(self.contents()?)),
+            };
+            return Err(Problem::new(format!("it has no dataset {name:?}"), advice));
         }
         Self::read(folder)
     }
@@ -124,7 +148,8 @@ pub(super) fn describe(path: &Path, dataset: Option<&str>) -> Result<Description
             .transpose()?,
     };
     let metadata = node.array.as_ref().ok_or("its OME level is no array")?;
-    let stored = metadata::parse(metadata)?;
+    let mut stored = metadata::parse(metadata)?;
+    let warning = stored.find_separator(&node.folder)?;
     let is_own = |parent: &Node, level: &Value| {
         level["path"].as_str().is_some_and(|name| parent.folder.join(name) == node.folder)
     };
@@ -137,18 +162,21 @@ pub(super) fn describe(path: &Path, dataset: Option<&str>) -> Result<Description
         Some((pyramid, _)) => {
             pyramid.get("axes").or(Some(&old_axes).filter(|_| stored.shape.len() == 5))
         }
-        None => metadata.get("dimension_names").or(node.attributes.get("_ARRAY_DIMENSIONS")),
+        None => node.axis_names(),
     };
     require_space(names.unwrap_or_default(), &stored.shape)?;
     let axes = Axes::of(&stored.shape, true)?;
     let geometry =
         image.map(|(pyramid, level)| geometry(pyramid, level, &axes)).unwrap_or_default();
-    let (shape, dtype) = (axes.pick(&stored.shape), stored.dtype);
+    let (shape, coding) = (axes.pick(&stored.shape), stored.coding.clone());
+    let stated_scale =
+        packing::stated_scale(&Attributes { metadata, own: &node.attributes }, coding.dtype());
+    let chunks = ZarrArray { folder: node.folder.clone(), stored, axes };
     Ok(Description {
-        shape,
-        dtype,
         geometry,
-        voxels: Voxels::Chunked(Box::new(ZarrArray { folder: node.folder.clone(), stored, axes })),
+        stated_scale,
+        warnings: Vec::from_iter(warning),
+        ..Description::new(shape, coding, Voxels::Chunked(Box::new(chunks)))
     })
 }
 

@@ -21,7 +21,7 @@ pub(in crate::format) fn require_replaceable(path: &Path) -> io::Result<()> {
 
 /// A file or folder in `folder` that is no part of its volume.
 fn first_stranger(folder: &Path) -> io::Result<Option<PathBuf>> {
-    let node = Node::read(folder.into()).map_err(io::Error::other)?;
+    let node = read_node(folder.into())?;
     if node.array.is_some() {
         return first_stranger_in_array(&node);
     }
@@ -37,12 +37,16 @@ fn first_stranger(folder: &Path) -> io::Result<Option<PathBuf>> {
         if !levels.iter().any(|level| level["path"].as_str() == name.to_str()) {
             return Ok(Some(entry.path()));
         }
-        let level = Node::read(entry.path()).map_err(io::Error::other)?;
+        let level = read_node(entry.path())?;
         if let Some(stranger) = first_stranger_in_array(&level)? {
             return Ok(Some(stranger));
         }
     }
     Ok(None)
+}
+
+fn read_node(folder: PathBuf) -> io::Result<Node> {
+    Node::read(folder).map_err(|problem| io::Error::other(problem.cause()))
 }
 
 fn is_metadata(entry: &std::fs::DirEntry) -> io::Result<bool> {

@@ -1,0 +1,99 @@
+//! What is wrong with a file, and what its user can do next.
+
+use std::borrow::Cow;
+use std::fmt::{self, Display};
+use std::io::ErrorKind;
+
+/// The advice for a file that breaks the rules of its format.
+const CHECK_THE_FILE: &str = "check it with the program that wrote it, or restore it from a copy";
+
+/// Why a file cannot be used, as words that follow its name.
+#[derive(Debug)]
+pub(crate) struct Problem {
+    cause: String,
+    /// It is empty where the fault is not the file's.
+    advice: Cow<'static, str>,
+}
+
+impl Problem {
+    /// Creates the problem of a file that may be sound, with the `advice` that gets past it.
+    pub(super) fn new(cause: impl Into<String>, advice: impl Into<Cow<'static, str>>) -> Self {
+        Self { cause: cause.into(), advice: advice.into() }
+    }
+
+    /// Names the part of the input that has the problem, such as a chunk or a slice.
+    pub(super) fn within(self, part: impl Display) -> Self {
+        Self { cause: format!("{part}: {}", self.cause), ..self }
+    }
+
+    /// The problem without its advice, which is meant for inputs.
+    pub(super) fn cause(&self) -> &str {
+        &self.cause
+    }
+}
+
+impl Display for Problem {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.advice {
+            "" => formatter.write_str(&self.cause),
+            advice => write!(formatter, "{}; {advice}", self.cause),
+        }
+    }
+}
+
+impl From<String> for Problem {
+    fn from(cause: String) -> Self {
+        Self::new(cause, CHECK_THE_FILE)
+    }
+}
+
+impl From<&str> for Problem {
+    fn from(cause: &str) -> Self {
+        Self::new(cause, CHECK_THE_FILE)
+    }
+}
+
+impl From<std::io::Error> for Problem {
+    fn from(error: std::io::Error) -> Self {
+        match error.kind() {
+            ErrorKind::UnexpectedEof => truncated(),
+            _ => Self::new(error.to_string(), ""),
+        }
+    }
+}
+
+impl From<gabion::Error> for Problem {
+    fn from(error: gabion::Error) -> Self {
+        Self::new(error.to_string(), "")
+    }
+}
+
+pub(super) fn truncated() -> Problem {
+    Problem::new("it is truncated or damaged", "copy it again, or wait until it has been written")
+}
+
+pub(super) fn time_series(count: impl Display) -> Problem {
+    Problem::new(
+        format!("it is a time series of {count} frames, and a volume is one"),
+        "save each frame by itself",
+    )
+}
+
+pub(super) fn channels(count: impl Display) -> Problem {
+    Problem::new(
+        format!("it has colour, or {count} channels, and a volume has one value for each voxel"),
+        "save each channel by itself, or if they are slices, save them as a grey stack",
+    )
+}
+
+pub(super) fn foreign_values(content: impl Display) -> Problem {
+    Problem::new(
+        format!("it holds {content}"),
+        "save it as bool, integers, float16, float32 or float64",
+    )
+}
+
+/// The problem of a file that needs `feature`, such as a codec, which Gabion lacks.
+pub(super) fn missing(feature: impl Display, advice: &'static str) -> Problem {
+    Problem::new(format!("it needs {feature}, which Gabion does not have"), advice)
+}
