@@ -3,9 +3,10 @@
 
 #![no_main]
 
+use std::ffi::{c_int, c_void};
 use std::sync::LazyLock;
 
-use gabion_fuzz::{TARGETS, Target};
+use gabion_fuzz::{Hdf5Checksums, TARGETS, Target};
 
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = std::env::var("GABION_FUZZ_TARGET").unwrap_or_default();
@@ -22,3 +23,17 @@ static TARGET: LazyLock<&Target> = LazyLock::new(|| {
 libfuzzer_sys::fuzz_target!(init: { LazyLock::force(&TARGET); }, |input: &[u8]| {
     (TARGET.run)(input);
 });
+
+libfuzzer_sys::fuzz_mutator!(|input: &mut [u8], len: usize, max_len: usize, _seed: u32| {
+    let checksums = Hdf5Checksums::find(&input[..len]);
+    let new_len = libfuzzer_sys::fuzzer_mutate(input, len, max_len);
+    checksums.renew(&mut input[..new_len]);
+    new_len
+});
+
+/// Takes the place of the C library's function. Gabion waits for a tick of the clock before it
+/// reads a new file, and that would be most of the time that an input takes.
+#[unsafe(no_mangle)]
+extern "C" fn clock_nanosleep(_: c_int, _: c_int, _: *const c_void, _: *mut c_void) -> c_int {
+    0
+}

@@ -2,11 +2,14 @@
 //! on much memory. `cargo test` damages each target's samples in seeded ways, and `cargo xtask fuzz`
 //! lets libFuzzer do it.
 
+mod hdf5_checksums;
 mod stored;
 mod volumes;
 mod wire;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+
+pub use hdf5_checksums::Hdf5Checksums;
 
 /// One parser.
 #[derive(Debug)]
@@ -35,10 +38,10 @@ pub const TARGETS: [Target; 15] = [
     },
     Target { name: "npy", samples: || volumes::samples(&["npy", "npy.gz"]), run: volumes::file },
     Target { name: "nifti", samples: || volumes::samples(&["nii"]), run: volumes::file },
-    Target { name: "mrc", samples: || volumes::samples(&["mrc"]), run: volumes::file },
-    Target { name: "tiff", samples: || volumes::samples(&["tif"]), run: volumes::file },
+    Target { name: "mrc", samples: volumes::mrc_samples, run: volumes::file },
+    Target { name: "tiff", samples: volumes::tiff_samples, run: volumes::file },
     Target { name: "nrrd", samples: volumes::nrrd_samples, run: volumes::file },
-    Target { name: "hdf5", samples: stored::hdf5_samples, run: volumes::hdf5 },
+    Target { name: "hdf5", samples: volumes::hdf5_samples, run: volumes::hdf5 },
     Target { name: "zarr", samples: volumes::zarr_samples, run: volumes::zarr },
 ];
 
@@ -59,7 +62,7 @@ fn write(path: std::path::PathBuf, bytes: &[u8]) -> std::path::PathBuf {
 /// Refuses a large block. That aborts a caller who has believed a length without checking it.
 struct Frugal;
 
-/// The TIFF crate may reserve this much for a tag, without touching it.
+/// No limit of a parser is above this.
 const MAX_BLOCK_BYTES: usize = 256 << 20;
 
 #[global_allocator]
@@ -98,12 +101,14 @@ fn every_parser_accepts_its_samples_and_survives_their_damage() {
         for seed in 0..200 {
             println!("{name}, seed {seed}");
             let mut input = samples[seed as usize % samples.len()].clone();
+            let checksums = Hdf5Checksums::find(&input);
             for bits in (0..=seed % 4).map(|edit| mix(seed << 8 | edit)) {
                 // Headers are at the front.
                 let at = (bits >> 32) as usize % input.len().min(64 << (bits % 8));
                 input[at] =
                     [0, 0xff, b'9', input[at] ^ 1, (bits >> 16) as u8][(bits >> 8) as usize % 5];
             }
+            checksums.renew(&mut input);
             input.truncate(if seed % 16 == 0 {
                 mix(seed) as usize % input.len()
             } else {

@@ -1,4 +1,4 @@
-//! The volume formats, as `gabion stats` reads them.
+//! The volume formats, as `gabion convert` reads them.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -6,21 +6,22 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gabion::World;
-use gabion_volume::{Convert, Dtype, Input, Runtime, Stats};
+use gabion_volume::{Convert, Dtype, Input, Runtime};
 
-use crate::{accepts, folder, write};
+use crate::{accepts, folder, stored, write};
 
 const VOXELS: &[u8; 48] = b"abcdefghijklmnopqrstuvwxyzabcdefghijklmnopqrstuv";
 /// A few bytes can rightly describe a vast volume, so work that makes progress is called off.
 const MAX_WORK_TIME: Duration = Duration::from_millis(200);
 
 fn read(input: &Input) -> bool {
+    let scratch = folder();
     let (started, is_late) = (Instant::now(), Arc::new(AtomicBool::new(false)));
     let outcome = World::builder().interrupt(is_late.clone()).run(|world| {
         let is_late = is_late.clone();
         let watch = move |_| is_late.store(started.elapsed() > MAX_WORK_TIME, Relaxed);
         let runtime = Runtime::new(world).threads(1).memory_bytes(16 << 20).progress(watch);
-        Stats::new().quantiles([]).run(&runtime, input)
+        Convert::new().run(&runtime, input, scratch.path().join("out.npy"))
     });
     accepts(outcome) || is_late.load(Relaxed)
 }
@@ -41,11 +42,32 @@ pub(crate) fn samples(extensions: &[&str]) -> Vec<Vec<u8>> {
         .collect()
 }
 
+/// Adds these files of `tests/data/cases` to `samples`.
+fn with_cases(mut samples: Vec<Vec<u8>>, names: &str) -> Vec<Vec<u8>> {
+    samples.extend(names.split_whitespace().map(|name| stored::data(&format!("cases/{name}"))));
+    samples
+}
+
+pub(crate) fn mrc_samples() -> Vec<Vec<u8>> {
+    with_cases(samples(&["mrc"]), "imod_unsigned.mrc")
+}
+
+pub(crate) fn tiff_samples() -> Vec<Vec<u8>> {
+    let names = "appended.tif fiji_signed.tif half.tif metamorph.stk palette.tif sparse.tif \
+        tiled_lzw.tif twelve_bits.tif";
+    with_cases(samples(&["tif"]), names)
+}
+
+pub(crate) fn hdf5_samples() -> Vec<Vec<u8>> {
+    let names = "bitshuffle.h5 lz4_blocks.h5 packed.nc twelve_bits.h5 typed_attribute.h5";
+    with_cases(stored::hdf5_samples(), names)
+}
+
 pub(crate) fn nrrd_samples() -> Vec<Vec<u8>> {
     let header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 4 3 2\nendian: little\nencoding: raw\n\
         space: left-posterior-superior\nspace directions: (1,0,0) (0,2,0) (0,0,3)\nspace origin: (0,0,1)\n\
         space units: \"mm\" \"mm\" \"mm\"\nbyte skip: 0\nline skip: 0\n\n";
-    vec![[header.as_bytes(), VOXELS].concat()]
+    with_cases(vec![[header.as_bytes(), VOXELS].concat()], "ascii.nrrd colon_keys.nrrd")
 }
 
 pub(crate) fn file(input: &[u8]) -> bool {
@@ -55,7 +77,7 @@ pub(crate) fn file(input: &[u8]) -> bool {
 
 pub(crate) fn hdf5(input: &[u8]) -> bool {
     let folder = folder();
-    read(&Input::new(write(folder.path().join("in"), input)).dataset("data")) | file(input)
+    read(&Input::new(write(folder.path().join("in"), input)).dataset("data")) || file(input)
 }
 
 pub(crate) fn zarr_samples() -> Vec<Vec<u8>> {
@@ -75,9 +97,11 @@ pub(crate) fn zarr_samples() -> Vec<Vec<u8>> {
 pub(crate) fn zarr(input: &[u8]) -> bool {
     let (folder, mut parts) = (folder(), input.splitn(2, |&byte| byte == 0));
     let [metadata, chunk] = [(); 2].map(|()| parts.next().unwrap_or_default());
-    let is_old = metadata.starts_with(br#"{"zarr_format":2"#);
+    let is_version_3 = String::from_utf8_lossy(metadata).contains("node_type");
+    write(folder.path().join(if is_version_3 { "zarr.json" } else { ".zarray" }), metadata);
     std::fs::create_dir_all(folder.path().join("c/0/0")).unwrap();
-    write(folder.path().join(if is_old { ".zarray" } else { "zarr.json" }), metadata);
-    write(folder.path().join(if is_old { "0.0.0" } else { "c/0/0/0" }), chunk);
+    for key in ["0.0", "0.0.0", "c/0/0/0"] {
+        write(folder.path().join(key), chunk);
+    }
     read(&Input::new(folder.path()))
 }

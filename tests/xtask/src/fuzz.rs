@@ -1,4 +1,5 @@
-//! Runs the fuzz targets under libFuzzer. The corpus, and any input that fails, stay in `target/fuzz`.
+//! Runs the fuzz targets under libFuzzer. The corpus, and any input that fails, stay in
+//! `target/fuzz`.
 
 use std::process::Command;
 
@@ -26,9 +27,12 @@ pub(crate) fn run(Options { targets, seconds }: &Options) -> Result<()> {
     let mut build = cargo(&format!(
         "build --locked -p gabion-fuzz --example libfuzzer --features libfuzzer --target {host}"
     ));
+    build.args(["--config", "profile.dev.package.gabion-fuzz.opt-level=2"]);
     shell::run(build.env("RUSTFLAGS", COVERAGE).env("CARGO_TARGET_DIR", &home))?;
     let program = home.join(host).join("debug/examples/libfuzzer");
     let all = shell::read(&mut Command::new(&program))?;
+    let mut python = Command::new(gabion_tests::python_tools().join("python"));
+    shell::run(python.args(["-B", "tests/formats/fuzz_corpus.py"]).arg(home.join("corpus")))?;
     let mut failed = Vec::new();
     for target in
         if targets.is_empty() { all.lines().map(String::from).collect() } else { targets.clone() }
