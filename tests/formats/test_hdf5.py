@@ -4,6 +4,7 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
+from numcodecs import JenkinsLookup3
 
 
 def save(array, file_options=None, **options):
@@ -212,3 +213,15 @@ def test_a_float_of_a_vast_size_is_refused(gabion):
         path.read_bytes().replace(float_class + b"\4\0\0\0", float_class + b"\xff" * 4)
     )
     gabion.refuses("a.h5", "floats of 4294967295 bytes")
+
+
+def test_a_heap_whose_ids_have_no_length_is_refused(gabion):
+    with h5py.File("a.h5", "w", libver="latest") as file:
+        file.update({str(index): index for index in range(20)})
+    content = bytearray(Path("a.h5").read_bytes())
+    start = content.index(b"FRHP")
+    header = memoryview(content)[start : start + 146]
+    header[5:7] = bytes(2)
+    header[:] = JenkinsLookup3().encode(bytes(header[:-4]))
+    Path("a.h5").write_bytes(content)
+    gabion.refuses("a.h5", "IDs of a heap")

@@ -113,7 +113,7 @@ impl Object {
         let table = file.peek(pointer.table_address, MAX_SHARED_TABLE_BYTES)?;
         let table = SohmMasterTable::decode(&table, context, pointer.nindexes)?;
         let heap_address = table.heap_addr(kind).ok_or(NO_HEAP)?;
-        let heap = FractalHeapHeader::read(heap_address, context, &mut file)?;
+        let heap = heap_at(file, heap_address)?;
         Ok(read_object(&HeapId::parse(id, &heap, context)?, &heap, context, &mut file)?)
     }
 
@@ -174,6 +174,15 @@ impl Framing {
     }
 }
 
+/// Reads the header of a fractal heap. The crate would overflow on one whose IDs have no length.
+fn heap_at(mut file: &File, address: u64) -> Result<FractalHeapHeader, Problem> {
+    if let [b'F', b'R', b'H', b'P', _version, 0, 0] = file.peek(address, 7)?[..] {
+        return Err("the IDs of a heap have no length".into());
+    }
+    let context = &file.context;
+    Ok(FractalHeapHeader::read(address, context, &mut file)?)
+}
+
 /// The links or attributes of an object that has too many for its header. They lie in a heap, and
 /// a B-tree has a record of each.
 pub(super) struct DenseStorage<'a> {
@@ -191,7 +200,7 @@ impl<'a> DenseStorage<'a> {
         tree_address: u64,
     ) -> Result<Self, Problem> {
         let context = &file.context;
-        let heap = FractalHeapHeader::read(heap_address, context, &mut file)?;
+        let heap = heap_at(file, heap_address)?;
         let blocks = collect_managed_blocks(&heap, context, &mut file)?;
         let tree = file.metadata(tree_address, Bt2Header::disk_size(context) as u64)?;
         let tree = Bt2Header::decode(&tree, context)?;
