@@ -14,6 +14,8 @@ use crate::frame::{Frame, Region};
 use crate::job::Job;
 
 const MAX_TILE_BYTES: u64 = 64 << 20;
+/// An interruption is noticed between tiles, so tiny chunks must not make one take long.
+const MAX_TILE_CHUNK_COUNT: u64 = 1 << 14;
 /// A tile of whole rows grows only to this.
 const SMALL_TILE_BYTES: u64 = 1 << 20;
 /// A chunk as it is stored, decoded and cropped, and a codec's own copy.
@@ -59,6 +61,7 @@ fn sweep_tiles(
     let chunk_bytes = bytes_of(chunk).max(stored_len.saturating_mul(size));
     let mut tile = [0, 1, 2].map(|axis| chunk[axis].min(shape[axis]).max(1));
     let room_bytes = job.share_bytes().saturating_sub(chunk_bytes.saturating_mul(COPY_COUNT));
+    let room_bytes = room_bytes.min(bytes_of(tile).saturating_mul(MAX_TILE_CHUNK_COUNT));
     tile[2] = x.min(tile[2] * (room_bytes.min(MAX_TILE_BYTES) / bytes_of(tile)).max(1)).max(1);
     if tile[2] == x {
         tile[1] =
