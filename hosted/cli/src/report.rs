@@ -94,10 +94,14 @@ impl Report {
 
 fn print_outcome(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
     let run = match outcome {
-        Outcome::Stats(summary) => print_summary(out, summary).map(|()| &summary.run)?,
+        Outcome::Stats(summary) => {
+            print_summary(out, summary)?;
+            &summary.run
+        }
         Outcome::Written { run } => run,
         Outcome::Label(components) => {
-            print_components(out, components).map(|()| &components.run)?
+            print_components(out, components)?;
+            &components.run
         }
     };
     let Run { seconds, ranks, threads, blocks, spilled_bytes, .. } = *run;

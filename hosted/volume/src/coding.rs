@@ -7,6 +7,12 @@ use crate::{Dtype, VolumeError};
 /// What Fiji adds to a signed 16-bit value in order to store it without a sign.
 const BIAS: u16 = 1 << 15;
 
+/// Reads `bytes` as one unsigned integer. Of more than eight, only the lowest eight count.
+pub(crate) fn unsigned(bytes: &[u8], is_big_endian: bool) -> u64 {
+    let push = |high: u64, &byte: &u8| high << 8 | u64::from(byte);
+    if is_big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rfold(0, push) }
+}
+
 /// The type of a stored number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Sample {
@@ -56,6 +62,11 @@ impl Sample {
     pub(crate) fn swap_if(self, is_swapped: bool, bytes: &mut [u8]) {
         let same_size = if let Self::Plain(dtype) = self { dtype } else { Dtype::U16 };
         same_size.swap_if(is_swapped, bytes);
+    }
+
+    /// Gives this machine's byte order to samples in `bytes` that have the stated one.
+    pub(crate) fn make_native(self, is_big_endian: bool, bytes: &mut [u8]) {
+        self.swap_if(is_big_endian != cfg!(target_endian = "big"), bytes);
     }
 }
 

@@ -23,7 +23,7 @@ impl Hdf5Checksums {
     pub fn find(file: &[u8]) -> Self {
         let mut blocks = Vec::new();
         for (start, signature) in file.array_windows().enumerate() {
-            // The first test is only quicker.
+            // Every signature ends in a capital, and that is quicker to rule out.
             if signature[3].is_ascii_uppercase() && SIGNATURES.contains(&signature) {
                 let mut ranges = (start..start + MAX_BLOCK_BYTES).map(|end| start..end);
                 blocks.extend(ranges.find(|range| is_right(file, range)));

@@ -62,7 +62,7 @@ fn write(path: std::path::PathBuf, bytes: &[u8]) -> std::path::PathBuf {
 /// Refuses a large block. That aborts a caller who has believed a length without checking it.
 struct Frugal;
 
-/// No limit of a parser is above this.
+/// The largest allocation that is granted. The limits of all parsers keep theirs below it.
 const MAX_BLOCK_BYTES: usize = 256 << 20;
 
 #[global_allocator]

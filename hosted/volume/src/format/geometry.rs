@@ -19,7 +19,7 @@ pub(crate) struct Geometry {
     pub(crate) spacing: Vec<f64>,
     /// In metres.
     pub(super) unit: Option<f64>,
-    /// Whether the size along some axis is only that along another, for want of its own.
+    /// Whether the file states no size along some axis, so that `spacing` has another axis's there.
     pub(super) is_partly_assumed: bool,
     pub(super) pose: Option<Pose>,
     /// What only a file of the same format can hold.

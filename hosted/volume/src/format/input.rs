@@ -42,18 +42,27 @@ enum Format {
 impl Format {
     /// Recognizes the file of `handle`, which has this `start`.
     fn of(handle: &Handle, start: &[u8]) -> Result<Option<Self>> {
-        Ok(Some(match () {
-            () if start.starts_with(npy::MAGIC) => Self::Npy,
-            () if tiff::is_tiff(start) => Self::Tiff,
-            () if nrrd::is_nrrd(start) => Self::Nrrd,
-            () if nifti::is_nifti(start) => Self::Nifti,
-            () if mrc::is_mrc(start) => Self::Mrc,
-            () if hdf5::is_hdf5(handle)? => Self::Hdf5,
-            // These two have no magic number, so they come last.
-            () if nifti::is_analyze(start, &handle.path) => Self::Nifti,
-            () if mrc::is_old_mrc(start, handle.bytes) => Self::Mrc,
-            () => return Ok(None),
-        }))
+        let format = if start.starts_with(npy::MAGIC) {
+            Self::Npy
+        } else if tiff::is_tiff(start) {
+            Self::Tiff
+        } else if nrrd::is_nrrd(start) {
+            Self::Nrrd
+        } else if nifti::is_nifti(start) {
+            Self::Nifti
+        } else if mrc::is_mrc(start) {
+            Self::Mrc
+        } else if hdf5::is_hdf5(handle)? {
+            Self::Hdf5
+        } else if nifti::is_analyze(start, &handle.path) {
+            // Analyze and old MRC have no magic number, so they come last.
+            Self::Nifti
+        } else if mrc::is_old_mrc(start, handle.bytes) {
+            Self::Mrc
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(format))
     }
 
     fn name(self) -> &'static str {

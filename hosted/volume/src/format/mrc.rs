@@ -6,7 +6,7 @@ use mrc::{FileEndian, Header};
 
 use super::geometry::{MICROMETRE, Original, Pose};
 use super::problem::{channels, foreign_values, time_series};
-use super::{Description, Flat, Geometry, Problem, Voxels};
+use super::{Description, Flat, Geometry, Problem, Voxels, raw};
 use crate::Dtype;
 use crate::coding::{Coding, Sample};
 
@@ -34,11 +34,10 @@ pub(super) fn is_mrc(start: &[u8]) -> bool {
 /// Whether this is MRC from before the year 2000, which has no magic number. Its header must
 /// account for the whole file.
 pub(super) fn is_old_mrc(start: &[u8], file_bytes: u64) -> bool {
-    let Ok(Description { shape, coding, voxels: Voxels::Flat(flat), .. }) = parse_mrc(start) else {
+    let Ok(description @ Description { voxels: Voxels::Flat(flat), .. }) = &parse_mrc(start) else {
         return false;
     };
-    let bytes = shape.iter().copied().fold(coding.sample.bytes() as u64, u64::saturating_mul);
-    bytes > 0 && flat.offset.checked_add(bytes) == Some(file_bytes)
+    file_bytes > flat.offset && raw::fits(description, file_bytes - flat.offset)
 }
 
 /// Old programs leave out the stamp of the byte order, and some write a wrong one. The mode and the
@@ -76,7 +75,7 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
     let description = parse_mrc(start)?;
     let short =
         |offset: usize| Dtype::I16.decode(&start[offset..], description.coding.is_big_endian);
-    if start[MAGIC_OFFSET..].starts_with(b"MAP") || short(DELTAVISION_ID_OFFSET) != DELTAVISION_ID {
+    if is_mrc(start) || short(DELTAVISION_ID_OFFSET) != DELTAVISION_ID {
         return Ok(description);
     }
     let (frame_count, channel_count) =

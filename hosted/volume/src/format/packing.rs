@@ -5,7 +5,7 @@ use crate::Dtype;
 use crate::coding::Scale;
 
 /// The most attributes that a warning names.
-const MAX_CLAIM_COUNT: usize = 4;
+const MAX_PHRASE_COUNT: usize = 4;
 
 /// The attributes of an array, in any format.
 pub(super) trait Attributes {
@@ -29,27 +29,30 @@ pub(super) fn stated_scale(attributes: &impl Attributes, dtype: Dtype) -> Option
         return Some(StatedScale { statement, scale: None });
     };
     let mut scale = Scale::new(slope, intercept);
-    let mut claims = Vec::new();
+    let mut phrases = Vec::new();
     if (slope, intercept) != (1.0, 0.0) {
-        claims.push(format!("the scale_factor {slope} and the add_offset {intercept}"));
+        phrases.push(format!("the scale_factor {slope} and the add_offset {intercept}"));
     }
     let is_signed = matches!(dtype, Dtype::I8 | Dtype::I16 | Dtype::I32 | Dtype::I64);
     let is_denied = attributes.text("_Unsigned").is_some_and(|text| text.to_lowercase() == "false");
     if is_signed && attributes.numbers("_Unsigned").is_some() && !is_denied {
         scale.unsigned_span = 256_f64.powi(dtype.bytes() as i32);
-        claims.push("the mark _Unsigned".into());
+        phrases.push("the mark _Unsigned".into());
     }
     for name in ["_FillValue", "missing_value"] {
         for value in attributes.numbers(name).into_iter().flatten().filter(|value| !value.is_nan())
         {
             // An attribute may be more precise than the array.
             scale.missing.push(if dtype == Dtype::F32 { f64::from(value as f32) } else { value });
-            claims.push(format!("the {name} {value}"));
+            phrases.push(format!("the {name} {value}"));
         }
     }
-    if claims.is_empty() {
+    if phrases.is_empty() {
         return None;
     }
-    claims.truncate(MAX_CLAIM_COUNT);
-    Some(StatedScale { statement: format!("it has {}", claims.join(", and ")), scale: Some(scale) })
+    phrases.truncate(MAX_PHRASE_COUNT);
+    Some(StatedScale {
+        statement: format!("it has {}", phrases.join(", and ")),
+        scale: Some(scale),
+    })
 }

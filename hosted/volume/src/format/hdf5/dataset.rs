@@ -192,9 +192,7 @@ impl Dataset {
         for number in 0..parts.iter().map(Vec::len).product() {
             let (place, picks) = combination(&parts, number);
             let stored = self.stored_chunk(cache, &place).map_err(|problem| {
-                let corner = place.iter().zip(&self.chunk).map(|(index, width)| index * width);
-                self.file
-                    .blame(problem.within(format!("the chunk at {:?}", Vec::from_iter(corner))))
+                self.file.blame(problem.within(format!("the chunk at {:?}", self.corner(&place))))
             })?;
             let Some(stored) = stored else {
                 gather::fill(&fill, &picks, target);
@@ -210,12 +208,16 @@ impl Dataset {
         Ok(())
     }
 
+    /// The first voxel of the chunk at `place` in the grid.
+    fn corner(&self, place: &[u64]) -> Vec<u64> {
+        place.iter().zip(&self.chunk).map(|(index, width)| index * width).collect()
+    }
+
     /// The stored numbers of the chunk at `place` in the grid, if it has been written.
     fn stored_chunk(&self, cache: &mut Cache, place: &[u64]) -> Result<Option<Vec<u8>>, Problem> {
         let number_bytes = self.element.stored_bytes;
         let chunk_bytes = product(&self.chunk, number_bytes);
-        let corner =
-            Vec::from_iter(place.iter().zip(&self.chunk).map(|(index, width)| index * width));
+        let corner = self.corner(place);
         let inside =
             (0..place.len()).map(|axis| self.chunk[axis].min(self.shape[axis] - corner[axis]));
         let inside_bytes = product(&Vec::from_iter(inside), number_bytes);

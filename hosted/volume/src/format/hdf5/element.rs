@@ -6,7 +6,7 @@ use rust_hdf5::format::messages::datatype::{
 
 use super::file::REPACK;
 use crate::Dtype;
-use crate::coding::{Coding, Sample};
+use crate::coding::{Coding, Sample, unsigned};
 use crate::dtype::with_sample;
 use crate::format::Problem;
 use crate::format::problem::foreign_values;
@@ -155,17 +155,11 @@ impl Element {
 
     /// Turns `stored` numbers into samples in this machine's byte order.
     pub(super) fn unpack(self, mut stored: Vec<u8>) -> Vec<u8> {
-        let words = stored.chunks_exact(self.stored_bytes).map(|bytes| {
-            let push = |high: u64, &byte: &u8| high << 8 | u64::from(byte);
-            if self.is_big_endian {
-                bytes.iter().fold(0, push)
-            } else {
-                bytes.iter().rfold(0, push)
-            }
-        });
+        let words =
+            stored.chunks_exact(self.stored_bytes).map(|bytes| unsigned(bytes, self.is_big_endian));
         with_sample!(self.sample.dtype(), T => match self.bits {
             Bits::Whole => {
-                self.sample.swap_if(self.is_big_endian != cfg!(target_endian = "big"), &mut stored);
+                self.sample.make_native(self.is_big_endian, &mut stored);
                 stored
             }
             Bits::Unsigned(field) => {

@@ -10,6 +10,7 @@ use rust_hdf5::format::superblock::{
 };
 use rust_hdf5::format::{BlockReader, FormatContext, FormatError, FormatResult};
 
+use crate::coding::unsigned;
 use crate::format::Problem;
 use crate::format::codec::SUM_BYTES;
 use crate::format::handle::Handle;
@@ -170,7 +171,7 @@ impl<'a> Fields<'a> {
 
     /// Reads a little-endian number of `len` bytes.
     pub(super) fn number(&mut self, len: usize) -> Result<u64, Problem> {
-        Ok(self.take(len)?.iter().rfold(0, |high, &byte| high << 8 | u64::from(byte)))
+        Ok(unsigned(self.take(len)?, false))
     }
 
     /// Reads an address that may be undefined.

@@ -121,12 +121,14 @@ impl<'a, 'w> Tree<'a, 'w> {
 
     /// Follows `path` from `group`. *Collective.*
     pub(super) fn find(&mut self, group: &Node, path: &str) -> Result<Target, Problem> {
-        self.find_within(group, path, &mut { MAX_LINK_COUNT })
+        let mut links_left = MAX_LINK_COUNT;
+        self.find_within(group, path, &mut links_left)
     }
 
     /// Follows a `link` of `group`. *Collective.*
     pub(super) fn follow(&mut self, group: &Node, link: &Link) -> Result<Target, Problem> {
-        self.follow_within(group, link, &mut { MAX_LINK_COUNT })
+        let mut links_left = MAX_LINK_COUNT;
+        self.follow_within(group, link, &mut links_left)
     }
 
     fn find_within(

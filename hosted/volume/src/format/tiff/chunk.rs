@@ -69,9 +69,10 @@ impl Encoding {
         let is_predictor_in_doubt =
             predictor_code != 1 && matches!(compression, Compression::None | Compression::PackBits);
         // libtiff predicts only for its other compressions, but tifffile does for PackBits too.
-        let is_predictor_idle = is_predictor_in_doubt
+        let is_predictor_ignored = is_predictor_in_doubt
             && (compression == Compression::None || !is_of_tifffile(directory.file)?);
-        let predictor = match if is_predictor_idle { 1 } else { predictor_code } {
+        let predictor = match predictor_code {
+            _ if is_predictor_ignored => Predictor::None,
             1 => Predictor::None,
             2 if !is_packed => Predictor::Horizontal,
             3 if sample.dtype().is_float() => Predictor::Float,
@@ -93,7 +94,7 @@ impl Encoding {
         })
     }
 
-    /// Says how a predictor is taken about which other readers disagree.
+    /// Warns if libtiff and tifffile disagree about the predictor, and says whose way is taken.
     pub(super) fn warning(&self) -> Option<&'static str> {
         match (self.is_predictor_in_doubt, self.predictor) {
             (false, _) => None,
@@ -116,8 +117,7 @@ impl Encoding {
 
     /// Whether the samples lie in the file as they would in memory, but for their byte order.
     pub(super) fn is_plain(&self) -> bool {
-        let is_coded = self.is_compressed() || self.predictor != Predictor::None;
-        !is_coded && !self.is_packed() && !self.is_reversed
+        !self.is_compressed() && !self.is_packed() && !self.is_reversed
     }
 
     pub(super) fn row_bytes(&self, width: u64) -> u64 {
@@ -156,7 +156,7 @@ impl Encoding {
         if self.predictor == Predictor::Float {
             undo_float_predictor(&mut bytes, row_bytes, self.sample.bytes());
         }
-        self.sample.swap_if(is_big_endian != cfg!(target_endian = "big"), &mut bytes);
+        self.sample.make_native(is_big_endian, &mut bytes);
         if self.predictor == Predictor::Horizontal {
             for row in bytes.chunks_exact_mut(row_bytes) {
                 sum_up(row, self.sample.bytes());

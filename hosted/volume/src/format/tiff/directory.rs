@@ -6,6 +6,7 @@ use std::path::Path;
 
 use tiff::tags::Tag;
 
+use crate::coding::unsigned;
 use crate::format::Problem;
 use crate::format::handle::Handle;
 use crate::format::problem::truncated;
@@ -72,8 +73,7 @@ impl TiffFile {
 
     /// The unsigned number that `bytes` are.
     pub(super) fn number(&self, bytes: &[u8]) -> u64 {
-        let push = |all: u64, &byte: &u8| all << 8 | u64::from(byte);
-        if self.is_big_endian { bytes.iter().fold(0, push) } else { bytes.iter().rfold(0, push) }
+        unsigned(bytes, self.is_big_endian)
     }
 
     pub(super) fn directory(&self, offset: u64) -> Result<Directory<'_>, Problem> {

@@ -43,5 +43,5 @@ pub(super) fn spacing(directory: &Directory<'_>) -> Option<Spacing> {
 
     let z = directory.fraction(PLANES).ok()??;
     let (y, x) = (fraction(setting(Y_SIZE)?)?, fraction(setting(X_SIZE)?)?);
-    Some(Spacing::stated([z, y, x].map(|size| (size, Some(unit)))))
+    Some(Spacing::new([z, y, x].map(|size| (size, Some(unit)))))
 }

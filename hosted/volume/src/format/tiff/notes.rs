@@ -107,7 +107,7 @@ impl Notes {
         let size = |tag| directory.fraction(tag).map(|density| 1.0 / density.unwrap_or(1.0));
         let depth_size = number("spacing")?;
         if get("unit").is_some() || depth_size.is_some() {
-            notes.spacing = Some(Spacing::stated([
+            notes.spacing = Some(Spacing::new([
                 (depth_size.unwrap_or(1.0), unit("zunit")),
                 (size(Tag::YResolution)?, unit("yunit")),
                 (size(Tag::XResolution)?, unit("unit")),
@@ -159,7 +159,7 @@ impl Notes {
             is_shuffled,
             is_ome: true,
             depth: number("SizeZ").map(|count| count as u64),
-            spacing: is_calibrated.then(|| Spacing::stated(lengths)),
+            spacing: is_calibrated.then(|| Spacing::new(lengths)),
             ..Self::default()
         })
     }

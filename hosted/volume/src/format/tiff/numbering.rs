@@ -44,9 +44,10 @@ pub(super) fn warning(paths: &[PathBuf]) -> Option<String> {
             first.whole, other.whole
         ));
     }
-    let values =
-        |place: usize| HashSet::<u128>::from_iter(names.iter().map(|name| name.numbers[place]));
-    let varying = Vec::from_iter((0..first.numbers.len()).filter(|&place| values(place).len() > 1));
+    let differs_in_all = |place: usize| {
+        let numbers = HashSet::<u128>::from_iter(names.iter().map(|name| name.numbers[place]));
+        numbers.len() == names.len()
+    };
     let counts_other_axis = |place: usize| {
         let text = first.texts[place].trim_end_matches(|c: char| !c.is_alphabetic());
         text.rsplit(|c: char| !c.is_alphabetic())
@@ -54,10 +55,8 @@ pub(super) fn warning(paths: &[PathBuf]) -> Option<String> {
             .is_some_and(|word| OTHER_AXES.contains(&word))
     };
     // Beside the number of its slice, a name may have the time at which it was taken.
-    let slice_place = varying
-        .iter()
-        .copied()
-        .find(|&place| values(place).len() == names.len() && !counts_other_axis(place));
+    let slice_place =
+        (0..first.numbers.len()).find(|&place| differs_in_all(place) && !counts_other_axis(place));
     match slice_place {
         Some(place) => gap(&names, place),
         None if names.len() == 1 => None,

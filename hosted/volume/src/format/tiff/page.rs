@@ -272,7 +272,7 @@ impl OpenPage {
             let start = offset.saturating_add(range.start.saturating_mul(size));
             samples.append(&mut file.read(start, (range.end - range.start) * size)?);
         }
-        sample.swap_if(file.is_big_endian != cfg!(target_endian = "big"), &mut samples);
+        sample.make_native(file.is_big_endian, &mut samples);
         Ok(samples)
     }
 }

@@ -16,7 +16,7 @@ pub(super) struct Spacing {
 }
 
 impl Spacing {
-    pub(super) fn stated(lengths: [(f64, Option<f64>); 3]) -> Self {
+    pub(super) fn new(lengths: [(f64, Option<f64>); 3]) -> Self {
         Self { lengths }
     }
 

@@ -27,8 +27,8 @@ struct Planes {
     max_chunk_len: u64,
     /// How many planes the descriptions so far call for.
     promised_count: u64,
-    /// The number of arrays that tifffile appended to the first.
-    appended_count: u64,
+    /// Whether tifffile has appended further arrays to the first.
+    has_appended: bool,
     has_other_names: bool,
 }
 
@@ -41,7 +41,7 @@ impl Planes {
             flat_offset: first.offset,
             max_chunk_len: 0,
             promised_count: notes.depth.unwrap_or(0),
-            appended_count: 0,
+            has_appended: false,
             has_other_names: false,
         };
         let mut chain = file.chain()?;
@@ -87,7 +87,7 @@ impl Planes {
         if let Some(first_array) = &notes.array
             && self.count >= self.promised_count
         {
-            self.appended_count += u64::from(self.count > 0);
+            self.has_appended |= self.count > 0;
             if let Some(array) = Array::of(&directory.text(Tag::ImageDescription)?, page)? {
                 Axes::of(&array.shape, false)?;
                 self.promised_count = self.count.saturating_add(array.depth(page));
@@ -112,12 +112,14 @@ impl Planes {
         let [_, height, width] = self.first.shape;
         let pages = Vec::from(&[self.count, height, width][usize::from(self.count == 1)..]);
         let Some(Array { shape, .. }) = array else { return Ok(pages) };
-        Ok(match () {
-            () if self.appended_count > 0 || shape.contains(&0) => pages,
-            () if self.flat_offset.is_some() => Axes::of(shape, false)?.pick(shape),
-            () if shape.len() <= 3 && shape.ends_with(&pages) => shape.clone(),
-            () => pages,
-        })
+        if self.has_appended || shape.contains(&0) {
+            return Ok(pages);
+        }
+        if self.flat_offset.is_some() {
+            return Ok(Axes::of(shape, false)?.pick(shape));
+        }
+        let fits_pages = shape.len() <= 3 && shape.ends_with(&pages);
+        Ok(if fits_pages { shape.clone() } else { pages })
     }
 }
 

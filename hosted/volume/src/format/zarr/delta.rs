@@ -95,6 +95,7 @@ fn sum_integers(differences: &[u8], dtype: Dtype, value_bytes: usize) -> Vec<u8>
     let mut sum = 0i64;
     with_sample!(dtype, T => {
         for &difference in differences.as_chunks().0 {
+            // Only the low 64 bits of a difference count, whatever its type.
             sum = sum.wrapping_add(T::from_ne_bytes(difference) as i128 as i64);
             values.extend_from_slice(&sum.to_ne_bytes()[low_bytes.clone()]);
         }
