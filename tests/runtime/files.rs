@@ -199,6 +199,41 @@ pub(crate) fn a_folder_appears_only_when_it_is_whole(stage: &Stage) {
     });
 }
 
+pub(crate) fn an_adopted_folder_keeps_its_files_until_it_is_closed(stage: &Stage) {
+    crate::sets::with_stub(stage, |world, path| {
+        let (own, kept) = (world.rank().to_string(), path.with_file_name("kept"));
+        world.broadcast(Rank::HEAD, || Ok(std::fs::create_dir(&kept)?))?;
+        let adopt =
+            || gabion::io::Folder::create(world, &path, |_| Ok(())).map(|new| new.adopt(&kept));
+        adopt()?.write_at(&own, 0, b"first")?;
+        world.barrier()?;
+        assert!(!path.exists());
+        let folder = adopt()?;
+        folder.write_at(&own, 5, b", second")?;
+        folder.close()?;
+        assert_eq!(std::fs::read(path.join(&own))?, b"first, second");
+        assert!(!kept.exists());
+        Ok(())
+    });
+}
+
+pub(crate) fn every_rank_reads_all_of_a_striped_scratch(stage: &Stage) {
+    const PART_BYTES: usize = 3 << 20;
+    stage.run(|world| {
+        assert!(File::striped_scratch(world, stage.root().join("none")).is_err());
+        let file = File::striped_scratch(world, stage.root())?;
+        let rank = world.rank().0;
+        file.write_at(u64::from(rank) * PART_BYTES as u64, &vec![rank as u8 + 1; PART_BYTES])?;
+        world.barrier()?;
+        let mut all = vec![0; world.rank_count() as usize * PART_BYTES];
+        file.read_at(0, &mut all)?;
+        for (value, part) in (1..).zip(all.chunks(PART_BYTES)) {
+            assert!(*part == *vec![value; PART_BYTES]);
+        }
+        file.close()
+    });
+}
+
 pub(crate) fn memory_that_is_not_initialized_is_filled_to_its_end(stage: &Stage) {
     stage.run(|world| {
         let file = stage.scratch(world)?;

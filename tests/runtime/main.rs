@@ -205,6 +205,8 @@ scenarios! {
         a_file_appears_only_when_committed,
         memory_that_is_not_initialized_is_filled_to_its_end,
         a_folder_appears_only_when_it_is_whole,
+        an_adopted_folder_keeps_its_files_until_it_is_closed,
+        every_rank_reads_all_of_a_striped_scratch,
         ranks_that_end_a_file_in_different_ways_are_named,
         file_errors_reach_the_caller_and_leave_the_world_standing,
         a_file_outlives_the_handle_of_its_host,

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use gabion_core::Rank;
 use gabion_core::io::FileId;
@@ -12,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::descriptor::{Access, Subfile};
+use super::draft::create_scratch;
 use super::packet::Label;
 use super::stamp::Stamp;
 use crate::error::Cause;
@@ -28,6 +30,8 @@ pub(super) enum Order {
         holder_count: u32,
         worker_count: u32,
     },
+    /// Makes a subfile without a name in `folder`. Answered with why it cannot be made, if so.
+    Scratch { file: u32, subfile: u32, folder: OsString, holder_count: u32, worker_count: u32 },
     /// Answered with the subfiles that reported an error, and those errors.
     Close { file: u32, removes: bool },
     /// Answered with the stamp of each file that is there.
@@ -81,6 +85,15 @@ impl Service {
                 let lengths: Vec<Result<u64, Cause>> = subfiles.into_iter().map(open).collect();
                 self.host(FileId(file), opened, holder_count, worker_count)?;
                 codec::encode(&lengths)
+            }
+            Order::Scratch { file, subfile, folder, holder_count, worker_count } => {
+                let created = match create_scratch(folder.as_ref()) {
+                    Ok(created) => created,
+                    Err(cause) => return codec::encode(&Some(Cause::from(&cause))),
+                };
+                let subfiles = [(subfile, Subfile::pinned(Arc::new(created), false))].into();
+                self.host(FileId(file), subfiles, holder_count, worker_count)?;
+                codec::encode(&None::<Cause>)
             }
             Order::Close { file, removes } => {
                 let mut errors: Vec<(u32, Cause)> = Vec::new();

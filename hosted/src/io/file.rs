@@ -54,6 +54,12 @@ impl File {
         Self::start(world, |opener| opener.scratch(folder.as_ref()))
     }
 
+    /// As [`scratch`](Self::scratch), but striped over the nodes. Each keeps its part in its own
+    /// `folder`, which the others need not see. *Collective.*
+    pub fn striped_scratch(world: &World, folder: impl AsRef<Path>) -> Result<Self> {
+        Self::start(world, |opener| opener.striped_scratch(folder.as_ref()))
+    }
+
     pub(super) fn start(
         world: &World,
         open: impl FnOnce(Opener<'_>) -> Result<(Route, Duty)>,
@@ -274,6 +280,15 @@ impl File {
     /// As [`close`](Self::close), but a created file is dropped. *Collective.*
     pub fn discard(self) -> Result<()> {
         self.end(Call::DiscardFile, Duty::discard)
+    }
+
+    /// On rank 0, the [fingerprint](super::Watch::fingerprint) that a [watched](Options::watch)
+    /// file had when it was opened. It is `None` on other ranks and for other files.
+    pub fn fingerprint(&self) -> Option<u64> {
+        match &self.duty {
+            Duty::Watched(watch) => Some(watch.fingerprint()),
+            _ => None,
+        }
     }
 
     /// On the head, checks now that a [watched](Options::watch) file has not changed.

@@ -1,8 +1,9 @@
 //! A new folder that all ranks fill together.
 
 use std::ffi::OsString;
-use std::fs;
-use std::io::{self, Write};
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Component, Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -28,6 +29,8 @@ pub struct Folder {
     path: PathBuf,
     /// Where the files go until then.
     hidden: PathBuf,
+    /// Whether `hidden` is the caller's own folder, which outlives a run that fails.
+    is_adopted: bool,
     /// Only the head has it.
     draft: Option<FolderDraft>,
     may_replace: Guard,
@@ -71,7 +74,19 @@ impl Folder {
             Ok(draft.insert(created).path().into())
         })?;
         let (world, file_count) = (world.clone(), AtomicU64::new(0));
-        Ok(Self { world, path, hidden: hidden.into(), draft, may_replace, file_count })
+        let hidden = hidden.into();
+        Ok(Self { world, path, hidden, is_adopted: false, draft, may_replace, file_count })
+    }
+
+    /// Has the files go into the folder `kept`, which exists on the same file system and may hold
+    /// the work of an earlier run. That folder takes the name at the close, and otherwise stays.
+    pub fn adopt(self, kept: impl Into<PathBuf>) -> Self {
+        Self { hidden: kept.into(), is_adopted: true, ..self }
+    }
+
+    /// Where the files lie until the close, for reading them back.
+    pub fn draft_path(&self) -> &Path {
+        &self.hidden
     }
 
     /// Makes the file `name`, which may lie in subfolders, with `bytes`. Any thread may call this.
@@ -79,23 +94,43 @@ impl Folder {
     /// # Errors
     /// If `name` leads out of the folder or has been written before, or the storage refuses.
     pub fn write(&self, name: impl AsRef<Path>, bytes: &[u8]) -> Result<()> {
-        let name = name.as_ref();
+        self.write_with(name.as_ref(), OpenOptions::new().create_new(true), 0, bytes)
+    }
+
+    /// Writes `bytes` at `offset` of the file `name`, which may exist. A write at offset 0 makes a
+    /// file that is missing, so a file can grow piece by piece. Any thread may call this.
+    ///
+    /// # Errors
+    /// If `name` leads out of the folder, or the storage refuses.
+    pub fn write_at(&self, name: impl AsRef<Path>, offset: u64, bytes: &[u8]) -> Result<()> {
+        self.write_with(name.as_ref(), OpenOptions::new().create(offset == 0), offset, bytes)
+    }
+
+    fn write_with(
+        &self,
+        name: &Path,
+        options: &mut OpenOptions,
+        offset: u64,
+        bytes: &[u8],
+    ) -> Result<()> {
         if !name.components().all(|part| matches!(part, Component::Normal(_))) {
             return Err(Error::usage(format!("{name:?} is not a plain name inside a folder")));
         }
-        let written = self.create_file(name).and_then(|mut file| {
-            file.write_all(bytes)?;
+        let mut write = || {
+            let file = self.open_file(name, options.write(true))?;
+            if offset == 0 && file.metadata()?.len() == 0 {
+                self.file_count.fetch_add(1, Relaxed);
+            }
+            file.write_all_at(bytes, offset)?;
             descriptor::close(file)
-        });
-        written.map_err(|cause| Error::file("write", &self.path, cause))?;
-        self.file_count.fetch_add(1, Relaxed);
-        Ok(())
+        };
+        write().map_err(|cause| Error::file("write", &self.path, cause))
     }
 
     /// Makes the subfolders that are missing, but never the draft itself.
-    fn create_file(&self, name: &Path) -> io::Result<fs::File> {
+    fn open_file(&self, name: &Path, options: &OpenOptions) -> io::Result<fs::File> {
         let path = self.hidden.join(name);
-        match fs::File::create_new(&path) {
+        match options.open(&path) {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
             created => return created,
         }
@@ -107,7 +142,7 @@ impl Folder {
                 created => created.map_err(|cause| self.explain(cause))?,
             }
         }
-        fs::File::create_new(&path).map_err(|cause| self.explain(cause))
+        options.open(&path).map_err(|cause| self.explain(cause))
     }
 
     fn explain(&self, cause: io::Error) -> io::Error {
@@ -133,11 +168,14 @@ impl Folder {
 
     fn finish(mut self, call: Call) -> Result<()> {
         let is_durable = call == Call::SyncFile;
-        let synced = if is_durable { self.sync() } else { Ok(()) };
+        let synced = if is_durable { self.sync_file_system() } else { Ok(()) };
         let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
         at_head(&self.world, call, self.world.io().next_file_id(), &own, |all| {
             let draft = self.draft.take().expect("the head has the draft");
             let publish = || {
+                if self.is_adopted {
+                    fs::rename(&self.hidden, draft.path()).map_err(explain_loss)?;
+                }
                 draft.require_whole(all.into_iter().sum::<Result<u64, Cause>>()?)?;
                 draft.publish(self.may_replace, is_durable)
             };
@@ -145,7 +183,15 @@ impl Folder {
         })
     }
 
-    fn sync(&self) -> io::Result<()> {
+    /// Puts the files that this host has written so far on the medium.
+    ///
+    /// # Errors
+    /// If the storage refuses.
+    pub fn sync(&self) -> Result<()> {
+        self.sync_file_system().map_err(|cause| Error::file("sync", &self.path, cause))
+    }
+
+    fn sync_file_system(&self) -> io::Result<()> {
         let folder = fs::File::open(&self.hidden).map_err(|cause| self.explain(cause))?;
         Ok(rustix::fs::syncfs(folder)?)
     }

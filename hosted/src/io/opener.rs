@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::io::{FileId, Layout, SubfileIndex};
+use gabion_core::io::{FileId, Layout, Placement, SubfileIndex};
 
 use super::Options;
 use super::control::Order;
@@ -23,6 +23,8 @@ use super::set::{self, Content, Set, SetDraft};
 use super::watch::{FileWatch, Pin, Share};
 use crate::error::Cause;
 use crate::{Error, Result, World};
+
+const SCRATCH_STRIPE_BYTES: u64 = 4 << 20;
 
 pub(super) struct Opener<'a> {
     pub(super) world: &'a World,
@@ -107,6 +109,27 @@ impl Opener<'_> {
         let file = create_scratch(folder)
             .map_err(|cause| Error::file("make a scratch file in", folder, cause))?;
         Ok((self.host_plain(&Options::new(), [folder; 2], Arc::new(file))?, Duty::None))
+    }
+
+    pub(super) fn striped_scratch(&self, folder: &Path) -> Result<(Route, Duty)> {
+        let options = Options::new().placement(Placement::PerNode(1));
+        let hosts = options.chosen_ranks(self.world)?;
+        let layout = Layout::new(SCRATCH_STRIPE_BYTES, hosts.len() as u32);
+        let route = self.route(folder, layout.map_err(Error::transport)?, hosts);
+        let (holder_count, worker_count) =
+            (self.world.rank_count(), options.chosen_worker_count()?);
+        let order = |(subfile, &host): (u32, &Rank)| {
+            let (file, folder) = (self.id.0, folder.into());
+            (host, Order::Scratch { file, subfile, folder, holder_count, worker_count })
+        };
+        let orders = (0..).zip(&route.iocs).map(order);
+        let failures: Vec<Option<Cause>> =
+            self.world.io().command(self.world.endpoint(), orders)?;
+        if let Some(cause) = failures.into_iter().flatten().next() {
+            release(&route, false)?;
+            return Err(Error::file("make a scratch file in", folder, cause.into()));
+        }
+        Ok((route, Duty::None))
     }
 
     pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {

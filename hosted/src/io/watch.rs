@@ -67,6 +67,14 @@ impl Watch {
         Ok(Self { digests })
     }
 
+    /// A number that stands for the state at the start. A later watch of the same paths, by the
+    /// same program, has the same number only if nothing has changed.
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.digests.hash(&mut hasher);
+        hasher.finish()
+    }
+
     /// Checks that all is as it was at the start.
     ///
     /// # Errors
@@ -158,6 +166,14 @@ impl FileWatch {
             outlast(newest);
         }
         Ok(watch)
+    }
+
+    pub(super) fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        for stamp in &self.stamps {
+            stamp.map(without_identity).hash(&mut hasher);
+        }
+        hasher.finish()
     }
 
     pub(super) fn require_unchanged(&self) -> Result<()> {
