@@ -15,10 +15,11 @@ fn assert_refused(desk: &Desk, line: &str, text: &str) {
 }
 
 #[test]
-#[ignore = "needs Python, and fetches its libraries"]
+#[ignore = "needs Python and micromamba, and fetches libraries and an S3 server"]
 fn each_format_agrees_with_its_python_library() {
     let mut pytest = Command::new(gabion_tests::python_tools().join("pytest"));
-    pytest.env("GABION", GABION).env("PYTHONDONTWRITEBYTECODE", "1");
+    pytest.env("GABION", GABION).env("MINIO", gabion_tests::s3_server());
+    pytest.env("PYTHONDONTWRITEBYTECODE", "1");
     pytest
         .args(["--quiet", "-p", "no:cacheprovider"])
         .arg(gabion_tests::workspace().join("tests/formats"));
@@ -126,11 +127,11 @@ fn no_output_costs_data() {
         ("stats a.nhdr --trace a.raw", "would replace"),
         ("convert a.nhdr a.raw", "is the input"),
         ("label in.npy b.npy --threshold 0 --table in.npy", "is the input"),
-        ("label in.npy b.npy --threshold 0 --preview ./b.npy", "is another output"),
+        ("label in.npy b.npy --threshold 0 --table b.png --preview ./b.png", "is another output"),
         ("convert in.npy b_1x2_uint32.raw", "should end in _2_uint32.raw"),
         ("label in.npy b.npy --threshold 0 --preview x.jpg", ".png"),
         ("convert in.npy b.mha", "an output is"),
-        ("smooth in.npy a.zarr --sigma 1 --memory 1k", "too small"),
+        ("smooth in.npy a.zarr --sigma 1 --memory 1", "too small"),
     ] {
         assert_refused(&desk, line, text);
     }
@@ -159,5 +160,15 @@ fn the_budget_that_an_error_names_does_for_every_step() {
         let message = String::from_utf8(output.stderr).unwrap();
         let named = message.split("; ").last().unwrap().split(' ').next().unwrap();
         desk.json(&format!("{line} --ranks 3 --memory {named}MiB"));
+    }
+}
+
+#[test]
+fn an_extension_of_no_format_of_volumes_gives_npy() {
+    let desk = Desk::with_brain();
+    desk.json("convert in.npy out.npy");
+    for name in ["out", "out.json", "out.v2", "out.bin"] {
+        desk.json(&format!("convert in.npy {name}"));
+        assert!(desk.read(name) == desk.read("out.npy"), "{name}");
     }
 }

@@ -69,7 +69,7 @@ fn damaged_and_unsuitable_files_are_refused_by_cause() {
         (npy(1, &header("|O", false, &[2]), b"pickle"), "Python objects"),
         (npy(1, &header("<c8", false, &[1]), &[0; 8]), "complex"),
         (npy(1, &header("<f4", false, &[]), &[0; 4]), "0 axes"),
-        (npy(1, &header("|u1", false, &[1, 1, 1, 1]), &[0]), "4 axes"),
+        (npy(1, &header("|u1", false, &[1; 6]), &[0]), "6 axes"),
         (npy(1, &header("<f8", false, &[1 << 20; 3]), &[0; 8]), "need 9223372036854775808 bytes"),
         (npy(1, &header("<f8", false, &[usize::MAX; 3]), &[0; 8]), "truncated"),
     ] {
@@ -89,7 +89,7 @@ fn paths_that_cannot_work_are_named() {
         (1, "not a regular file", "stats /dev/zero"),
         (1, "cannot create \"no/out.npy\": No such file", "smooth in.npy no/out.npy --sigma 1"),
         (1, "Is a directory", "smooth in.npy . --sigma 1"),
-        (1, "Is a directory", "smooth in.npy new/ --sigma 1"),
+        (2, "is the input", "smooth in.npy ./ --sigma 1"),
         (1, "cannot spill to \"no\"", "label in.npy out.npy --threshold 1 --spill-dir no"),
         (1, "cannot create \"no/trace\"", "label in.npy out.npy --threshold 1 --trace no/trace"),
         (2, "is the input", "smooth in.npy ./in.npy --sigma 1"),
@@ -97,7 +97,7 @@ fn paths_that_cannot_work_are_named() {
         (2, "is the input", "label in.npy hard.npy --threshold 1"),
         (2, "would replace", "stats in.npy --trace soft.npy"),
         (2, "would replace", "smooth in.npy new.npy --sigma 1 --trace ./new.npy"),
-        (2, "an output is .npy, .raw", "smooth in.npy out.H5 --sigma 1"),
+        (2, "an output is .npy, .raw", "smooth in.npy out.NRRD --sigma 1"),
     ] {
         desk.refuses_line(status, cause, line);
     }
@@ -154,6 +154,10 @@ fn a_file_size_limit_is_an_error_and_no_crash() {
 fn a_full_disk_is_named_and_left_as_it_was() {
     let desk = Desk::with_brain();
     std::fs::create_dir(desk.path("small")).unwrap();
+    desk.json("convert in.npy in.npy.gz");
+    assert!(
+        desk.after("seq 999999 | gzip > text.gz", "--version").output().unwrap().status.success()
+    );
     for (cause, line) in [
         (
             "cannot write \"small/out\": No space left",
@@ -162,8 +166,10 @@ fn a_full_disk_is_named_and_left_as_it_was() {
         ("cannot write \"small/out\": No space left", "label in.npy small/out --threshold 100"),
         (
             "cannot spill: \"small\": No space left",
-            "label in.npy out.npy --threshold 100 --memory 900k --spill-dir small",
+            "label in.npy out.npy --threshold 100 --memory 400k --spill-dir small",
         ),
+        ("needs 1 MiB of scratch room in \"small\"", "convert in.npy.gz out.npy --spill-dir small"),
+        ("it is not a .npy file", "stats text.gz --spill-dir small"),
     ] {
         // The mount is private to the shell, which also looks at what is left on it.
         let script = format!(

@@ -14,7 +14,7 @@ use crate::sets::tree;
 use crate::{Desk, GABION, json_of};
 
 const MAX_TIME: Duration = Duration::from_secs(30);
-const SPILLING: &str = "label in.npy out.npy --threshold 100 --memory 900k --spill-dir spill";
+const SPILLING: &str = "label in.npy out.npy --threshold 100 --memory 400k --spill-dir spill";
 
 /// An output, and the options that make it. `--threshold` follows.
 const JOBS: [(&str, &str); 3] = [

@@ -120,7 +120,7 @@ fn noise_and_a_checkerboard_spill_and_stay_right() {
                 Case { reach, ..case }.check(&[
                     "",
                     "--memory 1MiB --threads 3",
-                    "--memory 3MiB --ranks 2"
+                    "--memory 1MiB --ranks 2"
                 ]) > 0
             );
         }

@@ -2,6 +2,7 @@
 
 mod bcast;
 mod bench;
+mod bound;
 mod cases;
 mod changes;
 mod convert;
@@ -13,6 +14,7 @@ mod kills;
 mod label;
 mod large;
 mod launchers;
+mod library;
 mod manage;
 mod manual;
 mod meddling;
@@ -20,6 +22,7 @@ mod mpi;
 mod offload;
 mod reference;
 mod reports;
+mod resume;
 mod scale;
 mod sets;
 mod shared;

@@ -42,7 +42,7 @@ fn one_trace_holds_all_processes() {
     json_of(&mut mpirun(
         &desk,
         2,
-        "label in.npy out.npy --threshold 100 --memory 1MiB --trace trace.json --json",
+        "label in.npy out.npy --threshold 100 --memory 400k --trace trace.json --json",
     ));
     crate::reports::check_trace(&desk, 2);
 }
@@ -66,4 +66,25 @@ fn one_failing_process_ends_the_job_with_one_message() {
         ["gabion: rank 4: cannot spill to \"no\": No such file or directory (os error 2)"]
     );
     assert!(output.status.code() == Some(1) && desk.read("out.npy") == b"old");
+}
+
+#[test]
+#[ignore = "needs mpirun and the `mpi` feature"]
+fn each_mpi_process_reads_and_writes_its_own_part_of_a_plain_file() {
+    const FILE_BYTES: usize = 32 << 20;
+    let desk = Desk::new();
+    desk.save("<f4", &[128, 256, 256], &vec![2f32; FILE_BYTES / 4]);
+    for job in ["smooth in.npy out.npy --sigma 0.5", "label in.npy out.npy --threshold 1"] {
+        let script = format!("\"$0\" {job} --json && cat /proc/$$/io > $OMPI_COMM_WORLD_RANK.txt");
+        let mut command = gabion_tests::mpirun(4, "sh");
+        json_of(command.args(["-c", &script, GABION]).current_dir(&desk.0));
+        for rank in 0..4 {
+            let counts = String::from_utf8(desk.read(&format!("{rank}.txt"))).unwrap();
+            for name in ["rchar: ", "wchar: "] {
+                let count = counts.lines().find_map(|line| line.strip_prefix(name)).unwrap();
+                let share = count.parse::<f64>().unwrap() / FILE_BYTES as f64;
+                assert!((0.1..0.5).contains(&share), "{job}, rank {rank}: {name}{share}");
+            }
+        }
+    }
 }

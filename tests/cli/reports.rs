@@ -24,7 +24,7 @@ pub(crate) fn check_trace(desk: &Desk, rank_count: u64) {
 #[test]
 fn a_trace_shows_every_kind_of_span_on_every_rank() {
     let desk = Desk::with_brain();
-    desk.json("label in.npy out.npy --threshold 100 --ranks 2 --memory 2MiB --trace trace.json");
+    desk.json("label in.npy out.npy --threshold 100 --ranks 2 --memory 800k --trace trace.json");
     check_trace(&desk, 2);
 }
 

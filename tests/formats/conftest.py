@@ -8,6 +8,13 @@ import numpy as np
 import pytest
 import zarr
 
+# No result may change with these.
+LAYOUTS = [
+    (),
+    ("--ranks", 3, "--threads", 2, "--memory", "16MiB"),
+    ("--blocks", 37, "--threads", 3),
+]
+
 
 class Gabion:
     def run(self, *words):
@@ -32,6 +39,24 @@ class Gabion:
             assert found.shape == expected.shape
             np.testing.assert_array_equal(found, expected)
 
+    def computes(self, path, *steps):
+        """The array that a chain gives, which is the same in every layout, and its report."""
+        results = []
+        for layout in LAYOUTS:
+            report = self("run", path, "result.npy", *" ".join(steps).split(), *layout)
+            results.append(np.load("result.npy"))
+            assert results[-1].tobytes() == results[0].tobytes(), layout
+        return results[0], report
+
+    def peak_bytes(self, *words):
+        line = ["/usr/bin/time", "--format=%M", os.environ["GABION"], *map(str, words)]
+        result = subprocess.run(line, capture_output=True, text=True, timeout=120, check=True)
+        return int(result.stderr.splitlines()[-1]) << 10
+
+    def fails(self, text, *words):
+        result = self.run(*words)
+        assert result.returncode in (1, 2) and text in result.stderr, result.stderr
+
     def refuses(self, path, text, *options):
         """The message has `text`, and goes on to say what to do."""
         result = self.run("stats", path, *options)
@@ -48,6 +73,11 @@ class Gabion:
     def write(self, array, path, *options):
         np.save("source.npy", array)
         self("convert", "source.npy", path, "--ranks", 2, *options)
+        return path
+
+    @staticmethod
+    def saved(array, path="in.npy"):
+        np.save(path, array)
         return path
 
     @staticmethod

@@ -129,8 +129,6 @@ def test_an_nrrd_axis_that_is_not_in_space_gets_a_warning(gabion):
 
 def test_what_is_no_volume_is_refused(gabion):
     series = gabion.noise("f4", (2, 3, 4, 5))
-    nibabel.Nifti1Image(series, np.eye(4)).to_filename("a.nii")
-    gabion.refuses("a.nii", "time series of 5")
     rgb = np.zeros((3, 4, 5), [(name, "u1") for name in "RGB"])
     nibabel.Nifti1Image(rgb, np.eye(4)).to_filename("a.nii")
     gabion.refuses("a.nii", "colour")
@@ -138,8 +136,6 @@ def test_what_is_no_volume_is_refused(gabion):
     gabion.refuses("a.mrc", "several volumes")
     mrcfile.write("b.mrc", series[0].astype("c8"))
     gabion.refuses("b.mrc", "complex")
-    nrrd.write("a.nrrd", series[0], {"kinds": ["RGB-color", "domain", "domain"]})
-    gabion.refuses("a.nrrd", "colour")
     Path("a.nrrd").write_text("NRRD0004\ntype: uchar\ndimension: 1\nsizes: 1\nencoding: zrl\n\na")
     gabion.refuses("a.nrrd", '"zrl"')
     Path("a.nii.gz").write_bytes(gzip.compress(Path("a.nii").read_bytes())[:-9])

@@ -86,8 +86,8 @@ def test_tiffs_resolution_gives_the_size_of_a_pixel(gabion, unit, micrometres):
     tifffile.imwrite("a.tif", gabion.noise()[0], resolution=resolution, resolutionunit=unit)
     assert gabion.spacing("a.tif") == ([0.5, 0.25], "micrometer")
     tifffile.imwrite("a.tif", gabion.noise(), resolution=resolution, resolutionunit=unit)
-    assert gabion.spacing("a.tif") == ([0.25, 0.5, 0.25], "micrometer")
-    assert "no voxel size" in gabion("convert", "a.tif", "b.nii")["warnings"][0]
+    assert gabion("info", "a.tif")["voxel_size"] == [None, 0.5, 0.25]
+    assert "not known" in gabion("convert", "a.tif", "b.nii")["warnings"][0]
 
 
 def test_a_screens_resolution_is_no_voxel_size(gabion):
@@ -107,11 +107,17 @@ def test_each_axis_of_nrrd_has_a_unit_of_its_own(gabion):
     assert gabion.spacing("a.nrrd") == ([0.1, 0.05, 2], "micrometer")
 
 
-def test_a_size_that_is_not_stated_is_taken_from_another_axis_with_a_warning(gabion):
+def test_a_size_that_is_not_stated_stays_unknown(gabion):
     metadata = {"axes": "ZYX", "PhysicalSizeX": 0.1, "PhysicalSizeY": 0.1}
     tifffile.imwrite("a.tif", gabion.noise(), ome=True, metadata=metadata)
     nrrd.write("a.nrrd", gabion.noise(), {"spacings": [0.1, 0.1, np.nan], "units": ["um"] * 3})
     for name in ["a.tif", "a.nrrd"]:
-        assert gabion.spacing(name) == ([0.1] * 3, "micrometer")
-        assert "no voxel size" in gabion("convert", name, "b.mrc")["warnings"][0]
+        gabion("convert", name, "b.ome.zarr")
+        axes = zarr.open_group("b.ome.zarr").attrs["ome"]["multiscales"][0]["axes"]
+        assert [axis.get("unit") for axis in axes].count("micrometer") == 2
+        assert gabion("info", "b.ome.zarr")["voxel_size"] == gabion("info", name)["voxel_size"]
+        assert gabion("info", name)["voxel_size"].count(None) == 1
+        gabion("convert", name, "b.mrc")
+        with mrcfile.open("b.mrc") as file:
+            assert_allclose(sorted(file.voxel_size.tolist()), [0, 1000, 1000], rtol=1e-5)
         assert gabion("convert", name, "b.npy")["warnings"] == []

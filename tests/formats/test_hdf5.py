@@ -73,7 +73,7 @@ def test_what_cannot_be_read_is_named(gabion):
     gabion.refuses(save(gabion.noise("f4"), **hdf5plugin.Zfp()), "filter 32013")
     gabion.refuses(save(gabion.noise(), external=[("a.raw", 0, 1 << 20)]), "external")
     gabion.refuses(save(gabion.noise("c8")), "complex")
-    gabion.refuses(save(gabion.noise(shape=(2, 3, 4, 5))), "4 axes")
+    gabion.refuses(save(gabion.noise(shape=(2, 2, 2, 3, 4, 5))), "6 axes")
 
 
 @pytest.mark.parametrize("libver", ["earliest", "latest"])

@@ -75,10 +75,6 @@ def test_a_folder_is_read_in_natural_order(gabion):
 def test_what_is_no_volume_is_refused(gabion):
     array = gabion.noise("u1")
     gabion.refuses(save("a.tif", array[..., :3], photometric="rgb"), "colour")
-    for kind in ["imagej", "ome", "shaped"]:
-        gabion.refuses(save("a.tif", array, metadata={"axes": "TYX"}, **{kind: True}), "time")
-        gabion.refuses(save("a.tif", array, metadata={"axes": "CYX"}, **{kind: True}), "channels")
-    gabion.refuses(save("a.tif", np.stack([array] * 2)), "4 axes")
     gabion.refuses(save("a.tif", array, compression="jpeg"), "JPEG")
     gabion.refuses(save("a.tif", array.astype("c8")), "complex")
     save("a.tif", array, imagej=True, truncate=True, metadata={"axes": "ZYX"})
@@ -94,10 +90,10 @@ def test_pages_that_were_appended_one_by_one_are_a_stack(gabion):
     gabion.refuses("a.tif", "truncated")
 
 
-def test_planes_out_of_order_are_refused(gabion):
+def test_a_description_that_leaves_out_planes_is_refused(gabion):
     text = tifffile.tiffcomment(save("a.tif", gabion.noise(), ome=True, metadata={"axes": "ZYX"}))
     tifffile.tiffcomment("a.tif", text.replace('IFD="0"', 'IFD="0" FirstZ="3"'))
-    gabion.refuses("a.tif", "another order")
+    gabion.refuses("a.tif", "leaves out some planes")
 
 
 @pytest.mark.parametrize("names", [("z0.25", "z0.5"), ("z-1", "z0"), ("-1", "1")])
@@ -114,9 +110,8 @@ def test_slices_with_fractions_or_signs_are_refused(gabion, names):
         ("z1 z2 z4", 'gap between "z2.tif" and "z4.tif"'),
         ("z0 z5 z10", None),
         ("s3_z09 s3_z10 s3_z11", None),
-        ("z1_ch0 z1_ch1 z2_ch0", "channels"),
         ("dapi_1 dapi_2 gfp_1", "channels"),
-        ("t1 t2 t3", "times"),
+        ("t1 t2 t3", "time points"),
     ],
 )
 def test_names_that_do_not_count_slices_get_a_warning(gabion, names, warning):

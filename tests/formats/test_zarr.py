@@ -71,10 +71,10 @@ def test_an_ome_image_gives_its_full_resolution(gabion, axes):
     array = image((1, 1, 11, 37, 70), axes, gabion)
     gabion.reads("a.ome.zarr", array[0, 0])
     gabion.reads("a.ome.zarr", array[0, 0, :, ::2, ::2], "--dataset", "s1")
-    image((5, 1, 1, 37, 70), axes, gabion)
-    gabion.refuses("a.ome.zarr/s0", "time series of 5")
-    image((1, 2, 1, 37, 70), axes, gabion)
-    gabion.refuses("a.ome.zarr", "2 channels")
+    array = image((5, 1, 1, 37, 70), axes, gabion)
+    gabion.reads("a.ome.zarr/s0", array[3, 0, 0], "--time", 3)
+    array = image((1, 2, 1, 37, 70), axes, gabion)
+    gabion.reads("a.ome.zarr", array[0, 1, 0], "--channel", 1)
 
 
 def test_a_group_needs_a_name_only_for_one_of_several(gabion):

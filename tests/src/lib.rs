@@ -89,6 +89,22 @@ pub fn python_tools() -> PathBuf {
     home.join("bin")
 }
 
+/// The program of MinIO, which is fetched from conda-forge on first use.
+///
+/// # Panics
+/// If there is no `micromamba`, or it fails.
+pub fn s3_server() -> PathBuf {
+    let home = workspace().join("target/minio");
+    let program = home.join("bin/minio");
+    if !program.exists() {
+        let mut install = Command::new("micromamba");
+        install.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "minio-server"]);
+        install.arg("--prefix").arg(&home);
+        assert!(install.status().is_ok_and(|status| status.success()), "{install:?}");
+    }
+    program
+}
+
 /// A command that starts `program` as `rank_count` MPI ranks, however few cores there are. A job
 /// that hangs is killed after five minutes.
 pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {

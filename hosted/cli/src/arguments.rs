@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use clap::{Args, Parser, Subcommand};
 use gabion::group::ModeRule;
-use gabion_volume::{Connectivity, Mode};
 
 use crate::bench;
-use crate::values::{List, size, tree_mode};
+use crate::values::{size, tree_mode};
+use crate::volume::{ChainArguments, InfoArguments, StatsArguments, StepCommand, WriteArguments};
 
 #[cfg(feature = "mpi")]
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (with MPI)");
@@ -19,9 +19,11 @@ const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (without MPI)");
 macro_rules! examples {
     ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
 }
+pub(crate) use examples;
 
 const EXAMPLES: &str = examples!(
     "gabion label scan.npy labels.npy --threshold 200",
+    "gabion run ct/ mask.ome.zarr smooth --sigma 2 ! threshold --above otsu",
     "mpirun -n 4 gabion smooth scan.tif smooth.zarr --sigma 2 --memory 1GiB",
     "gabion fuse run/out.h5 -o whole.h5"
 );
@@ -36,18 +38,21 @@ pub(crate) struct Arguments {
 
 #[derive(Debug, Subcommand)]
 pub(crate) enum Command {
+    /// Print a volume's format, shape, type, axes, chunks and voxel size, without reading its
+    /// voxels
+    #[command(after_help = examples!("gabion info scan.ome.zarr --json"))]
+    Info(InfoArguments),
     /// Print the range, mean, deviation, histogram and exact quantiles
     #[command(after_help = examples!("gabion stats scan.nii.gz --quantiles 0.01,0.99 --json", "gabion stats scan.raw --shape 512,512,512 --dtype uint16"))]
     Stats(StatsArguments),
-    /// Smooth with a Gaussian, as scipy.ndimage.gaussian_filter does
-    #[command(after_help = examples!("gabion smooth scan.npy smooth.npy --sigma 1,2,2 --memory 256MiB"))]
-    Smooth(SmoothArguments),
-    /// Number the connected components above a threshold, as scipy.ndimage.label does
-    #[command(after_help = examples!("gabion label scan.npy labels.npy --threshold 200 --min-size 50 --table parts.csv"))]
-    Label(LabelArguments),
+    /// Run a chain of steps, joined by !, without files between them
+    #[command(after_help = crate::volume::chain_help())]
+    Run(ChainArguments),
+    #[command(flatten)]
+    Step(StepCommand),
     /// Copy a volume to the format that OUT's extension names
     #[command(after_help = examples!("gabion convert scan.h5 scan.ome.zarr --dataset /raw"))]
-    Convert(ConvertArguments),
+    Convert(WriteArguments),
     /// Stripe a file over subfiles, as HDF5's Subfiling driver lays them out
     #[command(after_help = examples!("gabion split whole.h5 out.h5 --subfiles 8 --stripe-size 4MiB"))]
     Split(SplitArguments),
@@ -106,9 +111,10 @@ impl Command {
     pub(crate) fn options(&self) -> Options {
         match self {
             Self::Stats(StatsArguments { options, .. })
-            | Self::Smooth(SmoothArguments { options, .. })
-            | Self::Label(LabelArguments { options, .. })
-            | Self::Convert(ConvertArguments { options, .. })
+            | Self::Info(InfoArguments { options, .. })
+            | Self::Run(ChainArguments { write: WriteArguments { options, .. }, .. })
+            | Self::Step(StepCommand { write: WriteArguments { options, .. }, .. })
+            | Self::Convert(WriteArguments { options, .. })
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
             | Self::Mv(CopyArguments { options, .. })
@@ -133,16 +139,10 @@ impl Command {
     pub(crate) fn paths(&self) -> Vec<&Path> {
         match self {
             Self::Stats(arguments) => vec![&arguments.input.path],
-            Self::Smooth(arguments) => vec![&arguments.input.path, &arguments.output.path],
-            Self::Convert(arguments) => vec![&arguments.input.path, &arguments.output.path],
-            Self::Label(LabelArguments { input, output, table, preview, .. }) => {
-                [&input.path, &output.path]
-                    .into_iter()
-                    .chain(table)
-                    .chain(preview)
-                    .map(AsRef::as_ref)
-                    .collect()
-            }
+            Self::Info(arguments) => vec![&arguments.input.path],
+            Self::Run(arguments) => arguments.write.paths(&arguments.steps),
+            Self::Step(arguments) => arguments.write.paths(std::slice::from_ref(&arguments.step)),
+            Self::Convert(arguments) => arguments.paths(&[]),
             Self::Split(arguments) => vec![&arguments.file, &arguments.stub],
             Self::Fuse(arguments) => {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
@@ -154,125 +154,6 @@ impl Command {
             Self::Completions { .. } | Self::Man { .. } => Vec::new(),
         }
     }
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct StatsArguments {
-    /// The number of equal bins between the least and the greatest value
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    pub(crate) bins: u32,
-    /// Fractions from 0 to 1
-    #[arg(
-        long,
-        value_name = "Q,Q,...",
-        default_value = "0.05,0.5,0.95",
-        allow_hyphen_values = true
-    )]
-    pub(crate) quantiles: List<f64>,
-    #[command(flatten)]
-    pub(crate) input: InputArguments,
-    #[command(flatten)]
-    pub(crate) blocks: BlockArguments,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct SmoothArguments {
-    /// The standard deviation in voxels: one for all axes, or one for each
-    #[arg(long, value_name = "S|S,S,S", allow_hyphen_values = true)]
-    pub(crate) sigma: List<f64>,
-    /// Cut the Gaussian at this many standard deviations
-    #[arg(long, value_name = "T", default_value_t = 4.0, allow_negative_numbers = true)]
-    pub(crate) truncate: f64,
-    /// What lies beyond the edges: reflect, nearest, mirror, wrap or constant (zero)
-    #[arg(long, default_value = "reflect")]
-    pub(crate) mode: Mode,
-    #[command(flatten)]
-    pub(crate) input: InputArguments,
-    #[command(flatten)]
-    pub(crate) blocks: BlockArguments,
-    #[command(flatten)]
-    pub(crate) output: OutputArguments,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct LabelArguments {
-    /// Voxels strictly above this are foreground
-    #[arg(long, value_name = "T", allow_hyphen_values = true)]
-    pub(crate) threshold: f64,
-    /// The neighbours of a voxel: by face, also by edge, or also by corner
-    #[arg(long, value_name = "6|18|26", default_value = "6")]
-    pub(crate) connectivity: Connectivity,
-    /// Smooth first, with this standard deviation for all axes or one for each
-    #[arg(long, value_name = "S|S,S,S", allow_hyphen_values = true)]
-    pub(crate) sigma: Option<List<f64>>,
-    /// Drop components of fewer voxels
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    pub(crate) min_size: u64,
-    /// Join the two ends of every axis, or of those listed, as in --periodic=0,2
-    #[arg(long, value_name = "AXES", num_args = 0..=1, require_equals = true)]
-    pub(crate) periodic: Option<Option<List<usize>>>,
-    /// Write each component's size, bounding box, centroid, sum, mean and maximum
-    #[arg(long, value_name = "FILE.csv")]
-    pub(crate) table: Option<PathBuf>,
-    /// Draw the three slices through the middle, with the labels in colour
-    #[arg(long, value_name = "FILE.png")]
-    pub(crate) preview: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) input: InputArguments,
-    #[command(flatten)]
-    pub(crate) blocks: BlockArguments,
-    #[command(flatten)]
-    pub(crate) output: OutputArguments,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct ConvertArguments {
-    #[command(flatten)]
-    pub(crate) input: InputArguments,
-    #[command(flatten)]
-    pub(crate) blocks: BlockArguments,
-    #[command(flatten)]
-    pub(crate) output: OutputArguments,
-    #[command(flatten)]
-    options: Options,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct InputArguments {
-    /// A .npy, raw, TIFF, HDF5, NIfTI, Analyze, MRC or NRRD file, a Zarr store, or a folder of
-    /// TIFF slices
-    #[arg(id = "IN")]
-    pub(crate) path: PathBuf,
-    /// The shape of a raw IN, slowest axis first
-    #[arg(long, value_name = "Z,Y,X", help_heading = "Input")]
-    pub(crate) shape: Option<List<u64>>,
-    /// The type of a raw IN, by NumPy's names: uint8, float32, '>u2', ...
-    #[arg(long, value_name = "TYPE", help_heading = "Input")]
-    pub(crate) dtype: Option<String>,
-    /// Which array to read, if an HDF5 or Zarr IN holds several
-    #[arg(long, value_name = "NAME", help_heading = "Input")]
-    pub(crate) dataset: Option<String>,
-    /// If IN states a scale or a missing value, as netCDF does, apply it. That gives float64
-    #[arg(long, help_heading = "Input")]
-    pub(crate) apply_scale: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct OutputArguments {
-    /// A .npy, .raw, .tif, .zarr, .ome.zarr, .nii[.gz] or .mrc to write. It appears whole or not at all
-    #[arg(id = "OUT")]
-    pub(crate) path: PathBuf,
-    /// Flush OUT to the medium before reporting success
-    #[arg(long)]
-    pub(crate) sync: bool,
-    #[command(flatten)]
-    pub(crate) stripes: StripeArguments,
 }
 
 #[derive(Debug, Args)]
@@ -383,18 +264,6 @@ pub(crate) struct StripeArguments {
     /// Write a striped set with stripes of this size [default for a set: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Striping")]
     pub(crate) stripe_size: Option<u64>,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct BlockArguments {
-    /// The blocks to cut the volume into [default: chosen from the shape and the budget]
-    #[arg(long = "blocks", value_name = "N", help_heading = "Resources")]
-    pub(crate) count: Option<u32>,
-    /// Where to put what does not fit the budget [default: the temporary folder]
-    #[arg(long, value_name = "DIR", help_heading = "Resources")]
-    pub(crate) spill_dir: Option<PathBuf>,
-    #[command(flatten)]
-    pub(crate) offload: OffloadArguments,
 }
 
 #[derive(Debug, Args)]

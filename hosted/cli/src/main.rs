@@ -33,7 +33,10 @@ const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    let mut arguments = Arguments::parse_from(volume::hoist_options(std::env::args_os().collect()));
+    if let Command::Run(chain) = &mut arguments.command {
+        chain.parse_steps().unwrap_or_else(|error| error.exit());
+    }
     // Every process learns of a failure, but only the one with rank 0 says so.
     let is_spokesman = AtomicBool::new(true);
     let Err(error) = run(&arguments, &is_spokesman) else { return ExitCode::SUCCESS };
@@ -100,9 +103,12 @@ fn no_stdout(cause: std::io::Error) -> Error {
 fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
     match command {
         Command::Stats(arguments) => volume::stats(setting, arguments),
-        Command::Smooth(arguments) => volume::smooth(setting, arguments),
-        Command::Label(arguments) => volume::label(setting, arguments),
-        Command::Convert(arguments) => volume::convert(setting, arguments),
+        Command::Info(arguments) => volume::info(setting, arguments),
+        Command::Run(arguments) => volume::write(setting, &arguments.write, &arguments.steps),
+        Command::Step(arguments) => {
+            volume::write(setting, &arguments.write, std::slice::from_ref(&arguments.step))
+        }
+        Command::Convert(arguments) => volume::write(setting, arguments, &[]),
         Command::Split(arguments) => sets::split(setting, arguments),
         Command::Fuse(arguments) => sets::fuse(setting, arguments),
         Command::Mv(arguments) => sets::rename(setting, arguments),

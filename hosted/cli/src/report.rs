@@ -4,12 +4,10 @@ use std::io::{self, Write};
 
 use gabion::group::Copied;
 use gabion::io::{Garbage, GarbageKind, Inspection};
-use gabion_volume::{Components, Histogram, Number, Run, Summary};
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
-const MAX_ROW_COUNT: usize = 16;
-const BAR_WIDTH: f64 = 40.0;
+use crate::volume::VolumeReport;
 
 #[derive(Debug, Serialize)]
 #[serde(untagged)]
@@ -23,23 +21,6 @@ pub(crate) enum Report {
     Collected { found: Vec<Garbage>, removable_bytes: u64 },
     Bcast(Copied),
     Bench(serde_json::Value),
-}
-
-/// The report of `stats`, `smooth`, `label` or `convert`.
-#[derive(Debug, Serialize)]
-pub(crate) struct VolumeReport {
-    #[serde(flatten)]
-    pub(crate) outcome: Outcome,
-    /// These have already gone to stderr.
-    pub(crate) warnings: Vec<String>,
-}
-
-#[derive(Debug, Serialize)]
-#[serde(untagged)]
-pub(crate) enum Outcome {
-    Stats(Box<Summary>),
-    Written { run: Run },
-    Label(Components),
 }
 
 impl Report {
@@ -63,7 +44,7 @@ impl Report {
             return writeln!(out);
         }
         match self {
-            Self::Volume(report) => print_outcome(out, &report.outcome),
+            Self::Volume(report) => report.print(out),
             Self::Split { stub, stripe_bytes, subfile_count, logical_bytes } => {
                 let (all, stripe) = (BinaryBytes(*logical_bytes), BinaryBytes(*stripe_bytes));
                 writeln!(out, "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}")
@@ -90,26 +71,6 @@ impl Report {
             Self::Bench(figures) => writeln!(out, "{figures}"),
         }
     }
-}
-
-fn print_outcome(out: &mut impl Write, outcome: &Outcome) -> io::Result<()> {
-    let run = match outcome {
-        Outcome::Stats(summary) => {
-            print_summary(out, summary)?;
-            &summary.run
-        }
-        Outcome::Written { run } => run,
-        Outcome::Label(components) => {
-            print_components(out, components)?;
-            &components.run
-        }
-    };
-    let Run { seconds, ranks, threads, blocks, spilled_bytes, .. } = *run;
-    let spilled = BinaryBytes(spilled_bytes);
-    writeln!(
-        out,
-        "run         {seconds:.2} s; ranks {ranks}, threads {threads}, blocks {blocks}; {spilled} spilled"
-    )
 }
 
 fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
@@ -160,63 +121,5 @@ fn print_garbage(out: &mut impl Write, found: &[Garbage], removable_bytes: u64) 
         writeln!(out, "--remove would free {}", BinaryBytes(removable_bytes))
     } else {
         writeln!(out, "nothing to remove")
-    }
-}
-
-fn print_components(out: &mut impl Write, components: &Components) -> io::Result<()> {
-    writeln!(out, "components  {}", HumanCount(components.count))?;
-    writeln!(out, "foreground  {} voxels", HumanCount(components.foreground))?;
-    let sizes: Vec<_> =
-        components.largest.iter().map(|&size| HumanCount(size).to_string()).collect();
-    if sizes.is_empty() { Ok(()) } else { writeln!(out, "largest     {}", sizes.join("  ")) }
-}
-
-fn print_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    let shape: Vec<_> = summary.shape.iter().map(u64::to_string).collect();
-    writeln!(out, "shape       {} {}", shape.join(" x "), summary.dtype)?;
-    let counts = [
-        ("count", summary.count),
-        ("NaN", summary.nan_count),
-        ("infinite", summary.infinite_count),
-    ];
-    for (name, count) in counts.into_iter().filter(|&(name, count)| count > 0 || name == "count") {
-        writeln!(out, "{name:12}{}", HumanCount(count))?;
-    }
-    for (name, number) in [("min", summary.min), ("max", summary.max)] {
-        match number {
-            Number::Integer(value) => writeln!(out, "{name:12}{value}"),
-            Number::Real(value) => writeln!(out, "{name:12}{}", brief(value)),
-        }?;
-    }
-    for (name, value) in [("sum", summary.sum), ("mean", summary.mean), ("std", summary.std)] {
-        writeln!(out, "{name:12}{}", brief(value))?;
-    }
-    for (q, &value) in summary.quantiles.q.iter().zip(&summary.quantiles.values) {
-        writeln!(out, "q {q:<9} {}", brief(value))?;
-    }
-    print_histogram(out, &summary.histogram)
-}
-
-/// Adjacent bins share a row, so that any histogram fits a screen.
-fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {
-    let bins_per_row = histogram.counts.len().div_ceil(MAX_ROW_COUNT);
-    let rows: Vec<u64> =
-        histogram.counts.chunks(bins_per_row).map(|bins| bins.iter().sum()).collect();
-    let Some(&tallest) = rows.iter().max().filter(|&&count| count > 0) else { return Ok(()) };
-    writeln!(out, "histogram")?;
-    for (&count, &edge) in rows.iter().zip(histogram.edges.iter().step_by(bins_per_row)) {
-        let bar = "█".repeat((BAR_WIDTH * count as f64 / tallest as f64).ceil() as usize);
-        writeln!(out, "  from {:>14} {bar} {}", brief(edge), HumanCount(count))?;
-    }
-    Ok(())
-}
-
-/// Eight significant digits, without trailing zeros.
-fn brief(value: f64) -> String {
-    let rounded: f64 = format!("{value:.7e}").parse().unwrap_or(value);
-    if rounded == 0.0 || (1e-4..1e8).contains(&rounded.abs()) {
-        format!("{rounded}")
-    } else {
-        format!("{rounded:e}")
     }
 }

@@ -121,6 +121,11 @@ impl Coding {
         Self::new(sample, cfg!(target_endian = "big"))
     }
 
+    /// Creates the coding of voxels that are stored as they are in memory.
+    pub(crate) fn plain(dtype: Dtype) -> Self {
+        Self::native(Sample::Plain(dtype))
+    }
+
     /// Reads one of NumPy's names, such as `float16`, or one of its codes, such as `>u2`.
     pub(crate) fn parse(text: &str) -> Result<Self, VolumeError> {
         let text = text.trim();

@@ -67,6 +67,14 @@ impl Dtype {
         matches!(self, Self::F32 | Self::F64)
     }
 
+    /// The least and the greatest value of bool or an integer type. For floats they are 0 and 1.
+    pub(crate) fn range(self) -> [i128; 2] {
+        match self {
+            Self::Bool | Self::F32 | Self::F64 => [0, 1],
+            _ => with_sample!(self, T => [T::MIN as i128, T::MAX as i128]),
+        }
+    }
+
     /// The number at the start of `bytes`.
     pub(crate) fn decode(self, bytes: &[u8], is_big_endian: bool) -> f64 {
         with_sample!(self, T => {
@@ -107,6 +115,15 @@ impl Dtype {
         let unknown = || format!("the type {text:?} is none of {}", names.join(", "));
         let &(dtype, ..) = found.ok_or_else(|| VolumeError::Argument(unknown()))?;
         Ok((dtype, text.starts_with('>')))
+    }
+}
+
+impl std::str::FromStr for Dtype {
+    type Err = VolumeError;
+
+    /// Reads one of NumPy's names or codes, and leaves its byte order aside.
+    fn from_str(text: &str) -> Result<Self, VolumeError> {
+        Self::parse_with_order(text).map(|(dtype, _)| dtype)
     }
 }
 

@@ -39,6 +39,9 @@ pub enum VolumeError {
         /// A budget that is enough.
         sufficient_bytes: u64,
     },
+    /// The flag of [`Runtime::cancel_on`](crate::Runtime::cancel_on) was raised.
+    #[error("cancelled")]
+    Cancelled,
 }
 
 impl From<VolumeError> for gabion::Error {
@@ -65,4 +68,29 @@ pub(crate) fn as_unwritable(error: gabion::Error) -> gabion::Error {
         gabion::Error::File { path, cause, .. } => unwritable(&path, cause),
         other => other,
     }
+}
+
+pub(crate) fn is_cancellation(error: &gabion::Error) -> bool {
+    let gabion::Error::Other(cause) = error else { return false };
+    matches!(cause.downcast_ref(), Some(VolumeError::Cancelled))
+}
+
+/// Has an error about an option name the `step` that it belongs to.
+pub(crate) fn in_step(step: &str, error: gabion::Error) -> gabion::Error {
+    if let gabion::Error::Other(cause) = &error
+        && let Some(VolumeError::Argument(problem)) = cause.downcast_ref()
+    {
+        return argument(format!("{step}: {problem}"));
+    }
+    error
+}
+
+/// Has an error about the file of a step's `option` advise the step's own way to choose an array.
+pub(crate) fn in_file_of(option: &str, error: gabion::Error) -> gabion::Error {
+    if let gabion::Error::Other(cause) = &error
+        && let Some(VolumeError::Format { path, problem }) = cause.downcast_ref()
+    {
+        return unreadable(path, problem.replace("--dataset", &format!("{option}-dataset")));
+    }
+    error
 }

@@ -1,25 +1,29 @@
-//! One operation under way: its share of the machine, its progress and its report.
+//! One operation under way: its share of the machine, its progress, and how it ends.
+//!
+//! A job fails in one of two ways. Where all ranks [agree](Job::agree) on the failure, the world
+//! stands: that is so for wrong arguments and paths, for a cancellation, and for any failure of a
+//! single rank. A failure in the middle of a pass of several ranks ends the world, as the others
+//! would else work on for nothing.
 
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use gabion::blocks::{BlockId, Link, Master, MasterBuilder, Pass, Spill};
-use gabion::{Rank, Result, World};
+use gabion::io::File;
+use gabion::{Error, Rank, Result, World};
 use gabion_accel::Kernels;
-use rustix::process::{Resource, getrlimit};
-use serde::Serialize;
+use parking_lot::Mutex;
+use rustix::fs::Access;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 
-use crate::array::Array;
-use crate::error::argument;
+use crate::budget::Budget;
+use crate::error::{argument, is_cancellation};
 use crate::{Runtime, VolumeError};
 
-/// What a master keeps of a block outside its budget, with this crate's own tables.
-pub(crate) const BOOKKEEPING_BYTES: u64 = 400;
-/// Bookkeeping up to this size is part of the allowance that a process has beyond its budget.
-const FREE_BOOKKEEPING_BYTES: u64 = 8 << 20;
 /// The most blocks that can be asked for. A budget may need more.
 const MAX_BLOCK_COUNT: u32 = 1 << 20;
+const MAX_THREAD_COUNT: usize = 4096;
 
 /// How an operation ran.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -29,7 +33,7 @@ pub struct Run {
     pub seconds: f64,
     /// The number of ranks.
     pub ranks: u32,
-    /// The number of threads of a rank.
+    /// The most threads of a rank. Fewer run if the budget demands it.
     pub threads: usize,
     /// The number of blocks that the volume was cut into.
     pub blocks: u64,
@@ -39,150 +43,151 @@ pub struct Run {
 
 pub(crate) struct Job<'a> {
     pub(crate) world: &'a World,
+    pub(crate) runtime: &'a Runtime,
     pub(crate) kernels: Kernels,
-    runtime: &'a Runtime,
+    pub(crate) budget: Budget,
     started: Instant,
-    /// The least budget of any process, and the most threads of any rank. Ranks on unequal nodes
-    /// must still cut the volume alike.
-    process_bytes: u64,
-    thread_count: usize,
     spilled_bytes: AtomicU64,
-    foreseen_bytes: AtomicU64,
     done_count: AtomicU64,
     total_count: AtomicU64,
+    /// The first error of this rank's current pass.
+    failure: Mutex<Option<Error>>,
+    /// Whether the rest of the current pass is to be skipped.
+    is_stopped: AtomicBool,
+    /// Whether all ranks know that the job has failed.
+    has_failed: AtomicBool,
+    warnings: Mutex<Vec<String>>,
+}
+
+/// One rank's error, as the others learn of it.
+#[derive(Serialize, Deserialize)]
+enum RemoteError {
+    Argument(String),
+    Cancelled,
+    Other(String),
+}
+
+impl RemoteError {
+    fn of(error: &Error, rank: Rank) -> Self {
+        let volume_error =
+            if let Error::Other(cause) = error { cause.downcast_ref() } else { None };
+        match (error, volume_error) {
+            (_, Some(VolumeError::Cancelled)) => Self::Cancelled,
+            (Error::Usage(problem), _) | (_, Some(VolumeError::Argument(problem))) => {
+                Self::Argument(problem.clone())
+            }
+            _ if rank == Rank::HEAD => Self::Other(error.to_string()),
+            _ => Self::Other(format!("rank {rank}: {error}")),
+        }
+    }
+}
+
+impl From<RemoteError> for Error {
+    fn from(error: RemoteError) -> Self {
+        match error {
+            RemoteError::Argument(problem) => argument(problem),
+            RemoteError::Cancelled => VolumeError::Cancelled.into(),
+            RemoteError::Other(message) => Self::other(message),
+        }
+    }
 }
 
 impl<'a> Job<'a> {
-    /// Runs `work`, and ends the world if it fails, so that no rank waits for one that has left.
+    /// Runs `work`. It succeeds on all ranks or on none.
     pub(crate) fn run<T>(runtime: &'a Runtime, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        Self::start(runtime)
-            .and_then(|job| work(&job))
-            .inspect_err(|error| runtime.world.abort(error))
-    }
-
-    fn start(runtime: &'a Runtime) -> Result<Self> {
-        let (world, started) = (&runtime.world, Instant::now());
-        if runtime.block_count.is_some_and(|count| !(1..=MAX_BLOCK_COUNT).contains(&count)) {
-            return Err(argument(format!(
-                "the number of blocks must be between 1 and {MAX_BLOCK_COUNT}"
-            )));
-        }
-        let own_bytes = runtime.memory_bytes.unwrap_or_else(|| default_budget(world));
-        let own = (own_bytes, runtime.thread_count.unwrap_or(world.thread_share()));
-        let (process_bytes, thread_count) =
-            world.all_reduce(own, |a, b| (a.0.min(b.0), a.1.max(b.1)))?;
-        let [spilled_bytes, foreseen_bytes, done_count, total_count] = [0; 4].map(AtomicU64::new);
-        let kernels = Kernels::best();
-        Ok(Self {
-            world,
-            kernels,
+        let job = Self {
+            world: &runtime.world,
             runtime,
-            started,
-            process_bytes,
-            thread_count,
-            spilled_bytes,
-            foreseen_bytes,
-            done_count,
-            total_count,
-        })
+            kernels: Kernels::best(),
+            started: Instant::now(),
+            budget: Budget::agree_on(runtime)?,
+            spilled_bytes: AtomicU64::new(0),
+            done_count: AtomicU64::new(0),
+            total_count: AtomicU64::new(0),
+            failure: Mutex::new(None),
+            is_stopped: AtomicBool::new(false),
+            has_failed: AtomicBool::new(false),
+            warnings: Mutex::default(),
+        };
+        let outcome = job.agree(job.check_options()).and_then(|()| work(&job));
+        if job.has_failed.load(Relaxed) { outcome } else { job.agree(outcome) }
     }
 
-    pub(crate) fn is_synced(&self) -> bool {
-        self.runtime.is_synced
+    /// Checks this rank's own options, which the others need not share.
+    fn check_options(&self) -> Result<()> {
+        let Runtime { block_count, thread_count, spill_dir, .. } = self.runtime;
+        if block_count.is_some_and(|count| !(1..=MAX_BLOCK_COUNT).contains(&count)) {
+            let problem = format!("the number of blocks must be between 1 and {MAX_BLOCK_COUNT}");
+            return Err(argument(problem));
+        }
+        if thread_count.is_some_and(|count| !(1..=MAX_THREAD_COUNT).contains(&count)) {
+            return Err(argument(format!("a rank has 1 to {MAX_THREAD_COUNT} threads")));
+        }
+        if let Some(folder) = spill_dir {
+            // A name that ends in a slash must be a folder's.
+            let access = rustix::fs::access(folder.join(""), Access::WRITE_OK | Access::EXEC_OK);
+            access.map_err(|cause| Error::other(format!("cannot spill to {folder:?}: {cause}")))?;
+        }
+        Ok(())
     }
 
-    pub(crate) fn is_striped(&self) -> bool {
-        self.runtime.stripes.is_some()
+    /// Makes `outcome` an error on every rank if it is one on any. *Collective.*
+    pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
+        let own = outcome.as_ref().err().map(|error| RemoteError::of(error, self.world.rank()));
+        let error = match (self.world.all_reduce(own, Option::or), outcome) {
+            (Ok(None), outcome) => return outcome,
+            (_, Err(own)) => own,
+            (Ok(Some(remote)), Ok(_)) => remote.into(),
+            (Err(end_of_world), Ok(_)) => end_of_world,
+        };
+        self.has_failed.store(true, Relaxed);
+        Err(error)
     }
 
-    pub(crate) fn io_options(&self) -> gabion::io::Options {
-        let options = self.runtime.stripes.clone().unwrap_or_default();
-        self.runtime.offload.iter().fold(options, |options, path| options.offload(path))
+    /// Gives every rank what `work` returns on rank 0, the only rank that runs it. *Collective.*
+    pub(crate) fn at_head<T: Serialize + DeserializeOwned>(
+        &self,
+        work: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let own = self.agree(self.is_head().then(work).transpose())?;
+        self.world.broadcast(Rank::HEAD, || Ok(own.expect("the head has done the work")))
     }
 
-    pub(crate) fn is_offloaded(&self) -> bool {
-        self.runtime.offload.is_some()
+    pub(crate) fn is_head(&self) -> bool {
+        self.world.rank() == Rank::HEAD
     }
 
-    pub(crate) fn spill_dir(&self) -> PathBuf {
-        self.runtime.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
-    }
-
-    /// The number of blocks that the user asked for.
-    pub(crate) fn wanted_blocks(&self) -> Option<u64> {
-        self.runtime.block_count.map(u64::from)
-    }
-
-    /// The number of threads of all ranks.
-    pub(crate) fn worker_count(&self) -> u64 {
-        self.thread_count.max(1) as u64 * u64::from(self.world.rank_count())
-    }
-
-    /// The most memory that one block can have, when it runs alone among `block_count`.
-    pub(crate) fn room_bytes(&self, block_count: u64) -> u64 {
-        self.budget_bytes(self.process_bytes, block_count) / 8 * 7
-    }
-
-    /// The memory that a block can have while all threads run.
-    pub(crate) fn share_bytes(&self) -> u64 {
-        self.room_bytes(0) / self.thread_count.max(1) as u64
-    }
-
-    fn bookkeeping_bytes(&self, block_count: u64) -> u64 {
-        let process_count = self.world.rank_count() / self.world.process_rank_count();
-        let bytes = (block_count / u64::from(process_count)).saturating_mul(BOOKKEEPING_BYTES);
-        bytes.saturating_sub(FREE_BOOKKEEPING_BYTES)
-    }
-
-    /// One rank's budget for a master of `block_count` blocks.
-    fn budget_bytes(&self, process_bytes: u64, block_count: u64) -> u64 {
-        let rest_bytes = process_bytes.saturating_sub(self.bookkeeping_bytes(block_count));
-        rest_bytes / u64::from(self.world.process_rank_count())
-    }
-
-    /// The least budget of a process that gives one of `block_count` blocks `bytes`.
-    pub(crate) fn sufficient_bytes(&self, bytes: u64, block_count: u64) -> u64 {
-        let rank_bytes = bytes.div_ceil(7).saturating_mul(8);
-        let process_bytes = rank_bytes.saturating_mul(self.world.process_rank_count().into());
-        process_bytes.saturating_add(self.bookkeeping_bytes(block_count))
-    }
-
-    /// Notes what a block of a later step will need, so that a budget is refused before any work, and
-    /// with one that does for all steps.
-    pub(crate) fn foresee(&self, bytes: u64) {
-        self.foreseen_bytes.fetch_max(bytes, Relaxed);
-    }
-
-    /// Fails unless one of `block_count` blocks can have `bytes`.
-    pub(crate) fn require(&self, bytes: u64, block_count: u64) -> Result<()> {
-        let bytes = bytes.max(self.foreseen_bytes.load(Relaxed));
-        if bytes <= self.room_bytes(block_count) {
+    /// Runs one piece of a pass, unless an earlier piece has failed. An error that can leave the
+    /// world standing is kept for [`end_pass`](Self::end_pass).
+    pub(crate) fn attempt(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self.is_stopped() {
             return Ok(());
         }
-        let sufficient_bytes = self.sufficient_bytes(bytes, block_count);
-        Err(VolumeError::Memory { budget_bytes: self.process_bytes, sufficient_bytes }.into())
+        let Err(error) = work() else { return Ok(()) };
+        if self.world.rank_count() > 1 && !is_cancellation(&error) {
+            return Err(error);
+        }
+        self.failure.lock().get_or_insert(error);
+        self.is_stopped.store(true, Relaxed);
+        Ok(())
     }
 
-    pub(crate) fn master<B: Spill + Send>(&self, block_count: u64) -> MasterBuilder<B> {
-        let budget_bytes = self.budget_bytes(self.process_bytes, block_count);
-        let mut builder = Master::builder(self.world).memory_bytes(budget_bytes);
-        if let Some(thread_count) = self.runtime.thread_count {
-            builder = builder.threads(thread_count);
-        }
-        if let Some(folder) = &self.runtime.spill_dir {
-            builder = builder.spill_dir(folder);
-        }
-        builder
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.is_stopped.load(Relaxed)
     }
 
-    /// A master for work in which blocks keep nothing, and each needs `scratch_bytes`.
-    pub(crate) fn sweeper(&self, block_count: u64, scratch_bytes: u64) -> Result<Sweeper> {
-        self.require(scratch_bytes, block_count)?;
-        let mut blocks = self.master(block_count).build()?;
-        let block_count =
-            u32::try_from(block_count).map_err(|_| argument("the volume needs too many blocks"))?;
-        blocks.add_all(block_count, |_| Link::new(), |_| Ok(()))?;
-        Ok(Sweeper { blocks, scratch_bytes })
+    /// Waits for all ranks, and fails if a piece of the pass has failed on any. *Collective.*
+    pub(crate) fn end_pass(&self) -> Result<()> {
+        let failure = self.failure.lock().take();
+        self.agree(failure.map_or(Ok(()), Err))
+    }
+
+    /// Fails if the work should stop. Long loops call it.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.is_stopped() {
+            return Err(VolumeError::Cancelled.into());
+        }
+        self.runtime.check()
     }
 
     /// Announces `count` more units of work, which all ranks share.
@@ -190,21 +195,46 @@ impl<'a> Job<'a> {
         self.total_count.fetch_add(count / u64::from(self.world.rank_count()), Relaxed);
     }
 
-    /// Counts work as done. It is also where a long block learns that the world has ended.
+    /// Counts work as done, and [checks](Self::check) whether to go on.
     pub(crate) fn advance(&self, count: usize) -> Result<()> {
         if let Some(report) = &self.runtime.progress {
             let done_count = self.done_count.fetch_add(count as u64, Relaxed) + count as u64;
-            report(
-                done_count as f64 / self.total_count.load(Relaxed).max(done_count).max(1) as f64,
-            );
+            let total_count = self.total_count.load(Relaxed).max(done_count).max(1);
+            report(done_count as f64 / total_count as f64);
         }
-        self.world.check()
+        self.check()
     }
 
-    /// Tells the user `warning` about the file at `path`, once for all ranks.
+    pub(crate) fn io_options(&self) -> gabion::io::Options {
+        let options = self.runtime.stripes.clone().unwrap_or_default();
+        match &self.runtime.offload {
+            Some(path) => options.offload(path),
+            None => options,
+        }
+    }
+
+    pub(crate) fn spill_dir(&self) -> PathBuf {
+        self.runtime.spill_dir.clone().unwrap_or_else(std::env::temp_dir)
+    }
+
+    /// Creates a file without a name, of which each node keeps a part in its spill folder.
+    /// *Collective.*
+    pub(crate) fn scratch_file(&self) -> Result<File> {
+        File::striped_scratch(self.world, self.spill_dir()).map_err(|error| match error {
+            Error::File { path, cause, .. } => {
+                Error::other(format!("cannot spill to {path:?}: {cause}"))
+            }
+            other => other,
+        })
+    }
+
+    /// Tells the user `warning` about the file at `path`, once for all ranks and all passes.
     pub(crate) fn warn(&self, path: &Path, warning: &str) {
-        if self.world.rank() == Rank::HEAD {
-            (self.runtime.warnings)(&format!("{path:?}: {warning}"));
+        let warning = format!("{path:?}: {warning}");
+        let mut given = self.warnings.lock();
+        if self.is_head() && !given.contains(&warning) {
+            (self.runtime.warnings)(&warning);
+            given.push(warning);
         }
     }
 
@@ -212,48 +242,15 @@ impl<'a> Job<'a> {
         self.spilled_bytes.fetch_add(bytes, Relaxed);
     }
 
-    /// Counts a scratch file that all ranks have filled.
-    pub(crate) fn count_scratch(&self, array: &Array) {
-        if self.world.rank() == Rank::HEAD {
-            self.count_spill(array.offset_of(array.frame().len()));
-        }
-    }
-
+    /// *Collective.*
     pub(crate) fn report(&self, block_count: u64) -> Result<Run> {
-        let spilled_bytes =
-            self.world.all_reduce(self.spilled_bytes.load(Relaxed), |a, b| a + b)?;
-        let (seconds, ranks) = (self.started.elapsed().as_secs_f64(), self.world.rank_count());
-        Ok(Run { seconds, ranks, threads: self.thread_count, blocks: block_count, spilled_bytes })
+        let own_bytes = self.spilled_bytes.load(Relaxed);
+        Ok(Run {
+            spilled_bytes: self.world.all_reduce(own_bytes, |a, b| a + b)?,
+            seconds: self.started.elapsed().as_secs_f64(),
+            ranks: self.world.rank_count(),
+            threads: self.budget.thread_count,
+            blocks: block_count,
+        })
     }
-}
-
-pub(crate) struct Sweeper {
-    blocks: Master<()>,
-    scratch_bytes: u64,
-}
-
-impl Sweeper {
-    pub(crate) fn sweep(&mut self, work: impl Fn(BlockId) -> Result<()> + Sync) -> Result<()> {
-        let scratch_bytes = self.scratch_bytes;
-        self.blocks
-            .run([Pass::read_only(|(), link| work(link.id())).scratch_bytes(|_| scratch_bytes)])
-    }
-}
-
-fn default_budget(world: &World) -> u64 {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory();
-    // A batch job's limit is on its own cgroup, and a container's on the root that it sees.
-    let own = sysinfo::get_current_pid().ok().and_then(|pid| {
-        let (pids, nothing) =
-            (sysinfo::ProcessesToUpdate::Some(&[pid]), sysinfo::ProcessRefreshKind::nothing());
-        system.refresh_processes_specifics(pids, false, nothing);
-        system.process(pid)?.cgroup_limits()
-    });
-    let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
-    let host_bytes = limits.fold(system.total_memory(), u64::min);
-    let share_bytes =
-        host_bytes / u64::from(world.host_rank_count()) * u64::from(world.process_rank_count());
-    let caps = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    caps.into_iter().flatten().fold(share_bytes, u64::min) / 2
 }

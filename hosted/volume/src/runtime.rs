@@ -4,8 +4,11 @@ use std::fmt;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use gabion::{World, io};
+use gabion::{Result, World, io};
+
+use crate::VolumeError;
 
 /// A world, and the options that all operations share. None of them changes a result.
 #[derive(Clone)]
@@ -19,6 +22,7 @@ pub struct Runtime {
     pub(crate) is_synced: bool,
     pub(crate) stripes: Option<io::Options>,
     pub(crate) offload: Option<PathBuf>,
+    cancellation: Option<Arc<AtomicBool>>,
     pub(crate) progress: Option<Arc<dyn Fn(f64) + Send + Sync>>,
     pub(crate) warnings: Arc<dyn Fn(&str) + Send + Sync>,
 }
@@ -35,6 +39,7 @@ impl Runtime {
             is_synced: false,
             stripes: None,
             offload: None,
+            cancellation: None,
             progress: None,
             warnings: Arc::new(print_warning),
         }
@@ -76,6 +81,22 @@ impl Runtime {
     /// Reads and writes through the [offload service](io::Options::offload) at `path`.
     pub fn offload(self, path: impl Into<PathBuf>) -> Self {
         Self { offload: Some(path.into()), ..self }
+    }
+
+    /// Has an operation end with [`VolumeError::Cancelled`] soon after `flag` is raised. The world
+    /// stands, and an older output is as it was.
+    ///
+    /// Raise it on every rank. One on which it is not raised first finishes its pass.
+    pub fn cancel_on(self, flag: Arc<AtomicBool>) -> Self {
+        Self { cancellation: Some(flag), ..self }
+    }
+
+    /// Fails if the operation has been cancelled, or the world has ended.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.cancellation.as_ref().is_some_and(|flag| flag.load(Relaxed)) {
+            return Err(VolumeError::Cancelled.into());
+        }
+        self.world.check()
     }
 
     /// Calls `report`, from any thread, with the part of this rank's work that is done: 0 to 1.

@@ -23,7 +23,7 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 15] = [
+pub const TARGETS: [Target; 17] = [
     Target { name: "group-packets", samples: wire::group_samples, run: wire::group },
     Target { name: "block-packets", samples: wire::block_samples, run: wire::blocks },
     Target { name: "io-packets", samples: wire::io_samples, run: wire::io },
@@ -43,6 +43,8 @@ pub const TARGETS: [Target; 15] = [
     Target { name: "nrrd", samples: volumes::nrrd_samples, run: volumes::file },
     Target { name: "hdf5", samples: volumes::hdf5_samples, run: volumes::hdf5 },
     Target { name: "zarr", samples: volumes::zarr_samples, run: volumes::zarr },
+    Target { name: "ome-zarr", samples: volumes::image_samples, run: volumes::image },
+    Target { name: "options", samples: volumes::option_samples, run: volumes::options },
 ];
 
 /// Gabion turns a panic into an error, which is no way to refuse an input.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gabion::World;
-use gabion_volume::{Convert, Dtype, Input, Runtime};
+use gabion_volume::{Axis, Compressor, Convert, Cutoff, Dtype, Input, Runtime};
 
 use crate::{accepts, folder, stored, write};
 
@@ -26,8 +26,12 @@ fn read(input: &Input) -> bool {
     accepts(outcome) || is_late.load(Relaxed)
 }
 
+fn raw(folder: &Path) -> Input {
+    Input::new(write(folder.join("in.raw"), VOXELS)).shape([2, 3, 4]).dtype(Dtype::I16)
+}
+
 fn convert(folder: &Path, name: &str) {
-    let input = Input::new(write(folder.join("in.raw"), VOXELS)).shape([2, 3, 4]).dtype(Dtype::I16);
+    let input = raw(folder);
     World::builder()
         .run(|world| Convert::new().run(&Runtime::new(world), &input, folder.join(name)))
         .unwrap();
@@ -55,12 +59,12 @@ pub(crate) fn mrc_samples() -> Vec<Vec<u8>> {
 pub(crate) fn tiff_samples() -> Vec<Vec<u8>> {
     let names = "appended.tif fiji_signed.tif half.tif metamorph.stk palette.tif sparse.tif \
         tiled_lzw.tif twelve_bits.tif";
-    with_cases(samples(&["tif"]), names)
+    with_cases(samples(&["tif", "ome.tif"]), names)
 }
 
 pub(crate) fn hdf5_samples() -> Vec<Vec<u8>> {
     let names = "bitshuffle.h5 lz4_blocks.h5 packed.nc twelve_bits.h5 typed_attribute.h5";
-    with_cases(stored::hdf5_samples(), names)
+    with_cases([stored::hdf5_samples(), samples(&["h5"])].concat(), names)
 }
 
 pub(crate) fn nrrd_samples() -> Vec<Vec<u8>> {
@@ -104,4 +108,42 @@ pub(crate) fn zarr(input: &[u8]) -> bool {
         write(folder.path().join(key), chunk);
     }
     read(&Input::new(folder.path()))
+}
+
+pub(crate) fn image_samples() -> Vec<Vec<u8>> {
+    let group = br#"{"zarr_format":3,"node_type":"group","attributes":{"ome":{"version":"0.5",
+        "multiscales":[{"axes":[{"name":"c","type":"channel"},
+        {"name":"y","type":"space","unit":"nanometer"},{"name":"x","type":"space","unit":"meter"}],
+        "datasets":[{"path":"0","coordinateTransformations":
+        [{"type":"scale","scale":[1,2,0.5]},{"type":"translation","translation":[0,-7,3]}]}]}],
+        "omero":{"channels":[{"label":"a","color":"00FF00","window":{"start":0,"end":9}},{}]}}}}"#;
+    vec![group.into()]
+}
+
+/// The metadata of an OME-Zarr image, whose array is sound.
+pub(crate) fn image(input: &[u8]) -> bool {
+    let folder = folder();
+    convert(folder.path(), "out.ome.zarr");
+    let image = folder.path().join("out.ome.zarr");
+    write(image.join("zarr.json"), input);
+    read(&Input::new(image))
+}
+
+pub(crate) fn option_samples() -> Vec<Vec<u8>> {
+    vec![b"1:,-3:20,:|2,0.5,0.5um|zyx|p99.5|zstd:5".into()]
+}
+
+/// The texts of `--crop`, `--voxel-size`, `--axes`, `--above` and `--compressor`, with bars
+/// between.
+pub(crate) fn options(input: &[u8]) -> bool {
+    let (folder, text) = (folder(), String::from_utf8_lossy(input));
+    let [crop, sizes, axes, cutoff, compressor] = Vec::from_iter(text.split('|'))[..] else {
+        return false;
+    };
+    let are_known = [cutoff.parse::<Cutoff>().is_ok(), compressor.parse::<Compressor>().is_ok()];
+    let (Ok(crop), Ok(sizes), Ok(axes)) = (crop.parse(), sizes.parse(), Axis::parse_all(axes))
+    else {
+        return false;
+    };
+    read(&raw(folder.path()).crop(crop).voxel_size(sizes).axes(axes)) && are_known == [true; 2]
 }

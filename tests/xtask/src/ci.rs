@@ -14,6 +14,7 @@ pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
     std::thread::scope(|scope| {
         scope.spawn(gabion_tests::python_tools);
+        scope.spawn(gabion_tests::s3_server);
         scope.spawn(|| gabion_tests::peers("io"));
         scope.spawn(|| gabion_tests::peers("blocks"));
         lint_rust()

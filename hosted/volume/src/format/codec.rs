@@ -57,14 +57,17 @@ impl Codec {
             Self::Shuffle { element_bytes } => {
                 hdf5_filter(filter::FILTER_SHUFFLE, &[element_bytes], packed, limit_bytes)
             }
-            Self::Checksum { kind, is_at_start } => kind.strip(packed, is_at_start),
+            Self::Checksum { kind, is_at_start } => {
+                let mut bytes = packed.to_vec();
+                kind.strip(&mut bytes, is_at_start).map(|()| bytes)
+            }
         }
     }
 }
 
 impl Checksum {
-    /// Returns `packed` without its checksum, if that is right.
-    fn strip(self, packed: &[u8], is_at_start: bool) -> Result<Vec<u8>, Problem> {
+    /// Takes the checksum out of `packed`, if it is right.
+    pub(super) fn strip(self, packed: &mut Vec<u8>, is_at_start: bool) -> Result<(), Problem> {
         let parts = match is_at_start {
             true => packed.split_first_chunk::<SUM_BYTES>().map(|(sum, bytes)| (bytes, sum)),
             false => packed.split_last_chunk(),
@@ -76,10 +79,16 @@ impl Checksum {
             Self::Crc32c => crc32c::crc32c(bytes),
             Self::Jenkins { seed } => rust_hdf5::format::checksum::jenkins_lookup3(bytes, seed),
             Self::Fletcher32 => {
-                return hdf5_filter(filter::FILTER_FLETCHER32, &[], packed, packed.len());
+                *packed = hdf5_filter(filter::FILTER_FLETCHER32, &[], packed, packed.len())?;
+                return Ok(());
             }
         };
-        if sum.to_le_bytes() == *stored_sum { Ok(bytes.into()) } else { Err(WRONG_SUM.into()) }
+        if sum.to_le_bytes() != *stored_sum {
+            return Err(WRONG_SUM.into());
+        }
+        let start = if is_at_start { 0 } else { bytes.len() };
+        packed.drain(start..start + SUM_BYTES);
+        Ok(())
     }
 }
 

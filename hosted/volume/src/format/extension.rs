@@ -4,23 +4,29 @@ use std::path::Path;
 
 use crate::error::argument;
 
-/// The extensions of well-known formats of volumes, pictures, tables and archives.
-const WELL_KNOWN: &str = "am arrow avif bmp btf bz2 csv czi dcm eps feather gif gz h5 hdf hdf5 hdr \
-    heic html ims img jp2 jpeg jpg json jxl lif lsm map mat mgz mha mhd mrc mrcs n5 nc nd2 nhdr \
-    nii npy npz nrrd nxs ods parquet pdf pgm png ppm raw rec stk svg tif tiff tsv vti vtk webp xls \
-    xlsx xz zarr zip zst";
+/// The extensions of well-known formats of volumes and archives. An output with any other extension
+/// that names none of Gabion's formats is a `.npy` file.
+const OF_VOLUMES: &str = "am bz2 csv czi dcm gz hdr ims img jpg mat mgz mha mhd mrcs n5 nc nhdr \
+    npz nrrd png vti vtk xz zip zst";
+/// The further extensions that a picture must not have.
+const OF_OTHERS: &str = "arrow avif bmp btf eps feather gif h5 hdf hdf5 heic html jp2 jpeg json \
+    jxl lif lsm map mrc nd2 nii npy nxs ods parquet pdf pgm ppm raw rec stk svg tif tiff tsv webp \
+    xls xlsx zarr";
 
-/// Whether `extension`, in lower case, names a format.
-pub(super) fn is_well_known(extension: &str) -> bool {
-    WELL_KNOWN.split_whitespace().any(|known| known == extension)
+fn lists(list: &str, extension: &str) -> bool {
+    list.split_whitespace().any(|known| known == extension)
 }
 
-/// Fails if the extension of `path` names another format than `own` does.
-pub(crate) fn require_extension(path: &Path, own: &str) -> gabion::Result<()> {
+/// Whether `extension`, in lower case, names a format of volumes that Gabion does not write.
+pub(super) fn is_foreign(extension: &str) -> bool {
+    lists(OF_VOLUMES, extension)
+}
+
+/// Fails if the extension of `path` names another format than PNG.
+pub(crate) fn require_png(path: &Path) -> gabion::Result<()> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
-    if extension == own || !is_well_known(&extension) {
+    if extension == "png" || !(is_foreign(&extension) || lists(OF_OTHERS, &extension)) {
         return Ok(());
     }
-    let format = own.to_uppercase();
-    Err(argument(format!("cannot write {path:?}: it would be a {format} file; name it .{own}")))
+    Err(argument(format!("cannot write {path:?}: it would be a PNG file; name it .png")))
 }

@@ -1,10 +1,11 @@
 //! A file that all ranks are reading.
 
 use std::io::{BufRead, BufReader, Read, Seek, SeekFrom};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use gabion::io::File;
+use gabion::io::{File, Layout, Options, Placement};
 use gabion::{Rank, Result};
 
 use super::Problem;
@@ -14,14 +15,14 @@ use crate::job::Job;
 
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 
-/// A compressor of whole files.
+/// How a whole file is compressed.
 #[derive(Clone, Copy)]
-pub(super) enum Compressor {
+pub(super) enum Packing {
     Gzip,
     Bzip2,
 }
 
-impl Compressor {
+impl Packing {
     /// Recognizes a stream by its `start`.
     pub(super) fn of(start: &[u8]) -> Option<Self> {
         match start {
@@ -37,6 +38,28 @@ impl Compressor {
             Self::Bzip2 => "bzip2",
         }
     }
+
+    fn decoder<'a>(self, packed: impl BufRead + 'a) -> Box<dyn Read + 'a> {
+        match self {
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
+            Self::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
+        }
+    }
+
+    /// Appends up to `len` more bytes of a `stream` of this kind to `buffer`.
+    fn read(self, stream: &mut dyn Read, len: usize, buffer: &mut Vec<u8>) -> Result<(), Problem> {
+        let damage = |cause| format!("its {} stream is damaged or cut off: {cause}", self.name());
+        stream.take(len as u64).read_to_end(buffer).map_err(damage)?;
+        Ok(())
+    }
+}
+
+/// How far a file is opened.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Depth {
+    /// What is compressed or text stays so. Only its first bytes can be read.
+    Header,
+    Whole,
 }
 
 /// A clone shares the open file, and must have ended before that is [closed](Self::close).
@@ -47,18 +70,38 @@ pub(super) struct Handle {
     pub(super) path: PathBuf,
     /// Its length when it was opened.
     pub(super) bytes: u64,
+    /// On rank 0, a number that stands for the state of the user's file.
+    pub(super) fingerprint: Option<u64>,
+    /// If the file is still to be unpacked, the first bytes that this would give. They stand for
+    /// it.
+    pub(super) preview: Option<Arc<[u8]>>,
 }
 
 impl Handle {
     pub(super) fn open(job: &Job<'_>, path: &Path) -> Result<Self> {
-        let file = job.io_options().watch(true).open(job.world, path)?;
-        Ok(Self { bytes: file.size()?, path: file.path().to_owned(), file: Arc::new(file) })
+        let mut file = job.io_options().watch(true).open(job.world, path)?;
+        if let Some(direct) = open_on_every_rank(job, &file)? {
+            std::mem::replace(&mut file, direct).close()?;
+        }
+        let (bytes, fingerprint) = (job.agree(file.size())?, file.fingerprint());
+        Ok(Self {
+            bytes,
+            fingerprint,
+            preview: None,
+            path: file.path().to_owned(),
+            file: Arc::new(file),
+        })
     }
 
     /// At most `len` bytes from `offset` on.
     pub(super) fn peek(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.bytes.saturating_sub(offset).min(len as u64) as usize];
-        self.file.read_at(offset.min(self.bytes), &mut bytes).map(|()| bytes)
+        let offset = offset.min(self.bytes);
+        let len = (self.bytes - offset).min(len as u64) as usize;
+        if let Some(preview) = &self.preview {
+            return Ok(preview[offset as usize..][..len].into());
+        }
+        let mut bytes = vec![0; len];
+        self.file.read_at(offset, &mut bytes).map(|()| bytes)
     }
 
     /// Exactly `len` bytes from `offset` on.
@@ -73,27 +116,40 @@ impl Handle {
         unreadable(&self.path, problem)
     }
 
-    /// Unpacks the stream at `offset` into a scratch file. *Collective.*
-    pub(super) fn unpack(self, job: &Job<'_>, offset: u64, compressor: Compressor) -> Result<Self> {
+    /// Has `bytes` stand for what the file will be once it is unpacked.
+    pub(super) fn with_preview(self, bytes: Vec<u8>) -> Self {
+        Self { bytes: bytes.len() as u64, preview: Some(bytes.into()), ..self }
+    }
+
+    /// The first `len` bytes of the compressed stream that the file is.
+    pub(super) fn unpack_start(&self, packing: Packing, len: usize) -> Result<Vec<u8>> {
+        let (mut stream, mut start) =
+            (packing.decoder(BufReader::new(self.file.cursor())), Vec::new());
+        packing.read(&mut stream, len, &mut start).map_err(|problem| self.refusal(problem))?;
+        Ok(start)
+    }
+
+    /// Unpacks the stream at `offset` into a scratch file, if the `depth` asks for that.
+    /// *Collective.*
+    pub(super) fn unpack(
+        self,
+        job: &Job<'_>,
+        depth: Depth,
+        offset: u64,
+        packing: Packing,
+    ) -> Result<Self> {
+        if depth == Depth::Header {
+            return Ok(self.with_preview(Vec::new()));
+        }
         self.rewrite(job, offset, |packed, write| {
-            let mut stream: Box<dyn Read> = match compressor {
-                Compressor::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(packed)),
-                Compressor::Bzip2 => Box::new(bzip2::bufread::MultiBzDecoder::new(packed)),
-            };
-            let name = compressor.name();
-            let mut buffer = Vec::new();
+            let (mut stream, mut buffer) = (packing.decoder(packed), Vec::new());
             loop {
                 buffer.clear();
-                let read = (&mut stream).take(BUFFER_BYTES as u64).read_to_end(&mut buffer);
-                match read {
-                    Ok(0) => return Ok(()),
-                    Ok(_) => write(&buffer)?,
-                    Err(cause) => {
-                        return Err(
-                            format!("its {name} stream is damaged or cut off: {cause}").into()
-                        );
-                    }
+                packing.read(&mut stream, BUFFER_BYTES, &mut buffer)?;
+                if buffer.is_empty() {
+                    return Ok(());
                 }
+                write(&buffer)?;
             }
         })
     }
@@ -106,29 +162,59 @@ impl Handle {
         offset: u64,
         translate: impl FnOnce(&mut dyn BufRead, &mut Append<'_>) -> Result<(), Problem>,
     ) -> Result<Self> {
-        let scratch = File::scratch(job.world, job.spill_dir())?;
-        let bytes = job.world.broadcast(Rank::HEAD, || {
+        let scratch = job.scratch_file()?;
+        let bytes = job.at_head(|| {
             let mut stream = BufReader::with_capacity(BUFFER_BYTES, self.file.cursor());
             stream.seek(SeekFrom::Start(offset))?;
             let mut written_bytes = 0;
             let mut append = |bytes: &[u8]| {
-                job.world.check()?;
+                job.check()?;
                 scratch.write_at(written_bytes, bytes)?;
                 written_bytes += bytes.len() as u64;
                 Ok(())
             };
-            translate(&mut stream, &mut append).map_err(|problem| self.refusal(problem))?;
+            let translated = translate(&mut stream, &mut append);
+            // A stream that was cut short has failed only for that reason.
+            job.check()?;
+            translated.map_err(|problem| self.refusal(problem))?;
             job.count_spill(written_bytes);
             Ok(written_bytes)
         })?;
-        let path = self.path.clone();
-        self.close().map(|()| Self { file: Arc::new(scratch), path, bytes })
+        let (path, fingerprint) = (self.path.clone(), self.fingerprint);
+        self.close().map(|()| Self {
+            file: Arc::new(scratch),
+            path,
+            bytes,
+            fingerprint,
+            preview: None,
+        })
     }
 
     /// Fails if the file has changed since it was opened.
     pub(super) fn close(self) -> Result<()> {
         Arc::into_inner(self.file).expect("its readers have ended").close()
     }
+}
+
+/// Opens a plain `file` again so that each rank reads for itself, if all see the same file.
+/// *Collective.*
+fn open_on_every_rank(job: &Job<'_>, file: &File) -> Result<Option<File>> {
+    if job.world.rank_count() == 1
+        || job.runtime.offload.is_some()
+        || file.layout() != Layout::PLAIN
+    {
+        return Ok(None);
+    }
+    let own = file
+        .path()
+        .metadata()
+        .ok()
+        .map(|found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()));
+    if job.world.all_reduce(own, |a, b| a.filter(|_| a == b))?.is_none() {
+        return Ok(None);
+    }
+    // Where that fails, it does so on all ranks, and rank 0 serves them.
+    Ok(Options::new().watch(true).placement(Placement::Direct).open(job.world, file.path()).ok())
 }
 
 /// Adds bytes to the end of a scratch file.

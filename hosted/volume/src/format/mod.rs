@@ -1,9 +1,9 @@
 //! Volume files. A format only has to say where its voxels lie, or how to decode a box of them.
 
 mod codec;
+mod compressor;
 mod extension;
 mod foreign;
-mod geometry;
 mod handle;
 mod hdf5;
 mod input;
@@ -12,37 +12,71 @@ mod mrc;
 mod nifti;
 mod npy;
 mod nrrd;
+mod opened;
 mod output;
 mod packing;
 mod problem;
 mod raw;
-mod source;
+mod recognize;
 mod tiff;
 mod zarr;
 
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-pub(crate) use extension::require_extension;
-pub(crate) use geometry::Geometry;
-pub use input::Input;
-pub(crate) use output::Output;
-pub(crate) use problem::Problem;
-pub(crate) use source::Source;
-
+pub use self::compressor::Compressor;
+pub(crate) use self::extension::require_png;
+pub use self::input::Input;
+pub(crate) use self::opened::{Opened, real_path};
+pub(crate) use self::output::Draft;
+pub use self::output::{Levels, Output};
+pub(crate) use self::problem::Problem;
+pub(crate) use self::zarr::is_address;
+use crate::Axis;
 use crate::coding::{Coding, Scale};
-use crate::frame::Region;
-use crate::stage::Chunks;
+use crate::engine::Chunks;
+use crate::metadata::{Channel, Geometry, Resampling, show_shape};
 
 /// What a file says about its volume. The axes are those that its Python library shows.
 struct Description {
+    /// What `gabion info` calls it.
+    format: &'static str,
     shape: Vec<u64>,
+    /// The name of each axis, as far as the file has one. It may be empty.
+    names: Vec<Option<Axis>>,
+    /// Which of the stored axes those are, if some have been dropped.
+    kept: Option<Axes>,
     coding: Coding,
     voxels: Voxels,
+    /// Its lists have an entry for each axis, or else end with those of the spatial axes.
     geometry: Geometry,
+    time_step_seconds: Option<f64>,
+    time_origin_steps: f64,
+    channels: Vec<Channel>,
+    is_labels: bool,
     stated_scale: Option<StatedScale>,
     /// What the user should know about the file, as words that follow its name.
     warnings: Vec<String>,
+}
+
+/// What a file says about its place in space that only a file of the same format can hold.
+#[derive(Clone, Debug, Default)]
+pub(crate) enum Original {
+    #[default]
+    None,
+    Nifti(nifti::Forms),
+    Mrc(Box<::mrc::Header>),
+}
+
+impl Original {
+    /// Moves it to a grid that has been cropped or coarsened.
+    pub(crate) fn resample(&mut self, axes: &[Resampling]) {
+        match self {
+            Self::Nifti(forms) => forms.resample(axes),
+            _ => *self = Self::None,
+        }
+    }
 }
 
 /// A scale that a file states, but that is applied only if the user asks for it.
@@ -55,7 +89,7 @@ struct StatedScale {
 
 enum Voxels {
     Flat(Flat),
-    Chunked(Box<dyn Chunks>),
+    Chunked(Arc<dyn Chunks>),
 }
 
 /// One array after a header.
@@ -69,9 +103,22 @@ struct Flat {
 }
 
 impl Description {
-    fn new(shape: Vec<u64>, coding: Coding, voxels: Voxels) -> Self {
-        let geometry = Geometry::default();
-        Self { shape, coding, voxels, geometry, stated_scale: None, warnings: Vec::new() }
+    fn new(format: &'static str, shape: Vec<u64>, coding: Coding, voxels: Voxels) -> Self {
+        Self {
+            format,
+            shape,
+            names: Vec::new(),
+            kept: None,
+            coding,
+            voxels,
+            geometry: Geometry::default(),
+            time_step_seconds: None,
+            time_origin_steps: 0.0,
+            channels: Vec::new(),
+            is_labels: false,
+            stated_scale: None,
+            warnings: Vec::new(),
+        }
     }
 
     /// The files and folders that its chunks are read from with calls of their own.
@@ -99,7 +146,7 @@ impl Axes {
             kept.extend(shape.len().checked_sub(1));
         }
         match kept.len() {
-            1..=3 => Ok(Self { stored_count: shape.len(), kept }),
+            1..=5 => Ok(Self { stored_count: shape.len(), kept }),
             _ => Err(wrong_axis_count(shape)),
         }
     }
@@ -108,11 +155,12 @@ impl Axes {
         self.kept.iter().map(|&axis| stored[axis]).collect()
     }
 
-    /// The box along every stored axis.
-    fn expand(&self, region: &Region) -> Vec<Range<u64>> {
+    /// Turns a range for each kept axis into one for every stored axis.
+    fn expand(&self, own: &[Range<u64>]) -> Vec<Range<u64>> {
         let mut ranges = vec![0..1; self.stored_count];
-        let own = self.kept.iter().zip(&region.0[3 - self.kept.len()..]);
-        own.for_each(|(&axis, range)| ranges[axis] = range.clone());
+        for (&axis, range) in self.kept.iter().zip(own) {
+            ranges[axis] = range.clone();
+        }
         ranges
     }
 }
@@ -120,18 +168,25 @@ impl Axes {
 fn wrong_axis_count(shape: &[u64]) -> Problem {
     let count = shape.len();
     if count == 0 {
-        let cause = "it is a single number, with 0 axes, and a volume has 1 to 3";
+        let cause = "it is a single number, with 0 axes, and a volume has 1 to 5";
         return Problem::new(cause, "choose an array");
     }
     Problem::new(
-        format!("it has {count} axes ({}), and a volume has 1 to 3", show_shape(shape)),
-        "save each frame or channel by itself",
+        format!("it has {count} axes ({}), and a volume has 1 to 5", show_shape(shape)),
+        "save each part of at most five axes by itself",
     )
 }
 
-/// A shape as people write it: `76 x 94 x 79`.
-fn show_shape(shape: &[u64]) -> String {
-    shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" x ")
+/// The seconds in a unit of time that has this `name`.
+fn seconds_in(name: &str) -> Option<f64> {
+    match name.trim() {
+        "s" | "sec" | "second" => Some(1.0),
+        "ms" | "msec" | "millisecond" => Some(1e-3),
+        "us" | "µs" | "microsecond" => Some(1e-6),
+        "min" | "minute" => Some(60.0),
+        "h" | "hour" => Some(3600.0),
+        _ => None,
+    }
 }
 
 /// The first few `names`, in order.

@@ -4,13 +4,12 @@ use std::array::from_fn;
 
 use mrc::{FileEndian, Header};
 
-use super::geometry::{MICROMETRE, Original, Pose};
 use super::problem::{channels, foreign_values, time_series};
-use super::{Description, Flat, Geometry, Problem, Voxels, raw};
-use crate::Dtype;
+use super::{Description, Flat, Original, Problem, Voxels, raw};
 use crate::coding::{Coding, Sample};
+use crate::metadata::{Geometry, Pose};
+use crate::{Axis, Dtype, Unit};
 
-const ANGSTROM: f64 = 1e-10;
 const MODES: [(i32, Dtype); 4] =
     [(0, Dtype::I8), (1, Dtype::I16), (2, Dtype::F32), (6, Dtype::U16)];
 const HEADER_BYTES: usize = 1024;
@@ -32,12 +31,15 @@ pub(super) fn is_mrc(start: &[u8]) -> bool {
 }
 
 /// Whether this is MRC from before the year 2000, which has no magic number. Its header must
-/// account for the whole file.
-pub(super) fn is_old_mrc(start: &[u8], file_bytes: u64) -> bool {
+/// account for the whole file, if the size of that is known.
+pub(super) fn is_old_mrc(start: &[u8], file_bytes: Option<u64>) -> bool {
     let Ok(description @ Description { voxels: Voxels::Flat(flat), .. }) = &parse_mrc(start) else {
         return false;
     };
-    file_bytes > flat.offset && raw::fits(description, file_bytes - flat.offset)
+    match file_bytes {
+        Some(bytes) => bytes > flat.offset && raw::fits(description, bytes - flat.offset),
+        None => !description.shape.contains(&0),
+    }
 }
 
 /// Old programs leave out the stamp of the byte order, and some write a wrong one. The mode and the
@@ -86,7 +88,8 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
     if channel_count > 1.0 {
         return Err(channels(channel_count));
     }
-    let geometry = Geometry::new(description.geometry.spacing, Some(MICROMETRE));
+    let spacing = description.geometry.spacing;
+    let geometry = Geometry { spacing, unit: Some(Unit::MICROMETRE), ..Geometry::default() };
     Ok(Description { geometry, ..description })
 }
 
@@ -113,32 +116,45 @@ fn parse_mrc(start: &[u8]) -> Result<Description, Problem> {
     };
     if header.is_volume_stack() && header.nz != header.mz {
         return Err(Problem::new(
-            "it is a stack of several volumes, such as a time series, and a volume is one",
+            "it is a stack of several volumes, such as a time series, which Gabion cannot read",
             "save each by itself",
         ));
     }
     let shape = Vec::from(&[z, y, x][usize::from(header.ispg == 0 && z == 1)..]);
     let flat = Flat { offset: HEADER_BYTES as u64 + extra_bytes, ..Flat::default() };
     Ok(Description {
+        names: directions(&header)[3 - shape.len()..]
+            .iter()
+            .map(|&axis| Some([Axis::X, Axis::Y, Axis::Z][axis]))
+            .collect(),
         geometry: geometry(header, shape.len()),
         warnings: Vec::from_iter(warning),
-        ..Description::new(shape, Coding::new(sample, is_big_endian), Voxels::Flat(flat))
+        ..Description::new("mrc", shape, Coding::new(sample, is_big_endian), Voxels::Flat(flat))
     })
 }
 
+/// Which of x, y and z the sections, the rows and the columns run along.
+fn directions(header: &Header) -> [usize; 3] {
+    let map = [header.maps, header.mapr, header.mapc];
+    if (1..=3).all(|axis| map.contains(&axis)) {
+        map.map(|axis| axis as usize - 1)
+    } else {
+        [2, 1, 0]
+    }
+}
+
 fn geometry(header: Header, axis_count: usize) -> Geometry {
-    let (map, sizes) =
-        ([header.maps, header.mapr, header.mapc], header.voxel_size().map(f64::from));
-    let map = if (1..=3).all(|axis| map.contains(&axis)) { map } else { [3, 2, 1] };
-    let axes = &map.map(|axis| axis as usize - 1)[3 - axis_count..];
-    let geometry = Geometry::new(axes.iter().map(|&axis| sizes[axis]).collect(), Some(ANGSTROM));
+    let (map, sizes) = (directions(&header), header.voxel_size().map(f64::from));
+    let axes = &map[3 - axis_count..];
+    let geometry =
+        Geometry::new(axes.iter().map(|&axis| sizes[axis]).collect(), Some(Unit::ANGSTROM));
     let step = |&axis: &usize| from_fn(|index| if index == axis { sizes[axis] } else { 0.0 });
     let mut origin = header.origin.map(f64::from);
     if origin == [0.0; 3] {
         let starts = [header.nzstart, header.nystart, header.nxstart];
-        map.iter().zip(starts).for_each(|(&axis, start)| {
-            origin[axis as usize - 1] = f64::from(start) * sizes[axis as usize - 1];
-        });
+        for (axis, start) in map.into_iter().zip(starts) {
+            origin[axis] = f64::from(start) * sizes[axis];
+        }
     }
     let is_upright = header.cell_angles() == [90.0; 3] && sizes.iter().all(|size| size.is_normal());
     let pose = is_upright.then(|| Pose { steps: axes.iter().map(step).collect(), origin });
@@ -162,7 +178,7 @@ pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Result
         [width(0).map_err(too_long)?, width(1).map_err(too_long)?, width(2).map_err(too_long)?];
     let mut header = match &geometry.original {
         Original::Mrc(original) => **original,
-        _ => placed([nx, ny, nz], shape.len(), &geometry.in_unit(ANGSTROM)),
+        _ => placed([nx, ny, nz], shape.len(), &geometry.in_unit(Unit::ANGSTROM)),
     };
     (header.nx, header.ny, header.nz, header.nsymbt, header.extra) = (nx, ny, nz, 0, [0; 100]);
     header.mode = MODES.iter().find(|known| known.1 == dtype).ok_or("MRC has no such type")?.0;
@@ -178,19 +194,19 @@ pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Result
 
 /// MRC can swap axes, but can neither flip nor turn them.
 fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
-    let along = |step: &[f64; 3]| {
-        (0..3)
-            .find(|&axis| step[axis] > 0.0 && step.iter().filter(|&&part| part != 0.0).count() == 1)
-    };
-    let upright = geometry.pose.as_ref().and_then(|pose| {
-        let mut axes = pose.steps.iter().rev().map(along).collect::<Option<Vec<_>>>()?;
+    let upright = geometry.pose_or_upright(true).and_then(|pose| {
+        let mut axes = pose.upright_directions()?;
+        axes.reverse();
         axes.extend(Vec::from_iter((0..3).filter(|axis| !axes.contains(axis))));
         Some((<[usize; 3]>::try_from(axes).ok()?, pose.origin))
     });
     let (axes, origin) = upright.unwrap_or(([0, 1, 2], [0.0; 3]));
     let (mut header, mut counts, mut lengths) = (Header::new(), [0; 3], [0.0; 3]);
     for (index, axis) in axes.into_iter().enumerate() {
-        let size = geometry.size_from_end(index).or(geometry.size_from_end(0)).unwrap_or(0.0);
+        let size = match index < axis_count {
+            true => geometry.size_from_end(index).unwrap_or(0.0),
+            false => geometry.size_from_end(0).unwrap_or(0.0),
+        };
         (counts[axis], lengths[axis]) = (widths[index], (size * f64::from(widths[index])) as f32);
     }
     [header.mx, header.my, header.mz] = counts;
@@ -198,4 +214,9 @@ fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
     [header.mapc, header.mapr, header.maps] = axes.map(|axis| axis as i32 + 1);
     (header.origin, header.ispg) = (origin.map(|part| part as f32), (axis_count == 3).into());
     header
+}
+
+/// Whether `geometry` comes from an MRC file, whose header then names the axes again.
+pub(super) fn is_original(geometry: &Geometry) -> bool {
+    matches!(geometry.original, Original::Mrc(_))
 }

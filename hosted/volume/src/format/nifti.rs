@@ -5,13 +5,15 @@
 use std::array::from_fn;
 use std::path::{Path, PathBuf};
 
-use super::geometry::{Original, Pose, unit_named};
-use super::handle::{Compressor, Handle, first_present};
-use super::problem::{channels, foreign_values, time_series};
-use super::{Description, Flat, Geometry, Problem, Voxels};
+use super::handle::{Depth, Handle, Packing, first_present};
+use super::problem::{channels, foreign_values};
+use super::{Description, Flat, Original, Problem, Voxels, wrong_axis_count};
 use crate::Dtype::{self, F32, F64, I16, I32, I64, U8};
 use crate::coding::{Coding, Sample, Scale};
 use crate::job::Job;
+use crate::metadata::{Geometry, Pose, Resampling};
+use crate::region::{C, T};
+use crate::{Axis, Metadata, Unit};
 
 const TYPES: [(f64, Dtype); 10] = [
     (2.0, U8),
@@ -25,8 +27,14 @@ const TYPES: [(f64, Dtype); 10] = [
     (1024.0, I64),
     (1280.0, Dtype::U64),
 ];
-/// In metres, by code from 1.
-const UNITS: [f64; 3] = [1.0, 1e-3, 1e-6];
+/// By code from 1.
+const UNITS: [Unit; 3] = [Unit::METRE, Unit::MILLIMETRE, Unit::MICROMETRE];
+/// The codes of units of time, each with its seconds.
+const TIME_UNITS: [(usize, f64); 3] = [(8, 1.0), (16, 1e-3), (24, 1e-6)];
+const TIME_UNIT_BITS: usize = 0x38;
+const VECTOR_INTENT: f64 = 1007.0;
+/// The names of the axes, fastest first.
+const AXES: [Axis; 5] = [Axis::X, Axis::Y, Axis::Z, Axis::T, Axis::C];
 const ALIGNED_SPACE: f64 = 2.0;
 
 /// Where a run of numbers starts, and their type.
@@ -42,6 +50,7 @@ struct Version {
     header_bytes: usize,
     magic: (usize, &'static [u8]),
     dimensions: Field,
+    intent: Field,
     type_and_bits: Field,
     spacing: Field,
     offset: Field,
@@ -57,6 +66,7 @@ const VERSIONS: [Version; 2] = [
         header_bytes: 348,
         magic: (344, b"n+1\0"),
         dimensions: (40, I16),
+        intent: (68, I16),
         type_and_bits: (70, I16),
         spacing: (76, F32),
         offset: (108, F32),
@@ -69,6 +79,7 @@ const VERSIONS: [Version; 2] = [
         header_bytes: 540,
         magic: (4, b"n+2\0\r\n\x1a\n"),
         dimensions: (16, I64),
+        intent: (504, I32),
         type_and_bits: (12, I16),
         spacing: (104, F64),
         offset: (168, I64),
@@ -81,7 +92,7 @@ const VERSIONS: [Version; 2] = [
 
 /// Both of a header's ways to place its voxels.
 #[derive(Clone, Debug)]
-pub(super) struct Forms {
+pub(crate) struct Forms {
     codes: [f64; 2],
     numbers: [f64; 18],
     /// The quaternion's handedness, and then three sizes.
@@ -122,22 +133,28 @@ impl<'a> Header<'a> {
         !self.is_nifti() || self.bytes[self.version.magic.0 + 1] == b'i'
     }
 
-    fn shape(&self) -> Result<Vec<u64>, Problem> {
+    /// Each axis with its length. Those after the third are dropped if that is one.
+    fn axes(&self) -> Result<Vec<(Axis, u64)>, Problem> {
         let axis_count = self.get(self.version.dimensions, 0);
         let axes = 1..=axis_count.min(7.0) as usize;
         let widths = Vec::from_iter(axes.map(|axis| self.get(self.version.dimensions, axis)));
         if !(1.0..=7.0).contains(&axis_count) || widths.iter().any(|&width| width < 0.0) {
             return Err("its header has no valid shape".into());
         }
-        let mut shape = Vec::from_iter(widths.iter().map(|&width| width as u64));
-        let rest = shape.split_off(shape.len().min(3));
+        let shape = Vec::from_iter(widths.iter().map(|&width| width as u64));
         // Programs that write Analyze may count an axis that they do not use as 0 long.
         let is_long = |width: u64| width > 1 || (width == 0 && self.is_nifti());
-        match rest.iter().position(|&width| is_long(width)) {
-            None => Ok(shape),
-            Some(0) => Err(time_series(rest[0])),
-            Some(index) => Err(channels(rest[index])),
+        if shape.iter().skip(AXES.len()).any(|&width| is_long(width)) {
+            return Err(wrong_axis_count(&shape));
         }
+        let all = AXES.into_iter().zip(shape);
+        Ok(all.filter(|&(axis, width)| axis.is_spatial() || is_long(width)).collect())
+    }
+
+    fn time_step_seconds(&self) -> Option<f64> {
+        let code = self.get(self.version.units, 0) as usize & TIME_UNIT_BITS;
+        let (_, seconds) = TIME_UNITS.iter().find(|unit| unit.0 == code && self.is_nifti())?;
+        Some(seconds * self.get(self.version.spacing, 4)).filter(|step| step.is_normal())
     }
 
     fn dtype(&self) -> Result<Dtype, Problem> {
@@ -182,7 +199,7 @@ impl<'a> Header<'a> {
         if !self.is_nifti() {
             // Analyze has no reliable orientation, and is in millimetres unless it says otherwise.
             let name = String::from_utf8_lossy(&self.bytes[ANALYZE_UNIT_OFFSET..][..4]);
-            let unit = unit_named(name.trim_end_matches(['\0', '.'])).or(unit_named("mm"));
+            let unit = Unit::named(name.trim_end_matches(['\0', '.'])).or(Some(Unit::MILLIMETRE));
             return Geometry::new(sizes, unit);
         }
         let forms = Forms {
@@ -197,14 +214,19 @@ impl<'a> Header<'a> {
     }
 
     fn describe(&self) -> Result<Description, Problem> {
-        let shape = self.shape()?;
+        let (names, shape): (Vec<_>, Vec<_>) = self.axes()?.into_iter().unzip();
         let sample = Sample::Plain(self.dtype()?);
         let coding = Coding { scale: self.scale()?, ..Coding::new(sample, self.is_big_endian) };
         let least_offset = if self.is_pair() { 0 } else { self.version.header_bytes as u64 + 4 };
         let offset = least_offset.max(self.get(self.version.offset, 0) as u64);
         let voxels = Voxels::Flat(Flat { offset, is_fortran: true, is_all: false });
-        let geometry = self.geometry(shape.len());
-        Ok(Description { geometry, ..Description::new(shape, coding, voxels) })
+        let format = if self.is_nifti() { "nifti" } else { "analyze" };
+        Ok(Description {
+            geometry: self.geometry(shape.len().min(3)),
+            names: names.into_iter().map(Some).collect(),
+            time_step_seconds: self.time_step_seconds(),
+            ..Description::new(format, shape, coding, voxels)
+        })
     }
 }
 
@@ -255,6 +277,7 @@ pub(super) fn header_of(job: &Job<'_>, path: &Path) -> gabion::Result<Option<Pat
 /// Reads the header at the `start` of `handle`. The file with the voxels comes first.
 pub(super) fn open(
     job: &Job<'_>,
+    depth: Depth,
     handle: Handle,
     start: &[u8],
 ) -> gabion::Result<(Vec<Handle>, Description)> {
@@ -271,8 +294,8 @@ pub(super) fn open(
     };
     let mut image = Handle::open(job, &path)?;
     match path.extension().and_then(|extension| extension.to_str()) {
-        Some("gz") => image = image.unpack(job, 0, Compressor::Gzip)?,
-        Some("bz2") => image = image.unpack(job, 0, Compressor::Bzip2)?,
+        Some("gz") => image = image.unpack(job, depth, 0, Packing::Gzip)?,
+        Some("bz2") => image = image.unpack(job, depth, 0, Packing::Bzip2)?,
         _ => {}
     }
     Ok((vec![image, handle], description))
@@ -298,31 +321,67 @@ impl Forms {
             .then(|| Pose { steps: (0..axis_count).map(step).collect(), origin: [x, y, z] })
     }
 
+    /// Moves both forms to a grid that has been cropped or coarsened.
+    pub(super) fn resample(&mut self, axes: &[Resampling]) {
+        let pose_by = |codes| Self { codes, ..self.clone() }.pose(3).expect("one form counts");
+        let (mut by_quaternion, mut by_matrix) = (pose_by([1.0, 0.0]), pose_by([0.0, 1.0]));
+        by_quaternion.resample(axes);
+        by_matrix.resample(axes);
+        self.numbers[3..6].copy_from_slice(&by_quaternion.origin);
+        self.set_matrix([
+            by_matrix.steps[0],
+            by_matrix.steps[1],
+            by_matrix.steps[2],
+            by_matrix.origin,
+        ]);
+        for (size, axis) in self.spacing[1..].iter_mut().zip(axes) {
+            *size *= axis.step;
+        }
+    }
+
+    fn set_matrix(&mut self, columns: [[f64; 3]; 4]) {
+        for (index, number) in self.numbers[6..].iter_mut().enumerate() {
+            *number = columns[index % 4][index / 4];
+        }
+    }
+
     fn of(geometry: &Geometry) -> Self {
         if let Original::Nifti(forms) = &geometry.original {
             return forms.clone();
         }
+        // Beside a unit, a size of 1 would be a statement.
+        let unknown = if geometry.unit.is_some() { 0.0 } else { 1.0 };
         let size = |index: usize| index.checked_sub(1).and_then(|axis| geometry.spacing.get(axis));
-        let spacing = from_fn(|index| size(index).copied().unwrap_or(1.0));
+        let spacing = from_fn(|index| size(index).map_or(1.0, |size| size.unwrap_or(unknown)));
         let mut forms = Self { codes: [0.0; 2], numbers: [0.0; 18], spacing };
-        if let Some(Pose { steps, origin }) = &geometry.pose {
+        if let Some(Pose { steps, origin }) = &geometry.pose_or_upright(false) {
             forms.codes[1] = ALIGNED_SPACE;
             // A plane's third axis is any that stands on it.
             let [u, v] = [0, 1].map(|axis| steps.get(axis).copied().unwrap_or([0.0, 1.0, 0.0]));
             let normal =
                 from_fn(|i| u[(i + 1) % 3] * v[(i + 2) % 3] - u[(i + 2) % 3] * v[(i + 1) % 3]);
-            let columns = [u, v, steps.get(2).copied().unwrap_or(normal), *origin];
-            (0..12).for_each(|at| forms.numbers[6 + at] = columns[at % 4][at / 4]);
+            forms.set_matrix([u, v, steps.get(2).copied().unwrap_or(normal), *origin]);
         }
         forms
     }
 }
 
 /// The header of an array in Fortran order and this machine's byte order.
-pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Vec<u8> {
+pub(super) fn header(metadata: &Metadata) -> Vec<u8> {
+    let (geometry, dtype, full_shape) = (&metadata.geometry, metadata.dtype, metadata.full_shape());
+    let mut shape = metadata.spatial_shape();
+    let has_channels = metadata.position_of(Axis::C).is_some();
+    if metadata.is_series() {
+        shape.resize(3, 1);
+        shape.push(full_shape[T]);
+        shape.extend(has_channels.then_some(full_shape[C]));
+    }
+    let time_step = metadata.time_step_seconds.filter(|_| metadata.position_of(Axis::T).is_some());
     let version = &VERSIONS[usize::from(shape.iter().any(|&width| width > i16::MAX as u64))];
-    let fits = |unit: &f64| geometry.unit.is_some_and(|own| own >= *unit);
+    let fits = |unit: &Unit| geometry.unit.is_some_and(|own| own.metres() >= unit.metres());
     let unit_index = UNITS.iter().position(fits).unwrap_or(UNITS.len() - 1);
+    let unit_code =
+        geometry.unit.map_or(0, |_| unit_index + 1) | time_step.map_or(0, |_| TIME_UNITS[0].0);
     let forms = Forms::of(&geometry.in_unit(UNITS[unit_index]));
     let code = TYPES.iter().find(|known| known.1 == dtype).map_or(TYPES[0].0, |known| known.0);
     let widths = (0..7).map(|axis| shape.get(axis).map_or(1.0, |&width| width as f64));
@@ -331,10 +390,11 @@ pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Vec<u8
         ((0, I32), &[version.header_bytes as f64][..]),
         (version.dimensions, &Vec::from_iter([shape.len() as f64].into_iter().chain(widths))),
         (version.type_and_bits, &[code, 8.0 * dtype.bytes() as f64]),
-        (version.spacing, &[forms.spacing, [1.0; 4]].concat()),
+        (version.spacing, &[forms.spacing, [time_step.unwrap_or(1.0), 1.0, 1.0, 1.0]].concat()),
         (version.offset, &[bytes.len() as f64]),
         (version.scale, &[1.0, 0.0]),
-        (version.units, &[geometry.unit.map_or(0.0, |_| unit_index as f64 + 1.0)]),
+        (version.units, &[unit_code as f64]),
+        (version.intent, &[if has_channels { VECTOR_INTENT } else { 0.0 }]),
         (version.form_codes, &forms.codes),
         (version.forms, &forms.numbers),
     ] {

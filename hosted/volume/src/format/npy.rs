@@ -47,7 +47,7 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
         field("fortran_order")?.as_boolean().ok_or("its order is neither True nor False")?;
     let offset = (start.len() - rest.len() + len) as u64;
     let flat = Flat { offset, is_fortran, ..Flat::default() };
-    Ok(Description::new(shape, coding, Voxels::Flat(flat)))
+    Ok(Description::new("npy", shape, coding, Voxels::Flat(flat)))
 }
 
 fn fields(text: &str) -> Result<Vec<(Value, Value)>, Problem> {

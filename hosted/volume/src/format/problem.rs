@@ -3,6 +3,9 @@
 use std::borrow::Cow;
 use std::fmt::{self, Display};
 use std::io::ErrorKind;
+use std::path::Path;
+
+use crate::error::unreadable;
 
 /// The advice for a file that breaks the rules of its format.
 const CHECK_THE_FILE: &str = "check it with the program that wrote it, or restore it from a copy";
@@ -13,12 +16,27 @@ pub(crate) struct Problem {
     cause: String,
     /// It is empty where the fault is not the file's.
     advice: Cow<'static, str>,
+    /// An error of the caller's own, which comes back as it is.
+    passed: Option<Box<gabion::Error>>,
 }
 
 impl Problem {
     /// Creates the problem of a file that may be sound, with the `advice` that gets past it.
     pub(super) fn new(cause: impl Into<String>, advice: impl Into<Cow<'static, str>>) -> Self {
-        Self { cause: cause.into(), advice: advice.into() }
+        Self { cause: cause.into(), advice: advice.into(), passed: None }
+    }
+
+    /// Creates the problem that stands for an `error` of the caller's own.
+    pub(crate) fn passing(error: gabion::Error) -> Self {
+        Self { passed: Some(error.into()), ..Self::new("", "") }
+    }
+
+    /// The error of an input at `path` that has this problem.
+    pub(crate) fn into_error(self, path: &Path) -> gabion::Error {
+        match self.passed {
+            Some(error) => *error,
+            None => unreadable(path, self),
+        }
     }
 
     /// Names the part of the input that has the problem, such as a chunk or a slice.
@@ -74,15 +92,16 @@ pub(super) fn truncated() -> Problem {
 
 pub(super) fn time_series(count: impl Display) -> Problem {
     Problem::new(
-        format!("it is a time series of {count} frames, and a volume is one"),
-        "save each frame by itself",
+        format!("it is a time series of {count} frames, which Gabion cannot read in this format"),
+        "save it as OME-TIFF, or each frame by itself",
     )
 }
 
 pub(super) fn channels(count: impl Display) -> Problem {
     Problem::new(
-        format!("it has colour, or {count} channels, and a volume has one value for each voxel"),
-        "save each channel by itself, or if they are slices, save them as a grey stack",
+        format!("it has colour, or {count} channels in a form that Gabion cannot read"),
+        "save it as a hyperstack with a grey page for each channel, or if they are slices, as a \
+        grey stack",
     )
 }
 

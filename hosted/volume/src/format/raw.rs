@@ -16,7 +16,7 @@ pub(super) fn of_name(path: &Path) -> Option<(Vec<u64>, Sample)> {
 }
 
 pub(super) fn describe(shape: Vec<u64>, coding: Coding) -> Description {
-    Description::new(shape, coding, Voxels::Flat(Flat { is_all: true, ..Flat::default() }))
+    Description::new("raw", shape, coding, Voxels::Flat(Flat { is_all: true, ..Flat::default() }))
 }
 
 pub(super) fn fits(Description { shape, coding, .. }: &Description, file_bytes: u64) -> bool {

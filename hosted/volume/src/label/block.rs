@@ -1,82 +1,69 @@
-//! The two blocks of the master that stand for one block of the grid.
+//! The blocks of the master: two for each box of the grid, and the pages of a table.
 
-use gabion::blocks::{Assigner, BlockId, Context, Loader, Pass, Peek, Saver, Spill};
-use gabion::{Result, World};
+use gabion::Result;
+use gabion::blocks::{Context, Loader, Pass, Saver, Spill};
 
 use super::forest::Forest;
+use super::grid::{Grid, Role};
 use super::slab::Slab;
+use crate::job::Job;
 
-/// Block `2 * i` of the master is the slab of block `i` of the grid, and the next its forest.
 pub(super) enum Block {
     Slab(Slab),
     Forest(Forest),
-}
-
-pub(super) fn slab_id(index: u32) -> BlockId {
-    BlockId(2 * index)
-}
-
-pub(super) fn forest_id(index: u32) -> BlockId {
-    BlockId(2 * index + 1)
-}
-
-pub(super) fn index_of(id: BlockId) -> u32 {
-    id.0 / 2
-}
-
-pub(super) fn is_slab(peek: &Peek<'_>) -> bool {
-    peek.id == slab_id(index_of(peek.id))
-}
-
-/// Gives each rank a run of the grid's blocks, and keeps each slab with its forest.
-pub(super) fn assigner(world: &World, block_count: u32) -> Assigner {
-    let by_index = Assigner::contiguous(block_count);
-    let ranks =
-        (0..block_count).filter_map(|index| by_index.rank_of(BlockId(index), world.rank_count()));
-    Assigner::table(ranks.flat_map(|rank| [rank; 2]))
+    /// Some lines of the table.
+    Page(Vec<u8>),
 }
 
 impl Block {
-    pub(super) fn empty(id: BlockId) -> Self {
-        if id == slab_id(index_of(id)) {
-            Self::Slab(Slab::default())
-        } else {
-            Self::Forest(Forest::default())
+    pub(super) fn empty(role: Role) -> Self {
+        match role {
+            Role::Slab(_) => Self::Slab(Slab::default()),
+            Role::Forest(_) => Self::Forest(Forest::default()),
+            Role::Page(_) => Self::Page(Vec::new()),
         }
     }
 }
+
+const SLAB: u8 = 0;
+const FOREST: u8 = 1;
+const PAGE: u8 = 2;
 
 impl Spill for Block {
     fn memory_bytes(&self) -> u64 {
         match self {
             Self::Slab(slab) => slab.memory_bytes(),
             Self::Forest(forest) => forest.memory_bytes(),
+            Self::Page(text) => text.memory_bytes(),
         }
     }
 
     fn save(&self, out: &mut Saver<'_>) -> Result<()> {
-        out.put_value(&matches!(self, Self::Slab(_)))?;
         match self {
-            Self::Slab(slab) => slab.save(out),
-            Self::Forest(forest) => forest.save(out),
+            Self::Slab(slab) => out.put_value(&SLAB).and_then(|()| slab.save(out)),
+            Self::Forest(forest) => out.put_value(&FOREST).and_then(|()| forest.save(out)),
+            Self::Page(text) => out.put_value(&PAGE).and_then(|()| text.save(out)),
         }
     }
 
     fn load(input: &mut Loader<'_>) -> Result<Self> {
-        if input.take_value()? {
-            Slab::load(input).map(Self::Slab)
-        } else {
-            Forest::load(input).map(Self::Forest)
+        match input.take_value()? {
+            SLAB => Slab::load(input).map(Self::Slab),
+            FOREST => Forest::load(input).map(Self::Forest),
+            _ => Vec::load(input).map(Self::Page),
         }
     }
 }
 
+/// A pass that gives `work` each slab, with the index of its box.
 pub(super) fn on_slabs<'f>(
-    work: impl Fn(&mut Slab, &mut Context<'_>) -> Result<()> + Sync + 'f,
+    job: &'f Job<'_>,
+    grid: &'f Grid,
+    work: impl Fn(u32, &mut Slab, &mut Context<'_>) -> Result<()> + Sync + 'f,
 ) -> Pass<'f, Block> {
     let pass = Pass::new(move |block, link| match block {
-        Block::Slab(slab) => work(slab, link),
-        Block::Forest(_) => unreachable!("forests are skipped"),
+        Block::Slab(slab) => job.attempt(|| work(grid.index(link.id()), slab, link)),
+        _ => unreachable!("the others are skipped"),
     });
-    pass.skip(|peek| !is_slab(peek))
+    pass.skip(|peek| !matches!(grid.role(peek.id), Role::Slab(_)))
 }

@@ -81,6 +81,10 @@ impl<'a> Face<'a> {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.nodes.is_empty()
+    }
+
     /// Calls `join` with the nodes of each two runs that touch, ours first. `other` lies in
     /// `direction`, which uses up some of the `reach`.
     pub(super) fn for_each_touch(

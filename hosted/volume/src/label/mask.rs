@@ -2,50 +2,30 @@
 
 use std::ops::Range;
 
-use bytemuck::Pod;
-use gabion::Result;
-use gabion_accel::{Real, Sample};
+use gabion_accel::Kernels;
 
-use super::plan::{PIECE_LEN, Plan};
-use crate::Dtype;
-use crate::array::Array;
-use crate::dtype::with_sample;
-use crate::frame::Region;
-use crate::job::Job;
-use crate::smooth::{Filter, Tiling, smooth_region};
-
-/// It ends in a spare word, so that 64 bits can be read from any place.
+/// It ends in a spare word, so that 64 bits can be read from any place. The mask of a block without
+/// any foreground may have no words at all.
 #[derive(Default)]
 pub(super) struct Mask(pub(super) Vec<u64>);
 
 impl Mask {
-    /// Marks the voxels of `region` that are above the threshold.
-    pub(super) fn threshold(
-        job: &Job<'_>,
-        plan: &Plan,
-        input: &Array,
-        region: &Region,
-    ) -> Result<Self> {
-        let mut mask = Self(vec![0; region.len().div_ceil(64) + 1]);
-        let words = &mut mask.0[..region.len().div_ceil(64)];
-        match &plan.smoothing {
-            None => with_sample!(input.dtype, T => mark::<T>(job, plan, input, region, words))?,
-            Some(smoothing) if smoothing.0.dtype == Dtype::F64 => {
-                job.kernels.mark_above(
-                    &smoothed::<f64>(job, smoothing, input, region)?,
-                    plan.threshold,
-                    words,
-                );
-            }
-            Some(smoothing) => {
-                job.kernels.mark_above(
-                    &smoothed::<f32>(job, smoothing, input, region)?,
-                    plan.threshold,
-                    words,
-                );
-            }
+    /// Creates the empty mask of `len` voxels.
+    pub(super) fn new(len: usize) -> Self {
+        Self(vec![0; len.div_ceil(64) + 1])
+    }
+
+    /// Sets the bits from `start` on, which are clear, to `marks`. Each of those is 0 or 1.
+    pub(super) fn paste(&mut self, start: usize, marks: &[u8]) {
+        let (groups, rest) = marks.as_chunks::<64>();
+        let mut last = [0; 64];
+        last[..rest.len()].copy_from_slice(rest);
+        let last = (!rest.is_empty()).then_some(&last);
+        for (index, group) in (start / 64..).zip(groups.iter().chain(last)) {
+            let bits = u128::from(pack(group)) << (start % 64);
+            self.0[index] |= bits as u64;
+            self.0[index + 1] |= (bits >> 64) as u64;
         }
-        Ok(mask)
     }
 
     /// For each word of the `row`, its place in the row and the bits at which a run starts or ends.
@@ -66,9 +46,19 @@ impl Mask {
     }
 
     /// The number of runs in `row_count` rows of `width`.
-    pub(super) fn run_count(&self, row_count: usize, width: usize) -> usize {
-        let edges = (0..row_count).flat_map(|row| self.edges(row * width..(row + 1) * width));
-        edges.map(|(_, edges)| edges.count_ones() as usize).sum::<usize>() / 2
+    pub(super) fn run_count(&self, kernels: Kernels, row_count: usize, width: usize) -> usize {
+        kernels.vectorize(
+            #[inline(always)]
+            || {
+                let mut edge_count = 0;
+                for row in 0..row_count {
+                    for (_, edges) in self.edges(row * width..(row + 1) * width) {
+                        edge_count += edges.count_ones() as usize;
+                    }
+                }
+                edge_count / 2
+            },
+        )
     }
 
     /// Appends the start and the end of each run in `row`.
@@ -84,37 +74,14 @@ impl Mask {
     }
 }
 
-fn mark<T: Sample + Pod>(
-    job: &Job<'_>,
-    plan: &Plan,
-    input: &Array,
-    region: &Region,
-    words: &mut [u64],
-) -> Result<()> {
-    let (first, mut values) = (input.frame().index(region.corner()), Vec::new());
-    for (start, words) in (0..region.len()).step_by(PIECE_LEN).zip(words.chunks_mut(PIECE_LEN / 64))
-    {
-        values.resize(PIECE_LEN.min(region.len() - start), T::default());
-        input.read(first + start as u64, &mut values)?;
-        job.kernels.mark_above(&values, plan.threshold, words);
-        job.advance(values.len())?;
+/// One bit for each of `marks`.
+#[inline(always)]
+fn pack(marks: &[u8; 64]) -> u64 {
+    // The product has the low bit of each byte in its highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut word = 0;
+    for (index, eight) in marks.as_chunks::<8>().0.iter().enumerate() {
+        word |= u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56 << (8 * index);
     }
-    Ok(())
-}
-
-fn smoothed<R: Real + Pod>(
-    job: &Job<'_>,
-    (filter, tiling): &(Filter, Tiling),
-    input: &Array,
-    region: &Region,
-) -> Result<Vec<R>> {
-    let (frame, mut all) = (input.frame(), bytemuck::zeroed_vec(region.len()));
-    let first = frame.index(region.corner());
-    smooth_region(job, filter, tiling, input, region, |part, values: &[R]| {
-        for (row, values) in frame.rows(part).zip(values.chunks(part.shape()[2])) {
-            all[(row.start - first) as usize..][..values.len()].copy_from_slice(values);
-        }
-        job.advance(values.len())
-    })?;
-    Ok(all)
+    word
 }

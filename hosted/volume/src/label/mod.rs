@@ -1,27 +1,30 @@
 //! Connected components, numbered by their first voxel in C order, as `scipy.ndimage.label` does.
 //!
-//! Each block is one range of voxels in C order, so "first voxel" order is the order of blocks, and
-//! within a block that of its own components. Each is two blocks of the master: a `Slab` holds its
-//! voxels, and a `Forest` the components that touch its faces. Merging loads only forests. Both
-//! spill, and no step gathers more than a few numbers for each block.
+//! A frame is cut into boxes. Each is two blocks of a master: a `Slab` holds its voxels, and a
+//! `Forest` the components that touch its faces. Merging loads only forests. Both spill, and no
+//! step gathers more than a number for each block.
 //!
-//! 1. A slab thresholds its voxels, labels their runs, and sends its faces to forests.
-//! 2. A forest joins the components that meet at a face, always towards the earlier one. When it
+//! 1. A slab reads its mask, labels the runs, and sends its faces to forests.
+//! 2. A forest joins the components that meet at a face, always towards the earlier block. When it
 //!    learns that two components of earlier blocks are one, it tells the later of them. Such edges
-//!    move to earlier blocks only, so the rounds end.
+//!    move to earlier blocks only, so the rounds end. Pointer jumping keeps them few.
 //! 3. Each component finds its root by pointer jumping, in a logarithmic number of rounds, and adds
-//!    its size there.
-//! 4. A prefix sum over the blocks' counts numbers the roots, and the labels flow back.
+//!    its size and its first voxel there. The root tells the piece that holds the first voxel.
+//! 4. A box is made of *segments*, each of which is one stretch of the frame in C order. A prefix
+//!    sum over the components that start in each numbers them, and the labels flow back.
 //! 5. Each slab writes its voxels.
 
 mod block;
 mod face;
 mod forest;
+mod grid;
 mod mask;
+mod needs;
 mod notes;
+mod output;
 mod paint;
-mod plan;
 mod preview;
+mod producer;
 mod rounds;
 mod runs;
 mod slab;
@@ -29,18 +32,17 @@ mod table;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
-use gabion::io::File;
-use gabion::{Rank, Result};
+use gabion::Result;
 use serde::Serialize;
 
-use self::plan::Plan;
-use self::rounds::Rounds;
-use crate::error::argument;
-use crate::format::{Output, Source, require_extension};
-use crate::job::Job;
-use crate::smooth::Filter;
-use crate::{Dtype, Input, Run, Runtime, Smooth, VolumeError};
+pub(crate) use self::forest::Totals;
+use self::producer::Labelling;
+use crate::chain::{Operation, Walk};
+use crate::engine::{Destination, Stream};
+use crate::error::in_step;
+use crate::{Input, Output, Run, Runtime, Smooth, Step, Volume, VolumeError};
 
 /// Which voxels touch. In two dimensions, edges and corners both give eight neighbours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -67,11 +69,13 @@ impl FromStr for Connectivity {
     }
 }
 
-/// Labelling of the voxels above a threshold. It writes uint32, or uint64 if the count needs it.
+/// Labelling of the voxels above a threshold, or of a mask. Each time point and channel is numbered
+/// from 1. It writes uint32, or uint64 if the count needs it; for a series, if a count could.
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Label {
-    threshold: f64,
+    /// `None` for the voxels that are not zero.
+    threshold: Option<f64>,
     connectivity: Connectivity,
     smooth: Option<Smooth>,
     min_size: u64,
@@ -87,7 +91,7 @@ pub struct Label {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Components {
-    /// The number of components, and so the highest label.
+    /// The number of components. For a single time point and channel, that is the highest label.
     pub count: u64,
     /// The number of voxels that have a label.
     pub foreground: u64,
@@ -100,8 +104,13 @@ pub struct Components {
 impl Label {
     /// Labels the voxels whose value, as an `f64`, is strictly above `threshold`. NaN never is.
     pub fn new(threshold: f64) -> Self {
+        Self { threshold: Some(threshold), ..Self::of_mask() }
+    }
+
+    /// Labels the voxels that are not zero.
+    pub fn of_mask() -> Self {
         Self {
-            threshold,
+            threshold: None,
             connectivity: Connectivity::Faces,
             smooth: None,
             min_size: 0,
@@ -138,7 +147,7 @@ impl Label {
         Self { periodic_axes: None, ..self }
     }
 
-    /// Joins the two ends of these axes, counted from the slowest.
+    /// Joins the two ends of these spatial axes, counted from the slowest.
     pub fn periodic_axes(self, axes: impl Into<Vec<usize>>) -> Self {
         Self { periodic_axes: Some(axes.into()), ..self }
     }
@@ -149,7 +158,8 @@ impl Label {
         Self { table: Some(path.into()), ..self }
     }
 
-    /// Also draws the three slices through the middle, with the labels in colour, as a PNG file.
+    /// Also draws the three slices through the middle, with the labels in colour, as a PNG file. Of
+    /// a series it shows the first time point and channel.
     pub fn preview(self, path: impl Into<PathBuf>) -> Self {
         Self { preview: Some(path.into()), ..self }
     }
@@ -158,97 +168,47 @@ impl Label {
     /// figures.
     ///
     /// # Errors
-    /// If an option is out of range, a file cannot be used, or the budget is too small. That ends
-    /// the world, and leaves an older output as it was.
+    /// If an option is out of range, a file cannot be used, or the budget is too small.
     pub fn run(
         &self,
         runtime: &Runtime,
         input: &Input,
         output: impl AsRef<Path>,
     ) -> Result<Components> {
-        Job::run(runtime, |job| {
-            if self.threshold.is_nan() {
-                return Err(argument("the threshold must be a number"));
-            }
-            let source = input.open(job)?;
-            let (shape, frame) = (source.array.shape.clone(), source.array.frame());
-            let periodic = self.periodic_flags(shape.len())?;
-            let filter =
-                self.smooth.as_ref().map(|smooth| Filter::new(smooth, &source.array, &periodic));
-            let [table, preview] = self.create_extras(job, &source, output.as_ref())?;
-            let output = Output::create(job, output.as_ref(), &source, Dtype::U32)?;
-            let plan =
-                Plan::new(job, self, &source.array, filter.transpose()?, frame.arrange(&periodic))?;
-            job.expect(3 * frame.len());
-            let source = source.stage(job)?;
-            let mut rounds = Rounds::start(job, &plan, &source.array)?;
-            let (totals, bases) = rounds.merge()?;
-            let dtype = if totals.count > self.narrow_limit { Dtype::U64 } else { Dtype::U32 };
-            let sink = output.start(job, dtype)?;
-            rounds.write(&bases, &sink.array)?;
-            job.world.barrier()?;
-            let arrays = [&sink.array, &source.array];
-            table.iter().try_for_each(|file| table::write(job, arrays, totals.count, file))?;
-            if let Some(file) = preview.as_ref().filter(|_| job.world.rank() == Rank::HEAD) {
-                preview::write(job, arrays, &source.geometry.spacing, file)?;
-            }
-            source.close(job)?;
-            sink.commit(job)?;
-            let close = if job.is_synced() { File::close_synced } else { File::close };
-            table.into_iter().chain(preview).try_for_each(close)?;
-            let run = job.report(plan.block_count.into())?;
-            Ok(Components {
-                count: totals.count,
-                foreground: totals.voxel_count,
-                largest: totals.largest,
-                run,
-            })
-        })
+        let volume = Volume::open(input.clone()).then(self.clone());
+        let report = volume.write(runtime, &Output::new(output.as_ref()))?;
+        Ok(report.components.expect("the chain has a label"))
+    }
+}
+
+impl Operation for Label {
+    fn name(&self) -> &str {
+        "label"
     }
 
-    /// Claims the files of the table and the preview.
-    fn create_extras(
+    fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
+        let mut labelling = Labelling::new(self, walk, input)?;
+        let labels = walk.planner.keep(&mut labelling)?;
+        labelling.report(walk);
+        Ok(labels)
+    }
+
+    fn write(
         &self,
-        job: &Job<'_>,
-        source: &Source,
-        output: &Path,
-    ) -> Result<[Option<File>; 2]> {
-        let real = |path: &Path| {
-            let path = std::path::absolute(path).unwrap_or_default();
-            let beside = |folder: PathBuf| folder.join(path.file_name().unwrap_or_default());
-            path.canonicalize()
-                .or(path.with_file_name("").canonicalize().map(beside))
-                .unwrap_or(path)
-        };
-        if self.table.is_some() {
-            job.foresee(table::SCRATCH_BYTES);
-        }
-        let mut taken = vec![real(output)];
-        let mut create = |path: &PathBuf| {
-            source.protect(path)?;
-            if taken.iter().any(|other| real(path).starts_with(other)) {
-                return Err(argument(format!("{path:?} is another output, or lies inside one")));
-            }
-            taken.push(real(path));
-            File::create(job.world, path)
-        };
-        let table = self.table.as_ref().map(&mut create).transpose()?;
-        let preview = self.preview.as_ref().map(create).transpose()?;
-        if let Some(path) = &self.preview {
-            require_extension(path, "png")?;
-        }
-        Ok([table, preview])
+        walk: &mut Walk<'_>,
+        input: Stream,
+        destination: &mut dyn Destination,
+    ) -> Result<()> {
+        let mut labelling =
+            Labelling::new(self, walk, input).map_err(|error| in_step(self.name(), error))?;
+        walk.planner.produce(&mut labelling, destination)?;
+        labelling.report(walk);
+        Ok(())
     }
+}
 
-    fn periodic_flags(&self, axis_count: usize) -> Result<Vec<bool>> {
-        if let Some(axis) = self.periodic_axes.iter().flatten().find(|&&axis| axis >= axis_count) {
-            return Err(argument(format!(
-                "axis {axis} cannot be periodic: the axes are 0 to {}",
-                axis_count - 1
-            )));
-        }
-        let is_periodic =
-            |axis| self.periodic_axes.as_ref().is_none_or(|axes| axes.contains(&axis));
-        Ok((0..axis_count).map(is_periodic).collect())
+impl From<Label> for Step {
+    fn from(label: Label) -> Self {
+        Self(Arc::new(label))
     }
 }

@@ -1,81 +1,93 @@
-//! Writes a slab's voxels with their final labels.
+//! Gives a slab's voxels their final labels.
 
 use bytemuck::Pod;
-use gabion::Result;
+use gabion_accel::Kernels;
 
-use super::plan::PIECE_LEN;
 use super::slab::{INNER, NODE, Slab};
-use crate::array::Array;
-use crate::frame::Region;
-use crate::job::Job;
 
 /// Most runs are short. Filling this many voxels and then clearing as many after the run costs
 /// less than a loop whose length the processor cannot predict.
 const STROKE_LEN: usize = 16;
 
-/// The label of each of the slab's components. `base` labels belong to earlier blocks.
-pub(super) fn palette<L: TryFrom<u64>>(slab: &Slab, base: u64, node_labels: &[u64]) -> Vec<L> {
-    let (mut last, mut node_labels) = (base, node_labels.iter());
-    let label = |&fate: &u8| {
-        let label = match fate {
-            INNER => last + 1,
-            NODE => *node_labels.next().expect("each node has a label"),
-            _ => 0,
-        };
-        // A node whose label is new is a root, and takes its turn among the inner components.
-        last = last.max(label);
-        L::try_from(label).ok().expect("the type was chosen for the count")
-    };
-    slab.fates.iter().map(label).collect()
+/// Paints the rows of a slab, one after the other.
+pub(super) struct Painter<'a, L> {
+    slab: &'a Slab,
+    width: usize,
+    /// The label of each component.
+    palette: Vec<L>,
+    next_row: usize,
+    next_run: usize,
+    /// The starts and ends of one row's runs.
+    ends: Vec<u32>,
 }
 
-pub(super) fn paint<L: Pod>(
-    job: &Job<'_>,
-    slab: &Slab,
-    palette: &[L],
-    region: &Region,
-    output: &Array,
-) -> Result<()> {
-    let (first, width) = (output.frame().index(region.corner()), region.shape()[2]);
-    let mut canvas = vec![L::zeroed(); PIECE_LEN.min(region.len()) + STROKE_LEN];
-    let (mut ends, mut run, mut is_open) = (Vec::new(), 0, false);
-    // Pieces end where the file's pages do, so that no page is written twice.
-    let lead = (output.offset_of(first) / size_of::<L>() as u64) as usize % PIECE_LEN;
-    for nominal in (0..lead + region.len()).step_by(PIECE_LEN) {
-        let piece = nominal.saturating_sub(lead)..region.len().min(nominal + PIECE_LEN - lead);
-        canvas.fill(L::zeroed());
-        job.kernels.vectorize(
+impl<'a, L: Pod + TryFrom<u64>> Painter<'a, L> {
+    /// `segment_bases` says how many components start before each segment.
+    pub(super) fn new(
+        slab: &'a Slab,
+        width: usize,
+        node_labels: &[u64],
+        segment_bases: &[u64],
+    ) -> Self {
+        let (mut palette, mut node_labels) =
+            (Vec::with_capacity(slab.fates.len()), node_labels.iter());
+        let ends = slab
+            .segment_starts
+            .iter()
+            .skip(1)
+            .map(|&start| start as usize)
+            .chain([slab.fates.len()]);
+        for (end, &base) in ends.zip(segment_bases) {
+            let mut last = base;
+            for &fate in &slab.fates[palette.len()..end] {
+                let label = match fate {
+                    INNER => last + 1,
+                    NODE => *node_labels.next().expect("each node has a label"),
+                    _ => 0,
+                };
+                // A node whose label is new is a leader, and takes its turn among the inner
+                // components.
+                last = last.max(label);
+                palette.push(L::try_from(label).ok().expect("the type was chosen for the count"));
+            }
+        }
+        Self { slab, width, palette, next_row: 0, next_run: 0, ends: Vec::new() }
+    }
+
+    /// Fills `canvas` with the next rows.
+    pub(super) fn paint(&mut self, kernels: Kernels, canvas: &mut [L]) {
+        let Self { slab, width, palette, next_row, next_run, ends } = self;
+        if slab.components.is_empty() {
+            return canvas.fill(L::zeroed());
+        }
+        kernels.vectorize(
             #[inline(always)]
             || {
-                for row in piece.start / width..piece.end.div_ceil(width) {
-                    let part = piece.start.max(row * width)..piece.end.min((row + 1) * width);
+                for start in (0..canvas.len()).step_by(*width) {
+                    // Strokes may reach into the rows that follow, which are painted later.
+                    let rest = &mut canvas[start..];
+                    rest[..*width].fill(L::zeroed());
                     ends.clear();
-                    slab.mask.push_runs(part.clone(), &mut ends);
-                    // A run that the end of the last piece cut in two is still one run.
-                    run -= usize::from(is_open && ends.first() == Some(&0));
-                    is_open =
-                        part.end < (row + 1) * width && ends.last() == Some(&(part.len() as u32));
-                    let canvas = &mut canvas[part.start - piece.start..];
+                    slab.mask.push_runs(*next_row * *width..(*next_row + 1) * *width, ends);
+                    let spans = ends.as_chunks().0;
                     for (&[start, end], &component) in
-                        ends.as_chunks().0.iter().zip(&slab.components[run..])
+                        spans.iter().zip(&slab.components[*next_run..])
                     {
-                        stroke(canvas, start as usize, end as usize, palette[component as usize]);
+                        stroke(rest, start as usize, end as usize, palette[component as usize]);
                     }
-                    run += ends.len() / 2;
+                    *next_row += 1;
+                    *next_run += spans.len();
                 }
             },
         );
-        output.write_ranges(
-            std::iter::once(first + piece.start as u64..first + piece.end as u64),
-            &canvas[..piece.len()],
-        )?;
-        job.advance(piece.len())?;
     }
-    Ok(())
 }
 
 #[inline(always)]
 fn stroke<L: Pod>(canvas: &mut [L], mut start: usize, end: usize, label: L) {
+    if end + STROKE_LEN > canvas.len() {
+        return canvas[start..end].fill(label);
+    }
     while start < end {
         canvas[start..start + STROKE_LEN].fill(label);
         start += STROKE_LEN;

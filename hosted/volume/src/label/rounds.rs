@@ -1,115 +1,156 @@
-//! The passes and exchanges of `label`. The module's overview numbers the steps.
+//! The passes and exchanges that find the components of one frame. The module's overview numbers
+//! the steps.
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use gabion::Result;
-use gabion::blocks::{BlockId, Link, Master, Message, Pass, Peek, Tally};
+use gabion::blocks::{Assigner, Link, Master, Message, Pass, Peek, Tally};
 use parking_lot::Mutex;
 
-use super::block::{Block, assigner, forest_id, index_of, is_slab, on_slabs, slab_id};
-use super::face::{Face, Layer, axis_count, direction_of, tag};
-use super::forest::{Forest, Name, Totals};
+use super::block::{Block, on_slabs};
+use super::face::{Face, Layer, direction_of, tag};
+use super::forest::{Branch, Forest, Name, Totals};
+use super::grid::{Grid, Role};
 use super::mask::Mask;
-use super::notes::{NOTES_BYTES, Notes};
-use super::paint::{paint, palette};
-use super::plan::{BUFFER_BYTES, Plan};
-use crate::Dtype;
-use crate::array::Array;
+use super::needs::Needs;
+use super::notes::{ANSWER, EDGE, NOTES_BYTES, Notes, QUESTION};
+use super::slab::Rules;
+use crate::buffer::Buffer;
+use crate::engine::{Stream, TaskReader, Tiling};
 use crate::job::Job;
+use crate::region::{Region, X, Y};
 
+/// The blocks of one frame.
 pub(super) struct Rounds<'a> {
-    job: &'a Job<'a>,
-    plan: &'a Plan,
-    blocks: Master<Block>,
+    pub(super) job: &'a Job<'a>,
+    pub(super) tiling: &'a Tiling,
+    pub(super) grid: Grid,
+    /// The index of the frame's first task.
+    first_task: u64,
+    pub(super) blocks: Master<Block>,
     /// By local index: the runs of a slab, or the nodes of a forest. They size a pass's scratch.
-    counts: Vec<AtomicUsize>,
+    pub(super) counts: Vec<AtomicU64>,
 }
 
-/// The whole components of one rank's blocks, and how many of them start in each block.
-#[derive(Default)]
-struct Census {
-    totals: Mutex<Totals>,
-    counts: Tally<u64>,
-}
-
-impl Census {
-    fn add(&self, id: BlockId, totals: Totals) {
-        self.counts.add(id, totals.count);
-        self.totals.lock().merge(totals);
-    }
+/// Which forests a round visits.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Visit {
+    All,
+    WithNotes,
 }
 
 impl<'a> Rounds<'a> {
-    /// Thresholds `input`.
-    pub(super) fn start(job: &'a Job<'a>, plan: &'a Plan, input: &Array) -> Result<Self> {
-        let mut blocks = job
-            .master(2 * u64::from(plan.block_count))
-            .assigner(assigner(job.world, plan.block_count))
-            .build()?;
-        blocks.add_all(2 * plan.block_count, |_| Link::new(), |id| Ok(Block::empty(id)))?;
-        let counts: Vec<_> = blocks.ids().map(|_| AtomicUsize::new(0)).collect();
-        let threshold = on_slabs(|slab, link| {
-            let region = plan.region(index_of(link.id()));
-            let [depth, height, width] = region.shape();
-            slab.mask = Mask::threshold(job, plan, input, &region)?;
-            counts[link.local_index()].store(slab.mask.run_count(depth * height, width), Relaxed);
+    /// Reads the `frame` of `mask` into the slabs.
+    pub(super) fn start(
+        job: &'a Job<'a>,
+        tiling: &'a Tiling,
+        grid: Grid,
+        frame: &Region,
+        mask: &Stream,
+    ) -> Result<Self> {
+        let builder = Master::builder(job.world).assigner(Assigner::round_robin());
+        let builder = builder.threads(tiling.worker_count).memory_bytes(tiling.rank_bytes);
+        let blocks = match &job.runtime.spill_dir {
+            Some(folder) => builder.spill_dir(folder).build()?,
+            None => builder.build()?,
+        };
+        let first_task = tiling.tasks_of(frame).start;
+        let mut rounds = Self { job, tiling, grid, first_task, blocks, counts: Vec::new() };
+        rounds.add(grid.block_count(), &[Role::Slab, Role::Forest])?;
+
+        let Self { blocks, counts, .. } = &mut rounds;
+        let read = on_slabs(job, &grid, |index, slab, link| {
+            let task = tiling.task_at(first_task + u64::from(index));
+            let (mut reader, mut marks) = (TaskReader::new(job, mask, tiling), Buffer::default());
+            slab.mask = Mask::new(task.len());
+            let mut start = 0;
+            for batch in tiling.batches(&task) {
+                marks.resize(batch.len());
+                reader.read(&batch, &mut marks)?;
+                slab.mask.paste(start, &marks);
+                start += batch.len();
+                job.advance(batch.len())?;
+            }
+            let width = task.shape()[X];
+            let run_count = slab.mask.run_count(job.kernels, task.len() / width, width);
+            counts[link.local_index()].store(run_count as u64, Relaxed);
+            if run_count == 0 {
+                slab.mask = Mask::default();
+            }
             Ok(())
         });
-        blocks.run([threshold.scratch_bytes(|peek| {
-            plan.threshold_bytes(plan.region(index_of(peek.id)).len() as u64)
-        })])?;
-        Ok(Self { job, plan, blocks, counts })
+        let batch_bytes = tiling.batch_depth * tiling.task[Y] * tiling.task[X];
+        let scratch_bytes =
+            tiling.reader_bytes + batch_bytes + Needs::of(&grid, grid.block).mask_bytes();
+        blocks.run([read.scratch_bytes(|_| scratch_bytes)])?;
+        job.end_pass().map(|()| rounds)
     }
 
-    /// Finds the components, and sends each slab the labels of its nodes. Returns their totals, and
-    /// for each block the number of labels before its own.
-    pub(super) fn merge(&mut self) -> Result<(Totals, Vec<u64>)> {
-        let (census, min_size, reach) = (Census::default(), self.plan.min_size, self.plan.reach);
-        self.label_slabs(&census)?;
-        let mut is_busy = self.round(true, |forest, notes| meet_faces(forest, notes, reach))?;
-        while is_busy {
-            is_busy = self.round(false, |forest, notes| {
-                notes
-                    .read(|notes, node, [other, _]| notes.push_edge(forest.join(node, Name(other))))
-            })?;
+    /// Adds this rank's share of the blocks that have one of `roles`, with an index below `count`.
+    pub(super) fn add(&mut self, count: u32, roles: &[fn(u32) -> Role]) -> Result<()> {
+        for index in (self.job.world.rank().0..count).step_by(self.grid.rank_count as usize) {
+            for role in roles.iter().map(|role| role(index)) {
+                self.blocks.add(self.grid.id(role), Block::empty(role), Link::new())?;
+                self.counts.push(AtomicU64::new(0));
+            }
         }
+        Ok(())
+    }
+
+    /// What finds the box with an index, in the frame.
+    pub(super) fn tasks(&self) -> impl Fn(u32) -> Region + Sync + use<'a> {
+        let (tiling, first_task) = (self.tiling, self.first_task);
+        move |index| tiling.task_at(first_task + u64::from(index))
+    }
+
+    /// Finds the components, and sends each slab the labels of its nodes and the bases of its
+    /// segments. Returns their totals.
+    pub(super) fn merge(&mut self, min_size: u64) -> Result<Totals> {
+        let (totals, grid) = (Mutex::new(Totals::default()), self.grid);
+        self.label_slabs(min_size, &totals)?;
+        self.join_faces()?;
         self.find_roots()?;
-        self.round(true, |forest, notes| {
-            census.add(notes.link.id(), forest.totals(min_size));
+        self.round(Visit::All, |forest, notes| {
+            let own = forest.settle(min_size, |forest, root, first| match grid.locate(first) {
+                (block, offset) if block == forest.block => forest.appoint(offset, root),
+                (block, offset) => notes.push(Name::new(block, offset), [root.0, 0, 0]),
+            });
+            totals.lock().merge(own);
             Ok(())
         })?;
-        let (world, mut bases) = (self.job.world, vec![0; self.plan.block_count as usize + 1]);
-        census
-            .counts
-            .all_gather(world)?
-            .into_iter()
-            .for_each(|(id, count)| bases[index_of(id) as usize + 1] += count);
-        (1..bases.len()).for_each(|index| bases[index] += bases[index - 1]);
-        self.hand_out_labels(&bases)?;
-        let totals = world.all_reduce(census.totals.into_inner(), |mut all, other| {
+        self.number_leaders()?;
+        self.hand_out_labels()?;
+        self.job.world.all_reduce(totals.into_inner(), |mut all, other| {
             all.merge(other);
             all
-        })?;
-        Ok((totals, bases))
+        })
     }
 
-    fn label_slabs(&mut self, census: &Census) -> Result<()> {
-        let Self { job, plan, blocks, counts } = self;
-        let label = on_slabs(|slab, link| {
-            let (index, run_count) =
-                (index_of(link.id()), counts[link.local_index()].load(Relaxed));
-            let (shape, neighbors) = (plan.region(index).shape(), plan.grid().link(BlockId(index)));
-            let edges = neighbors.neighbors().iter().map(|neighbor| {
-                let [x, y, z] = neighbor.direction();
-                (neighbor.block().0, Layer { shape, direction: [z, y, x] })
-            });
+    fn label_slabs(&mut self, min_size: u64, totals: &Mutex<Totals>) -> Result<()> {
+        let Self { job, grid, blocks, counts, .. } = self;
+        let label = on_slabs(job, grid, |index, slab, link| {
+            let region = grid.region(index);
+            let neighbour = |direction| {
+                Some((
+                    grid.neighbour(index, direction)?,
+                    Layer { shape: region.shape(), direction },
+                ))
+            };
             let (others, layers): (Vec<_>, Vec<_>) =
-                edges.filter(|(_, layer)| axis_count(layer.direction) <= plan.reach).unzip();
-            let findings =
-                slab.label(job.kernels, (shape, run_count), (plan.reach, plan.min_size), &layers);
-            // The forest reads the nodes as the first message from its own slab.
-            link.send(forest_id(index), &findings.nodes)?;
-            counts[link.local_index() + 1].store(findings.nodes.len(), Relaxed);
+                grid.directions().filter_map(neighbour).unzip();
+            let rules = Rules {
+                shape: region.shape(),
+                run_count: counts[link.local_index()].load(Relaxed) as usize,
+                segment_row_count: grid.segment_row_count(region.extent()) as usize,
+                reach: grid.reach,
+                min_size,
+                layers: &layers,
+            };
+            let findings = slab.label(job.kernels, &rules);
+            // The forest reads these as the first two messages from its own slab.
+            link.send(grid.id(Role::Forest(index)), &findings.nodes)?;
+            link.send(grid.id(Role::Forest(index)), &findings.segments)?;
+            counts[link.local_index() + 1].store(findings.nodes.len() as u64, Relaxed);
             for (other, layer) in others.into_iter().zip(&layers) {
                 let is_near = (index, layer.direction) > (other, [0; 3]);
                 let tag = if is_near {
@@ -117,130 +158,264 @@ impl<'a> Rounds<'a> {
                 } else {
                     tag(layer.direction.map(|step| -step), 1)
                 };
-                link.send(forest_id(index.max(other)), findings.face(slab, layer, tag))?;
+                let face = findings.face(slab, layer, tag);
+                if !Face::decode(&face).is_empty() {
+                    link.send(grid.id(Role::Forest(index.max(other))), face)?;
+                }
             }
-            census.add(link.id(), findings.totals);
-            job.advance(shape.iter().product())
+            totals.lock().merge(findings.totals);
+            job.advance(region.len())
         });
+        let needs = Needs::of(grid, grid.block);
         blocks.run([label.scratch_bytes(|peek| {
-            let shape = plan.region(index_of(peek.id)).shape().map(|width| width as u64);
-            plan.labelling_bytes(shape, counts[peek.local_index].load(Relaxed) as u64)
+            needs.labelling_bytes(counts[peek.local_index].load(Relaxed))
         })])?;
-        blocks.exchange()
+        blocks.exchange()?;
+        job.end_pass()
     }
 
-    /// Runs `step` on all forests, or on those with messages, and exchanges. Returns whether any
-    /// forest sent a note.
+    /// Runs `step` on forests, and exchanges. Returns whether any forest sent a note.
     fn round(
         &mut self,
-        is_for_all: bool,
+        visit: Visit,
         step: impl Fn(&mut Forest, &mut Notes<'_, '_>) -> Result<()> + Sync,
     ) -> Result<bool> {
-        let has_sent = AtomicBool::new(false);
+        let (has_sent, grid) = (AtomicBool::new(false), self.grid);
         let pass = Pass::new(|block, link| {
-            let Block::Forest(forest) = block else { unreachable!("slabs are skipped") };
-            let mut notes = Notes::new(link);
+            let Block::Forest(forest) = block else { unreachable!("the others are skipped") };
+            let mut notes = Notes::new(link, grid);
             step(forest, &mut notes)?;
             has_sent.fetch_or(notes.finish()?, Relaxed);
             Ok(())
         });
-        let pass = pass.skip(|peek| is_slab(peek) || !(is_for_all || peek.message_count > 0));
-        // A forest that is still empty is about to read all its messages at once, and to grow.
-        let growth =
-            |peek: &Peek<'_>| match (peek.block_bytes, self.counts[peek.local_index].load(Relaxed))
-            {
-                (0, node_count) => Forest::NODE_BYTES * node_count as u64 + peek.message_bytes,
-                _ => 0,
-            };
-        self.blocks.run([pass.scratch_bytes(|peek| growth(peek) + NOTES_BYTES)])?;
-        self.blocks.exchange()?;
+        self.run_round(visit, pass)?;
         self.job.world.all_reduce(has_sent.into_inner(), |a, b| a || b)
     }
 
-    fn find_roots(&mut self) -> Result<()> {
-        let mut is_busy = self.round(true, |forest, notes| {
-            let asker = |head: usize| Name::new(forest.block, head as u32).0;
-            forest
-                .branches()
-                .for_each(|(parent, head, size)| notes.push(parent, [asker(head), size]));
-            Ok(())
-        })?;
+    /// As [`round`](Self::round), for a `step` that changes no forest, so that none spills again.
+    fn reading_round(
+        &mut self,
+        visit: Visit,
+        step: impl Fn(&Forest, &mut Notes<'_, '_>) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let grid = self.grid;
+        let pass = Pass::read_only(|block, link| {
+            let Block::Forest(forest) = block else { unreachable!("the others are skipped") };
+            let mut notes = Notes::new(link, grid);
+            step(forest, &mut notes)?;
+            notes.finish().map(drop)
+        });
+        self.run_round(visit, pass)
+    }
+
+    fn run_round(&mut self, visit: Visit, pass: Pass<'_, Block>) -> Result<()> {
+        let Self { job, grid, blocks, counts, .. } = self;
+        let is_skipped = |peek: &Peek<'_>| {
+            !matches!(grid.role(peek.id), Role::Forest(_))
+                || (visit == Visit::WithNotes && peek.message_count == 0)
+        };
+        let segments_bytes = Needs::of(grid, grid.block).segments_bytes();
+        // A forest that is still empty is about to read all its messages at once, and to grow.
+        let growth_bytes =
+            |peek: &Peek<'_>| match (peek.block_bytes, counts[peek.local_index].load(Relaxed)) {
+                (0, node_count) => {
+                    (Forest::NODE_BYTES - Forest::LEADER_BYTES) * node_count + peek.message_bytes
+                }
+                (_, node_count) => Forest::LEADER_BYTES * node_count,
+            };
+        let pass: Pass<'_, Block> = pass;
+        blocks.run([pass
+            .skip(is_skipped)
+            .scratch_bytes(|peek| growth_bytes(peek) + segments_bytes / 2 + NOTES_BYTES)])?;
+        blocks.exchange()?;
+        job.agree(job.check())
+    }
+
+    /// Joins the components that meet at faces. An edge moves one parent back in each round, so
+    /// where that takes long, the heads shorten its way by pointer jumping meanwhile.
+    fn join_faces(&mut self) -> Result<()> {
+        const FIRST_JUMP_ROUND: u64 = 6;
+        const JUMP_INTERVAL: u64 = 48;
+        let grid = self.grid;
+        let mut is_busy =
+            self.round(Visit::All, |forest, notes| meet_faces(&grid, forest, notes))?;
+        let mut round_count = 1;
         while is_busy {
-            self.round(false, |forest, notes| {
-                notes.read(|notes, node, [asker, size]| {
-                    let (parent, is_root) = forest.lift(node, size);
-                    notes.push(Name(asker), [parent.0, is_root.into()]);
-                })
-            })?;
-            is_busy = self.round(false, |forest, notes| {
-                notes.read(|notes, head, [parent, is_root]| {
-                    let size = forest.regraft(head, Name(parent));
-                    if is_root == 0 {
-                        notes.push(Name(parent), [Name::new(forest.block, head as u32).0, size]);
+            let starts_jumps = round_count % JUMP_INTERVAL == FIRST_JUMP_ROUND;
+            let visit = if starts_jumps { Visit::All } else { Visit::WithNotes };
+            is_busy = self.round(visit, |forest, notes| {
+                notes.read(|notes, node, words| follow_joining_note(forest, notes, node, words))?;
+                if starts_jumps {
+                    for (head, parent) in forest.grafts() {
+                        notes.push(parent, [forest.name(head).0, QUESTION, 0]);
                     }
-                })
+                }
+                Ok(())
             })?;
+            round_count += 1;
         }
         Ok(())
     }
 
-    fn hand_out_labels(&mut self, bases: &[u64]) -> Result<()> {
-        let min_size = self.plan.min_size;
-        self.round(true, |forest, notes| {
-            forest.number(bases[forest.block as usize], min_size);
-            let asker = |head: usize| Name::new(forest.block, head as u32).0;
-            forest.branches().for_each(|(root, head, _)| notes.push(root, [asker(head), 0]));
+    /// Points each head at its root, and adds its branch there.
+    fn find_roots(&mut self) -> Result<()> {
+        fn ask(forest: &Forest, notes: &mut Notes<'_, '_>, head: usize, parent: Name) {
+            let Branch { size, first } = forest.branch(head);
+            notes.push(parent, [forest.name(head).0, size, first]);
+        }
+        self.reading_round(Visit::All, |forest, notes| {
+            forest.grafts().for_each(|(head, parent)| ask(forest, notes, head, parent));
             Ok(())
         })?;
-        self.round(false, |forest, notes| {
-            notes.read(|notes, root, [asker, _]| {
-                notes.push(Name(asker), [*forest.label_mut(root), 0])
-            })
+        loop {
+            self.round(Visit::WithNotes, |forest, notes| {
+                notes.read(|notes, node, [asker, size, first]| {
+                    let (parent, is_root) = forest.lift(node, Branch { size, first });
+                    // A head whose parent is the root has nothing to learn.
+                    if !is_root || parent != forest.name(node) {
+                        notes.push(Name(asker), [parent.0, is_root.into(), 0]);
+                    }
+                })
+            })?;
+            let is_busy = self.round(Visit::WithNotes, |forest, notes| {
+                notes.read(|notes, head, [parent, is_root, _]| {
+                    forest.regraft(head, Name(parent));
+                    if is_root == 0 {
+                        ask(forest, notes, head, Name(parent));
+                    }
+                })
+            })?;
+            if !is_busy {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Numbers the components by a prefix sum over all segments in C order, and tells their roots.
+    fn number_leaders(&mut self) -> Result<()> {
+        let grid = self.grid;
+        self.round(Visit::WithNotes, |forest, notes| {
+            notes.read(|_, offset, [root, ..]| forest.appoint(offset as u32, Name(root)))
         })?;
-        self.round(true, |forest, notes| {
-            notes.read(|_, head, [label, _]| *forest.label_mut(head) = label)?;
-            notes.link.send(slab_id(forest.block), std::mem::take(forest).into_labels())
+        self.reading_round(Visit::All, |forest, notes| {
+            let region = grid.region(forest.block);
+            for (segment, (offset, count)) in forest.segment_counts().enumerate() {
+                let position = grid.position(&region, offset.into());
+                notes.push(
+                    Name::new(grid.counter_of(position), 0),
+                    [position, count, forest.name(segment).0],
+                );
+            }
+            Ok(())
+        })?;
+        let stretch_counts = Tally::new();
+        self.reading_round(Visit::WithNotes, |forest, notes| {
+            let mut segments = Vec::new();
+            notes.read(|_, _, words| segments.push(words))?;
+            segments.sort_unstable();
+            let mut total = 0;
+            for [_, count, segment] in segments {
+                notes.push(Name(segment), [forest.block.into(), total, 0]);
+                total += count;
+            }
+            stretch_counts.add(notes.link.id(), total);
+            Ok(())
+        })?;
+        let mut bases = vec![0; grid.block_count() as usize + 1];
+        for (id, count) in stretch_counts.all_gather(self.job.world)? {
+            bases[grid.index(id) as usize + 1] = count;
+        }
+        for index in 1..bases.len() {
+            bases[index] += bases[index - 1];
+        }
+        self.round(Visit::All, |forest, notes| {
+            let segment_bases = forest.segment_bases_mut();
+            notes.read(|_, segment, [counter, within, _]| {
+                segment_bases[segment] = bases[counter as usize] + within
+            })?;
+            forest.number(|root, label| notes.push(root, [label, 0, 0]));
+            Ok(())
+        })?;
+        self.round(Visit::WithNotes, |forest, notes| {
+            notes.read(|_, root, [label, ..]| forest.set_label(root, label))
         })
         .map(drop)
     }
 
-    pub(super) fn write(mut self, bases: &[u64], output: &Array) -> Result<()> {
-        let (job, plan) = (self.job, self.plan);
-        let write = on_slabs(|slab, link| {
-            let (index, slab) = (index_of(link.id()), std::mem::take(slab));
-            let (region, base) = (plan.region(index), bases[index as usize]);
-            link.receive(|_, labels| match output.dtype {
-                Dtype::U64 => {
-                    paint(job, &slab, &palette::<u64>(&slab, base, labels), &region, output)
-                }
-                _ => paint(job, &slab, &palette::<u32>(&slab, base, labels), &region, output),
+    fn hand_out_labels(&mut self) -> Result<()> {
+        let grid = self.grid;
+        self.reading_round(Visit::All, |forest, notes| {
+            forest.grafts().for_each(|(head, root)| notes.push(root, [forest.name(head).0, 0, 0]));
+            Ok(())
+        })?;
+        self.reading_round(Visit::WithNotes, |forest, notes| {
+            notes.read(|notes, root, [asker, ..]| {
+                notes.push(Name(asker), [forest.label(root), 0, 0])
             })
-        });
-        let palette_bytes =
-            |local: usize| (self.counts[local].load(Relaxed) * output.dtype.bytes()) as u64;
-        self.blocks
-            .run([write.scratch_bytes(|peek| palette_bytes(peek.local_index) + BUFFER_BYTES)])?;
-        job.count_spill(self.blocks.statistics().spilled_bytes);
-        Ok(())
+        })?;
+        self.round(Visit::All, |forest, notes| {
+            notes.read(|_, head, [label, ..]| forest.set_label(head, label))?;
+            let slab = grid.id(Role::Slab(forest.block));
+            std::mem::take(forest)
+                .into_labels()
+                .into_iter()
+                .try_for_each(|numbers| notes.link.send(slab, numbers))
+        })
+        .map(drop)
     }
 }
 
-fn meet_faces(forest: &mut Forest, notes: &mut Notes<'_, '_>, reach: u32) -> Result<()> {
-    let index = index_of(notes.link.id());
+/// Acts on a note to `node` while the faces are joined.
+fn follow_joining_note(
+    forest: &mut Forest,
+    notes: &mut Notes<'_, '_>,
+    node: usize,
+    [other, kind, _]: [u64; 3],
+) {
+    let other = Name(other);
+    match kind {
+        EDGE => notes.push_edge(forest.join(node, other)),
+        QUESTION => {
+            if let Some(ancestor) = forest.earlier_ancestor(node) {
+                notes.push(other, [ancestor.0, ANSWER, 0]);
+            }
+        }
+        _ => {
+            if forest.jump(node, other) {
+                notes.push(other, [forest.name(node).0, QUESTION, 0]);
+            }
+        }
+    }
+}
+
+fn meet_faces(grid: &Grid, forest: &mut Forest, notes: &mut Notes<'_, '_>) -> Result<()> {
+    let index = grid.index(notes.link.id());
     let mut messages: Vec<Message<'_>> = notes.link.messages()?.collect::<Result<_>>()?;
-    let own = messages.iter().position(|message| message.sender().block() == slab_id(index));
-    *forest =
-        Forest::plant(index, messages.remove(own.expect("a slab sends its nodes")).as_slice()?);
+    let own =
+        messages.iter().position(|message| message.sender().block() == grid.id(Role::Slab(index)));
+    let own = own.expect("a slab sends its nodes and its segments");
+    let (nodes, segments, region) =
+        (messages.remove(own), messages.remove(own), grid.region(index));
+    *forest = Forest::plant(index, nodes.as_slice()?, segments.as_slice()?, |offset| {
+        grid.position(&region, offset.into())
+    });
     let faces = messages
         .iter()
-        .map(|message| Ok((message.as_slice::<u32>()?, index_of(message.sender().block()))));
+        .map(|message| Ok((message.as_slice::<u32>()?, grid.index(message.sender().block()))));
     let mut faces = faces.collect::<Result<Vec<_>>>()?;
     faces.sort_unstable_by_key(|(words, _)| words[0]);
-    for &[(near, _), (far, other)] in faces.as_chunks().0 {
+    // A face without runs has not been sent, and the one across from it then meets nothing.
+    for pair in faces.chunk_by(|(a, _), (b, _)| a[0] / 2 == b[0] / 2) {
+        let &[(near, _), (far, other)] = pair else { continue };
         let direction = direction_of(near[0] / 2);
-        Face::decode(near).for_each_touch(&Face::decode(far), direction, reach, |ours, theirs| {
-            notes.push_edge(forest.join(ours as usize, Name::new(other, theirs)));
-        });
+        Face::decode(near).for_each_touch(
+            &Face::decode(far),
+            direction,
+            grid.reach,
+            |ours, theirs| {
+                notes.push_edge(forest.join(ours as usize, Name::new(other, theirs)));
+            },
+        );
     }
     Ok(())
 }

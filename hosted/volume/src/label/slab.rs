@@ -1,5 +1,6 @@
 //! The voxels of one block, and their components as far as that block can see.
 
+use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
 use gabion_accel::Kernels;
@@ -14,23 +15,59 @@ pub(super) const DROPPED: u8 = 0;
 pub(super) const INNER: u8 = 1;
 pub(super) const NODE: u8 = 2;
 
+/// A component that reaches a face.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Node {
+    pub(super) size: u32,
+    /// Where its first voxel lies in the block.
+    pub(super) offset: u32,
+    /// The inner components that start before it in its segment.
+    pub(super) inner_count: u32,
+}
+
+/// A segment in which a component starts.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub(super) struct Segment {
+    /// Where its first voxel lies in the block.
+    pub(super) offset: u32,
+    /// The inner components that start in it.
+    pub(super) inner_count: u32,
+}
+
+/// How a slab is labelled.
+pub(super) struct Rules<'a> {
+    pub(super) shape: [usize; 3],
+    pub(super) run_count: usize,
+    pub(super) segment_row_count: usize,
+    pub(super) reach: u32,
+    pub(super) min_size: u64,
+    /// Components that reach into these become nodes.
+    pub(super) layers: &'a [Layer],
+}
+
 #[derive(Default)]
 pub(super) struct Slab {
     pub(super) mask: Mask,
     /// The component of each run. Components are numbered in order of their first runs.
     pub(super) components: Vec<u32>,
     pub(super) fates: Vec<u8>,
+    /// The first component of each segment in which one starts.
+    pub(super) segment_starts: Vec<u32>,
 }
 
 impl Spill for Slab {
     fn memory_bytes(&self) -> u64 {
-        self.mask.0.memory_bytes() + self.components.memory_bytes() + self.fates.memory_bytes()
+        let tables_bytes = self.components.memory_bytes() + self.segment_starts.memory_bytes();
+        self.mask.0.memory_bytes() + self.fates.memory_bytes() + tables_bytes
     }
 
     fn save(&self, out: &mut Saver<'_>) -> Result<()> {
         out.put_slice(&self.mask.0)?;
         out.put_slice(&self.components)?;
-        out.put_slice(&self.fates)
+        out.put_slice(&self.fates)?;
+        out.put_slice(&self.segment_starts)
     }
 
     fn load(input: &mut Loader<'_>) -> Result<Self> {
@@ -38,6 +75,7 @@ impl Spill for Slab {
             mask: Mask(input.take_vec()?),
             components: input.take_vec()?,
             fates: input.take_vec()?,
+            segment_starts: input.take_vec()?,
         })
     }
 }
@@ -48,8 +86,8 @@ pub(super) struct Findings {
     ends: Vec<u32>,
     /// For a component that is a node, its index among the nodes.
     node_indices: Vec<u32>,
-    /// For each node, its size and the number of inner components before it.
-    pub(super) nodes: Vec<[u32; 2]>,
+    pub(super) nodes: Vec<Node>,
+    pub(super) segments: Vec<Segment>,
     /// Of the inner components.
     pub(super) totals: Totals,
 }
@@ -66,14 +104,9 @@ impl Findings {
 }
 
 impl Slab {
-    /// Labels the `run_count` runs of the mask. Components that reach into `layers` become nodes.
-    pub(super) fn label(
-        &mut self,
-        kernels: Kernels,
-        (shape, run_count): ([usize; 3], usize),
-        (reach, min_size): (u32, u64),
-        layers: &[Layer],
-    ) -> Findings {
+    /// Labels the runs of the mask.
+    pub(super) fn label(&mut self, kernels: Kernels, rules: &Rules<'_>) -> Findings {
+        let &Rules { shape, run_count, reach, min_size, layers, .. } = rules;
         let (mut row_starts, mut ends) =
             (Vec::with_capacity(shape[0] * shape[1] + 1), Vec::with_capacity(2 * run_count));
         row_starts.push(0);
@@ -81,14 +114,16 @@ impl Slab {
             #[inline(always)]
             || {
                 for row in 0..shape[0] * shape[1] {
-                    self.mask.push_runs(row * shape[2]..(row + 1) * shape[2], &mut ends);
+                    if run_count > 0 {
+                        self.mask.push_runs(row * shape[2]..(row + 1) * shape[2], &mut ends);
+                    }
                     row_starts.push((ends.len() / 2) as u32);
                 }
             },
         );
         let runs = Runs { row_starts: &row_starts, spans: ends.as_chunks().0 };
         self.components = join_runs(runs, [shape[0], shape[1]], reach);
-        let mut sizes = number_components(&mut self.components, runs);
+        let sizes = number_components(&mut self.components, runs);
         self.fates = sizes
             .iter()
             .map(|&size| if u64::from(size) < min_size { DROPPED } else { INNER })
@@ -97,16 +132,43 @@ impl Slab {
             self.fates[self.components[run] as usize] = NODE;
         }
         let node_count = self.fates.iter().filter(|&&fate| fate == NODE).count();
-        let (mut nodes, mut totals) = (Vec::with_capacity(node_count), Totals::default());
-        for (size, &fate) in sizes.iter_mut().zip(&self.fates) {
-            if fate == INNER {
-                totals.add(u64::from(*size));
-            } else if fate == NODE {
-                nodes.push([*size, totals.count as u32]);
-                *size = nodes.len() as u32 - 1;
+        let (nodes, totals) = (Vec::with_capacity(node_count), Totals::default());
+        let mut findings =
+            Findings { row_starts, ends, node_indices: sizes, nodes, segments: Vec::new(), totals };
+        self.list_components(rules, &mut findings);
+        findings
+    }
+
+    /// Goes through the components by their first runs, and fills in the nodes, the segments and
+    /// the totals. Before that, `node_indices` holds the size of each component.
+    fn list_components(&mut self, rules: &Rules<'_>, findings: &mut Findings) {
+        let Findings { row_starts, ends, node_indices: sizes, nodes, segments, totals } = findings;
+        let (runs, width) = (Runs { row_starts, spans: ends.as_chunks().0 }, rules.shape[2]);
+        let mut next = 0;
+        for row in 0..rules.shape[0] * rules.shape[1] {
+            for run in runs.of_row(row) {
+                if self.components[run] as usize != next {
+                    continue;
+                }
+                let offset =
+                    (row / rules.segment_row_count * rules.segment_row_count * width) as u32;
+                if segments.last().is_none_or(|segment| segment.offset != offset) {
+                    segments.push(Segment { offset, inner_count: 0 });
+                    self.segment_starts.push(next as u32);
+                }
+                let Segment { inner_count, .. } = segments.last_mut().expect("there is one now");
+                if self.fates[next] == INNER {
+                    *inner_count += 1;
+                    totals.add(sizes[next].into());
+                } else if self.fates[next] == NODE {
+                    let offset = (row * width) as u32 + runs.spans[run][0];
+                    nodes.push(Node { size: sizes[next], offset, inner_count: *inner_count });
+                    sizes[next] = nodes.len() as u32 - 1;
+                }
+                next += 1;
             }
         }
-        Findings { row_starts, ends, node_indices: sizes, nodes, totals }
+        self.segment_starts.shrink_to_fit();
     }
 }
 

@@ -1,178 +1,259 @@
 //! A line of figures for each component, as CSV.
 //!
-//! The volume is read in pieces that depend on its size alone. Each piece sends what it has of a
-//! component to the block that owns that label, which adds the parts in order. So no sum changes
-//! with the threads, the ranks or the budget, and the table may be larger than the memory.
+//! Each slab sends what it has of a component to the *page* with that label, which adds the parts.
+//! No sum depends on their order, so none changes with the blocks. Pages are blocks too, and so the
+//! table may be larger than the memory.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
 use std::io::Write;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
-use gabion::blocks::{BlockId, Context, Link, Pass, Tally};
+use gabion::Result;
+use gabion::blocks::{Context, Pass, Peek, Tally};
 use gabion::io::File;
-use gabion::{Rank, Result};
+use gabion_accel::Kernels;
 
-use crate::array::Array;
+use super::block::Block;
+use super::grid::{Grid, Role};
+use super::rounds::Rounds;
+use crate::Metadata;
 use crate::error::argument;
-use crate::frame::Frame;
 use crate::job::Job;
+use crate::region::{Region, X, spatial};
+use crate::sum::Sum;
 
-const PIECE_LEN: u64 = 16 << 10;
-const LABELS_PER_BLOCK: u64 = 2048;
-const READERS_PER_WORKER: u64 = 4;
-/// A piece with a component in every second voxel, or a block's rows and their text.
-pub(super) const SCRATCH_BYTES: u64 = 2 << 20;
+const LABELS_PER_PAGE: u64 = 1024;
+/// A slab sends its parts whenever it has this many.
+const MAX_PART_COUNT: usize = 1024;
+/// The parts of a slab, their index, and their copy in a message.
+pub(super) const MEASURING_BYTES: u64 = 3 * (MAX_PART_COUNT * size_of::<Part>()) as u64;
+/// The sums of a page, their text, and a message.
+pub(super) const PAGE_BYTES: u64 = 1 << 20;
+/// Shorter runs are not worth a call of a vector kernel.
+const MIN_VECTOR_LEN: usize = 16;
 
+/// Some voxels of one component.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Row {
+struct Part {
+    sum: Sum,
+    /// Twice the sum of the voxels' indices along each axis.
+    place_sums: [u128; 3],
     label: u64,
     size: u64,
     starts: [u64; 3],
     stops: [u64; 3],
-    place_sums: [f64; 3],
-    sum: f64,
     max: f64,
+    padding: u64,
 }
 
-impl Row {
-    /// Of `values` that lie along x from `corner` on.
-    fn of(label: u64, corner @ [z, y, x]: [u64; 3], values: &[f64]) -> Self {
+impl Part {
+    fn empty(label: u64) -> Self {
+        Self { label, starts: [u64::MAX; 3], max: f64::NAN, ..Self::zeroed() }
+    }
+
+    /// Adds `values` that lie along x from `corner` on.
+    fn add_run(&mut self, kernels: Kernels, corner @ [z, y, x]: [u64; 3], values: &[f64]) {
         let size = values.len() as u64;
-        let middle = [z as f64, y as f64, x as f64 + (size - 1) as f64 / 2.0];
-        let (sum, max) = (values.iter().sum(), values.iter().copied().fold(f64::NAN, f64::max));
-        Self {
-            label,
-            size,
-            starts: corner,
-            stops: [z + 1, y + 1, x + size],
-            place_sums: middle.map(|at| at * size as f64),
-            sum,
-            max,
+        self.size += size;
+        self.widen(
+            corner,
+            [z + 1, y + 1, x + size],
+            values.iter().copied().fold(f64::NAN, f64::max),
+        );
+        for (sum, twice_middle) in self.place_sums.iter_mut().zip([2 * z, 2 * y, 2 * x + size - 1])
+        {
+            *sum += u128::from(twice_middle) * u128::from(size);
         }
+        let largest_bits = values.iter().map(|value| value.abs().to_bits()).max();
+        let largest = f64::from_bits(largest_bits.expect("a run has a voxel"));
+        if !largest.is_finite() {
+            return values.iter().for_each(|&value| self.sum.add(value));
+        }
+        let kernels = if values.len() < MIN_VECTOR_LEN { Kernels::SCALAR } else { kernels };
+        self.sum.add_all(kernels, values, largest, |value| value);
+    }
+
+    fn widen(&mut self, starts: [u64; 3], stops: [u64; 3], max: f64) {
+        for axis in 0..3 {
+            self.starts[axis] = self.starts[axis].min(starts[axis]);
+            self.stops[axis] = self.stops[axis].max(stops[axis]);
+        }
+        // Adding zero turns the negative zero, which `max` may or may not choose, into the
+        // positive.
+        self.max = self.max.max(max) + 0.0;
     }
 
     fn add(&mut self, other: &Self) {
-        if self.size == 0 {
-            *self = *other;
-            return;
+        self.size += other.size;
+        self.widen(other.starts, other.stops, other.max);
+        self.sum.absorb(other.sum);
+        for (own, theirs) in self.place_sums.iter_mut().zip(other.place_sums) {
+            *own += theirs;
         }
-        for axis in 0..3 {
-            self.starts[axis] = self.starts[axis].min(other.starts[axis]);
-            self.stops[axis] = self.stops[axis].max(other.stops[axis]);
-            self.place_sums[axis] += other.place_sums[axis];
-        }
-        (self.size, self.sum, self.max) =
-            (self.size + other.size, self.sum + other.sum, self.max.max(other.max));
     }
 
     fn print(&self, axis_count: usize, text: &mut Vec<u8>) -> std::io::Result<()> {
-        let (first, size) = (3 - axis_count, self.size as f64);
+        let (first, size, sum) = (3 - axis_count, self.size as f64, self.sum.value());
         write!(text, "{},{}", self.label, self.size)?;
-        self.starts[first..]
-            .iter()
-            .chain(&self.stops[first..])
-            .try_for_each(|end| write!(text, ",{end}"))?;
-        self.place_sums[first..].iter().try_for_each(|sum| write!(text, ",{:?}", sum / size))?;
-        writeln!(text, ",{:?},{:?},{:?}", self.sum, self.sum / size, self.max)
+        for end in self.starts[first..].iter().chain(&self.stops[first..]) {
+            write!(text, ",{end}")?;
+        }
+        for &twice_sum in &self.place_sums[first..] {
+            write!(text, ",{:?}", twice_sum as f64 / 2.0 / size)?;
+        }
+        writeln!(text, ",{sum:?},{:?},{:?}", sum / size, self.max)
+    }
+
+    fn page(&self) -> u32 {
+        ((self.label - 1) / LABELS_PER_PAGE) as u32
     }
 }
 
-fn heading(axis_count: usize) -> String {
-    let by_axis = ["start", "stop", "centroid"]
-        .map(|name| String::from_iter((0..axis_count).map(|axis| format!(",{name}_{axis}"))));
-    format!("label,size{},sum,mean,max\n", by_axis.concat())
+/// Collects the parts that one slab has.
+pub(super) struct Measurer {
+    grid: Grid,
+    parts: Vec<Part>,
+    /// The index of each label among the parts.
+    indices: HashMap<u64, usize>,
 }
 
-/// Measures the `count` components of `labels` on `values`.
-pub(super) fn write(
-    job: &Job<'_>,
-    [labels, values]: [&Array; 2],
-    count: u64,
-    file: &File,
-) -> Result<()> {
-    let (axis_count, len) = (labels.shape.len(), labels.frame().len());
-    let (piece_count, reader_count) =
-        (len.div_ceil(PIECE_LEN), READERS_PER_WORKER * job.worker_count());
-    let block_count = reader_count.max(count.div_ceil(LABELS_PER_BLOCK));
-    job.require(SCRATCH_BYTES, block_count)?;
-    job.expect(len);
-    let mut blocks = job.master::<Vec<u8>>(block_count).build()?;
-    let too_many = |_| argument("there are too many components for a table");
-    blocks.add_all(
-        block_count.try_into().map_err(too_many)?,
-        |_| Link::new(),
-        |_| Ok(Vec::new()),
-    )?;
-    let read = Pass::read_only(|_, link| {
-        let [start, end] =
-            [0, 1].map(|more| (u64::from(link.id().0) + more) * piece_count / reader_count);
-        let mut buffers = Default::default();
-        (start..end).try_for_each(|piece| measure(job, [labels, values], piece, &mut buffers, link))
-    });
-    blocks.run([read
-        .skip(|peek| u64::from(peek.id.0) >= reader_count)
-        .scratch_bytes(|_| SCRATCH_BYTES)])?;
-    blocks.exchange()?;
-    let lengths = Tally::new();
-    let merge = Pass::new(|text: &mut Vec<u8>, link| {
-        let mut rows = vec![Row::zeroed(); LABELS_PER_BLOCK as usize];
-        link.receive(|_, parts: &[Row]| {
-            parts
-                .iter()
-                .for_each(|part| rows[((part.label - 1) % LABELS_PER_BLOCK) as usize].add(part));
-        })?;
-        rows.iter().filter(|row| row.size > 0).try_for_each(|row| row.print(axis_count, text))?;
-        text.shrink_to_fit();
-        lengths.add(link.id(), text.len() as u64);
+impl Measurer {
+    pub(super) fn new(grid: Grid) -> Self {
+        Self { grid, parts: Vec::new(), indices: HashMap::new() }
+    }
+
+    /// Adds the voxels of `batch`, which have these `labels` and `values`.
+    pub(super) fn measure<L: Copy + Into<u64>>(
+        &mut self,
+        kernels: Kernels,
+        batch: &Region,
+        labels: &[L],
+        values: &[f64],
+        link: &mut Context<'_>,
+    ) -> Result<()> {
+        let (width, first_x) = (batch.shape()[X], batch.0[X].start);
+        let rows = labels.chunks(width).zip(values.chunks(width));
+        for (place, (labels, values)) in batch.with(X, first_x..first_x + 1).places().zip(rows) {
+            let ([z, y, _], mut start) = (spatial(&place), 0);
+            for run in labels.chunk_by(|&a, &b| a.into() == b.into()) {
+                let label = run[0].into();
+                if label != 0 {
+                    let part = self.part(label, link)?;
+                    part.add_run(
+                        kernels,
+                        [z, y, first_x + start as u64],
+                        &values[start..][..run.len()],
+                    );
+                }
+                start += run.len();
+            }
+        }
         Ok(())
-    });
-    blocks.run([merge.scratch_bytes(|_| SCRATCH_BYTES / 2)])?;
-    let (heading, lengths) = (heading(axis_count), lengths.all_gather(job.world)?);
-    let offsets = lengths
-        .iter()
-        .scan(heading.len() as u64, |end, (_, len)| Some(std::mem::replace(end, *end + len)));
-    let offsets = Vec::from_iter(offsets);
-    blocks.run([Pass::read_only(|text: &Vec<u8>, link| {
-        file.write_at(offsets[link.id().0 as usize], text)
-    })])?;
-    job.count_spill(blocks.statistics().spilled_bytes);
-    if job.world.rank() == Rank::HEAD { file.write_at(0, heading.as_bytes()) } else { Ok(()) }
+    }
+
+    fn part(&mut self, label: u64, link: &mut Context<'_>) -> Result<&mut Part> {
+        if let Some(&index) = self.indices.get(&label) {
+            return Ok(&mut self.parts[index]);
+        }
+        if self.parts.len() == MAX_PART_COUNT {
+            self.flush(link)?;
+        }
+        self.indices.insert(label, self.parts.len());
+        Ok(self.parts.push_mut(Part::empty(label)))
+    }
+
+    /// Sends the parts to their pages.
+    pub(super) fn flush(&mut self, link: &mut Context<'_>) -> Result<()> {
+        self.parts.sort_unstable_by_key(|part| part.label);
+        for parts in self.parts.chunk_by(|a, b| a.page() == b.page()) {
+            link.send(
+                self.grid.id(Role::Page(parts[0].page())),
+                bytemuck::cast_slice::<_, u8>(parts),
+            )?;
+        }
+        self.parts.clear();
+        self.indices.clear();
+        Ok(())
+    }
 }
 
-fn measure(
-    job: &Job<'_>,
-    arrays: [&Array; 2],
-    piece: u64,
-    [labels, values]: &mut [Vec<f64>; 2],
-    link: &mut Context<'_>,
-) -> Result<()> {
-    let frame = Frame::padded(&arrays[0].shape);
-    let (range, [_, height, width]) =
-        (piece * PIECE_LEN..frame.len().min((piece + 1) * PIECE_LEN), frame.shape);
-    arrays[0].read_reals(job, std::iter::once(range.clone()), labels)?;
-    arrays[1].read_reals(job, std::iter::once(range.clone()), values)?;
-    let (mut rows, mut at) = (BTreeMap::<u64, Row>::new(), 0);
-    while let Some(skipped) = labels[at..].iter().position(|&label| label != 0.0) {
-        at += skipped;
-        let (index, label) = (range.start + at as u64, labels[at]);
-        let corner @ [.., x] = [index / width / height, index / width % height, index % width];
-        let len = labels[at..]
-            .iter()
-            .take((width - x) as usize)
-            .take_while(|&&other| other == label)
-            .count();
-        rows.entry(label as u64).or_insert_with(Row::zeroed).add(&Row::of(
-            label as u64,
-            corner,
-            &values[at..at + len],
-        ));
-        at += len;
+/// A table that is being written, one frame after the other.
+pub(super) struct Table {
+    file: Arc<File>,
+    metadata: Metadata,
+    /// Where the next line goes.
+    end: u64,
+}
+
+impl Table {
+    /// Writes the heading. *Collective.*
+    pub(super) fn start(job: &Job<'_>, file: Arc<File>, metadata: &Metadata) -> Result<Self> {
+        let has_axes = metadata.frame_indices(&metadata.whole()).map(|index| index.is_some());
+        let names = ["t,", "c,"].into_iter().zip(has_axes);
+        let mut heading = String::from_iter(names.filter(|&(_, has)| has).map(|(name, _)| name));
+        heading += "label,size";
+        for name in ["start", "stop", "centroid"] {
+            heading.extend((0..metadata.spatial_count()).map(|axis| format!(",{name}_{axis}")));
+        }
+        heading += ",sum,mean,max\n";
+        job.at_head(|| file.write_at(0, heading.as_bytes()))?;
+        Ok(Self { file, metadata: metadata.clone(), end: heading.len() as u64 })
     }
-    let (rows, owner) = (Vec::from_iter(rows.into_values()), |row: &Row| {
-        BlockId(((row.label - 1) / LABELS_PER_BLOCK) as u32)
-    });
-    rows.chunk_by(|a, b| owner(a) == owner(b))
-        .try_for_each(|rows| link.send(owner(&rows[0]), rows))?;
-    job.advance(labels.len())
+
+    /// Adds the pages for `count` components to the master. That comes before the slabs measure.
+    pub(super) fn add_pages(rounds: &mut Rounds<'_>, count: u64) -> Result<()> {
+        const MAX_PAGE_COUNT: u64 = 1 << 30;
+        match count.div_ceil(LABELS_PER_PAGE) {
+            page_count @ ..=MAX_PAGE_COUNT => rounds.add(page_count as u32, &[Role::Page]),
+            _ => Err(argument("there are too many components for a table")),
+        }
+    }
+
+    /// Adds up the parts that the slabs have sent, and writes the lines of `frame`. *Collective.*
+    pub(super) fn write(&mut self, rounds: &mut Rounds<'_>, frame: &Region) -> Result<()> {
+        let (job, grid) = (rounds.job, rounds.grid);
+        let indices = self.metadata.frame_indices(frame).into_iter().flatten();
+        let prefix = String::from_iter(indices.map(|index| format!("{index},")));
+        let is_no_page = |peek: &Peek<'_>| !matches!(grid.role(peek.id), Role::Page(_));
+        let lengths = Tally::new();
+        let print = Pass::new(|block, link| {
+            let text = print_page(link, &prefix, self.metadata.spatial_count())?;
+            lengths.add(link.id(), text.len() as u64);
+            *block = Block::Page(text);
+            Ok(())
+        });
+        rounds.blocks.run([print.skip(is_no_page).scratch_bytes(|_| PAGE_BYTES / 2)])?;
+        let mut offsets = Vec::new();
+        for (_, len) in lengths.all_gather(job.world)? {
+            offsets.push(self.end);
+            self.end += len;
+        }
+        let write = Pass::read_only(|block, link| {
+            let Block::Page(text) = block else { unreachable!("the others are skipped") };
+            job.attempt(|| self.file.write_at(offsets[grid.index(link.id()) as usize], text))
+        });
+        rounds.blocks.run([write.skip(is_no_page)])?;
+        job.end_pass()
+    }
+}
+
+/// The lines of the page that `link` belongs to. Each starts with `prefix`.
+fn print_page(link: &mut Context<'_>, prefix: &str, axis_count: usize) -> Result<Vec<u8>> {
+    let mut wholes = vec![Part::empty(0); LABELS_PER_PAGE as usize];
+    link.receive(|_, bytes: &[u8]| {
+        for part in bytes.chunks(size_of::<Part>()).map(bytemuck::pod_read_unaligned::<Part>) {
+            let whole = &mut wholes[((part.label - 1) % LABELS_PER_PAGE) as usize];
+            whole.label = part.label;
+            whole.add(&part);
+        }
+    })?;
+    let mut text = Vec::new();
+    for whole in wholes.iter().filter(|whole| whole.size > 0) {
+        text.extend(prefix.as_bytes());
+        whole.print(axis_count, &mut text)?;
+    }
+    text.shrink_to_fit();
+    Ok(text)
 }

@@ -8,15 +8,15 @@ const MAX_LANE_COUNT: usize = 4;
 const MAX_LANED_BIN_COUNT: u32 = 1024;
 const BATCH_LEN: usize = 1024;
 
-pub(super) struct Binning {
-    pub(super) edges: Vec<f64>,
+pub(crate) struct Binning {
+    pub(crate) edges: Vec<f64>,
     computed: Option<Bins>,
     lane_count: usize,
 }
 
 impl Binning {
     /// `range` is the least and greatest finite value, if there is one.
-    pub(super) fn new(range: Option<(f64, f64)>, count: u32) -> Self {
+    pub(crate) fn new(range: Option<(f64, f64)>, count: u32) -> Self {
         let (low, high) = match range {
             None => (0.0, 1.0),
             Some((low, high)) if low == high => (low - 0.5, high + 0.5),
@@ -34,18 +34,28 @@ impl Binning {
         }
     }
 
-    pub(super) fn counter_count(&self) -> usize {
+    /// Creates bins between any ascending `edges`.
+    pub(crate) fn with_edges(edges: Vec<f64>) -> Self {
+        Self { edges, computed: None, lane_count: MAX_LANE_COUNT }
+    }
+
+    /// The bin of `value`.
+    pub(crate) fn search(&self, value: f64) -> usize {
+        self.edges[1..self.edges.len() - 1].partition_point(|&edge| edge <= value)
+    }
+
+    pub(crate) fn counter_count(&self) -> usize {
         (self.edges.len() - 1) * self.lane_count
     }
 
-    pub(super) fn count<T: Sample>(&self, kernels: Kernels, values: &[T], counters: &mut [u64]) {
-        let (inner_edges, mut indices) = (&self.edges[1..self.edges.len() - 1], [0; BATCH_LEN]);
+    pub(crate) fn count<T: Sample>(&self, kernels: Kernels, values: &[T], counters: &mut [u64]) {
+        let mut indices = [0; BATCH_LEN];
         for values in values.chunks(BATCH_LEN) {
             let indices = &mut indices[..values.len()];
             match self.computed {
                 Some(bins) => kernels.find_bins(values, bins, indices),
                 None => indices.iter_mut().zip(values).for_each(|(index, value)| {
-                    *index = inner_edges.partition_point(|&edge| edge <= value.to_f64()) as u32;
+                    *index = self.search(value.to_f64()) as u32;
                 }),
             }
             match self.lane_count {
@@ -56,7 +66,7 @@ impl Binning {
     }
 
     /// One count for each bin.
-    pub(super) fn totals(&self, counters: &[u64]) -> Vec<u64> {
+    pub(crate) fn totals(&self, counters: &[u64]) -> Vec<u64> {
         counters.chunks(self.lane_count).map(|lanes| lanes.iter().sum()).collect()
     }
 }

@@ -1,21 +1,28 @@
 //! Moments, a histogram and exact quantiles, as NumPy defines them.
 //!
-//! The first pass finds the sum, the extremes and a coarse count of the values' leading bits. The
-//! second finds the deviation and the histogram, and narrows each quantile by further bits. Only
-//! 64-bit types, or very many quantiles, need more passes.
+//! The first pass finds the sum, the extremes and a coarse count of the values' leading bits. That
+//! is all that types of up to 16 bits need. For wider ones, the second finds the deviation and the
+//! histogram, and narrows each quantile by further bits. Only 64-bit types, or very many quantiles,
+//! need more passes.
 
 mod histogram;
 mod passes;
 mod scan;
 mod selection;
+mod survey;
 
 use gabion::Result;
 use serde::Serialize;
 
-use crate::dtype::with_sample;
+pub(crate) use self::histogram::Binning;
+pub(crate) use self::passes::summarize;
+pub(crate) use self::scan::{Counters, Scanner};
+pub(crate) use self::survey::Survey;
+use crate::chain::Walk;
+use crate::engine::{Stream, Tiling};
 use crate::error::argument;
 use crate::job::Job;
-use crate::{Dtype, Input, Run, Runtime};
+use crate::{Dtype, Input, Metadata, Plan, Run, Runtime, Volume};
 
 const MAX_BIN_COUNT: u32 = 1 << 16;
 const MAX_QUANTILE_COUNT: usize = 1024;
@@ -57,8 +64,35 @@ pub struct Summary {
     pub histogram: Histogram,
     /// Exact quantiles, interpolated linearly.
     pub quantiles: Quantiles,
+    /// The figures of each time point and channel, if the volume has such axes. Those above are of
+    /// all together.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub frames: Vec<FrameSummary>,
     /// How it ran.
     pub run: Run,
+}
+
+/// The figures of one time point and channel.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the figures are those of a `Summary`")]
+pub struct FrameSummary {
+    /// The time point, if the volume has that axis.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub t: Option<u64>,
+    /// The channel, if the volume has that axis.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub c: Option<u64>,
+    pub count: u64,
+    pub nan_count: u64,
+    pub infinite_count: u64,
+    pub min: Number,
+    pub max: Number,
+    pub sum: f64,
+    pub mean: f64,
+    pub std: f64,
+    pub histogram: Histogram,
+    pub quantiles: Quantiles,
 }
 
 /// A voxel's value, without the rounding that an `f64` would give a 64-bit integer.
@@ -116,33 +150,101 @@ impl Stats {
     /// Reads `input`, and gives every rank its summary.
     ///
     /// # Errors
-    /// If an option is out of range, the file cannot be read, or the budget is too small. That ends
-    /// the world.
+    /// If an option is out of range, the file cannot be read, or the budget is too small.
     pub fn run(&self, runtime: &Runtime, input: &Input) -> Result<Summary> {
+        self.of(runtime, &Volume::open(input.clone()))
+    }
+
+    /// As [`run`](Self::run), for the result of any chain.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn of(&self, runtime: &Runtime, volume: &Volume) -> Result<Summary> {
         Job::run(runtime, |job| {
-            if !(1..=MAX_BIN_COUNT).contains(&self.bin_count) {
-                return Err(argument(format!(
-                    "the number of bins must be between 1 and {MAX_BIN_COUNT}"
-                )));
-            }
-            let are_fractions = self.quantiles.iter().all(|q| (0.0..=1.0).contains(q));
-            if !are_fractions || self.quantiles.len() > MAX_QUANTILE_COUNT {
-                return Err(argument(format!(
-                    "quantiles are at most {MAX_QUANTILE_COUNT} numbers from 0 to 1"
-                )));
-            }
-            let source = input.open(job)?;
-            if job.is_offloaded() && !source.is_offloaded {
-                let path = source.path();
-                return Err(argument(format!(
-                    "{path:?} is a folder, or is outside the root of the offload service"
-                )));
-            }
-            job.expect(2 * source.array.frame().len());
-            job.foresee(passes::scratch_bytes(self, source.array.dtype));
-            let source = source.stage(job)?;
-            let summary = with_sample!(source.array.dtype, T => passes::summarize::<T>(job, self, &source.array))?;
-            source.close(job).map(|()| summary)
+            let mut walk = Walk::new(job);
+            self.walk(&mut walk, volume)?;
+            walk.end_dry_walk(None)?;
+            walk.claim_side_files()?;
+            let (Metadata { shape, dtype, .. }, summaries) = self.walk(&mut walk, volume)?;
+            let Summaries { whole, frames } = summaries.expect("the walk is real");
+            walk.close_inputs()?;
+            let FrameSummary { count, nan_count, infinite_count, min, max, sum, mean, std, .. } =
+                whole;
+            let (histogram, quantiles, run) =
+                (whole.histogram, whole.quantiles, walk.finish()?.run);
+            Ok(Summary {
+                shape,
+                dtype,
+                count,
+                nan_count,
+                infinite_count,
+                min,
+                max,
+                sum,
+                mean,
+                std,
+                histogram,
+                quantiles,
+                frames,
+                run,
+            })
         })
     }
+
+    /// Says what [`of`](Self::of) would do, and reads no voxels.
+    ///
+    /// # Errors
+    /// As for [`run`](Self::run).
+    pub fn plan(&self, runtime: &Runtime, volume: &Volume) -> Result<Plan> {
+        Job::run(runtime, |job| {
+            let mut walk = Walk::new(job);
+            self.walk(&mut walk, volume)?;
+            let plan = walk.end_dry_walk(None)?;
+            walk.close_inputs().map(|()| plan)
+        })
+    }
+
+    fn check(&self) -> Result<()> {
+        if !(1..=MAX_BIN_COUNT).contains(&self.bin_count) {
+            return Err(argument(format!(
+                "the number of bins must be between 1 and {MAX_BIN_COUNT}"
+            )));
+        }
+        let are_fractions = self.quantiles.iter().all(|q| (0.0..=1.0).contains(q));
+        if !are_fractions || self.quantiles.len() > MAX_QUANTILE_COUNT {
+            return Err(argument(format!(
+                "quantiles are at most {MAX_QUANTILE_COUNT} numbers from 0 to 1"
+            )));
+        }
+        Ok(())
+    }
+
+    /// A dry walk finds no summaries.
+    fn walk(&self, walk: &mut Walk<'_>, volume: &Volume) -> Result<(Metadata, Option<Summaries>)> {
+        self.check()?;
+        let (job, inputs) = (walk.planner.job, [walk.stream(volume)?]);
+        if job.runtime.offload.is_some() {
+            walk.require_offloaded()?;
+        }
+        let metadata = inputs[0].metadata.clone();
+        let has_frames = metadata.is_series() && metadata.axes().is_some();
+        let work_count = metadata.voxel_count().saturating_mul(1 + u64::from(has_frames));
+        let run = |inputs: &[Stream], tiling: &Tiling| {
+            let figures = |tasks| summarize(&Scanner::new(job, inputs, tiling, tasks), self);
+            let mut frames = Vec::new();
+            for frame in metadata.whole().frames().take_while(|_| has_frames) {
+                let [t, c] = metadata.frame_indices(&frame);
+                frames.push(FrameSummary { t, c, ..figures(tiling.tasks_of(&frame))? });
+            }
+            Ok(Summaries { whole: figures(0..tiling.task_count())?, frames })
+        };
+        let demand = Scanner::demand(&metadata, self);
+        let summaries = walk.planner.read("stats", &inputs, &demand, work_count, run)?;
+        Ok((metadata, summaries))
+    }
+}
+
+struct Summaries {
+    whole: FrameSummary,
+    frames: Vec<FrameSummary>,
 }

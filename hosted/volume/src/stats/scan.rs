@@ -1,138 +1,204 @@
-//! One pass over all finite values, whose sum is the same however the work is shared.
-//!
-//! The volume is cut into leaves, and these into pieces, by its size alone. A leaf is summed by one
-//! thread, and the leaves' sums are added in order. Blocks only decide which thread gets which.
+//! One pass over the finite values of some tasks.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use gabion::Result;
-use gabion::blocks::Tally;
-use gabion_accel::Sample;
+use gabion_accel::{Kernels, Sample};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::array::Array;
-use crate::job::{Job, Sweeper};
+use super::Stats;
+use super::selection::{COUNTER_COUNT, Sieve};
+use crate::buffer::Buffer;
+use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, sweep};
+use crate::job::Job;
+use crate::region::{C, T, X, Y, voxel_count};
+use crate::{Dtype, Metadata};
 
-pub(super) const PIECE_LEN: usize = 32 << 10;
-const MAX_LEAF_COUNT: u64 = 1 << 16;
-const BLOCKS_PER_WORKER: u64 = 8;
-/// A block pays for its own counters, so by default it gets at least this many pieces.
-const MIN_BLOCK_PIECES: u64 = 16;
+/// Values are counted this many at a time, which stay in the first-level cache.
+const PIECE_LEN: usize = 4 << 10;
+/// What it takes to count a value.
+const VOXEL_NS: f64 = 1.5;
+/// What the figures of one frame take, besides their histogram and quantiles.
+const FRAME_BYTES: u64 = 256;
 
 /// What a pass counts. Merging must not depend on order.
-pub(super) trait Counters: Serialize + DeserializeOwned + Send {
+pub(crate) trait Counters: Serialize + DeserializeOwned + Send {
     fn merge(self, other: Self) -> Self;
+}
+
+impl Counters for Vec<u64> {
+    fn merge(mut self, other: Self) -> Self {
+        for (own, theirs) in self.iter_mut().zip(other) {
+            *own += theirs;
+        }
+        self
+    }
+}
+
+impl<A: Counters, B: Counters> Counters for (A, B) {
+    fn merge(self, other: Self) -> Self {
+        (self.0.merge(other.0), self.1.merge(other.1))
+    }
 }
 
 /// The values that a pass leaves out.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Outliers {
+pub(crate) struct Outliers {
     pub(super) nan_count: u64,
     /// Negative, and positive.
     pub(super) infinite_counts: [u64; 2],
 }
 
-impl<C: Counters> Counters for (C, Outliers) {
-    fn merge(self, (counters, theirs): Self) -> Self {
+impl Counters for Outliers {
+    fn merge(self, other: Self) -> Self {
         let infinite_counts =
-            [0, 1].map(|sign| self.1.infinite_counts[sign] + theirs.infinite_counts[sign]);
-        (
-            self.0.merge(counters),
-            Outliers { nan_count: self.1.nan_count + theirs.nan_count, infinite_counts },
-        )
+            [0, 1].map(|sign| self.infinite_counts[sign] + other.infinite_counts[sign]);
+        Self { nan_count: self.nan_count + other.nan_count, infinite_counts }
     }
 }
 
-pub(super) fn add_counts(mut counts: Vec<u64>, others: &[u64]) -> Vec<u64> {
-    counts.iter_mut().zip(others).for_each(|(count, other)| *count += other);
-    counts
+impl Outliers {
+    /// Moves the finite `values` to the front and returns them. It counts the others.
+    fn sift<'v, V: Sample>(&mut self, values: &'v mut [V]) -> &'v [V] {
+        let mut kept_count = 0;
+        for index in 0..values.len() {
+            let value = values[index].to_f64();
+            self.nan_count += u64::from(value.is_nan());
+            self.infinite_counts[usize::from(value > 0.0)] += u64::from(value.is_infinite());
+            values[kept_count] = values[index];
+            kept_count += usize::from(value.is_finite());
+        }
+        &values[..kept_count]
+    }
 }
 
-pub(super) struct Scanner<'a> {
+/// Moves the `values` that have a mark to the front, and returns them.
+fn keep_marked<'v, V: Copy>(values: &'v mut [V], marks: &[u8]) -> &'v mut [V] {
+    let mut kept_count = 0;
+    for (index, &mark) in marks.iter().enumerate() {
+        values[kept_count] = values[index];
+        kept_count += usize::from(mark);
+    }
+    &mut values[..kept_count]
+}
+
+pub(crate) struct Scanner<'a> {
     job: &'a Job<'a>,
-    array: &'a Array,
-    sweeper: Sweeper,
-    leaf_len: u64,
-    pub(super) block_count: u64,
+    /// The values, and perhaps a mask of those that count.
+    inputs: &'a [Stream],
+    tiling: &'a Tiling,
+    tasks: Range<u64>,
+    /// Whether it has made the one pass that its plan has announced.
+    has_scanned: AtomicBool,
 }
 
 impl<'a> Scanner<'a> {
-    pub(super) fn new(job: &'a Job<'a>, array: &'a Array, scratch_bytes: u64) -> Result<Self> {
-        let piece_count = array.frame().len().div_ceil(PIECE_LEN as u64);
-        let leaf_len = piece_count.div_ceil(MAX_LEAF_COUNT).max(1) * PIECE_LEN as u64;
-        let default_count =
-            piece_count.div_ceil(MIN_BLOCK_PIECES).min(BLOCKS_PER_WORKER * job.worker_count());
-        let block_count = job
-            .wanted_blocks()
-            .unwrap_or(default_count)
-            .min(array.frame().len().div_ceil(leaf_len));
-        let sweeper = job.sweeper(block_count, scratch_bytes)?;
-        Ok(Self { job, array, sweeper, leaf_len, block_count })
+    /// What the passes over a volume with this `metadata` need, for the figures of `options`.
+    pub(crate) fn demand(metadata: &Metadata, options: &Stats) -> Demand<'static> {
+        let voxel_bytes = metadata.dtype.bytes() as u64;
+        let counter_count = if voxel_bytes > 2 { Sieve::MAX_COUNTER_COUNT } else { COUNTER_COUNT };
+        let counters_bytes =
+            size_of::<u64>() as u64 * (counter_count as u64 + u64::from(options.bin_count));
+        let estimate = move |task: [u64; 5], batch_depth| {
+            let batch_bytes = voxel_count(&[batch_depth, task[Y], task[X], voxel_bytes + 1]);
+            Estimate::new(
+                batch_bytes.saturating_add(counters_bytes),
+                VOXEL_NS * voxel_count(&task) as f64,
+            )
+        };
+        let number_count = 2 * (u64::from(options.bin_count) + options.quantiles.len() as u64);
+        let frame_count = voxel_count(&metadata.full_shape()[T..=C]);
+        let frames_bytes =
+            frame_count.saturating_mul(FRAME_BYTES + size_of::<u64>() as u64 * number_count);
+        // A rank's totals are there twice while they travel, but its workers' own have ended by
+        // then.
+        let reserved_bytes = frames_bytes.saturating_add(counters_bytes);
+        Demand { is_per_frame: true, reserved_bytes, ..Demand::new(estimate) }
     }
 
-    /// Shows each piece's finite values to `count`, and adds up what `sum` makes of them. That must
-    /// not be finite if a value is not. Every rank gets the totals.
-    pub(super) fn scan<T: Sample + Pod, C: Counters>(
-        &mut self,
-        start: impl Fn() -> C + Sync,
-        sum: impl Fn(&[T]) -> f64 + Sync,
-        count: impl Fn(&mut C, &[T]) + Sync,
-    ) -> Result<(f64, C, Outliers)> {
-        let Self { job, array, leaf_len, block_count, .. } = *self;
-        let (len, sums, total) = (array.frame().len(), Tally::new(), Mutex::new(None));
-        let first_leaf = |block: u64| block * len.div_ceil(leaf_len) / block_count;
-        self.sweeper.sweep(|id| {
-            let (mut counters, mut outliers, mut values) =
-                (start(), Outliers::default(), Vec::new());
-            for leaf in first_leaf(id.0.into())..first_leaf(u64::from(id.0) + 1) {
-                let (mut leaf_sum, end) = (Sum::default(), len.min((leaf + 1) * leaf_len));
-                for piece in (leaf * leaf_len..end).step_by(PIECE_LEN) {
-                    values.resize(PIECE_LEN.min((end - piece) as usize), T::default());
-                    array.read(piece, &mut values)?;
-                    job.advance(values.len())?;
-                    let mut piece_sum = sum(&values);
-                    if !piece_sum.is_finite() {
-                        values.retain(|value| outliers.admit(value.to_f64()));
-                        piece_sum = sum(&values);
-                    }
-                    leaf_sum = leaf_sum.plus(Sum(piece_sum, 0.0));
-                    count(&mut counters, &values);
+    pub(crate) fn new(
+        job: &'a Job<'a>,
+        inputs: &'a [Stream],
+        tiling: &'a Tiling,
+        tasks: Range<u64>,
+    ) -> Self {
+        Self { job, inputs, tiling, tasks, has_scanned: AtomicBool::new(false) }
+    }
+
+    pub(crate) fn dtype(&self) -> Dtype {
+        self.inputs[0].metadata.dtype
+    }
+
+    pub(crate) fn kernels(&self) -> Kernels {
+        self.job.kernels
+    }
+
+    /// As [`scan`](Self::scan), for a pass that follows the first.
+    pub(crate) fn rescan<V: Sample + Pod, A: Counters>(
+        &self,
+        start: impl Fn() -> A + Sync,
+        count: impl Fn(&mut A, &[V]) + Sync,
+    ) -> Result<A> {
+        self.scan(start, count).map(|(counters, _)| counters)
+    }
+
+    /// Shows the finite values to `count`, piece by piece. Every rank gets the totals.
+    /// *Collective.*
+    pub(crate) fn scan<V: Sample + Pod, A: Counters>(
+        &self,
+        start: impl Fn() -> A + Sync,
+        count: impl Fn(&mut A, &[V]) + Sync,
+    ) -> Result<(A, Outliers)> {
+        if self.has_scanned.swap(true, Relaxed) {
+            let share =
+                (self.tasks.end - self.tasks.start) as f64 / self.tiling.task_count().max(1) as f64;
+            self.job.expect((share * voxel_count(&self.tiling.shape) as f64) as u64);
+        }
+        let total = Mutex::new(None);
+        sweep(self.job, self.tiling, self.tasks.clone(), |indices| {
+            let (mut counters, mut outliers) = (start(), Outliers::default());
+            self.for_each_batch(indices, &mut |bytes, marks| {
+                let mut values: &mut [V] = bytemuck::cast_slice_mut(bytes);
+                if let Some(marks) = marks {
+                    values = keep_marked(values, marks);
                 }
-                sums.add(id, leaf_sum);
-            }
+                for piece in values.chunks_mut(PIECE_LEN) {
+                    let is_finite =
+                        !self.dtype().is_float() || self.job.kernels.sum(piece).is_finite();
+                    count(&mut counters, if is_finite { piece } else { outliers.sift(piece) });
+                }
+            })?;
             let mut total = total.lock();
             *total = Some(total.take().into_iter().fold((counters, outliers), Counters::merge));
             Ok(())
         })?;
         let own = total.into_inner().unwrap_or_else(|| (start(), Outliers::default()));
-        let (counters, outliers) = job.world.all_reduce(own, Counters::merge)?;
-        Ok((sums.all_reduce(job.world, Sum::plus)?.unwrap_or_default().value(), counters, outliers))
+        self.job.world.all_reduce(own, Counters::merge)
+    }
+
+    /// Shows `visit` the values of each batch of some tasks, and their mask if there is one.
+    fn for_each_batch(
+        &self,
+        indices: &mut dyn Iterator<Item = u64>,
+        visit: &mut Visit<'_>,
+    ) -> Result<()> {
+        let reader = |input| (TaskReader::new(self.job, input, self.tiling), Buffer::default());
+        let mut readers = Vec::from_iter(self.inputs.iter().map(reader));
+        for batch in indices.flat_map(|index| self.tiling.batches(&self.tiling.task_at(index))) {
+            for ((reader, buffer), input) in readers.iter_mut().zip(self.inputs) {
+                buffer.resize(batch.len() * input.metadata.dtype.bytes());
+                reader.read(&batch, buffer)?;
+            }
+            let ((_, values), mask) = readers.split_first_mut().expect("there are values");
+            visit(values, mask.first().map(|(_, marks)| &marks[..]));
+            self.job.advance(batch.len())?;
+        }
+        Ok(())
     }
 }
 
-impl Outliers {
-    /// Counts `value` unless it is finite, and says whether it is.
-    fn admit(&mut self, value: f64) -> bool {
-        self.nan_count += u64::from(value.is_nan());
-        self.infinite_counts[usize::from(value > 0.0)] += u64::from(value.is_infinite());
-        value.is_finite()
-    }
-}
-
-/// A sum, and what rounding has taken from it.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Sum(f64, f64);
-
-impl Sum {
-    fn plus(self, other: Self) -> Self {
-        let sum = self.0 + other.0;
-        let (large, small) =
-            if self.0.abs() >= other.0.abs() { (self.0, other.0) } else { (other.0, self.0) };
-        Self(sum, self.1 + other.1 + ((large - sum) + small))
-    }
-
-    fn value(self) -> f64 {
-        if self.0.is_finite() { self.0 + self.1 } else { self.0 }
-    }
-}
+type Visit<'a> = dyn FnMut(&mut [u8], Option<&[u8]>) + 'a;

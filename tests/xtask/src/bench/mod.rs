@@ -3,6 +3,7 @@
 
 mod blocks;
 mod capi;
+mod chains;
 mod dispatch;
 mod fuse;
 mod group;
@@ -38,8 +39,10 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
-    /// stats, smooth and label beside NumPy, SciPy, cc3d and dask
+    /// stats, smooth and label beside NumPy, SciPy, cc3d and dask; and then all of `chains`
     Volumes,
+    /// Chunked stores, chains, crops and resumed runs, beside dask, tensorstore and h5py
+    Chains,
     /// The six workloads beside DIY, the cost by block count, and balancing
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
@@ -64,12 +67,14 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     shell::run(&mut cargo(
         "build --locked --release -p gabion-cli -p gabion-capi --features mpi --target-dir target",
     ))?;
-    let all = <Suite as clap::ValueEnum>::value_variants();
-    for suite in if options.suites.is_empty() { all } else { &options.suites } {
+    let mut all = <Suite as clap::ValueEnum>::value_variants().to_vec();
+    all.retain(|suite| !matches!(suite, Suite::Chains));
+    for suite in if options.suites.is_empty() { &all } else { &options.suites } {
         let folder = tempfile::tempdir_in(&options.dir)?;
         println!("\nIn {:?}, median of {} runs\n", options.dir, options.runs);
         let run: fn(&Options, &Path) -> Result<()> = match suite {
             Suite::Volumes => volumes::run,
+            Suite::Chains => chains::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
             Suite::Capi => capi::run,

@@ -22,7 +22,7 @@ const LABEL: &str = "label --threshold 1";
 /// A command for both programs, its peer, the goal beside that, and the goal beside `cp`.
 const JOBS: [(&str, &str, f64, f64); 4] = [
     ("stats", "scipy", 10.0, f64::INFINITY),
-    (SMOOTH, "scipy", 10.0, 2.0),
+    (SMOOTH, "scipy", 10.0, 1.5),
     (LABEL, "cc3d", 3.0, 1.5),
     ("label --threshold 1 --connectivity 26", "cc3d", 3.0, 1.5),
 ];
@@ -47,7 +47,10 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     );
     ["stats", SMOOTH, LABEL].into_iter().try_for_each(|job| bench.growth(job, &blurred))?;
     println!("\n| Input | Job | Fastest peer | Gabion | Speed-up |\n|---|---|---|---|---|");
-    bench.other_inputs(&blurred)
+    bench.other_inputs(&blurred)?;
+    drop(blurred);
+    println!();
+    super::chains::run(options, folder)
 }
 
 impl Bench<'_> {
@@ -106,12 +109,13 @@ impl Bench<'_> {
             Ok([peer, copy, free.0, bounded.0, bounded.1])
         })?;
         let dask = self.peer(job, "dask")?.0;
-        let (is_fast, is_near_copy) = (peer >= goal * free, free <= copy_goal * copy);
         println!(
-            "| {job} | {peer:.2} s | {free:.2} s | {:.1}{} | {:.2} | {bounded:.2} s | {:.2}{} | {:.1}{} | {peak:.0} |",
+            "| {job} | {peer:.2} s | {free:.2} s | {:.1}{} | {:.2}{} | {bounded:.2} s | \
+            {:.2}{} | {:.1}{} | {peak:.0} |",
             peer / free,
-            mark(if tool == "cc3d" { is_fast || is_near_copy } else { is_fast && is_near_copy }),
+            mark(peer >= goal * free),
             free / copy,
+            mark(free <= copy_goal * copy),
             bounded / free,
             mark(bounded <= 1.5 * free),
             dask / bounded,

@@ -81,6 +81,33 @@ impl<'a> Attributes<'a> {
         })
     }
 
+    /// The strings of the attribute `name`, of any length, if it has at most a few.
+    pub(super) fn texts(&self, name: &str) -> Option<Vec<String>> {
+        const MAX_TEXT_COUNT: usize = 32;
+        let (file, (datatype, data)) = (&self.object.file, self.values(&self.find(name)?).ok()?);
+        let read = |stored: &[u8]| {
+            let bytes = match datatype {
+                DatatypeMessage::FixedString { .. } => stored.to_vec(),
+                DatatypeMessage::VarLenString { .. } => {
+                    let mut fields = file.fields(stored);
+                    let (len, address, index) =
+                        (fields.number(4).ok()?, fields.address().ok()?, fields.number(4).ok()?);
+                    if len == 0 {
+                        Vec::new()
+                    } else {
+                        file.heap_object(address, index as u32).ok()??
+                    }
+                }
+                _ => return None,
+            };
+            Some(String::from_utf8_lossy(&bytes).trim_end_matches(['\0', ' ']).into())
+        };
+        data.chunks(datatype.element_size().max(1) as usize)
+            .take(MAX_TEXT_COUNT)
+            .map(read)
+            .collect()
+    }
+
     /// The type of an attribute, and the bytes of its values.
     fn values<'m>(&self, parts: &Parts<'m>) -> Result<(DatatypeMessage, &'m [u8]), Problem> {
         let context = &self.object.file.context;

@@ -1,6 +1,7 @@
 //! An HDF5 dataset. However it is stored, it is read as a grid of chunks.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rust_hdf5::format::messages::data_layout::DataLayoutMessage;
@@ -22,6 +23,7 @@ use super::mapping::Mappings;
 use super::object::Object;
 use super::tree::{Node, NodeId, Tree};
 use crate::coding::{Coding, Sample};
+use crate::engine::Chunk;
 use crate::format::{Problem, show_shape};
 
 /// The size of the pieces in which a dataset without chunks is read.
@@ -191,10 +193,7 @@ impl Dataset {
         );
         for number in 0..parts.iter().map(Vec::len).product() {
             let (place, picks) = combination(&parts, number);
-            let stored = self.stored_chunk(cache, &place).map_err(|problem| {
-                self.file.blame(problem.within(format!("the chunk at {:?}", self.corner(&place))))
-            })?;
-            let Some(stored) = stored else {
+            let Some(stored) = self.named_chunk(cache, &place)? else {
                 gather::fill(&fill, &picks, target);
                 continue;
             };
@@ -206,6 +205,40 @@ impl Dataset {
             );
         }
         Ok(())
+    }
+
+    /// Loads the chunk that holds `ranges` as it is stored, if the dataset has chunks. Returns
+    /// whether it has.
+    pub(super) fn read_whole_chunk(
+        &self,
+        cache: &mut Cache,
+        ranges: &[Range<u64>],
+        chunk: &mut Chunk,
+    ) -> Result<bool, Problem> {
+        if !matches!(self.storage, Storage::Chunked { .. }) {
+            return Ok(false);
+        }
+        let place = Vec::from_iter(
+            ranges.iter().zip(&self.chunk).map(|(range, width)| range.start / width),
+        );
+        let sample = self.element.sample;
+        match self.named_chunk(cache, &place)? {
+            Some(stored) => {
+                chunk.samples = self.element.convert(stored, sample)?;
+                chunk.set_dense(self.chunk.iter().copied());
+            }
+            None => {
+                chunk.set_uniform(&self.element.convert(self.fill.clone(), sample)?, ranges.len())
+            }
+        }
+        Ok(true)
+    }
+
+    /// As [`stored_chunk`](Self::stored_chunk), and a problem names the chunk.
+    fn named_chunk(&self, cache: &mut Cache, place: &[u64]) -> Result<Option<Vec<u8>>, Problem> {
+        self.stored_chunk(cache, place).map_err(|problem| {
+            self.file.blame(problem.within(format!("the chunk at {:?}", self.corner(place))))
+        })
     }
 
     /// The first voxel of the chunk at `place` in the grid.

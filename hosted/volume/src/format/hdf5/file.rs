@@ -3,7 +3,9 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
+use rust_hdf5::format::btree_v1::ChunkBTreeV1Node;
 use rust_hdf5::format::checksum::checksum_metadata;
+use rust_hdf5::format::global_heap::GlobalHeapCollection;
 use rust_hdf5::format::superblock::{
     FLAG_SWMR_WRITE, FLAG_WRITE_ACCESS, HDF5_SIGNATURE, SuperblockV0V1, SuperblockV2V3,
     detect_superblock_version,
@@ -19,7 +21,7 @@ use crate::format::problem::truncated;
 const MAX_SUPERBLOCK_BYTES: usize = 256;
 /// The most of one block of metadata, and of all blocks of one object header.
 pub(super) const MAX_METADATA_BYTES: u64 = 64 << 20;
-const MAX_CACHE_BYTES: usize = 256 << 10;
+pub(super) const MAX_CACHE_BYTES: usize = 256 << 10;
 
 pub(in crate::format) fn is_hdf5(handle: &Handle) -> gabion::Result<bool> {
     Ok(find_superblock(handle)?.is_some())
@@ -149,6 +151,20 @@ impl BlockReader for &File {
     }
 }
 
+impl File {
+    /// The object with this `index` in the global heap at `address`.
+    pub(super) fn heap_object(&self, address: u64, index: u32) -> Result<Option<Vec<u8>>, Problem> {
+        const PREFIX_BYTES: usize = 16;
+        let heap_bytes =
+            GlobalHeapCollection::decode_size(&self.peek(address, PREFIX_BYTES)?, &self.context)?;
+        let (heap, _) = GlobalHeapCollection::decode(
+            &self.metadata(address, heap_bytes as u64)?,
+            &self.context,
+        )?;
+        Ok(heap.get_object(index as u16).map(<[u8]>::to_vec))
+    }
+}
+
 pub(super) fn as_format_error(problem: Problem) -> FormatError {
     FormatError::InvalidData(problem.cause().into())
 }
@@ -191,6 +207,8 @@ impl<'a> Fields<'a> {
 pub(super) struct Cache {
     blocks: HashMap<BlockKey, Rc<[u8]>>,
     bytes: usize,
+    /// Decoded nodes of version 1 B-trees. The one that was used last comes last.
+    tree_nodes: Vec<(BlockKey, Rc<ChunkBTreeV1Node>)>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -224,6 +242,31 @@ impl Cache {
             let block = file.metadata(address, len.saturating_add(SUM_BYTES as u64))?;
             Ok(strip_checksum(&block)?.into())
         })
+    }
+
+    /// Has `decode` make a node of `len` bytes, unless it has lately done so.
+    pub(super) fn tree_node(
+        &mut self,
+        file: &File,
+        address: u64,
+        len: u64,
+        decode: impl FnOnce(&[u8]) -> Result<ChunkBTreeV1Node, Problem>,
+    ) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
+        /// This is enough for the way from the root to a leaf, with nodes of the usual size.
+        const NODE_COUNT: usize = 8;
+        const MAX_NODE_BYTES: u64 = 8 << 10;
+        let key = BlockKey { file_index: file.index, address, len };
+        let node = match self.tree_nodes.iter().position(|(own, _)| *own == key) {
+            Some(index) => self.tree_nodes.remove(index).1,
+            None => Rc::new(decode(&self.plain(file, address, len)?)?),
+        };
+        if self.tree_nodes.len() == NODE_COUNT {
+            self.tree_nodes.remove(0);
+        }
+        if len <= MAX_NODE_BYTES {
+            self.tree_nodes.push((key, node.clone()));
+        }
+        Ok(node)
     }
 
     fn get_or_read(

@@ -2,9 +2,10 @@
 
 use super::attributes::Attributes;
 use super::tree::{Target, Tree};
-use crate::format::geometry::{MICROMETRE, unit_named};
+use crate::Unit;
 use crate::format::packing::Attributes as _;
-use crate::format::{Geometry, Problem, show_shape};
+use crate::format::{Problem, show_shape};
+use crate::metadata::Geometry;
 
 /// Whether `path` is that of one channel at one time, at full resolution.
 pub(super) fn is_full_image(path: &str) -> bool {
@@ -69,6 +70,6 @@ fn geometry(tree: &mut Tree<'_, '_>, widths: &[f64]) -> Result<Geometry, Problem
         let max = number(&attributes, &format!("ExtMax{axis}"))?;
         Some((max - min) / width)
     });
-    let unit = attributes.text("Unit").map_or(Some(MICROMETRE), |name| unit_named(&name));
+    let unit = attributes.text("Unit").map_or(Some(Unit::MICROMETRE), |name| Unit::named(&name));
     Ok(Geometry::new(Option::from_iter(sizes).unwrap_or_default(), unit))
 }

@@ -3,6 +3,7 @@
 //! A look-up reads only the blocks on its way, so an index of any size takes little memory.
 
 use std::cmp::Ordering;
+use std::rc::Rc;
 
 use rust_hdf5::format::btree_v1::ChunkBTreeV1Node;
 use rust_hdf5::format::chunk_index::btree_v2::{Bt2Header, find_record};
@@ -20,6 +21,7 @@ use crate::format::Problem;
 use crate::format::codec::SUM_BYTES;
 use crate::format::problem::truncated;
 
+const OUT_OF_ORDER: &str = "the B-tree of its chunks is out of order";
 const UNLIMITED: u64 = u64::MAX;
 const MASK_BYTES: usize = 4;
 const COORDINATE_BYTES: usize = 8;
@@ -312,25 +314,30 @@ impl Search<'_> {
     }
 
     /// Finds the chunk whose first voxel is at `corner`.
-    fn btree_1(&mut self, root: u64, corner: &[u64]) -> Result<Option<Extent>, Problem> {
+    /// Reads the node of a version 1 B-tree at `address`, for chunks with `rank` axes.
+    fn btree_1_node(&mut self, address: u64, rank: usize) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
         // A key has a size, a mask, the corner, and one more coordinate, which is 0 for a chunk.
-        let rank = corner.len();
         let key_bytes = 2 * MASK_BYTES + (rank + 1) * COORDINATE_BYTES;
+        let count = count_in(&self.cache.plain(self.file, address, NODE_PREFIX_BYTES)?);
+        let len = tree_node_bytes(self.file, count, key_bytes);
+        self.cache.tree_node(self.file, address, len, |bytes| {
+            let node = ChunkBTreeV1Node::decode(bytes, self.file.address_bytes(), rank, u16::MAX)?;
+            if !node.keys[..node.children.len()].is_sorted_by(|a, b| a.offsets < b.offsets) {
+                return Err(OUT_OF_ORDER.into());
+            }
+            Ok(node)
+        })
+    }
+
+    fn btree_1(&mut self, root: u64, corner: &[u64]) -> Result<Option<Extent>, Problem> {
+        let rank = corner.len();
         let (mut address, mut parent_level) = (root, None);
         loop {
-            let count = count_in(&self.cache.plain(self.file, address, NODE_PREFIX_BYTES)?);
-            let node = self.cache.plain(
-                self.file,
-                address,
-                tree_node_bytes(self.file, count, key_bytes),
-            )?;
-            let node = ChunkBTreeV1Node::decode(&node, self.file.address_bytes(), rank, u16::MAX)?;
-            let keys = &node.keys[..node.children.len()];
-            let is_below_parent =
-                parent_level.is_none_or(|level: u8| node.level.checked_add(1) == Some(level));
-            if !is_below_parent || !keys.is_sorted_by(|a, b| a.offsets < b.offsets) {
-                return Err("the B-tree of its chunks is out of order".into());
+            let node = self.btree_1_node(address, rank)?;
+            if parent_level.is_some_and(|level: u8| node.level.checked_add(1) != Some(level)) {
+                return Err(OUT_OF_ORDER.into());
             }
+            let keys = &node.keys[..node.children.len()];
             let before_count = keys.partition_point(|key| key.offsets[..rank] <= *corner);
             let Some(child) = before_count.checked_sub(1) else { return Ok(None) };
             address = node.children[child];

@@ -5,7 +5,6 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use rust_hdf5::format::global_heap::GlobalHeapCollection;
 use rust_hdf5::format::messages::virtual_mapping::{
     VirtualMapping, VirtualMappingList, parse_source_name,
 };
@@ -23,7 +22,6 @@ use crate::format::{Problem, show_shape};
 const MAX_MAPPING_COUNT: usize = 100_000;
 /// The most runs of indices in the mappings of one dataset.
 const MAX_RUN_COUNT: usize = 1 << 21;
-const HEAP_PREFIX_BYTES: usize = 16;
 
 /// One axis of the virtual dataset in a mapping.
 struct Axis {
@@ -247,12 +245,9 @@ fn stored_mappings(
     if super::file::defined(heap_address).is_none() {
         return Ok(Vec::new());
     }
-    let prefix = file.peek(heap_address, HEAP_PREFIX_BYTES)?;
-    let heap_bytes = GlobalHeapCollection::decode_size(&prefix, &file.context)?;
-    let heap = file.metadata(heap_address, heap_bytes as u64)?;
-    let (heap, _) = GlobalHeapCollection::decode(&heap, &file.context)?;
-    let list =
-        heap.get_object(heap_index as u16).ok_or("the mappings of its virtual dataset are lost")?;
+    let list = &file
+        .heap_object(heap_address, heap_index)?
+        .ok_or("the mappings of its virtual dataset are lost")?;
     Ok(VirtualMappingList::decode(list, &file.context)?.mappings)
 }
 

@@ -17,23 +17,26 @@ mod object;
 mod search;
 mod selection;
 mod tree;
+mod write;
 
 use std::sync::Arc;
 
 pub(super) use self::file::is_hdf5;
+pub(super) use self::write::layout;
 
 use self::attributes::Attributes;
 use self::dataset::{Dataset, Datasets};
 use self::file::Cache;
 use self::gather::Pick;
 use self::tree::{Node, Tree};
-use super::geometry::MICROMETRE;
 use super::handle::Handle;
 use super::packing::Attributes as _;
-use super::{Axes, Description, Flat, Geometry, Problem, Voxels, packing};
+use super::{Axes, Description, Flat, Problem, Voxels, json, packing};
 use crate::coding::Coding;
+use crate::engine::{Chunk, ChunkReader, Chunks};
 use crate::job::Job;
-use crate::stage::{Chunks, Reader};
+use crate::metadata::Geometry;
+use crate::{Axis, Unit};
 
 /// Describes the dataset with this `name`, or else the only array. *Collective.*
 ///
@@ -61,16 +64,19 @@ fn describe(tree: &mut Tree<'_, '_>, name: &str, node: &Node) -> Result<Descript
     let mut description = match dataset.flat() {
         Some((offset, coding)) if shape == dataset.shape => {
             let voxels = Voxels::Flat(Flat { offset, ..Flat::default() });
-            Description::new(axes.pick(&shape), coding, voxels)
+            Description::new("hdf5", axes.pick(&shape), coding, voxels)
         }
         _ => {
             let coding = Coding::native(dataset.element.sample);
             let chunks = DatasetChunks { dataset: dataset.clone(), axes: axes.clone() };
-            Description::new(axes.pick(&shape), coding, Voxels::Chunked(Box::new(chunks)))
+            Description::new("hdf5", axes.pick(&shape), coding, Voxels::Chunked(Arc::new(chunks)))
         }
     };
     description.stated_scale = packing::stated_scale(&attributes, description.coding.dtype());
     description.geometry = geometry(&attributes, &axes);
+    description.names =
+        names(&attributes, shape.len()).map_or(Vec::new(), |names| axes.pick(&names));
+    description.kept = Some(axes);
     if let Some(image) = image {
         description.warnings.extend(image.warning(&dataset.shape));
         description.geometry = image.geometry;
@@ -82,12 +88,22 @@ fn describe(tree: &mut Tree<'_, '_>, name: &str, node: &Node) -> Result<Descript
 /// image too.
 fn geometry(attributes: &Attributes<'_>, axes: &Axes) -> Geometry {
     let sizes = attributes.numbers("element_size_um").unwrap_or_default();
-    let spacing = match sizes.len().checked_sub(axes.kept.len()) {
-        Some(_) if sizes.len() == axes.stored_count => axes.pick(&sizes),
-        Some(extra_count) => sizes[extra_count..].to_vec(),
-        None => return Geometry::default(),
+    let spacing = if sizes.len() == axes.stored_count { axes.pick(&sizes) } else { sizes };
+    Geometry::new(spacing, Some(Unit::MICROMETRE))
+}
+
+/// Finds the names of the axes in HDF5's own labels, or else in the tags of ilastik.
+fn names(attributes: &Attributes<'_>, axis_count: usize) -> Option<Vec<Option<Axis>>> {
+    let of_ilastik = || {
+        let tags = json::parse(attributes.texts("axistags")?.first()?).ok()?;
+        tags["axes"]
+            .as_array()?
+            .iter()
+            .map(|axis| axis["key"].as_str().map(str::to_owned))
+            .collect()
     };
-    Geometry::new(spacing, Some(MICROMETRE))
+    let names = attributes.texts("DIMENSION_LABELS").or_else(of_ilastik)?;
+    (names.len() == axis_count).then(|| names.iter().map(|name| Axis::named(name)).collect())
 }
 
 struct DatasetChunks {
@@ -105,14 +121,24 @@ impl Chunks for DatasetChunks {
         self.dataset.largest_chunk_bytes(sample).div_ceil(sample.bytes() as u64)
     }
 
-    fn reader(&self) -> Reader<'_> {
+    fn index_bytes(&self) -> u64 {
+        file::MAX_CACHE_BYTES as u64
+    }
+
+    fn reader(&self) -> ChunkReader<'_> {
         let mut cache = Cache::default();
         let sample = self.dataset.element.sample;
-        Box::new(move |region| {
-            let picks = Pick::of_box(&self.axes.expand(region), sample.bytes());
-            let mut samples = vec![0; region.len() * sample.bytes()];
-            self.dataset.gather(&mut cache, &picks, sample, &mut samples)?;
-            Ok(samples)
+        Box::new(move |ranges, chunk: &mut Chunk| {
+            let stored_ranges = self.axes.expand(ranges);
+            let shape = ranges.iter().map(|range| range.end - range.start);
+            if self.dataset.read_whole_chunk(&mut cache, &stored_ranges, chunk)? {
+                chunk.strides = self.axes.pick(&chunk.strides);
+                return Ok(());
+            }
+            chunk.samples.resize(shape.clone().product::<u64>() as usize * sample.bytes(), 0);
+            chunk.set_dense(shape);
+            let picks = Pick::of_box(&stored_ranges, sample.bytes());
+            self.dataset.gather(&mut cache, &picks, sample, &mut chunk.samples)
         })
     }
 }

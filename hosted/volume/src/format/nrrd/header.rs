@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 
+use super::MAX_HEADER_BYTES;
 use crate::format::Problem;
-use crate::format::input::MAX_HEADER_BYTES;
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 const MAGIC: &[u8] = b"NRRD000";

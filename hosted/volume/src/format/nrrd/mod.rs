@@ -8,21 +8,21 @@ use std::io::BufRead;
 
 use self::header::Header;
 pub(super) use self::header::is_nrrd;
-use super::handle::{Compressor, Handle};
-use super::input::MAX_HEADER_BYTES;
-use super::problem::{channels, foreign_values, missing, time_series};
+use super::handle::{Depth, Handle, Packing};
+use super::problem::{foreign_values, missing};
 use super::{Axes, Description, Flat, Problem, Voxels};
-use crate::Dtype;
 use crate::coding::{Coding, Sample};
 use crate::job::Job;
+use crate::{Axis, Dtype};
 
+pub(super) const MAX_HEADER_BYTES: usize = 1 << 20;
 const SAVE_PLAINLY: &str = "save it as one file, with `unu save -f nrrd -e gzip`";
 
 #[derive(Clone, Copy)]
 enum Encoding {
     Raw,
     Ascii,
-    Packed(Compressor),
+    Packed(Packing),
 }
 
 /// Where the voxels are.
@@ -37,6 +37,7 @@ struct Location {
 /// Reads the header at the `start` of `handle`. The file with the voxels comes first.
 pub(super) fn open(
     job: &Job<'_>,
+    depth: Depth,
     mut handle: Handle,
     start: &[u8],
 ) -> gabion::Result<(Vec<Handle>, Description)> {
@@ -57,8 +58,12 @@ pub(super) fn open(
     let mut skipped_bytes = location.skipped_bytes;
     match location.encoding {
         Encoding::Raw => {}
-        Encoding::Packed(compressor) => {
-            handle = handle.unpack(job, offset, compressor)?;
+        Encoding::Packed(packing) => {
+            handle = handle.unpack(job, depth, offset, packing)?;
+            offset = 0;
+        }
+        Encoding::Ascii if depth == Depth::Header => {
+            handle = handle.with_preview(Vec::new());
             offset = 0;
         }
         Encoding::Ascii => {
@@ -107,14 +112,6 @@ fn describe(header: &Header, encoding: Encoding) -> Result<Description, Problem>
     if header.numbers::<usize>("dimension")? != [count] {
         return Err(format!("its \"dimension\" is not {count}, the number of its sizes").into());
     }
-    let kinds = header.get("kinds").unwrap_or_default().to_lowercase();
-    for (kind, &size) in kinds.split_whitespace().zip(&sizes).filter(|&(_, &size)| size > 1) {
-        match kind {
-            "domain" | "space" | "none" | "???" => {}
-            "time" => return Err(time_series(size)),
-            _ => return Err(channels(format!("{size} {kind}"))),
-        }
-    }
     let mut coding = Coding::native(Sample::Plain(dtype));
     if dtype.bytes() > 1 && !matches!(encoding, Encoding::Ascii) {
         coding.is_big_endian = match &*header.require("endian")? {
@@ -125,17 +122,49 @@ fn describe(header: &Header, encoding: Encoding) -> Result<Description, Problem>
     }
     let axes = Axes::of(&sizes, false)?;
     let mut description =
-        Description::new(axes.pick(&sizes), coding, Voxels::Flat(Flat::default()));
-    description.geometry = space::geometry(header, &sizes, &axes, &mut description.warnings)?;
-    Ok(description)
+        Description::new("nrrd", axes.pick(&sizes), coding, Voxels::Flat(Flat::default()));
+    description.names = names(header, &sizes, &axes)?;
+    description.geometry =
+        space::geometry(header, &sizes, &axes, &description.names, &mut description.warnings)?;
+    Ok(Description { kept: Some(axes), ..description })
+}
+
+/// Names the axes that are kept by their kinds. Those in space are x, y and z, unless they are
+/// more.
+fn names(header: &Header, sizes: &[u64], axes: &Axes) -> Result<Vec<Option<Axis>>, Problem> {
+    let kinds = header.get("kinds").unwrap_or_default().to_lowercase();
+    let kinds = Vec::from_iter(kinds.split_whitespace());
+    let directions = space::directions(header)?;
+    let is_fourth = |axis: usize| {
+        axes.kept.len() > 3 && directions.len() == sizes.len() && directions[axis].is_empty()
+    };
+    let mut names = Vec::from_iter(axes.kept.iter().map(|&axis| match kinds.get(axis).copied() {
+        _ if sizes[axis] <= 1 => None,
+        Some("time") => Some(Axis::T),
+        None | Some("domain" | "space" | "none" | "???") if !is_fourth(axis) => None,
+        _ => Some(Axis::C),
+    }));
+    let unnamed = Vec::from_iter(names.iter_mut().filter(|name| name.is_none()));
+    if unnamed.len() <= 3 {
+        for (name, axis) in unnamed.into_iter().zip([Axis::X, Axis::Y, Axis::Z]) {
+            *name = Some(axis);
+        }
+    }
+    if names.iter().filter(|&&name| name == Some(Axis::C)).count() > 1 {
+        return Err(Problem::new(
+            "two of its axes are neither space nor time",
+            "join them with `unu axmerge`",
+        ));
+    }
+    Ok(names)
 }
 
 fn locate(header: &Header) -> Result<Location, Problem> {
     let encoding = match &*header.require("encoding")? {
         "raw" => Encoding::Raw,
         "ascii" | "text" | "txt" => Encoding::Ascii,
-        "gzip" | "gz" => Encoding::Packed(Compressor::Gzip),
-        "bzip2" | "bz2" => Encoding::Packed(Compressor::Bzip2),
+        "gzip" | "gz" => Encoding::Packed(Packing::Gzip),
+        "bzip2" | "bz2" => Encoding::Packed(Packing::Bzip2),
         other => return Err(missing(format!("the encoding {other:?}"), SAVE_PLAINLY)),
     };
     let file = header.get("data file").map(|name| name.trim_matches('"').replace('\\', "/"));

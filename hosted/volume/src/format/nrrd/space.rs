@@ -3,17 +3,19 @@
 use std::array::from_fn;
 
 use super::header::{Header, numbers_in};
-use crate::format::geometry::{Pose, unit_named};
-use crate::format::{Axes, Geometry, Problem};
+use crate::format::{Axes, Problem};
+use crate::metadata::{Geometry, Pose};
+use crate::{Axis, Unit};
 
 /// From one voxel to the next along an axis. It is empty for an axis that is not in space.
-type Direction = Vec<f64>;
+pub(super) type Direction = Vec<f64>;
 
 /// Gives the geometry of the axes that are kept, and adds to `warnings`.
 pub(super) fn geometry(
     header: &Header,
     stored_shape: &[u64],
     axes: &Axes,
+    names: &[Option<Axis>],
     warnings: &mut Vec<String>,
 ) -> Result<Geometry, Problem> {
     let directions = directions(header)?;
@@ -21,13 +23,20 @@ pub(super) fn geometry(
         return of_spacings(header, axes);
     }
     let units = header.get("space units").or(header.get("units")).unwrap_or_default();
-    let unit = units.split('"').find_map(unit_named);
+    let unit = units.split('"').find_map(Unit::named);
     let directions = match directions.len() {
         count if count == axes.stored_count => {
             Vec::from_iter(axes.kept.iter().map(|&axis| directions[axis].clone()))
         }
         // Some programs leave out the `none` of a fourth axis.
         count if count == axes.kept.len() => directions,
+        count if count == names.iter().flatten().filter(|name| name.is_spatial()).count() => {
+            let mut own = directions.into_iter();
+            let of_axis = |name: &Option<Axis>| {
+                name.filter(|name| name.is_spatial()).and_then(|_| own.next())
+            };
+            names.iter().map(of_axis).map(Option::unwrap_or_default).collect()
+        }
         _ => {
             warnings.push("its space directions do not suit its axes, and are left out".into());
             return Ok(Geometry::default());
@@ -35,11 +44,14 @@ pub(super) fn geometry(
     };
     let length = |step: &Direction| step.iter().map(|part| part * part).sum::<f64>().sqrt();
     let geometry = Geometry::new(directions.iter().map(length).collect(), unit);
-    if let Some(axis) = directions.iter().position(Vec::is_empty) {
+    let is_spatial = |axis: usize| names[axis].is_none_or(Axis::is_spatial);
+    if let Some(axis) =
+        (0..directions.len()).find(|&axis| directions[axis].is_empty() && is_spatial(axis))
+    {
         if stored_shape[axes.kept[axis]] > 1 {
             warnings.push(format!(
                 "its axis {axis} has no direction in space, and may count channels or times; \
-                it is read as an axis of the volume, without an orientation"
+                it is read as a spatial axis without an orientation, unless --axes names it"
             ));
         }
         return Ok(geometry);
@@ -56,13 +68,13 @@ fn of_spacings(header: &Header, axes: &Axes) -> Result<Geometry, Problem> {
     }
     let names = header.get("units").or(header.get("space units")).unwrap_or_default();
     let units =
-        Vec::from_iter(names.split_whitespace().map(|name| unit_named(name.trim_matches('"'))));
+        Vec::from_iter(names.split_whitespace().map(|name| Unit::named(name.trim_matches('"'))));
     let length = |&axis: &usize| (sizes[axis], units.get(axis).copied().flatten());
     Ok(Geometry::of_lengths(&Vec::from_iter(axes.kept.iter().map(length))))
 }
 
 /// Reads a list such as `none (1,0,0) (0,1,0)`.
-fn directions(header: &Header) -> Result<Vec<Direction>, Problem> {
+pub(super) fn directions(header: &Header) -> Result<Vec<Direction>, Problem> {
     const NAME: &str = "space directions";
     let text = header.get(NAME).unwrap_or_default().to_lowercase().replace("none", "()");
     let mut directions = Vec::new();

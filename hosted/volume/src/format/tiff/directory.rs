@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use tiff::tags::Tag;
 
@@ -13,9 +13,9 @@ use crate::format::problem::truncated;
 
 const BIGTIFF_VERSION: u8 = 43;
 const MAX_VALUE_COUNT: u64 = 1 << 23;
-const MAX_TEXT_BYTES: u64 = 16 << 20;
+pub(super) const MAX_TEXT_BYTES: u64 = 16 << 20;
 const MAX_TAG_COUNT: u64 = u16::MAX as u64;
-const MAX_DIRECTORY_COUNT: usize = 1 << 20;
+pub(super) const MAX_DIRECTORY_COUNT: usize = 1 << 20;
 
 pub(in crate::format) fn is_tiff(start: &[u8]) -> bool {
     matches!(start, [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..])
@@ -30,6 +30,7 @@ enum Storage {
 
 pub(super) struct TiffFile {
     storage: Storage,
+    pub(super) path: PathBuf,
     pub(super) is_big_endian: bool,
     /// The size of an offset or a count: 4, or 8 in BigTIFF.
     word_bytes: usize,
@@ -37,7 +38,7 @@ pub(super) struct TiffFile {
 
 impl TiffFile {
     pub(super) fn shared(handle: Handle) -> Result<Self, Problem> {
-        Self::start(Storage::Shared(handle))
+        Self::start(handle.path.clone(), Storage::Shared(handle))
     }
 
     pub(super) fn open(path: &Path) -> Result<Self, Problem> {
@@ -45,11 +46,11 @@ impl TiffFile {
             return Err(Problem::new("it is not a regular file", "move it out of the folder"));
         }
         let file = std::fs::File::open(path)?;
-        Self::start(Storage::Own { bytes: file.metadata()?.len(), file })
+        Self::start(path.into(), Storage::Own { bytes: file.metadata()?.len(), file })
     }
 
-    fn start(storage: Storage) -> Result<Self, Problem> {
-        let file = Self { storage, is_big_endian: false, word_bytes: 4 };
+    fn start(path: PathBuf, storage: Storage) -> Result<Self, Problem> {
+        let file = Self { storage, path, is_big_endian: false, word_bytes: 4 };
         let start = file.read(0, 4)?;
         if !is_tiff(&start) {
             return Err("it is not a TIFF file".into());

@@ -4,7 +4,7 @@ use tiff::tags::Tag;
 
 use super::directory::Directory;
 use super::spacing::Spacing;
-use crate::format::geometry::unit_named;
+use crate::Unit;
 
 /// The tag with one value for each plane. The first is the plane's distance along z.
 pub(super) const PLANES: Tag = Tag::Unknown(33_629);
@@ -39,7 +39,7 @@ pub(super) fn spacing(directory: &Directory<'_>) -> Option<Spacing> {
     // The name of the unit follows its length.
     let unit_offset = setting(UNIT)?;
     let name = file.read(unit_offset + 4, word(unit_offset)?.min(MAX_UNIT_BYTES)).ok()?;
-    let unit = unit_named(String::from_utf8_lossy(&name).trim_end_matches('\0'))?;
+    let unit = Unit::named(String::from_utf8_lossy(&name).trim_end_matches('\0'))?;
 
     let z = directory.fraction(PLANES).ok()??;
     let (y, x) = (fraction(setting(Y_SIZE)?)?, fraction(setting(X_SIZE)?)?);

@@ -5,13 +5,12 @@ use tiff::tags::Tag;
 use super::calibration::{Calibration, gdal_scale};
 use super::directory::Directory;
 use super::metamorph;
+use super::ome::{self, Image};
 use super::page::Page;
 use super::spacing::Spacing;
-use crate::Dtype;
 use crate::coding::{Sample, Scale};
-use crate::format::geometry::unit_named;
-use crate::format::problem::{channels, time_series};
-use crate::format::{Problem, StatedScale, json};
+use crate::format::{Problem, StatedScale, json, seconds_in};
+use crate::{Axis, Dtype, Unit};
 
 const ZEISS_LSM: Tag = Tag::Unknown(34_412);
 const FLUOVIEW: Tag = Tag::Unknown(34_361);
@@ -22,9 +21,10 @@ const IMAGEJ: &str = "ImageJ=";
 pub(super) struct Notes {
     /// The array that tifffile wrote.
     pub(super) array: Option<Array>,
-    pub(super) is_ome: bool,
-    /// Whether some page is not the plane with its number.
-    pub(super) is_shuffled: bool,
+    pub(super) ome: Option<Image>,
+    /// The axes that count its planes, slowest first, if one of them is time or channels.
+    pub(super) leading: Option<Vec<(Axis, u64)>>,
+    pub(super) time_step_seconds: Option<f64>,
     /// The number of planes that it promises for the whole file.
     pub(super) depth: Option<u64>,
     /// Whether its uint16 stand for int16.
@@ -43,8 +43,8 @@ impl Notes {
         let text = directory.text(Tag::ImageDescription)?;
         let mut notes = if text.starts_with(IMAGEJ) {
             Self::of_imagej(&text, directory, page)?
-        } else if text.starts_with('<') && text.ends_with("OME>") {
-            Self::of_ome(&text)?
+        } else if ome::is_description(&text) {
+            Self::of_ome(Image::parse(&text, &directory.file.path)?)
         } else if let Some(plane_count @ 2..) = directory.count(metamorph::PLANES) {
             Self::of_metamorph(directory, page, plane_count)?
         } else {
@@ -100,15 +100,23 @@ impl Notes {
             };
             get(key).map(parse).transpose()
         };
-        require_one_volume(number("frames")?, number("channels")?)?;
-        let mut notes =
-            Self { depth: number("images")?.map(|count| count as u64), ..Self::default() };
-        let unit = |key| get(key).or(get("unit")).and_then(unit_named);
+        let count = |key| number(key).map(|count| count.map(|count| count as u64));
+        let counts = [count("images")?, count("frames")?, count("slices")?, count("channels")?];
+        let mut notes = Self { depth: counts[0], ..Self::default() };
+        if let Some(leading) = hyperstack(counts, get("order").unwrap_or("czt")) {
+            notes.depth = Some(leading.iter().map(|&(_, len)| len).fold(1, u64::saturating_mul));
+            notes.leading = Some(leading);
+        }
+        let time_unit_seconds = seconds_in(get("tunit").unwrap_or("s"));
+        let time_step = number("finterval").unwrap_or_default().zip(time_unit_seconds);
+        notes.time_step_seconds =
+            time_step.map(|(step, seconds)| step * seconds).filter(|step| step.is_normal());
+        let unit = |key| get(key).or(get("unit")).and_then(Unit::named);
         let size = |tag| directory.fraction(tag).map(|density| 1.0 / density.unwrap_or(1.0));
         let depth_size = number("spacing")?;
         if get("unit").is_some() || depth_size.is_some() {
             notes.spacing = Some(Spacing::new([
-                (depth_size.unwrap_or(1.0), unit("zunit")),
+                (depth_size.unwrap_or(f64::NAN), unit("zunit")),
                 (size(Tag::YResolution)?, unit("yunit")),
                 (size(Tag::XResolution)?, unit("unit")),
             ]));
@@ -131,37 +139,17 @@ impl Notes {
         Ok(notes)
     }
 
-    fn of_ome(text: &str) -> Result<Self, Problem> {
-        let document = roxmltree::Document::parse(text)
-            .map_err(|cause| format!("its OME-XML is damaged: {cause}"))?;
-        let images =
-            Vec::from_iter(document.descendants().filter(|node| node.has_tag_name("Pixels")));
-        let image = match images[..] {
-            [] => return Ok(Self::default()),
-            [image] => image,
-            _ => {
-                let cause = format!("it holds {} OME images, and a volume is one", images.len());
-                return Err(Problem::new(cause, "save each by itself, with `bfconvert -series`"));
-            }
-        };
-        let number = |name: &str| image.attribute(name).and_then(|text| text.parse::<f64>().ok());
-        require_one_volume(number("SizeT"), number("SizeC"))?;
-        let lengths = ["Z", "Y", "X"].map(|axis| {
-            let unit = image.attribute(&*format!("PhysicalSize{axis}Unit")).unwrap_or("um");
-            (number(&format!("PhysicalSize{axis}")).unwrap_or(0.0), unit_named(unit))
-        });
-        let mut planes = image.children().filter(|node| node.has_tag_name("TiffData"));
-        let is_shuffled = planes.any(|plane| {
-            plane.attribute("IFD").unwrap_or("0") != plane.attribute("FirstZ").unwrap_or("0")
-        });
-        let is_calibrated = lengths.iter().any(|(size, _)| size.is_normal());
-        Ok(Self {
-            is_shuffled,
-            is_ome: true,
-            depth: number("SizeZ").map(|count| count as u64),
-            spacing: is_calibrated.then(|| Spacing::new(lengths)),
+    pub(super) fn of_ome(image: Option<Image>) -> Self {
+        let Some(image) = image else { return Self::default() };
+        let is_series = image.leading.iter().any(|(axis, _)| !axis.is_spatial());
+        Self {
+            depth: image.plane_count,
+            leading: is_series.then(|| image.leading.clone()),
+            spacing: image.spacing.clone(),
+            time_step_seconds: image.time_step_seconds,
+            ome: Some(image),
             ..Self::default()
-        })
+        }
     }
 
     fn of_metamorph(
@@ -189,6 +177,7 @@ impl Notes {
 /// One array that tifffile wrote. A file holds several if they were appended.
 pub(super) struct Array {
     pub(super) shape: Vec<u64>,
+    pub(super) names: Vec<Option<Axis>>,
     pub(super) name: Option<String>,
     /// Whether only its first plane has a directory.
     pub(super) is_truncated: bool,
@@ -211,17 +200,16 @@ impl Array {
         let Ok(shape) = <Vec<u64> as serde::Deserialize>::deserialize(&fields["shape"]) else {
             return Ok(None);
         };
-        let axes = fields["axes"].as_str().unwrap_or_default();
-        let width =
-            |name| axes.chars().zip(&shape).find(|axis| axis.0 == name).map(|axis| *axis.1 as f64);
-        require_one_volume(width('T'), width('C'))?;
+        let letters = fields["axes"].as_str().unwrap_or_default().chars();
+        let mut names = Vec::from_iter(letters.map(|letter| Axis::named(&letter.to_string())));
+        names.resize(shape.len(), None);
         let long =
             |shape: &[u64]| Vec::from_iter(shape.iter().copied().filter(|&width| width != 1));
         if !long(&shape).ends_with(&long(&page.shape)) {
             return Ok(None);
         }
         let name = fields["name"].as_str().map(str::to_owned);
-        Ok(Some(Self { shape, name, is_truncated: fields["truncated"] == true }))
+        Ok(Some(Self { shape, names, name, is_truncated: fields["truncated"] == true }))
     }
 
     /// How many planes like those of `page` it has.
@@ -230,13 +218,17 @@ impl Array {
     }
 }
 
-fn require_one_volume(frames: Option<f64>, colours: Option<f64>) -> Result<(), Problem> {
-    match (frames, colours) {
-        (Some(count), _) if count > 1.0 => Err(time_series(count)),
-        (_, Some(count)) if count > 1.0 => Err(Problem::new(
-            channels(count).cause(),
-            "save each channel by itself, or if they are slices, save it with the axes ZYX",
-        )),
-        _ => Ok(()),
-    }
+/// The long axes that count the planes of an ImageJ stack, if one of them is time or channels.
+/// `order` names them, fastest first.
+fn hyperstack(
+    [images, frames, slices, channels]: [Option<u64>; 4],
+    order: &str,
+) -> Option<Vec<(Axis, u64)>> {
+    let [frames, channels] = [frames, channels].map(|count| count.unwrap_or(1).max(1));
+    let frame_count = frames.saturating_mul(channels);
+    let slices = slices.or(images.map(|images| images / frame_count)).unwrap_or(1);
+    let mut axes = vec![(Axis::T, frames), (Axis::Z, slices), (Axis::C, channels)];
+    axes.retain(|&(_, len)| len > 1);
+    axes.sort_by_key(|(axis, _)| std::cmp::Reverse(order.to_lowercase().find(&axis.to_string())));
+    (frame_count > 1).then_some(axes)
 }

@@ -8,7 +8,8 @@ use crate::Dtype;
 use crate::format::codec::packed_limit_bytes;
 use crate::format::problem::channels;
 use crate::format::{Problem, show_shape};
-use crate::frame::{Frame, Region, coalesce};
+use crate::region::{Region, tile_counts};
+use crate::strided::copy_overlap;
 
 /// SGI's tags, with which a page is a volume by itself.
 const IMAGE_DEPTH: Tag = Tag::Unknown(32_997);
@@ -18,6 +19,8 @@ const REDUCED: u64 = 1;
 const MASK: u64 = 4;
 /// A tile may be larger than its page, but not by any amount.
 const MAX_TILE_PADDING_LEN: u64 = 1 << 24;
+
+const FLAT_CHUNK_LEN: u64 = 64 << 10;
 
 /// Planes, rows and columns.
 fn shape(directory: &Directory<'_>) -> Result<[u64; 3], Problem> {
@@ -79,6 +82,10 @@ impl Page {
         if encoding.is_plain() && !page.is_tiled {
             page.offset = page.flat_offset(&Extents::of(directory, &page)?);
         }
+        // Any rows of a flat page can be read by themselves, however long its strips are.
+        if page.offset.is_some() {
+            page.chunk = [1, (FLAT_CHUNK_LEN / width).clamp(1, height), width];
+        }
         Ok(page)
     }
 
@@ -107,7 +114,7 @@ impl Page {
         Ok(kind & MASK != 0 || (kind & REDUCED != 0 && shape(directory)? != self.shape))
     }
 
-    fn whole(&self) -> Region {
+    fn whole(&self) -> Region<3> {
         Region(self.shape.map(|width| 0..width))
     }
 
@@ -117,6 +124,12 @@ impl Page {
 
     pub(super) fn plane_bytes(&self) -> u64 {
         self.plane_len().saturating_mul(self.encoding.sample.bytes() as u64)
+    }
+
+    /// The memory of its list of strips or tiles, while that is read.
+    pub(super) fn extents_bytes(&self) -> u64 {
+        const CHUNK_BYTES: u64 = 24;
+        len(tile_counts(self.shape, self.chunk)).saturating_mul(CHUNK_BYTES)
     }
 
     pub(super) fn chunk_len(&self) -> u64 {
@@ -148,6 +161,7 @@ struct Extent {
 }
 
 /// The extents of all strips or tiles of a page, in C order.
+#[derive(Default)]
 struct Extents {
     offsets: Vec<u64>,
     lens: Vec<u64>,
@@ -202,12 +216,14 @@ impl OpenPage {
             (Dtype::I64 | Dtype::U64, Ok(whole)) => (whole as u64).to_ne_bytes().into(),
             _ => sample.encode(no_data.parse().unwrap_or(0.0)),
         };
-        Ok(Self { page, extents: Extents::of(directory, &page)?, cached: None, fill })
+        let extents =
+            if page.offset.is_some() { Extents::default() } else { Extents::of(directory, &page)? };
+        Ok(Self { page, extents, cached: None, fill })
     }
 
     /// The samples of `region`, in this machine's byte order. In a flat page it may reach into
     /// planes that follow the page without directories of their own.
-    pub(super) fn read(&mut self, file: &TiffFile, region: &Region) -> Result<Vec<u8>, Problem> {
+    pub(super) fn read(&mut self, file: &TiffFile, region: &Region<3>) -> Result<Vec<u8>, Problem> {
         let Page { shape, chunk, encoding, offset, .. } = self.page;
         if let Some(offset) = offset {
             return self.read_flat(file, offset, region);
@@ -231,14 +247,14 @@ impl OpenPage {
                 return Ok(decoded);
             }
             samples.resize(region.len() * size, 0);
-            region.copy(&mut samples, &part, &decoded, size);
+            copy_overlap((&part, &decoded), (region, &mut samples), size);
             self.cached = Some((index, decoded));
         }
         Ok(samples)
     }
 
     /// The samples of `part`, which is all that the page has of the chunk with this `index`.
-    fn decode(&self, file: &TiffFile, index: u64, part: &Region) -> Result<Vec<u8>, Problem> {
+    fn decode(&self, file: &TiffFile, index: u64, part: &Region<3>) -> Result<Vec<u8>, Problem> {
         let Page { chunk, encoding, is_tiled, .. } = self.page;
         let Some(extent) = self.extents.get(index) else { return Ok(self.fill.repeat(part.len())) };
         let [depth, height, width] = part.shape().map(|width| width as u64);
@@ -260,15 +276,20 @@ impl OpenPage {
         let corner = part.corner();
         let padded = Region([0, 1, 2].map(|axis| corner[axis]..corner[axis] + chunk[axis]));
         let mut samples = vec![0; part.len() * encoding.sample.bytes()];
-        part.copy(&mut samples, &padded, &rows, encoding.sample.bytes());
+        copy_overlap((&padded, &rows), (part, &mut samples), encoding.sample.bytes());
         Ok(samples)
     }
 
-    fn read_flat(&self, file: &TiffFile, offset: u64, region: &Region) -> Result<Vec<u8>, Problem> {
+    fn read_flat(
+        &self,
+        file: &TiffFile,
+        offset: u64,
+        region: &Region<3>,
+    ) -> Result<Vec<u8>, Problem> {
         let sample = self.page.encoding.sample;
         let size = sample.bytes() as u64;
         let mut samples = Vec::new();
-        for range in coalesce(Frame::padded(&self.page.shape).rows(region)) {
+        for range in region.stretches([u64::MAX, self.page.shape[1], self.page.shape[2]]) {
             let start = offset.saturating_add(range.start.saturating_mul(size));
             samples.append(&mut file.read(start, (range.end - range.start) * size)?);
         }

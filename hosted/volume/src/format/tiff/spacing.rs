@@ -3,20 +3,22 @@
 use tiff::tags::Tag;
 
 use super::directory::Directory;
-use crate::format::geometry::MICROMETRE;
-use crate::format::{Geometry, Problem};
+use crate::Unit;
+use crate::format::Problem;
+use crate::metadata::Geometry;
 
 const INCH_CODE: u64 = 2;
 /// The dots per inch that programs write if they know none.
 const PLACEHOLDERS: [f64; 3] = [1.0, 72.0, 96.0];
 
+#[derive(Clone)]
 pub(super) struct Spacing {
     /// Along z, y and x, each with its unit.
-    lengths: [(f64, Option<f64>); 3],
+    lengths: [(f64, Option<Unit>); 3],
 }
 
 impl Spacing {
-    pub(super) fn new(lengths: [(f64, Option<f64>); 3]) -> Self {
+    pub(super) fn new(lengths: [(f64, Option<Unit>); 3]) -> Self {
         Self { lengths }
     }
 
@@ -39,11 +41,11 @@ impl Spacing {
         if !x_density.is_normal() || !y_density.is_normal() {
             return Ok(None);
         }
-        let length = |density: f64| (unit_micrometres / density, Some(MICROMETRE));
+        let length = |density: f64| (unit_micrometres / density, Some(Unit::MICROMETRE));
         Ok(Some(Self { lengths: [(f64::NAN, None), length(y_density), length(x_density)] }))
     }
 
-    pub(super) fn geometry(&self, axis_count: usize) -> Geometry {
-        Geometry::of_lengths(&self.lengths[3 - axis_count..])
+    pub(super) fn geometry(&self) -> Geometry {
+        Geometry::of_lengths(&self.lengths)
     }
 }

@@ -1,15 +1,19 @@
 //! The pages of one file, as a volume.
 
+use std::sync::Arc;
+
 use tiff::tags::Tag;
 
 use super::directory::{Directory, TiffFile};
 use super::notes::{Array, Notes};
 use super::page::{OpenPage, Page, first_image};
+use super::{Dimensions, scattered};
+use crate::Axis;
 use crate::coding::Coding;
+use crate::engine::{Chunk, ChunkReader, Chunks};
 use crate::format::handle::Handle;
 use crate::format::{Axes, Description, Flat, Problem, Voxels};
-use crate::frame::Region;
-use crate::stage::{Chunks, Reader};
+use crate::region::Region;
 
 /// The planes that one directory stands for: its own, and any that follow them without one.
 struct Slab {
@@ -59,7 +63,7 @@ impl Planes {
             index += 1;
         }
         // Where the first page is flat, all but OME may leave out the other directories.
-        if planes.slabs.len() == 1 && first.offset.is_some() && !notes.is_ome {
+        if planes.slabs.len() == 1 && first.offset.is_some() && notes.ome.is_none() {
             planes.count = planes.count.max(planes.promised_count);
         }
         let Self { count, promised_count, .. } = planes;
@@ -107,19 +111,33 @@ impl Planes {
         Ok(())
     }
 
-    /// The shape that tifffile gave its array, as far as the pages can be read in it.
-    fn shape(&self, array: Option<&Array>) -> Result<Vec<u64>, Problem> {
+    /// The axes that the `notes` give, as far as the pages can be read in them.
+    fn dimensions(&self, notes: &Notes) -> Result<Dimensions, Problem> {
         let [_, height, width] = self.first.shape;
-        let pages = Vec::from(&[self.count, height, width][usize::from(self.count == 1)..]);
-        let Some(Array { shape, .. }) = array else { return Ok(pages) };
-        if self.has_appended || shape.contains(&0) {
+        if let Some(leading) = &notes.leading {
+            return Ok(Dimensions::of_planes(leading, [height, width]));
+        }
+        let depth = (self.count > 1).then_some((Axis::Z, self.count));
+        let pages = Dimensions::of_planes(depth.as_slice(), [height, width]);
+        let Some(Array { shape, names, .. }) = &notes.array else { return Ok(pages) };
+        if shape.contains(&0) {
             return Ok(pages);
         }
-        if self.flat_offset.is_some() {
-            return Ok(Axes::of(shape, false)?.pick(shape));
+        let axes = Axes::of(shape, false)?;
+        let own = Dimensions { shape: axes.pick(shape), names: axes.pick(names) };
+        let is_series =
+            own.shape.len() > 3 || own.names.iter().flatten().any(|axis| !axis.is_spatial());
+        let fits_pages = own.shape.ends_with(&[height, width])
+            && (is_series || own.shape.ends_with(&pages.shape));
+        match (self.has_appended, self.flat_offset.is_some() || fits_pages) {
+            (false, true) => Ok(own),
+            _ if is_series => {
+                let cause = "it holds several arrays of channels or times, or its pages do not \
+                    suit its axes";
+                Err(Problem::new(cause, "save it as one ImageJ hyperstack or OME-TIFF"))
+            }
+            _ => Ok(pages),
         }
-        let fits_pages = shape.len() <= 3 && shape.ends_with(&pages);
-        Ok(if fits_pages { shape.clone() } else { pages })
     }
 }
 
@@ -128,44 +146,51 @@ pub(in crate::format) fn describe(handle: Handle) -> Result<Description, Problem
     let directory = first_image(&file)?;
     let first = Page::of(&directory)?;
     let mut notes = Notes::of(&directory, &first)?;
-    let planes = Planes::find(&file, first, &notes)?;
-    if planes.slabs.len() > 1 && notes.is_shuffled {
-        let cause = "its OME description puts its pages in another order";
-        return Err(Problem::new(cause, "write it again with bfconvert"));
+    if notes.ome.as_ref().is_some_and(|image| image.is_scattered()) {
+        return scattered::describe(Some(file), notes);
     }
+    let planes = Planes::find(&file, first, &notes)?;
     if planes.has_other_names {
         notes
             .warnings
             .push("it holds arrays of different names, which are read as one stack".into());
     }
-    let shape = planes.shape(notes.array.as_ref())?;
-    let sample = notes.calibration(&first).sample;
+    let (dimensions, sample) = (planes.dimensions(&notes)?, notes.calibration(&first).sample);
     let (coding, voxels) = match planes.flat_offset {
         Some(offset) => {
             let flat = Flat { offset, ..Flat::default() };
             (Coding::new(sample, file.is_big_endian), Voxels::Flat(flat))
         }
         None => {
-            let stack = Stack { file, planes, axis_count: shape.len() };
-            (Coding::native(sample), Voxels::Chunked(Box::new(stack)))
+            let chunks =
+                StackChunks { stack: Stack { file, planes }, dimensions: dimensions.clone() };
+            (Coding::native(sample), Voxels::Chunked(Arc::new(chunks)))
         }
     };
-    Ok(super::description(shape, coding, voxels, notes))
+    let format = if notes.ome.is_some() { "ome-tiff" } else { "tiff" };
+    Ok(super::description(format, dimensions, coding, voxels, notes))
 }
 
-struct Stack {
+/// The planes of one file.
+pub(super) struct Stack {
     file: TiffFile,
     planes: Planes,
-    axis_count: usize,
 }
 
+/// The page of a stack that was read last, with the index of its slab.
+pub(super) type LastPage = Option<(usize, OpenPage)>;
+
 impl Stack {
-    /// `open` is the page that was read last, with the index of its slab.
-    fn read(
-        &self,
-        region: &Region,
-        open: &mut Option<(usize, OpenPage)>,
-    ) -> Result<Vec<u8>, Problem> {
+    /// Finds the planes of `file`, whose `first` page has these `notes`.
+    pub(super) fn new(file: TiffFile, first: Page, notes: &Notes) -> Result<Self, Problem> {
+        Ok(Self { planes: Planes::find(&file, first, notes)?, file })
+    }
+
+    pub(super) fn plane_count(&self) -> u64 {
+        self.planes.count
+    }
+
+    pub(super) fn read(&self, region: &Region<3>, open: &mut LastPage) -> Result<Vec<u8>, Problem> {
         let Region([zs, ys, xs]) = region;
         let slabs = &self.planes.slabs;
         let index = slabs.partition_point(|slab| slab.first_plane <= zs.start) - 1;
@@ -182,22 +207,36 @@ impl Stack {
     }
 }
 
-impl Chunks for Stack {
+struct StackChunks {
+    stack: Stack,
+    dimensions: Dimensions,
+}
+
+impl Chunks for StackChunks {
     fn shape(&self) -> Vec<u64> {
-        let Page { shape, mut chunk, .. } = self.planes.first;
-        // A chunk must not reach into the next page.
-        if self.planes.slabs.len() > 1 && !shape[0].is_multiple_of(chunk[0]) {
+        let Planes { first: Page { shape, mut chunk, .. }, ref slabs, .. } = self.stack.planes;
+        // A chunk must not reach into the next page, or the next time point.
+        let is_series = self.dimensions.shape.len() > 3;
+        if is_series || (slabs.len() > 1 && !shape[0].is_multiple_of(chunk[0])) {
             chunk[0] = 1;
         }
-        chunk[3 - self.axis_count..].into()
+        self.dimensions.chunk(chunk)
     }
 
     fn stored_len(&self) -> u64 {
-        self.planes.max_chunk_len
+        self.stack.planes.max_chunk_len
     }
 
-    fn reader(&self) -> Reader<'_> {
+    fn index_bytes(&self) -> u64 {
+        self.stack.planes.first.extents_bytes()
+    }
+
+    fn reader(&self) -> ChunkReader<'_> {
         let mut open = None;
-        Box::new(move |region| self.read(region, &mut open))
+        Box::new(move |ranges, chunk: &mut Chunk| {
+            chunk.samples = self.stack.read(&self.dimensions.locate(ranges), &mut open)?;
+            chunk.set_dense(ranges.iter().map(|range| range.end - range.start));
+            Ok(())
+        })
     }
 }

@@ -77,22 +77,46 @@ fn limit_bytes(steps: &[Step], chunk_bytes: usize) -> usize {
     grown_bytes.min(packed_limit_bytes(chunk_bytes.saturating_mul(MAX_GROWTH)))
 }
 
-/// Undoes `steps`, which were applied to a chunk of `chunk_bytes` and gave `bytes`.
-pub(super) fn decode(
-    steps: &[Step],
-    mut bytes: Vec<u8>,
-    chunk_bytes: usize,
-) -> Result<Vec<u8>, Problem> {
-    for (index, step) in steps.iter().enumerate().rev() {
-        let limit_bytes = limit_bytes(&steps[..index], chunk_bytes);
-        bytes = match step {
-            Step::Bytes(codec) => codec.decode(&bytes, limit_bytes)?,
-            Step::Delta(delta) => delta.decode(bytes, limit_bytes)?,
-            Step::Rounding => bytes,
-        };
+/// Undoes the steps of one chunk after the other, and uses its memory again.
+#[derive(Default)]
+pub(super) struct Decoder {
+    zstd: Option<zstd::bulk::Decompressor<'static>>,
+    spare: Vec<u8>,
+}
+
+impl Decoder {
+    /// Undoes `steps`, which were applied to a chunk of `chunk_bytes` and gave `bytes`.
+    pub(super) fn decode(
+        &mut self,
+        steps: &[Step],
+        bytes: &mut Vec<u8>,
+        chunk_bytes: usize,
+    ) -> Result<(), Problem> {
+        for (index, step) in steps.iter().enumerate().rev() {
+            let limit_bytes = limit_bytes(&steps[..index], chunk_bytes);
+            match step {
+                Step::Bytes(Codec::Zstd) => self.unzstd(bytes, limit_bytes)?,
+                &Step::Bytes(Codec::Checksum { kind, is_at_start }) => {
+                    kind.strip(bytes, is_at_start)?
+                }
+                Step::Bytes(codec) => *bytes = codec.decode(bytes, limit_bytes)?,
+                Step::Delta(delta) => *bytes = delta.decode(std::mem::take(bytes), limit_bytes)?,
+                Step::Rounding => {}
+            }
+        }
+        match bytes.len() {
+            len if len == chunk_bytes => Ok(()),
+            len => Err(format!("it holds {len} bytes, and not {chunk_bytes}").into()),
+        }
     }
-    match bytes.len() {
-        len if len == chunk_bytes => Ok(bytes),
-        len => Err(format!("it holds {len} bytes, and not {chunk_bytes}").into()),
+
+    fn unzstd(&mut self, bytes: &mut Vec<u8>, limit_bytes: usize) -> Result<(), Problem> {
+        self.spare.clear();
+        self.spare.reserve_exact(limit_bytes);
+        let unpacked =
+            self.zstd.get_or_insert_default().decompress_to_buffer(bytes, &mut self.spare);
+        unpacked.map_err(|cause| cause.to_string())?;
+        std::mem::swap(bytes, &mut self.spare);
+        Ok(())
     }
 }

@@ -1,11 +1,10 @@
 //! An array's metadata, of either version, as one plan for decoding its chunks.
 
-use std::path::Path;
-
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::codecs::{REWRITE, Step};
+use super::location::Location;
 use crate::coding::{Coding, Sample};
 use crate::dtype::with_sample;
 use crate::format::Problem;
@@ -22,7 +21,9 @@ pub(super) struct Stored {
     /// What one file holds.
     pub(super) file_shape: Vec<u64>,
     pub(super) key_prefix: Option<&'static str>,
-    pub(super) separator: String,
+    /// Those under which a chunk is looked for. There are two only where nothing tells which it is.
+    pub(super) separators: Vec<String>,
+    pub(super) is_version_3: bool,
     /// Whether the metadata names the separator.
     is_separator_stated: bool,
     pub(super) chunk: Chunk,
@@ -42,6 +43,16 @@ pub(super) struct Chunk {
 pub(super) struct Shard {
     pub(super) index: Chunk,
     pub(super) is_index_first: bool,
+}
+
+/// Which separator the chunks of an array really have.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum Separator {
+    AsStated,
+    Slash,
+    Dot,
+    /// The store cannot be listed.
+    Unknown,
 }
 
 pub(super) fn field<'a, T: Deserialize<'a>>(owner: &'a Value, name: &str) -> Result<T, Problem> {
@@ -88,19 +99,20 @@ impl Stored {
         self.file_shape.iter().zip(&self.chunk.shape).map(|(file, chunk)| file / chunk)
     }
 
-    /// Takes the separator that the chunks in `folder` really have, as a chunk that is looked for
+    /// Finds the separator that the chunks at `location` really have, as a chunk that is looked for
     /// under another name would count as never written. Old programs nest chunks without saying so.
-    /// Returns a warning if the metadata says otherwise.
-    pub(super) fn find_separator(&mut self, folder: &Path) -> Result<Option<String>, Problem> {
+    pub(super) fn find_separator(&self, location: &Location) -> Result<Separator, Problem> {
         let part_count = self.shape.len() + usize::from(self.key_prefix.is_some());
-        if part_count < 2 {
-            return Ok(None);
+        // Keys that may read a remote store need not be allowed to list it.
+        let is_trusted = self.is_separator_stated && matches!(location, Location::Remote(..));
+        if part_count < 2 || is_trusted {
+            return Ok(Separator::AsStated);
         }
+        let Some(names) = location.children()? else { return Ok(Separator::Unknown) };
         let is_index = |part: &str| part.parse::<u64>().is_ok();
         let (mut has_nested, mut has_flat) = (false, false);
-        for entry in folder.read_dir()? {
-            let name = entry?.file_name();
-            let parts = Vec::from_iter(name.to_str().unwrap_or_default().split('.'));
+        for name in names {
+            let parts = Vec::from_iter(name.split('.'));
             let starts_key =
                 self.key_prefix.map_or(is_index(parts[0]), |prefix| parts[0] == prefix);
             if starts_key && parts[1..].iter().all(|part| is_index(part)) {
@@ -108,22 +120,32 @@ impl Stored {
                 has_flat |= parts.len() == part_count;
             }
         }
-        let found = match (has_nested, has_flat) {
-            (true, false) => "/",
-            (false, true) => ".",
+        match (has_nested, has_flat) {
+            (true, false) => Ok(Separator::Slash),
+            (false, true) => Ok(Separator::Dot),
             (true, true) if !self.is_separator_stated => {
                 let cause = "it has chunks both in folders and beside its metadata";
-                return Err(Problem::new(cause, "state its \"dimension_separator\""));
+                Err(Problem::new(cause, "state its \"dimension_separator\""))
             }
-            _ => return Ok(None),
-        };
-        let stated = std::mem::replace(&mut self.separator, found.into());
-        if stated == found || !self.is_separator_stated {
-            return Ok(None);
+            _ => Ok(Separator::AsStated),
         }
-        Ok(Some(format!(
+    }
+
+    /// Takes the separator that has been found. Returns a warning if the metadata says otherwise.
+    pub(super) fn set_separator(&mut self, separator: Separator) -> Option<String> {
+        let found: &[&str] = match separator {
+            Separator::AsStated => return None,
+            Separator::Slash => &["/"],
+            Separator::Dot => &["."],
+            Separator::Unknown => &[".", "/"],
+        };
+        let stated =
+            std::mem::replace(&mut self.separators, found.iter().map(|&own| own.into()).collect());
+        let (stated, found) = (&stated[0], found[0]);
+        let warning = format!(
             "it states the separator {stated:?}, but its chunks have {found:?}, and are read so"
-        )))
+        );
+        (self.is_separator_stated && stated != found).then_some(warning)
     }
 }
 
@@ -152,7 +174,8 @@ fn parse_2(metadata: &Value) -> Result<Stored, Problem> {
         fill: Vec::new(),
         file_shape,
         key_prefix: None,
-        separator,
+        separators: vec![separator],
+        is_version_3: false,
         is_separator_stated: metadata["dimension_separator"].is_string(),
         chunk,
         shard: None,
@@ -197,7 +220,8 @@ fn parse_3(metadata: &Value) -> Result<Stored, Problem> {
         fill: Vec::new(),
         file_shape,
         key_prefix,
-        separator: separator(&keys["configuration"]["separator"], default)?,
+        separators: vec![separator(&keys["configuration"]["separator"], default)?],
+        is_version_3: true,
         is_separator_stated: true,
         chunk,
         shard,

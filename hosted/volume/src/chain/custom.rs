@@ -1,0 +1,174 @@
+//! Volumes that come from the caller's own code, or go to it.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use gabion::Result;
+
+use crate::Metadata;
+use crate::buffer::Buffer;
+use crate::coding::Coding;
+use crate::engine::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks};
+use crate::engine::{Destination, Latency, Level, Order, Storage, Stream, Target, slab};
+use crate::error::argument;
+use crate::format::Problem;
+use crate::job::Job;
+use crate::region::{Region, Shape};
+
+/// Without a stated shape, a box has about this many voxels.
+const DEFAULT_CHUNK_LEN: u64 = 32 << 10;
+
+/// An array that fills any box of itself on demand, such as one in memory.
+///
+/// Every rank has a source of its own, and must be able to read all of it.
+pub trait Source: Send + Sync {
+    /// Describes the array. If that names [chunks](Metadata::with_chunks), those are the boxes that
+    /// are asked for.
+    fn metadata(&self) -> &Metadata;
+
+    /// Fills `bytes` with the voxels of a box, in C order and in this machine's byte order. There
+    /// is one of `ranges` for each axis. `bytes` is aligned for any type. Many threads call this at
+    /// once.
+    ///
+    /// # Errors
+    /// Any error ends the run, and comes back from it.
+    fn read(&self, ranges: &[Range<u64>], bytes: &mut [u8]) -> Result<()>;
+}
+
+/// Takes the result of a [`Volume`](crate::Volume), box by box.
+///
+/// Every rank has a sink of its own, and each box goes to one of them.
+pub trait Sink: Send + Sync {
+    /// The shape of the boxes that it wants of a volume with this `metadata`. By default they are
+    /// short stretches in C order.
+    fn chunk_shape(&self, metadata: &Metadata) -> Option<Vec<u64>> {
+        let _ = metadata;
+        None
+    }
+
+    /// Learns what it will get, before the first box.
+    ///
+    /// # Errors
+    /// Any error ends the run.
+    fn start(&self, metadata: &Metadata) -> Result<()>;
+
+    /// Takes the voxels of one box, as [`Source::read`] gives them. Each voxel comes once. Many
+    /// threads call this at once.
+    ///
+    /// # Errors
+    /// Any error ends the run.
+    fn write(&self, ranges: &[Range<u64>], bytes: &[u8]) -> Result<()>;
+
+    /// Learns that all ranks have written all boxes, and that no input has changed. A run that
+    /// fails does not call it.
+    ///
+    /// # Errors
+    /// Any error fails the run.
+    fn commit(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+fn default_chunk(metadata: &Metadata) -> Shape {
+    slab(metadata.full_shape(), Order::ending_in(metadata.slots()), DEFAULT_CHUNK_LEN)
+}
+
+pub(super) fn stream(source: Arc<dyn Source>) -> Stream {
+    let metadata = source.metadata().clone();
+    let coding = Coding::plain(metadata.dtype);
+    Stream::chunked(metadata, Path::new(""), Arc::new(SourceChunks(source)), coding)
+}
+
+struct SourceChunks(Arc<dyn Source>);
+
+impl Chunks for SourceChunks {
+    fn shape(&self) -> Vec<u64> {
+        let metadata = self.0.metadata();
+        metadata.chunks.clone().unwrap_or_else(|| metadata.contract(&default_chunk(metadata)))
+    }
+
+    fn latency(&self) -> Latency {
+        if self.0.metadata().chunks.is_some() { Latency::Compressed } else { Latency::Uncompressed }
+    }
+
+    fn reader(&self) -> ChunkReader<'_> {
+        let (mut aligned, voxel_bytes) = (Buffer::default(), self.0.metadata().dtype.bytes());
+        Box::new(move |ranges, chunk: &mut Chunk| {
+            let shape = ranges.iter().map(|range| range.end - range.start);
+            aligned.resize(shape.clone().product::<u64>() as usize * voxel_bytes);
+            self.0.read(ranges, &mut aligned).map_err(Problem::passing)?;
+            chunk.samples.clear();
+            chunk.samples.extend_from_slice(&aligned);
+            chunk.set_dense(shape);
+            Ok(())
+        })
+    }
+}
+
+pub(super) struct SinkDestination(pub(super) Arc<dyn Sink>);
+
+impl SinkDestination {
+    fn chunk(&self, metadata: &Metadata) -> Result<Shape> {
+        match self.0.chunk_shape(metadata) {
+            None => Ok(default_chunk(metadata)),
+            Some(shape) if shape.len() == metadata.shape.len() && !shape.contains(&0) => {
+                Ok(metadata.expand(&shape, 1))
+            }
+            Some(shape) => Err(argument(format!(
+                "a sink cannot take {:?} in chunks of {shape:?}",
+                metadata.shape
+            ))),
+        }
+    }
+}
+
+impl Destination for SinkDestination {
+    fn name(&self) -> String {
+        "a sink".into()
+    }
+
+    fn levels(&self, _: &Job<'_>, metadata: &Metadata) -> Result<Vec<Level>> {
+        let chunk = self.chunk(metadata)?;
+        let storage = Storage::Chunked {
+            chunk,
+            shard: chunk,
+            latency: Latency::Uncompressed,
+            encoder_bytes: 0,
+        };
+        Ok(Level::only(metadata, storage))
+    }
+
+    fn start(&mut self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Box<dyn Target>>> {
+        job.agree(self.0.start(metadata))?;
+        let chunk = self.chunk(metadata)?;
+        Ok(vec![Box::new(ChunkedTarget {
+            store: SinkChunks { sink: self.0.clone(), metadata: metadata.clone(), chunk },
+            shape: metadata.full_shape(),
+            chunk,
+            order: Order::ending_in(metadata.slots()),
+            voxel_bytes: metadata.dtype.bytes(),
+            is_sparse: false,
+        })])
+    }
+}
+
+struct SinkChunks {
+    sink: Arc<dyn Sink>,
+    metadata: Metadata,
+    chunk: Shape,
+}
+
+impl ChunkStore for SinkChunks {
+    fn writer(&self) -> Result<ChunkWriter<'_>> {
+        Ok(Box::new(|place, bytes| {
+            let region = Region::tile_at(place, self.chunk, self.metadata.full_shape());
+            self.sink
+                .write(&self.metadata.contract(&region.0), bytes.expect("no chunk is left out"))
+        }))
+    }
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,139 @@
+//! A volume as an input and a chain of steps, and the calls that run one.
+
+mod custom;
+mod report;
+mod selection;
+mod step;
+mod walk;
+
+use std::fmt;
+use std::sync::Arc;
+
+use gabion::Result;
+
+use self::custom::SinkDestination;
+pub use self::custom::{Sink, Source};
+pub use self::report::{Figures, Finding, Info, Report};
+pub use self::selection::Crop;
+pub(crate) use self::selection::Selection;
+pub(crate) use self::step::Operation;
+pub use self::step::Step;
+pub(crate) use self::walk::Walk;
+use crate::error::argument;
+use crate::job::Job;
+use crate::{Input, Output, Plan, Runtime};
+
+/// An input, and the steps that follow it. It is only a description: no file is touched until it
+/// is written or summarized.
+///
+/// Each time point and channel is processed by itself. Local steps fuse into one pass, without a
+/// file between them. The [crate's page](crate#errors) says what an error leaves behind.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Volume {
+    origin: Origin,
+    steps: Vec<Step>,
+}
+
+#[derive(Clone)]
+enum Origin {
+    Input(Box<Input>),
+    Source(Arc<dyn Source>),
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Input(input) => input.fmt(formatter),
+            Self::Source(source) => source.metadata().fmt(formatter),
+        }
+    }
+}
+
+impl Volume {
+    /// Creates the volume of a file, a folder or an address.
+    pub fn open(input: Input) -> Self {
+        Self { origin: Origin::Input(Box::new(input)), steps: Vec::new() }
+    }
+
+    /// Creates the volume whose voxels `source` gives.
+    pub fn from_source(source: impl Source + 'static) -> Self {
+        Self { origin: Origin::Source(Arc::new(source)), steps: Vec::new() }
+    }
+
+    /// Adds a step.
+    pub fn then(mut self, step: impl Into<Step>) -> Self {
+        self.steps.push(step.into());
+        self
+    }
+
+    /// Describes the result of the last step. It reads no voxels, unless a whole TIFF or HDF5 file
+    /// is compressed.
+    ///
+    /// # Errors
+    /// If an input cannot be opened, or an option does not suit it.
+    pub fn info(&self, runtime: &Runtime) -> Result<Info> {
+        Job::run(runtime, |job| {
+            let mut walk = Walk::new(job);
+            let metadata = walk.stream(self)?.metadata;
+            let format = walk.first_format();
+            walk.close_inputs()?;
+            Ok(Info { format, metadata })
+        })
+    }
+
+    /// Says what [`write`](Self::write) would do, and changes nothing.
+    ///
+    /// # Errors
+    /// If an input cannot be opened, an option is wrong, or the budget is too small.
+    pub fn plan(&self, runtime: &Runtime, output: &Output) -> Result<Plan> {
+        Job::run(runtime, |job| {
+            let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
+            let plan = walk.plan(self, &mut *draft)?;
+            walk.require_folders(&*draft)?;
+            walk.close_inputs().map(|()| plan)
+        })
+    }
+
+    /// Computes the volume, and writes it to `output`, which appears whole or not at all.
+    ///
+    /// # Errors
+    /// As for [`plan`](Self::plan), or if a file is damaged, changes meanwhile or cannot be
+    /// written.
+    pub fn write(&self, runtime: &Runtime, output: &Output) -> Result<Report> {
+        Job::run(runtime, |job| {
+            let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
+            walk.plan(self, &mut *draft)?;
+            let fingerprint = match output.is_resumed {
+                true => Some(walk.fingerprint(&format!("{self:?} {output:?}"))?),
+                false => None,
+            };
+            draft.claim(job, fingerprint)?;
+            walk.claim_side_files()?;
+            walk.write(self, &mut *draft)?;
+            walk.close_inputs()?;
+            draft.commit(job)?;
+            walk.finish()
+        })
+    }
+
+    /// Computes the volume, and hands it to `sink`.
+    ///
+    /// # Errors
+    /// As for [`write`](Self::write), or if `sink` fails.
+    pub fn write_to(&self, runtime: &Runtime, sink: Arc<dyn Sink>) -> Result<Report> {
+        Job::run(runtime, |job| {
+            if runtime.stripes.is_some() {
+                return Err(argument("only a file can be striped"));
+            }
+            let (mut walk, mut destination) = (Walk::new(job), SinkDestination(sink.clone()));
+            walk.write(self, &mut destination)?;
+            walk.end_dry_walk(None)?;
+            walk.claim_side_files()?;
+            walk.write(self, &mut destination)?;
+            walk.close_inputs()?;
+            job.agree(sink.commit())?;
+            walk.finish()
+        })
+    }
+}

@@ -1,0 +1,224 @@
+//! The part of an input that a chain starts from.
+
+use std::str::FromStr;
+
+use gabion::Result;
+
+use crate::engine::Stream;
+use crate::error::argument;
+use crate::metadata::{Resampling, letters, show_shape};
+use crate::region::{C, Region, T, Z, spatial};
+use crate::steps::Downsample;
+use crate::{Axis, Metadata, VolumeError};
+
+/// Python slices of the spatial axes, read from text such as `10:200,:,64:` or `-100:,::2`.
+///
+/// As in Python, a negative index counts from the end, an end beyond the axis is cut off, and axes
+/// that are left out are taken whole.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Crop(Vec<Slice>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Slice {
+    start: Option<i64>,
+    stop: Option<i64>,
+    step: u64,
+}
+
+impl FromStr for Crop {
+    type Err = VolumeError;
+
+    fn from_str(text: &str) -> Result<Self, VolumeError> {
+        let list = text.trim().trim_start_matches('[').trim_end_matches([']', ',']);
+        let refusal = |item: &str| {
+            let problem = format!(
+                "{:?} is no slice, such as 10:200, 5:6, -50: or ::2; a step is positive",
+                item.trim()
+            );
+            VolumeError::Argument(problem)
+        };
+        let slices = list.split(',').map(|item| Slice::parse(item).ok_or_else(|| refusal(item)));
+        slices.collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Slice {
+    fn parse(text: &str) -> Option<Self> {
+        let number = |part: &str| (!part.is_empty()).then(|| part.parse::<i64>()).transpose().ok();
+        let numbers = Option::<Vec<_>>::from_iter(text.split(':').map(str::trim).map(number))?;
+        match numbers[..] {
+            [start, stop] | [start, stop, None] => Some(Self { start, stop, step: 1 }),
+            [start, stop, Some(step @ 1..)] => Some(Self { start, stop, step: step as u64 }),
+            _ => None,
+        }
+    }
+
+    fn range(self, len: u64) -> std::ops::Range<u64> {
+        let place = |index: i64| match index {
+            0.. => len.min(index as u64),
+            _ => len.saturating_sub(index.unsigned_abs()),
+        };
+        self.start.map_or(0, place)..self.stop.map_or(len, place)
+    }
+}
+
+/// What the user asks for.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Selection {
+    pub(crate) crop: Option<Crop>,
+    /// A number or a name.
+    pub(crate) channel: Option<String>,
+    pub(crate) time: Option<i64>,
+}
+
+/// A selection of one input.
+#[derive(Clone)]
+pub(super) struct Selected {
+    selection: Selection,
+    pub(super) whole: Metadata,
+    region: Region,
+    /// Every how many voxels one is taken, along z, y and x.
+    steps: [u64; 3],
+}
+
+/// The place that an `index` stands for on an axis of this `len`, as in Python.
+fn place_of(index: i64, len: u64) -> Option<u64> {
+    let place = if index < 0 { len.checked_add_signed(index)? } else { index as u64 };
+    (place < len).then_some(place)
+}
+
+impl Selection {
+    fn is_everything(&self) -> bool {
+        self.crop.is_none() && self.channel.is_none() && self.time.is_none()
+    }
+
+    pub(super) fn resolve(&self, whole: &Metadata) -> Result<Selected> {
+        if !self.is_everything() {
+            whole.require_named_axes()?;
+        }
+        let (mut region, mut steps, shape) = (whole.whole(), [1; 3], whole.full_shape());
+        let absent = |what: &str, axis: Axis| match whole.position_of(axis) {
+            Some(position) => {
+                format!("there is no {what}: they are 0 to {}", whole.shape[position].max(1) - 1)
+            }
+            None => format!(
+                "there is no {what}: the axes are {}; --axes names them otherwise",
+                letters(&whole.axes)
+            ),
+        };
+        if let Some(index) = self.time {
+            let place = place_of(index, shape[T])
+                .ok_or_else(|| argument(absent(&format!("time point {index}"), Axis::T)))?;
+            region.0[T] = place..place + 1;
+        }
+        if let Some(wanted) = &self.channel {
+            let names = whole.channel_names();
+            let by_number = wanted.trim().parse().ok().and_then(|index| place_of(index, shape[C]));
+            let place = by_number.or_else(|| place_by_name(&names, wanted)).ok_or_else(|| {
+                let what = format!("channel {wanted:?}");
+                match names.is_empty() {
+                    true => argument(absent(&what, Axis::C)),
+                    false => argument(format!(
+                        "there is no {what}, or more than one: they are {names:?}, numbered from 0"
+                    )),
+                }
+            })?;
+            region.0[C] = place..place + 1;
+        }
+        let slices = self.crop.as_ref().map_or(&[][..], |crop| &crop.0);
+        let first_slot = 5 - whole.spatial_count();
+        if slices.len() > whole.spatial_count() {
+            let (given, count) = (slices.len(), whole.spatial_count());
+            return Err(argument(format!(
+                "the crop has {given} slices, but there are {count} spatial axes"
+            )));
+        }
+        for (slot, slice) in (first_slot..).zip(slices) {
+            region.0[slot] = slice.range(shape[slot]);
+            steps[slot - Z] = slice.step.min(shape[slot].max(1));
+            if region.0[slot].is_empty() {
+                let (axis, len) = (slot - first_slot, shape[slot]);
+                return Err(argument(format!(
+                    "the crop leaves nothing of spatial axis {axis}, whose length is {len}"
+                )));
+            }
+        }
+        Ok(Selected { selection: self.clone(), whole: whole.clone(), region, steps })
+    }
+}
+
+/// The one channel that is called `wanted`, in any letter case.
+fn place_by_name(names: &[&str], wanted: &str) -> Option<u64> {
+    let is_wanted = |name: &str| name.trim().to_lowercase() == wanted.trim().to_lowercase();
+    let places = Vec::from_iter((0..).zip(names).filter(|(_, name)| is_wanted(name)));
+    if let [(place, _)] = places[..] { Some(place) } else { None }
+}
+
+impl Selected {
+    pub(super) fn apply(&self, whole: Stream) -> Result<Stream> {
+        if self.selection.is_everything() {
+            return Ok(whole);
+        }
+        let mut metadata = whole.metadata.clone();
+        let corner = self.region.corner();
+        let resampling = |first: u64| Resampling { first: first as f64, step: 1.0 };
+        metadata.resample(self.region.extent(), spatial(&corner).map(resampling));
+        if self.selection.time.is_some() {
+            metadata.first_time = corner[T];
+            metadata.drop_axis(Axis::T);
+        }
+        if self.selection.channel.is_some() {
+            metadata.channels = Vec::from_iter(metadata.channels.get(corner[C] as usize).cloned());
+            metadata.drop_axis(Axis::C);
+        }
+        let part = whole.part(metadata, corner);
+        if self.steps == [1; 3] { Ok(part) } else { Downsample::stride(part, self.steps) }
+    }
+
+    /// The same selection of `other`, as far as that has the axes. It is cropped if `crops`.
+    fn for_companion(&self, other: &Metadata, crops: bool) -> Result<Self> {
+        let has_several = |slot: usize| other.full_shape()[slot] > 1;
+        let name = self
+            .selection
+            .channel
+            .as_deref()
+            .filter(|name| place_by_name(&other.channel_names(), name).is_some());
+        let channel = name.map_or(self.region.0[C].start.to_string(), str::to_owned);
+        let selection = Selection {
+            crop: self.selection.crop.clone().filter(|_| crops),
+            channel: (self.selection.channel.is_some() && has_several(C)).then_some(channel),
+            time: (self.selection.time.is_some() && has_several(T))
+                .then_some(self.region.0[T].start as i64),
+        };
+        selection.resolve(other)
+    }
+}
+
+/// Gives `stream`, which a step reads besides one with the metadata `main`, the shape of that.
+/// `selected` is what was taken of the chain's input.
+pub(super) fn fit(
+    mut stream: Stream,
+    selected: Option<&Selected>,
+    main: &Metadata,
+) -> Result<Stream> {
+    let own_shape = show_shape(&stream.metadata.shape);
+    if stream.metadata.shape != main.shape {
+        stream.metadata.require_named_axes()?;
+    }
+    let space = |metadata: &Metadata| spatial(&metadata.full_shape());
+    if let Some(selected) = selected {
+        let own = space(&stream.metadata);
+        let crops = own != space(main) && own == space(&selected.whole);
+        stream = selected.for_companion(&stream.metadata, crops)?.apply(stream)?;
+    }
+    let (own, wanted) = (stream.metadata.full_shape(), main.full_shape());
+    let serves = |slot: usize| own[slot] == wanted[slot] || (slot < Z && own[slot] == 1);
+    if !(0..5).all(serves) {
+        let main_shape = show_shape(&main.shape);
+        return Err(argument(format!(
+            "its file has {own_shape} voxels, which do not suit the {main_shape} of the volume"
+        )));
+    }
+    let metadata = main.with_new_values(stream.metadata.dtype);
+    Ok(stream.part(metadata, [0; 5]))
+}

@@ -1,0 +1,263 @@
+//! Steps in which each voxel depends only on the voxels near it.
+
+use std::array::from_fn;
+use std::fmt::Debug;
+use std::ops::Range;
+use std::sync::Arc;
+
+use gabion::Result;
+
+use super::estimate::{Estimate, Footprint, ROW_NS};
+use super::ring::Ring;
+use super::{Mode, Reader, Stream, Tile, Window};
+use crate::buffer::Buffer;
+use crate::error::argument;
+use crate::job::Job;
+use crate::metadata::Resampling;
+use crate::region::{Z, one_frame, spatial, voxel_count};
+use crate::{Dtype, Metadata};
+
+/// The largest halo, and the largest factor.
+const MAX_REACH: u64 = 1 << 20;
+/// What a step takes for a voxel, and for each voxel of its neighbourhood.
+const VOXEL_NS: f64 = 0.15;
+const NEIGHBOUR_NS: f64 = 0.02;
+
+/// A step in which each voxel of the result depends only on the input near it.
+///
+/// The engine reads the halo, applies the edge mode, loops over time points and channels, and fuses
+/// the step with those around it. For the result to be the same in any tiles, a voxel must not
+/// depend on where its tile starts or ends.
+///
+/// ```
+/// use gabion_volume::{Dtype, LocalStep, Metadata, Stencil, Tile, Window};
+///
+/// /// The absolute difference from the next voxel along x.
+/// #[derive(Debug)]
+/// struct Edges;
+///
+/// impl LocalStep for Edges {
+///     fn name(&self) -> &str {
+///         "edges"
+///     }
+///
+///     fn stencil(&self, input: &Metadata) -> gabion::Result<Stencil> {
+///         if input.dtype() != Dtype::U8 {
+///             return Err(gabion::Error::other("edges needs uint8"));
+///         }
+///         Ok(Stencil::new(Dtype::U8).halo([0, 0, 1]))
+///     }
+///
+///     fn apply(&self, inputs: &[Window], output: &mut Tile, _: &mut [u8]) -> gabion::Result<()> {
+///         let [depth, height, _] = output.shape();
+///         for z in 0..depth {
+///             for y in 0..height {
+///                 let row = inputs[0].row::<u8>(z, y);
+///                 for (x, voxel) in output.row_mut::<u8>(z, y).iter_mut().enumerate() {
+///                     *voxel = row[x + 1].abs_diff(row[x + 2]);
+///                 }
+///             }
+///         }
+///         Ok(())
+///     }
+/// }
+///
+/// # use gabion_volume::{Input, Output, Runtime, Volume};
+/// # let folder = tempfile::tempdir()?;
+/// # let (raw, out) = (folder.path().join("in.raw"), folder.path().join("out.raw"));
+/// std::fs::write(&raw, [1, 5, 2])?;
+/// let volume = Volume::open(Input::new(&raw).shape([3]).dtype(Dtype::U8)).then(Edges);
+/// volume.write(&Runtime::new(&gabion::World::from_env()?), &Output::new(&out))?;
+/// assert_eq!(std::fs::read(&out)?, [4, 3, 0]);
+/// # Ok::<(), gabion::Error>(())
+/// ```
+pub trait LocalStep: Debug + Send + Sync {
+    /// What errors and plans call it. Its `Debug` text must show all its options, because that
+    /// decides whether a run may [resume](crate::Output::resume).
+    fn name(&self) -> &str;
+
+    /// Says what it makes of this `input`, and how far it reaches.
+    ///
+    /// # Errors
+    /// If its options do not suit the input.
+    fn stencil(&self, input: &Metadata) -> Result<Stencil>;
+
+    /// The memory that [`apply`](Self::apply) needs for a tile of this `shape`. It must not shrink
+    /// as the shape grows.
+    fn scratch_bytes(&self, shape: [u64; 3]) -> u64 {
+        let _ = shape;
+        0
+    }
+
+    /// Sets every voxel of `output`. The first of `inputs` is the volume that the step follows.
+    /// `scratch` starts on a cache line, and holds no particular values. Many threads call this at
+    /// once.
+    ///
+    /// # Errors
+    /// Any error ends the run.
+    fn apply(&self, inputs: &[Window<'_>], output: &mut Tile<'_>, scratch: &mut [u8])
+    -> Result<()>;
+}
+
+/// The type of a local step's result, and the input that one voxel of it needs, along z, y and x.
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[must_use]
+pub struct Stencil {
+    dtype: Dtype,
+    pub(super) halo: [u64; 3],
+    pub(super) modes: [Mode; 3],
+    pub(super) factor: [u64; 3],
+    keeps_labels: bool,
+}
+
+impl Stencil {
+    /// Creates the stencil of a step that gives this `dtype`, and needs only the voxel itself.
+    pub fn new(dtype: Dtype) -> Self {
+        Self { dtype, halo: [0; 3], modes: [Mode::Reflect; 3], factor: [1; 3], keeps_labels: false }
+    }
+
+    /// Sets how many voxels are needed on each side.
+    pub fn halo(self, halo: [u64; 3]) -> Self {
+        Self { halo, ..self }
+    }
+
+    /// Sets what lies beyond the edges. The default is [`Mode::Reflect`].
+    pub fn modes(self, modes: [Mode; 3]) -> Self {
+        Self { modes, ..self }
+    }
+
+    /// Has each voxel of the result stand for a box of this shape. The boxes at the far edges may
+    /// be smaller, and the window then is too.
+    pub fn factor(self, factor: [u64; 3]) -> Self {
+        Self { factor, ..self }
+    }
+
+    /// Sets whether labels are still labels although their type changes.
+    pub(crate) fn keeps_labels(self, keeps_labels: bool) -> Self {
+        Self { keeps_labels, ..self }
+    }
+
+    /// The places that a `range` of the result needs along an `axis` of an input of this `len`.
+    pub(super) fn places(&self, axis: usize, range: &Range<u64>, len: u64) -> Range<i64> {
+        let (halo, factor) = (self.halo[axis] as i64, self.factor[axis]);
+        (range.start * factor) as i64 - halo..len.min(range.end * factor) as i64 + halo
+    }
+
+    /// The metadata of the result for this `input`.
+    fn result(&self, input: &Metadata) -> Metadata {
+        let is_same_type = self.dtype == input.dtype;
+        let mut result =
+            if is_same_type { input.clone() } else { input.with_new_values(self.dtype) };
+        result.is_labels |= input.is_labels && self.keeps_labels;
+        let mut shape = input.full_shape();
+        for (len, factor) in shape[Z..].iter_mut().zip(self.factor) {
+            *len = len.div_ceil(factor);
+        }
+        let resampling =
+            |factor: u64| Resampling { first: (factor - 1) as f64 / 2.0, step: factor as f64 };
+        result.resample(shape, self.factor.map(resampling));
+        Metadata { chunks: None, ..result }
+    }
+}
+
+/// A local step on its inputs.
+#[derive(Clone)]
+pub(super) struct Application {
+    pub(super) step: Arc<dyn LocalStep>,
+    pub(super) stencil: Stencil,
+    pub(super) inputs: Vec<Stream>,
+}
+
+impl Application {
+    /// All `inputs` have the same shape. Also returns the metadata of the result.
+    pub(super) fn new(step: Arc<dyn LocalStep>, inputs: Vec<Stream>) -> Result<(Self, Metadata)> {
+        let input = &inputs[0].metadata;
+        let stencil = step.stencil(input)?;
+        if stencil.halo != [0; 3] || stencil.factor != [1; 3] {
+            input.require_named_axes()?;
+        }
+        if stencil.halo.iter().any(|&halo| halo > MAX_REACH) {
+            return Err(argument(format!("a halo is at most {MAX_REACH} voxels")));
+        }
+        if !stencil.factor.iter().all(|factor| (1..=MAX_REACH).contains(factor)) {
+            return Err(argument(format!("a factor is 1 to {MAX_REACH}")));
+        }
+        let metadata = stencil.result(input);
+        Ok((Self { step, stencil, inputs }, metadata))
+    }
+
+    pub(super) fn has_depth_halo(&self) -> bool {
+        self.stencil.halo[0] > 0 || self.inputs.iter().any(Stream::has_depth_halo)
+    }
+
+    /// The footprint on its inputs of a task with this `footprint` on its result.
+    fn input_footprint(&self, footprint: &Footprint) -> Footprint {
+        let Stencil { halo, factor, .. } = self.stencil;
+        footprint.widened(factor, halo, self.inputs[0].metadata.full_shape())
+    }
+
+    /// How many planes it computes at a time.
+    fn batch_depth(&self, footprint: &Footprint) -> u64 {
+        let [depth, height, width] = spatial(&footprint.extent);
+        let Stencil { halo, factor, .. } = self.stencil;
+        let window = [factor[0], height * factor[1] + 2 * halo[1], width * factor[2] + 2 * halo[2]];
+        super::estimate::batch_depth(voxel_count(&window), self.has_depth_halo()).min(depth)
+    }
+
+    pub(super) fn estimate(&self, footprint: &Footprint) -> Estimate {
+        let [times, channels, depth, height, width] = footprint.extent;
+        let batch = [self.batch_depth(footprint), height, width];
+        let neighbour_count = voxel_count(&from_fn::<_, 3, _>(|axis| {
+            2 * self.stencil.halo[axis] + self.stencil.factor[axis]
+        }));
+        let voxel_ns = VOXEL_NS + NEIGHBOUR_NS * neighbour_count as f64;
+        let row_count = voxel_count(&[times, channels, depth, height]) as f64;
+        let own = Estimate::new(self.step.scratch_bytes(batch), 0.0);
+        let mut total = own.times_memory(times * channels);
+        total.cost_ns = row_count * (ROW_NS + width as f64 * voxel_ns);
+        let input_footprint = self.input_footprint(footprint);
+        for input in &self.inputs {
+            total = total + Ring::estimate(input, &self.stencil, batch, &input_footprint);
+        }
+        total
+    }
+
+    pub(super) fn reader<'a>(
+        &'a self,
+        job: &'a Job<'_>,
+        footprint: &Footprint,
+    ) -> Box<dyn Reader + 'a> {
+        let (batch_depth, input_footprint) =
+            (self.batch_depth(footprint), self.input_footprint(footprint));
+        let ring = |input| Ring::new(job, input, &self.stencil, batch_depth, input_footprint);
+        let rings = self.inputs.iter().map(ring).collect();
+        Box::new(StepReader {
+            job,
+            step: &*self.step,
+            batch_depth,
+            rings,
+            scratch: Buffer::default(),
+        })
+    }
+}
+
+struct StepReader<'a> {
+    job: &'a Job<'a>,
+    step: &'a dyn LocalStep,
+    batch_depth: u64,
+    rings: Vec<Ring<'a>>,
+    scratch: Buffer,
+}
+
+impl Reader for StepReader<'_> {
+    fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
+        for batch in tile.region.tiles(one_frame([self.batch_depth, u64::MAX, u64::MAX])) {
+            self.job.check()?;
+            let windows = self.rings.iter_mut().map(|ring| ring.window(&batch));
+            let windows = Result::<Vec<_>>::from_iter(windows)?;
+            self.scratch.resize(self.step.scratch_bytes(spatial(&batch.extent())) as usize);
+            self.step.apply(&windows, &mut tile.part(batch), &mut self.scratch)?;
+        }
+        Ok(())
+    }
+}

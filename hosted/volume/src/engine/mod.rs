@@ -1,0 +1,49 @@
+//! The streaming engine.
+//!
+//! A [`Stream`] fills any region of a volume on demand. It is a *leaf*, which reads a file, a store
+//! or memory, or it is a local step on other streams. A *pass* cuts the volume into *tasks*: boxes,
+//! each of which one worker streams through along z, a *batch* of planes at a time. A step keeps
+//! the planes of its halo in a ring, and a chunked leaf one layer of chunks. The memory of a worker
+//! thus depends on the cross-section of its task, and not on its depth.
+//!
+//! What a pass makes goes to a [`Destination`]: the output, or a scratch array that a later pass
+//! reads. The [`Planner`] alone chooses the passes and their tasks, and adds up their memory.
+
+mod cache;
+mod chunked;
+mod copy;
+mod destination;
+mod estimate;
+mod flat;
+mod journal;
+mod local;
+mod mode;
+mod outlet;
+mod planner;
+mod ring;
+mod route;
+mod scratch;
+mod slots;
+mod stream;
+mod sweep;
+mod target;
+mod tiling;
+mod window;
+
+pub(crate) use self::chunked::{Chunk, ChunkReader, Chunks, Latency};
+pub(crate) use self::destination::{Destination, Level, Order, Storage, slab};
+pub(crate) use self::estimate::Estimate;
+pub(crate) use self::flat::FlatArray;
+pub(crate) use self::journal::Journal;
+pub use self::local::{LocalStep, Stencil};
+pub use self::mode::Mode;
+pub(crate) use self::outlet::{OpenOutlet, Outlet, OutletShape};
+pub use self::planner::{Plan, PlannedPass};
+pub(crate) use self::planner::{Planner, Producer};
+pub(crate) use self::scratch::require_room;
+pub(crate) use self::slots::{Extent, Slots};
+pub(crate) use self::stream::{Reader, Stream};
+pub(crate) use self::sweep::{TaskReader, sweep};
+pub(crate) use self::target::{ChunkStore, ChunkWriter, ChunkedTarget, FlatTarget, Target, Writer};
+pub(crate) use self::tiling::{Demand, Tiling};
+pub use self::window::{Tile, Window};

@@ -1,0 +1,183 @@
+//! A volume between two passes.
+//!
+//! It lies in a file without a name that is striped over the spill folders of all nodes. Its chunks
+//! are small and thin, so that any tasks can write and read it. They are compressed, and those that
+//! hold only zeros are left out.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use gabion::io::File;
+use gabion::{Error, Result};
+
+use super::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks, Destination};
+use super::{Latency, Level, Order, Slots, Storage, Stream, Target};
+use crate::coding::Coding;
+use crate::job::Job;
+use crate::region::{Shape, X, Y, Z, flatten, tile_counts, voxel_count};
+use crate::{Dtype, Metadata};
+
+const CHUNK_WIDTH: u64 = 128;
+const CHUNK_LEN: u64 = CHUNK_WIDTH * CHUNK_WIDTH;
+
+#[derive(Default)]
+pub(super) struct Scratch {
+    array: Option<ScratchArray>,
+}
+
+#[derive(Clone)]
+struct ScratchArray {
+    slots: Slots,
+    metadata: Metadata,
+    chunk: Shape,
+    written_bytes: Arc<AtomicU64>,
+}
+
+/// A square of one plane, or where the plane is narrow, as many voxels in another shape.
+fn chunk_of(shape: Shape) -> Shape {
+    let mut chunk = [1; 5];
+    chunk[Y] = shape[Y].clamp(1, CHUNK_WIDTH.max(CHUNK_LEN / shape[X].max(1)));
+    chunk[X] = shape[X].clamp(1, CHUNK_LEN / chunk[Y]);
+    chunk[Z] = shape[Z].clamp(1, CHUNK_LEN / (chunk[Y] * chunk[X]));
+    chunk
+}
+
+impl Scratch {
+    /// A stream that stands for the scratch array of this `metadata` in a plan.
+    pub(super) fn planned(metadata: &Metadata) -> Stream {
+        Stream::planned(metadata.clone(), chunk_of(metadata.full_shape()), Latency::Uncompressed)
+    }
+
+    pub(super) fn level(metadata: &Metadata) -> Vec<Level> {
+        let chunk = chunk_of(metadata.full_shape());
+        let storage = Storage::Chunked {
+            chunk,
+            shard: chunk,
+            latency: Latency::Uncompressed,
+            encoder_bytes: 0,
+        };
+        Level::only(metadata, storage)
+    }
+
+    /// Counts what has been written, and returns the file.
+    pub(super) fn into_file(self, job: &Job<'_>) -> Option<Arc<File>> {
+        let array = self.array?;
+        job.count_spill(array.written_bytes.load(Relaxed));
+        Some(array.slots.file)
+    }
+}
+
+impl Destination for Scratch {
+    fn name(&self) -> String {
+        "scratch".into()
+    }
+
+    fn levels(&self, _: &Job<'_>, metadata: &Metadata) -> Result<Vec<Level>> {
+        Ok(Self::level(metadata))
+    }
+
+    fn start(&mut self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Box<dyn Target>>> {
+        // Masks and labels shrink so far that their full size says nothing.
+        if metadata.dtype != Dtype::Bool && !metadata.is_labels {
+            require_room(job, metadata.byte_count())?;
+        }
+        let (shape, voxel_bytes) = (metadata.full_shape(), metadata.dtype.bytes());
+        let chunk = chunk_of(shape);
+        let slot_bytes =
+            lz4_flex::block::get_maximum_output_size(voxel_count(&chunk) as usize * voxel_bytes);
+        let count = voxel_count(&tile_counts(shape, chunk));
+        let slots = Slots::create(job, Arc::new(job.scratch_file()?), 0, slot_bytes as u64, count)?;
+        let store = ScratchArray {
+            slots,
+            metadata: metadata.clone(),
+            chunk,
+            written_bytes: Arc::default(),
+        };
+        self.array = Some(store.clone());
+        Ok(vec![Box::new(ChunkedTarget {
+            store,
+            shape,
+            chunk,
+            order: Order::ENGINE,
+            voxel_bytes,
+            is_sparse: true,
+        })])
+    }
+
+    fn read_back(&self, job: &Job<'_>, _: usize, metadata: Metadata) -> Result<Stream> {
+        let array = self.array.clone().expect("it has been written");
+        let coding = Coding::plain(metadata.dtype);
+        Ok(Stream::chunked(metadata, &job.spill_dir(), Arc::new(array), coding))
+    }
+}
+
+impl ScratchArray {
+    fn index(&self, place: Shape) -> u64 {
+        flatten(place, tile_counts(self.metadata.full_shape(), self.chunk))
+    }
+}
+
+impl ChunkStore for ScratchArray {
+    fn writer(&self) -> Result<ChunkWriter<'_>> {
+        let mut packed = Vec::new();
+        Ok(Box::new(move |place, chunk| {
+            let Some(bytes) = chunk else { return Ok(()) };
+            packed.resize(lz4_flex::block::get_maximum_output_size(bytes.len()), 0);
+            let len = lz4_flex::block::compress_into(bytes, &mut packed)
+                .map_err(|cause| Error::other(cause.to_string()))?;
+            self.written_bytes.fetch_add(len as u64, Relaxed);
+            self.slots.put(self.index(place), &packed[..len])
+        }))
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.slots.file.sync()
+    }
+}
+
+impl Chunks for ScratchArray {
+    fn shape(&self) -> Vec<u64> {
+        self.metadata.contract(&self.chunk)
+    }
+
+    fn latency(&self) -> Latency {
+        Latency::Uncompressed
+    }
+
+    fn reader(&self) -> ChunkReader<'_> {
+        let (mut packed, voxel_bytes) = (Vec::new(), self.metadata.dtype.bytes());
+        Box::new(move |ranges, chunk: &mut Chunk| {
+            let region = self.metadata.expand(ranges, 0..1);
+            let place = std::array::from_fn(|axis| region[axis].start / self.chunk[axis]);
+            self.slots.get(self.index(place), &mut packed)?;
+            if packed.is_empty() {
+                chunk.set_uniform(&[0; 8][..voxel_bytes], ranges.len());
+                return Ok(());
+            }
+            chunk.samples.resize(voxel_count(&self.chunk) as usize * voxel_bytes, 0);
+            lz4_flex::block::decompress_into(&packed, &mut chunk.samples)
+                .map_err(|cause| cause.to_string())?;
+            chunk.strides =
+                self.metadata.contract(&Order::ENGINE.strides(self.chunk.map(|len| len as usize)));
+            Ok(())
+        })
+    }
+}
+
+/// Fails unless the spill folders of the nodes have room for `bytes` together. *Collective.*
+pub(crate) fn require_room(job: &Job<'_>, bytes: u64) -> Result<()> {
+    let folder = job.spill_dir();
+    let own_bytes = bytes.div_ceil(job.world.node_count().into());
+    // A folder that cannot be measured fails with a better message when it is used.
+    let room = rustix::fs::statvfs(&folder).ok().filter(|room| room.f_blocks > 0);
+    let free_bytes = room.map_or(u64::MAX, |room| room.f_bavail.saturating_mul(room.f_frsize));
+    if own_bytes <= free_bytes {
+        return job.agree(Ok(()));
+    }
+    job.agree(Err(Error::other(format!(
+        "this job needs {} MiB of scratch room in {folder:?}, which has {} MiB free; \
+        choose another folder with --spill-dir",
+        own_bytes.div_ceil(1 << 20),
+        free_bytes >> 20
+    ))))
+}

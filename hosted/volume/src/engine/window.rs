@@ -1,0 +1,189 @@
+//! The voxels that a local step reads, and those that it writes.
+
+use bytemuck::Pod;
+
+use crate::Dtype;
+use crate::region::{C, Region, T, X, Y, Z, spatial};
+use crate::strided::Strided;
+
+/// The input of a local step for one [`Tile`], with its halo and with what lies beyond the edges.
+///
+/// Its axes are z, y and x. The voxel under the tile's first lies at the place that the halo gives.
+#[derive(Debug)]
+pub struct Window<'a> {
+    pub(super) bytes: &'a [u8],
+    pub(super) dtype: Dtype,
+    /// Where each plane starts, in voxels.
+    pub(super) plane_offsets: &'a [usize],
+    /// Where each row starts in a plane, in voxels.
+    pub(super) row_offsets: &'a [usize],
+    pub(super) width: usize,
+}
+
+impl<'a> Window<'a> {
+    /// The type of its voxels.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// Its planes, rows and columns.
+    pub fn shape(&self) -> [usize; 3] {
+        [self.plane_offsets.len(), self.row_offsets.len(), self.width]
+    }
+
+    /// One row. A bool is a `u8` that is 0 or 1.
+    ///
+    /// # Panics
+    /// If the row lies outside, or `V` has another size than a voxel.
+    #[inline]
+    pub fn row<V: Pod>(&self, z: usize, y: usize) -> &'a [V] {
+        &self.values()[self.offset(z, y)..][..self.width]
+    }
+
+    /// The memory that holds all its rows.
+    #[inline]
+    pub(crate) fn values<V: Pod>(&self) -> &'a [V] {
+        assert_eq!(size_of::<V>(), self.dtype.bytes());
+        bytemuck::cast_slice(self.bytes)
+    }
+
+    /// Where a row starts among its [values](Self::values).
+    #[inline]
+    pub(crate) fn offset(&self, z: usize, y: usize) -> usize {
+        self.plane_offsets[z] + self.row_offsets[y]
+    }
+
+    fn has_dense_planes(&self) -> bool {
+        self.row_offsets.iter().enumerate().all(|(y, &offset)| offset == y * self.width)
+    }
+}
+
+/// A box of one time point and channel, for a local step to fill. Its axes are z, y and x.
+#[derive(Debug)]
+pub struct Tile<'a> {
+    /// It starts at the first voxel, and may go on after the last.
+    pub(super) bytes: &'a mut [u8],
+    pub(super) dtype: Dtype,
+    pub(super) region: Region,
+    /// In voxels.
+    pub(super) plane_stride: usize,
+    pub(super) row_stride: usize,
+}
+
+impl<'a> Tile<'a> {
+    /// Creates the tile of a buffer that holds just `region`, which lies in one frame.
+    pub(crate) fn dense(bytes: &'a mut [u8], dtype: Dtype, region: Region) -> Self {
+        let [.., height, width] = region.shape();
+        let bytes = &mut bytes[..region.len() * dtype.bytes()];
+        Self { bytes, dtype, region, plane_stride: height * width, row_stride: width }
+    }
+
+    /// The type of its voxels.
+    pub fn dtype(&self) -> Dtype {
+        self.dtype
+    }
+
+    /// Its planes, rows and columns.
+    pub fn shape(&self) -> [usize; 3] {
+        spatial(&self.region.shape())
+    }
+
+    /// The place of its first voxel in the step's result.
+    pub fn corner(&self) -> [u64; 3] {
+        spatial(&self.region.corner())
+    }
+
+    /// The index of its time point.
+    pub fn time(&self) -> u64 {
+        self.region.0[T].start
+    }
+
+    /// The index of its channel.
+    pub fn channel(&self) -> u64 {
+        self.region.0[C].start
+    }
+
+    /// One row. A bool is a `u8`, and must be set to 0 or 1.
+    ///
+    /// # Panics
+    /// If the row lies outside, or `V` has another size than a voxel.
+    #[inline]
+    pub fn row_mut<V: Pod>(&mut self, z: usize, y: usize) -> &mut [V] {
+        let [depth, height, width] = self.shape();
+        assert!(z < depth && y < height);
+        let offset = z * self.plane_stride + y * self.row_stride;
+        &mut self.values_mut()[offset..][..width]
+    }
+
+    /// Fills it from a `window` without a halo. `map` gets stretches of equal length of both.
+    ///
+    /// # Panics
+    /// If the shapes differ, or a type has another size than its voxels.
+    #[inline]
+    pub fn map_from<A: Pod, B: Pod>(
+        &mut self,
+        window: &Window<'_>,
+        mut map: impl FnMut(&[A], &mut [B]),
+    ) {
+        assert_eq!([size_of::<A>(), size_of::<B>()], [window.dtype.bytes(), self.dtype.bytes()]);
+        self.map_bytes_from(window, |from, to| {
+            map(bytemuck::cast_slice(from), bytemuck::cast_slice_mut(to))
+        });
+    }
+
+    /// As [`map_from`](Self::map_from), for voxels of any type.
+    #[inline]
+    pub(crate) fn map_bytes_from(
+        &mut self,
+        window: &Window<'_>,
+        mut map: impl FnMut(&[u8], &mut [u8]),
+    ) {
+        let shape @ [depth, height, width] = self.shape();
+        assert_eq!(shape, window.shape());
+        let (from_bytes, to_bytes) = (window.dtype.bytes(), self.dtype.bytes());
+        let is_dense = self.row_stride == width && window.has_dense_planes();
+        let (count, len) = if is_dense { (1, height * width) } else { (height, width) };
+        for z in 0..depth {
+            for y in 0..count {
+                let offset = z * self.plane_stride + y * self.row_stride;
+                let from = &window.bytes[window.offset(z, y) * from_bytes..][..len * from_bytes];
+                map(from, &mut self.bytes[offset * to_bytes..][..len * to_bytes]);
+            }
+        }
+    }
+
+    /// Its memory, from the first voxel on.
+    #[inline]
+    pub(crate) fn values_mut<V: Pod>(&mut self) -> &mut [V] {
+        assert_eq!(size_of::<V>(), self.dtype.bytes());
+        bytemuck::cast_slice_mut(self.bytes)
+    }
+
+    /// Whether its voxels follow each other without gaps.
+    pub(crate) fn is_dense(&self) -> bool {
+        let [depth, height, width] = self.shape();
+        let has_dense_planes = height == 1 || self.row_stride == width;
+        has_dense_planes && (depth == 1 || self.plane_stride == height * width)
+    }
+
+    /// The tile of a `region` that lies inside this one.
+    pub(super) fn part(&mut self, region: Region) -> Tile<'_> {
+        let offset = self.region.offset_of(region.corner(), self.strides());
+        Tile { bytes: &mut self.bytes[offset * self.dtype.bytes()..], region, ..*self }
+    }
+
+    /// The same memory, for a `region` of the same shape that lies elsewhere.
+    pub(super) fn moved(&mut self, region: Region) -> Tile<'_> {
+        Tile { bytes: self.bytes, region, ..*self }
+    }
+
+    pub(super) fn strided(&mut self) -> Strided<&mut [u8], 5> {
+        Strided { strides: self.strides(), bytes: self.bytes }
+    }
+
+    fn strides(&self) -> [usize; 5] {
+        let mut strides = [0; 5];
+        (strides[Z], strides[Y], strides[X]) = (self.plane_stride, self.row_stride, 1);
+        strides
+    }
+}

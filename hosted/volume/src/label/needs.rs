@@ -1,0 +1,136 @@
+//! What one block needs in each pass.
+//!
+//! The planner is told the worst case: a checkerboard, with a component for every second voxel. A
+//! pass then sets aside only what a block's real runs need, so ordinary data spills less.
+
+use super::face::Direction;
+use super::forest::Forest;
+use super::grid::Grid;
+use super::notes::NOTES_BYTES;
+use super::slab::{Node, Segment};
+use crate::region::voxel_count;
+
+/// Runs are counted with 32 bits within a block.
+pub(super) const MAX_BLOCK_LEN: u64 = 1 << 31;
+/// What a slab keeps for each run: its component, and the fate of that.
+const KEPT_RUN_BYTES: u64 = 5;
+/// For each run while it is labelled: what is kept, its span, and a component's size.
+const RUN_BYTES: u64 = KEPT_RUN_BYTES + 8 + 4;
+/// A run and a row in the message of a face.
+const FACE_RUN_BYTES: u64 = 12;
+const FACE_ROW_BYTES: u64 = 4;
+const MESSAGE_HEADER_BYTES: u64 = 64;
+/// Messages below 16 KiB are loaded together. A forest gets at most 54.
+const SMALL_MESSAGES_BYTES: u64 = 54 << 14;
+/// For each segment, in a slab, in a forest, and in the notes of the block that counts it.
+const SEGMENT_BYTES: u64 = 96;
+
+/// The layer of a block that lies in one direction.
+struct LayerSize {
+    direction: Direction,
+    row_count: u64,
+    run_count: u64,
+}
+
+/// The needs of a block of one shape.
+pub(super) struct Needs {
+    shape: [u64; 3],
+    layers: Vec<LayerSize>,
+    segment_count: u64,
+    periodic: [bool; 3],
+}
+
+impl Needs {
+    pub(super) fn of(grid: &Grid, shape: [u64; 3]) -> Self {
+        let layer = |direction: Direction| {
+            let [z, y, x] =
+                [0, 1, 2].map(|axis| if direction[axis] == 0 { shape[axis] } else { 1 });
+            LayerSize { direction, row_count: z * y, run_count: z * y * x.div_ceil(2) }
+        };
+        let segment_count = shape[0] * shape[1] / grid.segment_row_count(shape);
+        Self {
+            shape,
+            layers: grid.directions().map(layer).collect(),
+            segment_count,
+            periodic: grid.periodic,
+        }
+    }
+
+    pub(super) fn mask_bytes(&self) -> u64 {
+        voxel_count(&self.shape) / 8
+    }
+
+    /// The voxels on all faces that have a neighbour.
+    pub(super) fn face_len(&self) -> u64 {
+        self.layers.iter().map(|layer| layer.run_count + layer.row_count).sum()
+    }
+
+    fn most_runs(&self) -> u64 {
+        self.shape[0] * self.shape[1] * self.shape[2].div_ceil(2)
+    }
+
+    fn most_nodes(&self, run_count: u64) -> u64 {
+        run_count.min(self.layers.iter().map(|layer| layer.run_count).sum())
+    }
+
+    pub(super) fn segments_bytes(&self) -> u64 {
+        SEGMENT_BYTES * self.segment_count
+    }
+
+    /// The scratch memory for labelling a block that has `run_count` runs.
+    pub(super) fn labelling_bytes(&self, run_count: u64) -> u64 {
+        // A node, its copy in a message, and its run in the face that is being built.
+        let node_bytes = 2 * size_of::<Node>() as u64 + FACE_RUN_BYTES;
+        let rows_bytes = 2 * FACE_ROW_BYTES * self.shape[0] * self.shape[1];
+        let segments_bytes = 3 * size_of::<Segment>() as u64 * self.segment_count.min(run_count);
+        RUN_BYTES * run_count
+            + rows_bytes
+            + node_bytes * self.most_nodes(run_count)
+            + segments_bytes
+    }
+
+    /// The most that a forest can need, which is while it reads its faces.
+    fn forest_bytes(&self) -> u64 {
+        let node_count = self.most_nodes(self.most_runs());
+        // Only across a periodic boundary can a step forward lead to an earlier block.
+        let can_lead_back = |layer: &&LayerSize| {
+            layer.direction < [0; 3]
+                || (0..3).any(|axis| layer.direction[axis] > 0 && self.periodic[axis])
+        };
+        let face_bytes =
+            |layer: &LayerSize| FACE_ROW_BYTES * layer.row_count + FACE_RUN_BYTES * layer.run_count;
+        let faces =
+            self.layers.iter().filter(can_lead_back).flat_map(|layer| [face_bytes(layer); 2]);
+        let own = [
+            size_of::<Node>() as u64 * node_count,
+            size_of::<Segment>() as u64 * self.segment_count,
+        ];
+        let messages = faces.chain(own).map(|bytes| bytes + MESSAGE_HEADER_BYTES);
+        let (all_bytes, largest_bytes) =
+            (messages.clone().sum::<u64>(), messages.max().unwrap_or(0));
+        let reload_bytes = all_bytes.min(largest_bytes + SMALL_MESSAGES_BYTES);
+        // Later rounds bring a note for each node, which comes back from the disk in small pieces.
+        let notes_bytes = SMALL_MESSAGES_BYTES.min(64 * node_count) + NOTES_BYTES;
+        Forest::NODE_BYTES * node_count
+            + self.segments_bytes()
+            + (all_bytes + reload_bytes).max(notes_bytes)
+            + NOTES_BYTES
+    }
+
+    /// The most that any pass can need, if reading takes `reading_bytes` and writing
+    /// `writing_bytes` with labels of `label_bytes`.
+    pub(super) fn worst_bytes(
+        &self,
+        reading_bytes: u64,
+        writing_bytes: u64,
+        label_bytes: u64,
+    ) -> u64 {
+        let run_count = self.most_runs();
+        let labels_bytes =
+            2 * size_of::<u64>() as u64 * self.most_nodes(run_count) + self.segments_bytes();
+        let painting_bytes = ((KEPT_RUN_BYTES + label_bytes) * run_count + labels_bytes)
+            .saturating_add(writing_bytes);
+        let slab_bytes = reading_bytes.max(self.labelling_bytes(run_count)).max(painting_bytes);
+        self.forest_bytes().max(slab_bytes.saturating_add(self.mask_bytes()))
+    }
+}

@@ -1,0 +1,100 @@
+//! The first pass of `stats`: the extremes, the sum, and a count of the values' leading bits. For a
+//! type of up to 16 bits those are the whole values, and the counts say everything.
+
+use bytemuck::Pod;
+use gabion::Result;
+use gabion_accel::Sample;
+use serde::{Deserialize, Serialize};
+
+use super::scan::{Counters, Outliers, Scanner};
+use super::selection::{COUNTER_COUNT, count_leading};
+use crate::sum::Sum;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Survey {
+    /// The keys of the least and the greatest value.
+    extreme_keys: Option<[u64; 2]>,
+    sum: Sum,
+    pub(super) leading_counts: Vec<u64>,
+}
+
+impl Counters for Survey {
+    fn merge(mut self, other: Self) -> Self {
+        self.widen(other.extreme_keys);
+        self.sum.absorb(other.sum);
+        Self { leading_counts: self.leading_counts.merge(other.leading_counts), ..self }
+    }
+}
+
+fn is_narrow<T>() -> bool {
+    size_of::<T>() <= 2
+}
+
+impl Survey {
+    /// *Collective.*
+    pub(crate) fn of<T: Sample + Pod>(scanner: &Scanner<'_>) -> Result<(Self, Outliers)> {
+        let kernels = scanner.kernels();
+        let start = || Self {
+            extreme_keys: None,
+            sum: Sum::default(),
+            leading_counts: vec![0; COUNTER_COUNT],
+        };
+        let (mut survey, outliers) = scanner.scan(start, |survey, values: &[T]| {
+            count_leading(values, &mut survey.leading_counts);
+            if !is_narrow::<T>()
+                && let Some((least, greatest)) = kernels.extremes(values)
+            {
+                // The two zeros are equal, but have different keys.
+                let key =
+                    |value: T| if value == T::default() { T::default() } else { value }.to_key();
+                survey.widen(Some([key(least), key(greatest)]));
+                let largest = least.to_f64().abs().max(greatest.to_f64().abs());
+                survey.sum.add_all(kernels, values, largest, |value| value);
+            }
+        })?;
+        if is_narrow::<T>() {
+            let counts = survey.leading_counts.iter();
+            let (first, last) = (
+                counts.clone().position(|&count| count > 0),
+                counts.clone().rposition(|&count| count > 0),
+            );
+            survey.extreme_keys = first.zip(last).map(|(first, last)| [first as u64, last as u64]);
+        }
+        Ok((survey, outliers))
+    }
+
+    fn widen(&mut self, keys: Option<[u64; 2]>) {
+        let both = self.extreme_keys.into_iter().chain(keys);
+        self.extreme_keys = both.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
+    }
+
+    /// The least and the greatest finite value.
+    pub(crate) fn extremes<T: Sample>(&self) -> Option<[T; 2]> {
+        self.extreme_keys.map(|keys| keys.map(T::from_key))
+    }
+
+    pub(crate) fn finite_count(&self) -> u64 {
+        self.leading_counts.iter().sum()
+    }
+
+    /// How often each value comes, by its key, if the type has so few.
+    pub(crate) fn counts_by_key<T>(&self) -> Option<&[u64]> {
+        is_narrow::<T>().then_some(&self.leading_counts)
+    }
+
+    /// Each value that comes and how often, if the type has so few.
+    pub(super) fn tallies<T: Sample>(&self) -> Option<impl Iterator<Item = (f64, u64)>> {
+        let counts = (0..).zip(self.counts_by_key::<T>()?).filter(|(_, count)| **count > 0);
+        Some(counts.map(|(key, &count)| (T::from_key(key).to_f64(), count)))
+    }
+
+    /// The sum of the finite values.
+    pub(crate) fn sum<T: Sample>(&self) -> f64 {
+        match self.tallies::<T>() {
+            Some(tallies) => {
+                tallies.map(|(value, count)| value as i128 * i128::from(count)).sum::<i128>() as f64
+            }
+            None => self.sum.value(),
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! The memory of a process stays within its budget and 32 MiB, whatever the job and the layout.
+
+use std::process::Command;
+
+use gabion_tests::{mix, run_measured};
+use serde_json::Value;
+
+use crate::{Desk, GABION, commas};
+
+const ALLOWANCE_MIB: u64 = 32;
+
+/// Saves noise of which half is above 127.
+fn save_noise(desk: &Desk, shape: &[usize]) {
+    let len = shape.iter().product::<usize>() as u64;
+    desk.save("|u1", shape, &Vec::from_iter((0..len).map(|index| mix(index) as u8)));
+}
+
+/// The budget that the command suggests for `line`.
+fn suggested_mib(desk: &Desk, line: &str) -> u64 {
+    let output = desk.command(line).args(["--memory", "1"]).output().unwrap();
+    let message = String::from_utf8(output.stderr).unwrap();
+    let number = message.strip_suffix(" MiB would do\n").and_then(|text| text.rsplit(' ').next());
+    number.unwrap_or_else(|| panic!("{line}: {message}")).parse().unwrap()
+}
+
+#[track_caller]
+fn run_within(desk: &Desk, line: &str, budget_mib: u64) -> Value {
+    let mut command = Command::new("env");
+    command.arg("--chdir").arg(desk.0.path()).arg(GABION).args(line.split_whitespace());
+    let (json, peak_bytes) =
+        run_measured(command.args(["--json", "--memory", &format!("{budget_mib}MiB")]));
+    let peak_mib = peak_bytes.div_ceil(1 << 20);
+    assert!(peak_mib <= budget_mib + ALLOWANCE_MIB, "{line} in {budget_mib} MiB: {peak_mib} MiB");
+    serde_json::from_str(&json).unwrap()
+}
+
+#[test]
+#[ignore = "needs GNU time"]
+fn many_blocks_ranks_or_threads_keep_the_bound() {
+    let desk = Desk::new();
+    save_noise(&desk, &[256; 3]);
+    let label = "label in.npy out.npy --threshold 127";
+    let count = desk.json(label)["count"].clone();
+    for block_count in [1000, 32_768] {
+        let report = run_within(&desk, &format!("{label} --blocks {block_count}"), 64);
+        assert_eq!(report["count"], count);
+    }
+    let smooth = "smooth in.npy out.npy --sigma 2";
+    for job in [label, smooth, "stats in.npy", "convert in.npy out.zarr"] {
+        let line = format!("{job} --ranks 64");
+        run_within(&desk, &line, suggested_mib(&desk, &line));
+    }
+    let line = format!("{smooth} --threads 192");
+    run_within(&desk, &line, 16);
+    let pass = &desk.json(&format!("{line} --memory 16M --dry-run"))["passes"][0];
+    assert!(pass["threads"].as_u64() < Some(192) && pass["blocks"].as_u64() < Some(100), "{pass}");
+}
+
+#[test]
+#[ignore = "needs GNU time"]
+fn planes_wider_than_the_budget_spill_less_than_twice_the_labels() {
+    let desk = Desk::new();
+    let shape = [2, 4096, 4096];
+    save_noise(&desk, &shape);
+    let output_bytes = 4 * shape.iter().product::<usize>() as u64;
+    for options in ["--threshold 127", "--threshold 200 --connectivity 26"] {
+        let report = run_within(&desk, &format!("label in.npy out.npy {options}"), 16);
+        let spilled_bytes = report["run"]["spilled_bytes"].as_u64().unwrap();
+        assert!(spilled_bytes < 2 * output_bytes, "{options}: {spilled_bytes}");
+    }
+}
+
+/// Seeded choices.
+struct Dice(u64);
+
+impl Dice {
+    fn pick<V: Clone>(&mut self, choices: &[V]) -> V {
+        self.0 = mix(self.0);
+        choices[self.0 as usize % choices.len()].clone()
+    }
+
+    fn step(&mut self) -> String {
+        let sigmas = commas([0; 3].map(|_| self.pick(&[0.0, 0.7, 3.0])));
+        let mode = self.pick(&["reflect", "wrap", "constant"]);
+        let factors = commas([0; 3].map(|_| self.pick(&[1, 1, 2, 5])));
+        let label = self.pick(&["", "--connectivity 26", "--periodic", "--preview p.png"]);
+        self.pick(&[
+            format!("smooth --sigma {sigmas} --mode {mode}"),
+            format!("cast --to float64 ! smooth --sigma {sigmas}"),
+            format!("downsample --factor {factors} --method mode"),
+            "threshold --above p70".into(),
+            format!("threshold --above triangle ! label {label}"),
+        ])
+    }
+
+    /// The name of a file, and the options with which it is written.
+    fn file(&mut self, stem: &str) -> (String, &'static str) {
+        let (end, options) = self.pick(&[
+            ("npy", ""),
+            ("zarr", ""),
+            ("zarr", "--chunks 1,900,900 --shards none"),
+            ("ome.zarr", "--chunks 200,20,30 --levels 4"),
+            ("h5", "--chunks 7,100,100 --compressor zstd"),
+            ("tif", "--compressor zstd"),
+            ("npy.gz", ""),
+        ]);
+        (format!("{stem}.{end}"), options)
+    }
+}
+
+/// Takes a volume to a random format, through a random chain to another, and back.
+fn check_random_job(seed: u64) {
+    let (desk, mut dice) = (Desk::new(), Dice(seed));
+    let shape = dice.pick(&[[230, 250, 270], [3, 2100, 2500], [9000, 40, 50], [60, 7, 40_000]]);
+    save_noise(&desk, &shape);
+    let chain = [dice.step(), dice.step().replace("p.png", "q.png")].join(" ! ");
+    let ((input, input_options), (output, output_options)) = (dice.file("a"), dice.file("b"));
+    for job in [
+        format!("convert in.npy {input} {input_options}"),
+        format!("run {input} {output} {chain} {output_options}"),
+        format!("convert {output} out.npy"),
+    ] {
+        let layout = dice.pick(&["", "--threads 48", "--ranks 7", "--blocks 3000 --threads 4"]);
+        let line = format!("{job} {layout}");
+        let budget_mib = suggested_mib(&desk, &line) + dice.pick(&[0, 3, 40]);
+        let seconds = &run_within(&desk, &line, budget_mib)["run"]["seconds"];
+        println!("seed {seed}, {shape:?}: {line} --memory {budget_mib}MiB: {seconds} s");
+    }
+    desk.json(&format!("run in.npy free.npy {chain}"));
+    assert!(desk.read("out.npy") == desk.read("free.npy"), "seed {seed}");
+}
+
+#[test]
+#[ignore = "needs GNU time"]
+fn random_shapes_chains_and_layouts_keep_the_bound() {
+    (0..8).for_each(check_random_job);
+}
+
+#[test]
+#[ignore = "needs GNU time, and is slow"]
+fn slow_more_random_shapes_chains_and_layouts_keep_the_bound() {
+    (8..80).for_each(check_random_job);
+}
