@@ -70,16 +70,19 @@ pub(crate) fn as_unwritable(error: gabion::Error) -> gabion::Error {
     }
 }
 
+/// This crate's own error inside `error`, if there is one.
+pub(crate) fn volume_error(error: &gabion::Error) -> Option<&VolumeError> {
+    let gabion::Error::Other(cause) = error else { return None };
+    cause.downcast_ref()
+}
+
 pub(crate) fn is_cancellation(error: &gabion::Error) -> bool {
-    let gabion::Error::Other(cause) = error else { return false };
-    matches!(cause.downcast_ref(), Some(VolumeError::Cancelled))
+    matches!(volume_error(error), Some(VolumeError::Cancelled))
 }
 
 /// Has an error about an option name the `step` that it belongs to.
 pub(crate) fn in_step(step: &str, error: gabion::Error) -> gabion::Error {
-    if let gabion::Error::Other(cause) = &error
-        && let Some(VolumeError::Argument(problem)) = cause.downcast_ref()
-    {
+    if let Some(VolumeError::Argument(problem)) = volume_error(&error) {
         return argument(format!("{step}: {problem}"));
     }
     error
@@ -87,9 +90,7 @@ pub(crate) fn in_step(step: &str, error: gabion::Error) -> gabion::Error {
 
 /// Has an error about the file of a step's `option` advise the step's own way to choose an array.
 pub(crate) fn in_file_of(option: &str, error: gabion::Error) -> gabion::Error {
-    if let gabion::Error::Other(cause) = &error
-        && let Some(VolumeError::Format { path, problem }) = cause.downcast_ref()
-    {
+    if let Some(VolumeError::Format { path, problem }) = volume_error(&error) {
         return unreadable(path, problem.replace("--dataset", &format!("{option}-dataset")));
     }
     error

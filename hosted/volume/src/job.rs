@@ -18,7 +18,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::budget::Budget;
-use crate::error::{argument, is_cancellation};
+use crate::error::{argument, is_cancellation, volume_error};
 use crate::{Runtime, VolumeError};
 
 /// The most blocks that can be asked for. A budget may need more.
@@ -69,9 +69,7 @@ enum RemoteError {
 
 impl RemoteError {
     fn of(error: &Error, rank: Rank) -> Self {
-        let volume_error =
-            if let Error::Other(cause) = error { cause.downcast_ref() } else { None };
-        match (error, volume_error) {
+        match (error, volume_error(error)) {
             (_, Some(VolumeError::Cancelled)) => Self::Cancelled,
             (Error::Usage(problem), _) | (_, Some(VolumeError::Argument(problem))) => {
                 Self::Argument(problem.clone())

@@ -10,7 +10,8 @@ use std::sync::Arc;
 use crate::format::Problem;
 use crate::job::Job;
 
-const NODE_NAMES: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
+/// The files that make a folder or a prefix a group or an array.
+pub(super) const NODE_NAMES: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
 /// Whether `path` is really an address such as `s3://bucket/key`.
 pub(crate) fn is_address(path: &Path) -> bool {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::location::{Bucket, Location, Part, join_keys};
+use super::location::{Bucket, Location, NODE_NAMES, Part, join_keys};
 use super::node::Node;
 use super::replace::is_part_of_volume;
 use crate::format::Problem;
@@ -19,7 +19,6 @@ use crate::format::Problem;
 const DRAFT: &str = ".gabion-draft";
 /// The object that names the run which is writing. A run that finds another's name there has lost.
 const WRITER: &str = ".gabion-writer";
-const VISIBLE_NAMES: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
 pub(super) struct Upload {
     pub(super) bucket: Arc<dyn Bucket>,
@@ -111,7 +110,7 @@ impl Upload {
         }
         if *prefix != self.root {
             self.require_replaceable()?;
-            self.bucket.delete(VISIBLE_NAMES.map(|name| join_keys(&self.root, name)).into())?;
+            self.bucket.delete(NODE_NAMES.map(|name| join_keys(&self.root, name)).into())?;
             self.delete(|name| name != WRITER && !name.starts_with(DRAFT))?;
             self.bucket.list(prefix, &mut |keys| {
                 let pair = |key: String| [key.clone(), join_keys(&self.root, &key[prefix.len()..])];
