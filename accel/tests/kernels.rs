@@ -1,7 +1,7 @@
 //! Every instruction set of this processor against the scalar reference, and that against plain
 //! arithmetic.
 
-use gabion_accel::{Bins, Kernels, Real, Sample, Tap};
+use gabion_accel::{Bins, Kernels, Lines, Real, Sample, Tap, Weights};
 
 fn noise(len: usize) -> impl Iterator<Item = u64> {
     let step = |state: &u64| Some(state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1));
@@ -50,6 +50,25 @@ fn check_filter<R: Real>(tolerance: f64) {
 fn every_filter_gives_the_bits_of_the_scalar_reference() {
     check_filter::<f32>(1e-6);
     check_filter::<f64>(1e-15);
+}
+
+#[test]
+fn lines_that_are_filtered_together_get_the_bits_that_each_gets_alone() {
+    const LINE_COUNT: usize = 4;
+    let weights = [0.25f32, 0.5, 0.25];
+    for (len, kernels) in (1..150).flat_map(|len| Kernels::available().map(move |k| (len, k))) {
+        let source = Vec::from_iter(noise(6 * len).map(|bits| bits as f32));
+        let offsets = [2, 1, 0, 5, 5, 3].map(|line| line * len);
+        let mut together = vec![0.0; LINE_COUNT * len];
+        let out = Lines { values: &mut together, stride: len, len };
+        kernels.filter_lines(&source, &offsets, Weights { values: &weights, total: 1.0 }, out);
+        for (line, offsets) in together.chunks(len).zip(offsets.windows(weights.len())) {
+            let taps = [0, 1, 2].map(|tap| Tap { offset: offsets[tap], weight: weights[tap] });
+            let mut alone = vec![0.0; len];
+            Kernels::SCALAR.filter(&source, &taps, &mut alone);
+            assert_eq!(line, alone, "{kernels:?} {len}");
+        }
+    }
 }
 
 #[test]

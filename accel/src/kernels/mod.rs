@@ -3,10 +3,12 @@
 mod elementwise;
 mod filter;
 mod sample;
+mod taps;
 
 pub use elementwise::Bins;
-pub use filter::{Real, Tap};
+pub use filter::Real;
 pub use sample::Sample;
+pub use taps::{Lines, Tap, Weights};
 
 #[cfg(target_arch = "x86_64")]
 cpufeatures::new!(has_avx2, "avx2", "fma", "bmi1", "bmi2", "popcnt");

@@ -16,7 +16,7 @@ use crate::job::Job;
 use crate::region::{C, Region, T, X, Y, Z, spatial, voxel_count};
 
 /// What one core can count on in the last-level cache.
-const CACHE_BYTES: u64 = 8 << 20;
+const CACHE_BYTES: u64 = 6 << 20;
 /// What a byte takes on its way through a ring that does not fit the cache.
 const CACHE_MISS_NS: f64 = 0.1;
 /// What the tables take for each plane, row and ghost.

@@ -11,6 +11,9 @@ use crate::buffer::{Buffer, is_zero};
 use crate::region::{Region, Shape, Z, strides};
 use crate::strided::{self, Strided};
 
+/// Shorter holes would only scatter a file on its disk.
+const MIN_HOLE_BYTES: usize = 64 << 10;
+
 /// Stores a region, whose voxels come in the engine's order.
 pub(crate) type Writer<'a> = Box<dyn FnMut(&Region, &[u8]) -> Result<()> + 'a>;
 
@@ -23,6 +26,7 @@ pub(crate) trait Target: Sync {
     fn sync(&self) -> Result<()>;
 }
 
+/// Its file is new and has its full size, so long stretches of zeros need not be written.
 pub(crate) struct FlatTarget {
     pub(crate) file: Arc<File>,
     /// Where the first voxel lies.
@@ -47,10 +51,12 @@ impl Target for FlatTarget {
                 bytes = &transposed;
             }
             let stretches = Region(order.apply(&region.0)).stretches(order.apply(&shape));
-            self.file.write_vectored_at(stretches.map(|Range { start, end }| {
+            let pieces = stretches.map(|Range { start, end }| {
                 let piece = bytes.split_off(..(end - start) as usize * voxel_bytes);
                 (offset + start * voxel_bytes as u64, piece.expect("the buffer holds the region"))
-            }))
+            });
+            let is_hole = |piece: &[u8]| piece.len() >= MIN_HOLE_BYTES && is_zero(piece);
+            self.file.write_vectored_at(pieces.filter(|(_, piece)| !is_hole(piece)))
         }))
     }
 

@@ -1,6 +1,7 @@
 //! The voxels that a local step reads, and those that it writes.
 
 use bytemuck::Pod;
+use gabion_accel::Lines;
 
 use crate::Dtype;
 use crate::region::{C, Region, T, X, Y, Z, spatial};
@@ -150,6 +151,14 @@ impl<'a> Tile<'a> {
                 map(from, &mut self.bytes[offset * to_bytes..][..len * to_bytes]);
             }
         }
+    }
+
+    /// One row, and those that follow it along z or y, which are the `axis` 0 or 1.
+    #[inline]
+    pub(crate) fn lines_from<V: Pod>(&mut self, z: usize, y: usize, axis: usize) -> Lines<'_, V> {
+        let (strides, len) = ([self.plane_stride, self.row_stride], self.shape()[2]);
+        let values = &mut self.values_mut()[z * strides[0] + y * strides[1]..];
+        Lines { values, stride: strides[axis], len }
     }
 
     /// Its memory, from the first voxel on.

@@ -146,12 +146,11 @@ impl Slab {
         let (runs, width) = (Runs { row_starts, spans: ends.as_chunks().0 }, rules.shape[2]);
         let mut next = 0;
         for row in 0..rules.shape[0] * rules.shape[1] {
+            let offset = ((row - row % rules.segment_row_count) * width) as u32;
             for run in runs.of_row(row) {
                 if self.components[run] as usize != next {
                     continue;
                 }
-                let offset =
-                    (row / rules.segment_row_count * rules.segment_row_count * width) as u32;
                 if segments.last().is_none_or(|segment| segment.offset != offset) {
                     segments.push(Segment { offset, inner_count: 0 });
                     self.segment_starts.push(next as u32);

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use gabion::Result;
-use gabion_accel::{Kernels, Real, Sample, Tap};
+use gabion_accel::{Kernels, Real, Sample, Weights};
 
 use crate::chain::{Operation, Walk};
 use crate::dtype::with_sample;
@@ -21,8 +21,8 @@ use crate::{Stencil, Step, Tile, Volume, Window};
 const MAX_RADIUS: f64 = 16_384.0;
 /// SciPy leaves an axis alone below this.
 const MIN_SIGMA: f64 = 1e-15;
-/// A strip of this many values from each plane of a window fits the first-level cache.
-const STRIP_LEN: usize = 256;
+/// Along y and z, this many lines of output are computed together. They share most of their input.
+const GROUP_LEN: usize = 8;
 
 /// Smoothing with a Gaussian. It writes float32, or float64 for float64 input.
 #[derive(Clone, Debug, PartialEq)]
@@ -165,12 +165,11 @@ impl LocalStep for Gaussian {
 
 impl Gaussian {
     fn filter<R: Real + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>, scratch: &mut [u8]) {
-        let tap = |(offset, &weight)| Tap { offset, weight: R::from_sample(weight) };
-        let taps = Vec::from_iter(self.weights.iter().enumerate().map(tap));
+        let values = Vec::from_iter(self.weights.iter().copied().map(R::from_sample));
+        let weights = Weights { values: &values, total: R::from_sample(1u8) };
         match self.axis {
-            0 => along_z(input, output, &taps),
-            1 => along_y(input, output, taps),
-            _ => along_x(input, output, &taps, bytemuck::cast_slice_mut(scratch)),
+            2 => along_x(input, output, weights, bytemuck::cast_slice_mut(scratch)),
+            axis => across_rows(input, output, weights, axis),
         }
     }
 }
@@ -178,52 +177,42 @@ impl Gaussian {
 fn along_x<R: Real + Pod>(
     input: &Window<'_>,
     output: &mut Tile<'_>,
-    taps: &[Tap<R>],
-    line: &mut [R],
+    weights: Weights<'_, R>,
+    converted: &mut [R],
 ) {
     let (kernels, [depth, height, padded_width]) = (Kernels::best(), input.shape());
-    let line = &mut line[..padded_width];
+    let converted = &mut converted[..padded_width];
+    let offsets = Vec::from_iter(0..weights.values.len());
     for z in 0..depth {
         for y in 0..height {
-            if input.dtype() == output.dtype() {
-                kernels.filter(input.row(z, y), taps, output.row_mut(z, y));
+            let row = if input.dtype() == output.dtype() {
+                input.row(z, y)
             } else {
-                with_sample!(input.dtype(), T => kernels.convert(input.row::<T>(z, y), line));
-                kernels.filter(line, taps, output.row_mut(z, y));
-            }
+                with_sample!(input.dtype(), T => kernels.convert(input.row::<T>(z, y), converted));
+                &*converted
+            };
+            kernels.filter_lines(row, &offsets, weights, output.lines_from(z, y, 1));
         }
     }
 }
 
-fn along_y<R: Real + Pod>(input: &Window<'_>, output: &mut Tile<'_>, mut taps: Vec<Tap<R>>) {
-    let (kernels, [depth, height, _]) = (Kernels::best(), output.shape());
-    for z in 0..depth {
-        for y in 0..height {
-            for (row, tap) in (y..).zip(&mut taps) {
-                tap.offset = input.offset(z, row);
-            }
-            kernels.filter(input.values(), &taps, output.row_mut(z, y));
-        }
-    }
-}
-
-/// The planes of a batch share most of their input, so they advance together, strip by strip.
-fn along_z<R: Real + Pod>(input: &Window<'_>, output: &mut Tile<'_>, taps: &[Tap<R>]) {
-    let (kernels, [depth, height, width]) = (Kernels::best(), output.shape());
-    let aim = |z: usize| {
-        Vec::from_iter(
-            (z..).zip(taps).map(|(plane, tap)| Tap { offset: input.offset(plane, 0), ..*tap }),
-        )
-    };
-    let planes = Vec::from_iter((0..depth).map(aim));
-    for y in 0..height {
-        let row_start = input.offset(0, y) - input.offset(0, 0);
-        for start in (0..width).step_by(STRIP_LEN) {
-            let strip = start..width.min(start + STRIP_LEN);
-            for (z, taps) in planes.iter().enumerate() {
-                let source = &input.values()[row_start + start..];
-                kernels.filter(source, taps, &mut output.row_mut(z, y)[strip.clone()]);
-            }
+/// Filters along z or y, which are the `axis` 0 or 1.
+fn across_rows<R: Real + Pod>(
+    input: &Window<'_>,
+    output: &mut Tile<'_>,
+    weights: Weights<'_, R>,
+    axis: usize,
+) {
+    let (kernels, shape) = (Kernels::best(), output.shape());
+    let mut offsets = Vec::new();
+    for other in 0..shape[1 - axis] {
+        let row_at = |place: usize| if axis == 0 { [place, other] } else { [other, place] };
+        for first in (0..shape[axis]).step_by(GROUP_LEN) {
+            let end = shape[axis].min(first + GROUP_LEN) + weights.values.len() - 1;
+            offsets.clear();
+            offsets.extend((first..end).map(row_at).map(|[z, y]| input.offset(z, y)));
+            let [z, y] = row_at(first);
+            kernels.filter_lines(input.values(), &offsets, weights, output.lines_from(z, y, axis));
         }
     }
 }
