@@ -18,6 +18,6 @@ mod kernels;
 pub mod rings;
 
 pub use kernels::{Bins, Kernels, Real, Sample, Tap};
-// The volume crate's own, and no part of the API.
+
 #[doc(hidden)]
-pub use kernels::{Lines, Weights};
+pub use kernels::steps;

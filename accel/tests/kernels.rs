@@ -1,7 +1,8 @@
 //! Every instruction set of this processor against the scalar reference, and that against plain
 //! arithmetic.
 
-use gabion_accel::{Bins, Kernels, Lines, Real, Sample, Tap, Weights};
+use gabion_accel::steps::{Lines, Weights};
+use gabion_accel::{Bins, Kernels, Real, Sample, Tap};
 
 fn noise(len: usize) -> impl Iterator<Item = u64> {
     let step = |state: &u64| Some(state.wrapping_mul(0x5851_f42d_4c95_7f2d).wrapping_add(1));

@@ -32,4 +32,7 @@ pub use gabion_core::Rank;
 pub use launch::WorldBuilder;
 #[cfg(feature = "mpi")]
 pub use mpi;
+// The volume crate shares it. It is no part of the API.
+#[doc(hidden)]
+pub use transport::prepare_to_fill;
 pub use world::World;

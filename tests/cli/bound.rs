@@ -24,7 +24,7 @@ fn suggested_mib(desk: &Desk, line: &str) -> u64 {
 }
 
 #[track_caller]
-fn run_within(desk: &Desk, line: &str, budget_mib: u64) -> Value {
+pub(crate) fn run_within(desk: &Desk, line: &str, budget_mib: u64) -> Value {
     let mut command = Command::new("env");
     command.arg("--chdir").arg(desk.0.path()).arg(GABION).args(line.split_whitespace());
     let (json, peak_bytes) =
@@ -90,6 +90,10 @@ impl Dice {
             format!("downsample --factor {factors} --method mode"),
             "threshold --above p70".into(),
             format!("threshold --above triangle ! label {label}"),
+            format!("maximum --size {factors} --mode {mode} ! median --size 1,3,3"),
+            format!("threshold --above p20 ! closing --radius {sigmas} ! fill-holes"),
+            "threshold --above p1 ! distance --spacing 2,1,1".into(),
+            "cast --to uint8 ! clear-border".into(),
         ])
     }
 

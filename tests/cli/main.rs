@@ -29,6 +29,8 @@ mod shared;
 mod smooth;
 mod stale;
 mod stats;
+mod tutorial;
+mod worst;
 
 use std::path::PathBuf;
 use std::process::{Command, Output};

@@ -22,7 +22,8 @@ fn every_command_has_a_man_page_a_completion_and_examples_that_parse() {
     assert!(pages.len() > 12 && script.contains("--min-size"));
     for page in pages.iter().filter(|page| *page != "gabion-bench.1") {
         assert!(String::from_utf8(desk.read(page)).unwrap().contains("Examples:"), "{page}");
-        let command = page["gabion".len()..page.len() - ".1".len()].replace('-', " ");
+        let name = page["gabion".len()..page.len() - ".1".len()].trim_start_matches('-');
+        let command = name.replace("bench-", "bench ");
         let help = printed(&desk, &format!("{command} --help"));
         for example in help.split_once("Examples:\n").unwrap().1.lines() {
             let Some((_, line)) = example.split_once("gabion ") else { continue };

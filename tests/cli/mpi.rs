@@ -21,6 +21,9 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
         "fuse set -o out.npy",
         "label in.npy out.npy --threshold 200 --periodic",
         "label in.npy out.npy --threshold 150 --sigma 1 --connectivity 26 --memory 2MiB",
+        "run in.npy out.npy median --size 3 ! tophat --size 9 ! gradient --sigma 1 ! mean --size 4",
+        "run in.npy out.npy threshold --above 190 ! closing --radius 2 ! fill-holes ! clear-border \
+            ! separate --height 1 --blocks 30 --memory 4MiB",
     ] {
         let alone = desk.result(line);
         for rank_count in [1, 2, 5] {
@@ -33,6 +36,18 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
             );
         }
     }
+}
+
+#[test]
+#[ignore = "needs mpirun and the `mpi` feature"]
+fn mpi_gives_the_table_and_the_preview_of_one_process() {
+    let desk = Desk::with_brain();
+    let line = "run in.npy out.csv label --by-value --min-size 2 ! measure --intensity in.npy \
+        --periodic --preview out.png --json";
+    json_of(&mut desk.command(line));
+    let alone = ["out.csv", "out.png"].map(|name| desk.read(name));
+    json_of(&mut mpirun(&desk, 3, line));
+    assert!(["out.csv", "out.png"].map(|name| desk.read(name)) == alone);
 }
 
 #[test]

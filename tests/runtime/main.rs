@@ -159,6 +159,7 @@ scenarios! {
     spilling {
         skipped_blocks_are_not_loaded_and_deferred_passes_share_a_load,
         an_unchanged_block_is_not_written_again,
+        a_block_is_loaded_over_the_one_that_made_room_for_it,
         the_budget_bounds_the_blocks_in_memory,
         a_block_too_large_says_what_would_fit,
         both_kinds_of_queue_spill_by_the_callers_policy,

@@ -66,6 +66,41 @@ pub(crate) fn an_unchanged_block_is_not_written_again(stage: &Stage) {
     });
 }
 
+/// A block that knows whether it was loaded over another.
+struct Recycled(bool);
+
+impl Spill for Recycled {
+    fn memory_bytes(&self) -> u64 {
+        100
+    }
+
+    fn save(&self, _: &mut Saver<'_>) -> Result<()> {
+        Ok(())
+    }
+
+    fn load(_: &mut Loader<'_>) -> Result<Self> {
+        Ok(Self(false))
+    }
+
+    fn load_over(_: Self, _: &mut Loader<'_>) -> Result<Self> {
+        Ok(Self(true))
+    }
+}
+
+pub(crate) fn a_block_is_loaded_over_the_one_that_made_room_for_it(stage: &Stage) {
+    stage.run(|world| {
+        let mut blocks = Master::builder(world).threads(1).resident_blocks(1).build()?;
+        blocks.add_all(5 * world.rank_count(), |_| Link::new(), |_| Ok(Recycled(false)))?;
+        let recycled_count = AtomicU64::new(0);
+        blocks.for_each(|block, _| {
+            recycled_count.fetch_add(block.0.into(), SeqCst);
+            Ok(())
+        })?;
+        assert_eq!([recycled_count.into_inner(), blocks.statistics().load_count], [4, 4]);
+        Ok(())
+    });
+}
+
 /// The bytes of one rank's [`Counted`] blocks now, and at most.
 static GAUGES: [[AtomicU64; 2]; 5] = [const { [const { AtomicU64::new(0) }; 2] }; 5];
 

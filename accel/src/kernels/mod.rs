@@ -1,14 +1,30 @@
 //! The instruction sets, and the choice among them.
 
+mod distance;
 mod elementwise;
 mod filter;
+mod labels;
+mod median;
+mod neighbours;
+mod reduction;
 mod sample;
 mod taps;
 
 pub use elementwise::Bins;
 pub use filter::Real;
 pub use sample::Sample;
-pub use taps::{Lines, Tap, Weights};
+pub use taps::Tap;
+
+/// The inner loops of the steps of `gabion-volume`. They are no part of the API.
+#[doc(hidden)]
+pub mod steps {
+    pub use super::distance::*;
+    pub use super::labels::*;
+    pub use super::median::*;
+    pub use super::neighbours::*;
+    pub use super::reduction::*;
+    pub use super::taps::{Lines, Weights};
+}
 
 #[cfg(target_arch = "x86_64")]
 cpufeatures::new!(has_avx2, "avx2", "fma", "bmi1", "bmi2", "popcnt");

@@ -15,7 +15,7 @@ use crate::{Error, Result, World};
 pub(super) struct Methods<B> {
     memory_bytes: fn(&B) -> u64,
     save: fn(&B, &Arc<Store>) -> Result<Blob>,
-    load: fn(&Blob) -> Result<B>,
+    load: fn(&Blob, Option<B>) -> Result<B>,
 }
 
 impl<B: Spill> Methods<B> {
@@ -64,20 +64,40 @@ impl<B> Keeper<B> {
         self.largest_bytes.load(Relaxed).checked_sub(1).unwrap_or(unknown_bytes)
     }
 
-    /// Makes room for block `id` and `extra_bytes`. [`Self::release`] must follow.
+    /// Makes room for block `id` and `extra_bytes`. [`Self::release`] must follow. Returns the
+    /// block that it has spilled last, whose memory [`Self::load`] may use.
     pub(super) fn admit(
         &self,
         table: &Table<B>,
         id: BlockId,
         extra_bytes: impl Fn() -> u64,
-    ) -> Result<()> {
+    ) -> Result<Option<B>> {
         let mut queues_can_shrink = true;
+        // A block that has been saved, and is still in the account.
+        let mut saved: Option<(BlockId, Option<B>)> = None;
         loop {
             let (seen, extra_bytes) = (self.change_count.load(SeqCst), extra_bytes());
             let queue_bytes = self.post.queue_bytes();
-            match self.account(|all| all.admit(id, extra_bytes, queue_bytes, queues_can_shrink)) {
-                Admission::Run => return Ok(()),
-                Admission::Evict(victim) => self.evict(table, victim)?,
+            let (victim, mut spare) =
+                saved.take().map_or((None, None), |(id, block)| (Some(id), block));
+            let admission = self.account(|all| {
+                let held_bytes = all.held_bytes();
+                if let Some(victim) = victim {
+                    all.handle_spilled(victim);
+                }
+                let admission = all.admit(id, extra_bytes, queue_bytes, queues_can_shrink);
+                // Unless this block takes over all its room, it goes before another worker can.
+                if !matches!(admission, Admission::Run) || all.held_bytes() < held_bytes {
+                    spare = None;
+                }
+                admission
+            });
+            if victim.is_some() {
+                self.announce();
+            }
+            match admission {
+                Admission::Run => return Ok(spare),
+                Admission::Evict(victim) => saved = Some((victim, self.save(table, victim)?)),
                 Admission::SpillQueues(bytes) => {
                     queues_can_shrink = self.spill_queues(table, bytes)?
                 }
@@ -92,11 +112,11 @@ impl<B> Keeper<B> {
     }
 
     /// Brings an admitted block into memory, unless it is there or not yet made.
-    pub(super) fn load(&self, id: BlockId, held: &mut Held<B>) -> Result<()> {
+    pub(super) fn load(&self, id: BlockId, held: &mut Held<B>, spare: Option<B>) -> Result<()> {
         if let (None, Some(blob)) = (&held.block, &held.spilled) {
             let _span =
                 tracing::info_span!("load", rank = self.world.rank().0, block = id.0).entered();
-            held.block = Some((self.methods.load)(blob)?);
+            held.block = Some((self.methods.load)(blob, spare)?);
             self.load_count.fetch_add(1, Relaxed);
         }
         Ok(())
@@ -114,7 +134,9 @@ impl<B> Keeper<B> {
         self.account(|all| all.handle_idle(slot.id, bytes, keep));
         self.announce();
         while let Some(victim) = self.account(|all| all.poll_eviction(self.post.queue_bytes())) {
-            self.evict(table, victim)?;
+            drop(self.save(table, victim)?);
+            self.account(|all| all.handle_spilled(victim));
+            self.announce();
         }
         Ok(())
     }
@@ -123,7 +145,8 @@ impl<B> Keeper<B> {
         self.account(|all| all.handle_removal(id));
     }
 
-    fn evict(&self, table: &Table<B>, id: BlockId) -> Result<()> {
+    /// Writes a block out, and takes it from its slot. It is still in the account.
+    fn save(&self, table: &Table<B>, id: BlockId) -> Result<Option<B>> {
         let mut held =
             table.slots[table.locals.get(id).expect("the account has only our blocks")].held.lock();
         if let (Some(block), None) = (&held.block, &held.spilled) {
@@ -131,11 +154,7 @@ impl<B> Keeper<B> {
                 tracing::info_span!("spill", rank = self.world.rank().0, block = id.0).entered();
             held.spilled = Some((self.methods.save)(block, &self.post.store)?);
         }
-        held.block = None;
-        drop(held);
-        self.account(|all| all.handle_spilled(id));
-        self.announce();
-        Ok(())
+        Ok(held.block.take())
     }
 
     /// Spills first what is needed last. Returns whether it freed anything.

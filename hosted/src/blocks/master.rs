@@ -346,8 +346,8 @@ impl<B: Send> Master<B> {
         let local = self.find(id)?;
         self.guard(|this| {
             if let Some(keeper) = &this.keeper {
-                keeper.admit(&this.table, id, || 0)?;
-                keeper.load(id, this.table.slots[local].held.get_mut())?;
+                let spare = keeper.admit(&this.table, id, || 0)?;
+                keeper.load(id, this.table.slots[local].held.get_mut(), spare)?;
                 this.lent_local = Some(local);
             }
             Ok(local)

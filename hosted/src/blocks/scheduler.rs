@@ -161,17 +161,18 @@ impl<B> Run<'_, B> {
         let passes =
             self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
         let slot = &self.table.slots[local];
+        let mut spare = None;
         if let Some(keeper) = self.keeper() {
             let scratch = passes.clone().filter_map(|pass| pass.scratch_bytes.as_ref());
             let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
             let is_unmade = slot.held.lock().is_unmade();
-            keeper.admit(self.table, slot.id, || match is_unmade {
+            spare = keeper.admit(self.table, slot.id, || match is_unmade {
                 true => keeper.estimate_bytes(scratch_bytes),
                 false => scratch_bytes.saturating_add(self.table.inbox.read().reload_bytes(local)),
             })?;
         }
         let mut held = slot.held.lock();
-        self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held))?;
+        self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held, spare))?;
         let (Held { block, spilled, sent_count }, inbox) = (&mut *held, self.table.inbox.read());
         let mut context = Context {
             id: slot.id,

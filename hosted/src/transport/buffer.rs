@@ -18,7 +18,7 @@ const POPULATED_BYTES: usize = 64 << 10;
 
 /// Has the kernel provide all of `bytes`, which is about to be written, in one call and in huge
 /// pages. A fault for each small page costs several times as much as filling it.
-pub(crate) fn prepare_to_fill(bytes: &mut [u8]) {
+pub fn prepare_to_fill(bytes: &mut [u8]) {
     let advices =
         [(libc::MADV_HUGEPAGE, HUGE_PAGE_BYTES), (libc::MADV_POPULATE_WRITE, POPULATED_BYTES)];
     for (advice, unit) in advices {

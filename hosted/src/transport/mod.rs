@@ -16,7 +16,8 @@ pub(crate) mod threads;
 use std::sync::Arc;
 
 pub(crate) use body::Body;
-pub(crate) use buffer::{Buffer, prepare_to_fill};
+pub(crate) use buffer::Buffer;
+pub use buffer::prepare_to_fill;
 pub(crate) use endpoint::{Endpoint, Handler};
 use gabion_core::{Head, Rank};
 pub(crate) use pool::Pool;

@@ -43,3 +43,11 @@ pub(crate) fn is_zero(bytes: &[u8]) -> bool {
     // A loop without an early exit is vectorized.
     bytes.chunks(1024).all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)
 }
+
+/// Creates `len` copies of `value`, in memory that the kernel provides all at once.
+pub(crate) fn filled_vec<V: bytemuck::Pod>(len: usize, value: V) -> Vec<V> {
+    let mut values = bytemuck::zeroed_vec(len);
+    gabion::prepare_to_fill(bytemuck::cast_slice_mut(&mut values));
+    values.fill(value);
+    values
+}

@@ -57,6 +57,34 @@ macro_rules! with_sample {
 }
 pub(crate) use with_sample;
 
+/// Evaluates `$body` with `$bits` standing for the unsigned integer that is as wide as `$dtype`.
+macro_rules! with_bits {
+    ($dtype:expr, $bits:ident => $body:expr) => {
+        with_bits!(@ $dtype, $bits, $body; 1 u8, 2 u16, 4 u32, 8 u64)
+    };
+    (@ $dtype:expr, $bits:ident, $body:expr; $($bytes:literal $type:ty),*) => {
+        match $dtype.bytes() {
+            $($bytes => {
+                type $bits = $type;
+                $body
+            })*
+            _ => unreachable!("no type has another size"),
+        }
+    };
+}
+pub(crate) use with_bits;
+
+/// The bits of a voxel, as an unsigned number.
+#[inline(always)]
+pub(crate) fn bits_of<T: bytemuck::Pod>(voxel: T) -> u64 {
+    match size_of::<T>() {
+        1 => bytemuck::cast::<T, u8>(voxel).into(),
+        2 => bytemuck::cast::<T, u16>(voxel).into(),
+        4 => bytemuck::cast::<T, u32>(voxel).into(),
+        _ => bytemuck::cast(voxel),
+    }
+}
+
 impl Dtype {
     /// The size of one voxel.
     pub fn bytes(self) -> usize {

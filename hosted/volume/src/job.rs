@@ -228,7 +228,12 @@ impl<'a> Job<'a> {
 
     /// Tells the user `warning` about the file at `path`, once for all ranks and all passes.
     pub(crate) fn warn(&self, path: &Path, warning: &str) {
-        let warning = format!("{path:?}: {warning}");
+        self.warn_of_run(&format!("{path:?}: {warning}"));
+    }
+
+    /// As [`warn`](Self::warn), about no file.
+    pub(crate) fn warn_of_run(&self, warning: &str) {
+        let warning = warning.to_owned();
         let mut given = self.warnings.lock();
         if self.is_head() && !given.contains(&warning) {
             (self.runtime.warnings)(&warning);

@@ -83,6 +83,28 @@ impl Sum {
         self.add_all(Kernels::SCALAR, &[term], term, |term| term);
     }
 
+    /// Adds all `terms`, which may be infinite or NaN.
+    pub(crate) fn add_slice(&mut self, kernels: Kernels, terms: &[f64]) {
+        /// Fewer terms are not worth a call of a vector kernel.
+        const MIN_VECTOR_LEN: usize = 16;
+        let largest_bits = terms.iter().map(|term| term.abs().to_bits()).max();
+        let largest = f64::from_bits(largest_bits.unwrap_or(0));
+        if !largest.is_finite() {
+            return terms.iter().for_each(|&term| self.add(term));
+        }
+        let kernels = if terms.len() < MIN_VECTOR_LEN { Kernels::SCALAR } else { kernels };
+        self.add_all(kernels, terms, largest, |term| term);
+    }
+
+    /// Adds a whole number exactly. The sum must have no other terms, and stay below 2^90.
+    #[inline(always)]
+    pub(crate) fn add_integer(&mut self, term: i128) {
+        /// The bin whose unit is the first below one.
+        const BIN: i32 = -LEAST_EXPONENT / BIN_BITS;
+        self.lowest_bin = BIN.into();
+        self.parts[PART_COUNT - 1] += term << (-LEAST_EXPONENT - BIN * BIN_BITS);
+    }
+
     /// Adds the `term` of each of `values`. `largest` is the term of the greatest size. If that is
     /// not finite, it alone is added.
     #[inline(always)]
@@ -139,6 +161,24 @@ impl Sum {
             None => (upper | i128::from(lower != 0)) as f64 * two_to(exponent + BIN_BITS),
         };
         finite + self.irregular
+    }
+
+    /// Its value, and what rounding has taken from that.
+    pub(crate) fn value_and_rest(&self) -> [f64; 2] {
+        let (value, mut rest) = (self.value(), *self);
+        if !value.is_finite() {
+            return [value, 0.0];
+        }
+        // The value is a whole multiple of the lowest unit, and is taken off from the highest down.
+        let mut remainder = value;
+        for (index, part) in rest.parts.iter_mut().enumerate() {
+            let bin = self.lowest_bin as i32 + (PART_COUNT - 1 - index) as i32;
+            let unit = two_to(LEAST_EXPONENT + BIN_BITS * bin);
+            let multiple = (remainder / unit).trunc();
+            *part -= multiple as i128;
+            remainder -= multiple * unit;
+        }
+        [value, rest.value()]
     }
 }
 

@@ -114,7 +114,7 @@ fn build_for_arm() -> Result<()> {
     dpu::build()?;
 
     for arguments in [
-        "test --locked -p gabion-accel --test kernels --test spans",
+        "test --locked -p gabion-accel --test kernels --test spans --test steps",
         "build --locked -p gabion --example serve",
     ] {
         let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;

@@ -56,7 +56,8 @@ impl WriteArguments {
     /// The files that it reads and writes with these `steps`.
     pub(crate) fn paths<'a>(&'a self, steps: &'a [StepArguments]) -> Vec<&'a Path> {
         let of_steps = steps.iter().flat_map(|step| step.options().paths());
-        [&*self.input.path, &self.output.path].into_iter().chain(of_steps).collect()
+        let own = [&*self.input.path, &self.output.path].into_iter();
+        own.chain(self.output.preview.as_deref()).chain(of_steps).collect()
     }
 }
 
@@ -120,11 +121,26 @@ pub(crate) struct OutputArguments {
     /// Keep finished work in OUT.resume, and go on from there when the same command is run again
     #[arg(long, help_heading = "Output")]
     pub(crate) resume: bool,
+    /// Draw the three slices through the middle of the result. Labels are in colour, over IN
+    #[arg(long, value_name = "FILE.png", help_heading = "Output")]
+    pub(crate) preview: Option<PathBuf>,
     /// Flush OUT to the medium before reporting success
     #[arg(long, help_heading = "Output")]
     pub(crate) sync: bool,
     #[command(flatten)]
     pub(crate) stripes: StripeArguments,
+    /// Whether OUT is the table of the last step, and no volume is written.
+    #[arg(skip)]
+    pub(crate) is_table: bool,
+}
+
+impl OutputArguments {
+    /// Whether it has an option that only a volume can follow.
+    pub(crate) fn describes_volume(&self) -> bool {
+        let Self { chunks, shards, compressor, zarr_version, levels, resume, .. } = self;
+        let has_shape = chunks.is_some() || shards.is_some() || levels.is_some();
+        has_shape || compressor.is_some() || zarr_version.is_some() || *resume
+    }
 }
 
 #[derive(Debug, Args)]

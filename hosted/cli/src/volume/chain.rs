@@ -6,7 +6,7 @@ use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use super::arguments::WriteArguments;
-use super::steps::StepArguments;
+use super::steps::{StepArguments, give_out_to_measure};
 use crate::arguments::examples;
 
 const JOINT: &str = "!";
@@ -47,9 +47,12 @@ impl Subcommand for StepCommand {
 
 impl FromArgMatches for StepCommand {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let step = StepArguments::from_arg_matches(matches)?;
+        let mut step = StepArguments::from_arg_matches(matches)?;
         let (_, own) = matches.subcommand().expect("the step has been found");
-        Ok(Self { step, write: WriteArguments::from_arg_matches(own)? })
+        let mut write = WriteArguments::from_arg_matches(own)?;
+        give_out_to_measure(std::slice::from_mut(&mut step), &mut write)
+            .map_err(|problem| clap::Error::raw(ErrorKind::InvalidValue, problem))?;
+        Ok(Self { step, write })
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
@@ -89,7 +92,8 @@ impl ChainArguments {
                 command.try_get_matches_from_mut(words).map_err(|error| name_step(error, name))?;
             self.steps.push(StepArguments::from_arg_matches(&matches)?);
         }
-        Ok(())
+        give_out_to_measure(&mut self.steps, &mut self.write)
+            .map_err(|problem| command.error(ErrorKind::InvalidValue, problem))
     }
 }
 

@@ -44,11 +44,14 @@ pub(crate) fn write(
     run(setting, &arguments.input, |runtime, volume| {
         let volume = steps.iter().fold(volume, |volume, step| volume.then(step.options().step()));
         let runtime = writing(with_blocks(runtime, &arguments.blocks), &arguments.output);
+        let volume = with(volume, arguments.output.preview.as_ref(), Volume::preview);
         let output = output(&arguments.output);
-        if arguments.blocks.dry_run {
-            return volume.plan(&runtime, &output).map(Outcome::Plan);
+        match (arguments.output.is_table, arguments.blocks.dry_run) {
+            (true, true) => volume.plan_run(&runtime).map(Outcome::Plan),
+            (true, false) => volume.run(&runtime).map(Outcome::of_report),
+            (false, true) => volume.plan(&runtime, &output).map(Outcome::Plan),
+            (false, false) => volume.write(&runtime, &output).map(Outcome::of_report),
         }
-        volume.write(&runtime, &output).map(Outcome::of_report)
     })
 }
 

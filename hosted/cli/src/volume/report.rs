@@ -49,6 +49,9 @@ pub(super) struct Written {
     /// Those of the last `threshold`, if they are the same everywhere.
     #[serde(flatten)]
     cutoffs: Option<Cutoffs>,
+    /// The lines of the tables of `measure`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    objects: Option<u64>,
     #[serde(skip_serializing_if = "says_nothing_new")]
     findings: Vec<Finding>,
     run: Run,
@@ -100,7 +103,12 @@ impl Outcome {
             foreground: found.foreground,
             largest: found.largest,
         });
-        Self::Written(Box::new(Written { components, cutoffs: cutoffs.flatten(), findings, run }))
+        let object_counts = findings.iter().filter_map(|finding| match finding.figures {
+            Figures::Measure { objects, .. } => Some(objects),
+            _ => None,
+        });
+        let (objects, cutoffs) = (object_counts.reduce(|a, b| a + b), cutoffs.flatten());
+        Self::Written(Box::new(Written { components, cutoffs, objects, findings, run }))
     }
 }
 
@@ -117,6 +125,9 @@ impl VolumeReport {
                 written.findings.iter().try_for_each(|finding| print_finding(out, finding))?;
                 if let Some(components) = &written.components {
                     print_components(out, components)?;
+                }
+                if let Some(count) = written.objects {
+                    writeln!(out, "measured    {} objects", HumanCount(count))?;
                 }
                 &written.run
             }

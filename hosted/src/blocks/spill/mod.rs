@@ -45,6 +45,16 @@ pub trait Spill: Sized {
 
     /// Reads all that [`save`](Self::save) wrote, in the same order.
     fn load(input: &mut Loader<'_>) -> Result<Self>;
+
+    /// As [`load`](Self::load), with a `spare` block that has just been spilled to make room.
+    ///
+    /// Fresh memory can cost more than reading does. A type whose blocks are alike in size gains
+    /// from loading into the spare's arrays, with [`Loader::take_vec_over`]. It should drop what it
+    /// does not use before it reads. By default it drops all.
+    fn load_over(spare: Self, input: &mut Loader<'_>) -> Result<Self> {
+        drop(spare);
+        Self::load(input)
+    }
 }
 
 /// For blocks that keep nothing between passes, and need the budget only for scratch memory.
@@ -73,5 +83,9 @@ impl<T: Pod> Spill for Vec<T> {
 
     fn load(input: &mut Loader<'_>) -> Result<Self> {
         input.take_vec()
+    }
+
+    fn load_over(spare: Self, input: &mut Loader<'_>) -> Result<Self> {
+        input.take_vec_over(spare)
     }
 }

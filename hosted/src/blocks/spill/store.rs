@@ -96,9 +96,9 @@ impl Blob {
         Saver::save(block, &mut |piece| blob.append(piece)).map(|()| blob)
     }
 
-    pub(crate) fn load<B: Spill>(&self) -> Result<B> {
+    pub(crate) fn load<B: Spill>(&self, spare: Option<B>) -> Result<B> {
         let (mut segments, mut staged) = (self.segments.iter(), io::Cursor::new(Vec::new()));
-        Loader::load(self.len() as u64, &mut |bytes| {
+        Loader::load_over(spare, self.len() as u64, &mut |bytes| {
             if staged.position() == staged.get_ref().len() as u64 {
                 let Some(&segment) = segments.next() else { return Ok(0) };
                 if let Some(piece) = bytes.get_mut(..segment.len()) {

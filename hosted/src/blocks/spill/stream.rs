@@ -86,7 +86,20 @@ fn read_too_much() -> Error {
 
 impl Loader<'_> {
     pub(crate) fn load<B: Spill>(limit_bytes: u64, source: &mut Source<'_>) -> Result<B> {
-        let block = B::load(&mut Loader { source: &mut |bytes| source(bytes), limit_bytes })?;
+        Self::load_over(None, limit_bytes, source)
+    }
+
+    /// Loads a block, into the memory of a `spare` one if there is any.
+    pub(crate) fn load_over<B: Spill>(
+        spare: Option<B>,
+        limit_bytes: u64,
+        source: &mut Source<'_>,
+    ) -> Result<B> {
+        let input = &mut Loader { source: &mut |bytes| source(bytes), limit_bytes };
+        let block = match spare {
+            Some(spare) => B::load_over(spare, input),
+            None => B::load(input),
+        }?;
         if source(&mut [0])? > 0 {
             return Err(Error::Encoding("a block's `load` read less than its `save` wrote".into()));
         }
@@ -95,14 +108,24 @@ impl Loader<'_> {
 
     /// Reads what [`Saver::put_slice`] wrote.
     pub fn take_vec<T: Pod>(&mut self) -> Result<Vec<T>> {
+        self.take_vec_over(Vec::new())
+    }
+
+    /// As [`take_vec`](Self::take_vec). It uses the memory of `spare` if that has the same length,
+    /// and else frees it first.
+    pub fn take_vec_over<T: Pod>(&mut self, spare: Vec<T>) -> Result<Vec<T>> {
         let mut len = [0; 8];
         self.take_bytes(&mut len)?;
         let len = u64::from_le_bytes(len);
         if len.saturating_mul(size_of::<T>() as u64) > self.limit_bytes {
             return Err(read_too_much());
         }
-        let mut values = bytemuck::zeroed_vec(len as usize);
-        prepare_to_fill(bytemuck::cast_slice_mut(&mut values));
+        let mut values = spare;
+        if [values.len(), values.capacity()] != [len as usize; 2] {
+            drop(values);
+            values = bytemuck::zeroed_vec(len as usize);
+            prepare_to_fill(bytemuck::cast_slice_mut(&mut values));
+        }
         self.take_bytes(bytemuck::cast_slice_mut(&mut values))?;
         Ok(values)
     }

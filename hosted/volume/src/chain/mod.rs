@@ -7,6 +7,7 @@ mod step;
 mod walk;
 
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use gabion::Result;
@@ -16,8 +17,8 @@ pub use self::custom::{Sink, Source};
 pub use self::report::{Figures, Finding, Info, Report};
 pub use self::selection::Crop;
 pub(crate) use self::selection::Selection;
-pub(crate) use self::step::Operation;
 pub use self::step::Step;
+pub(crate) use self::step::{GlobalStep, Operation};
 pub(crate) use self::walk::Walk;
 use crate::error::argument;
 use crate::job::Job;
@@ -33,6 +34,7 @@ use crate::{Input, Output, Plan, Runtime};
 pub struct Volume {
     origin: Origin,
     steps: Vec<Step>,
+    preview: Option<PathBuf>,
 }
 
 #[derive(Clone)]
@@ -53,18 +55,24 @@ impl fmt::Debug for Origin {
 impl Volume {
     /// Creates the volume of a file, a folder or an address.
     pub fn open(input: Input) -> Self {
-        Self { origin: Origin::Input(Box::new(input)), steps: Vec::new() }
+        Self { origin: Origin::Input(Box::new(input)), steps: Vec::new(), preview: None }
     }
 
     /// Creates the volume whose voxels `source` gives.
     pub fn from_source(source: impl Source + 'static) -> Self {
-        Self { origin: Origin::Source(Arc::new(source)), steps: Vec::new() }
+        Self { origin: Origin::Source(Arc::new(source)), steps: Vec::new(), preview: None }
     }
 
     /// Adds a step.
     pub fn then(mut self, step: impl Into<Step>) -> Self {
         self.steps.push(step.into());
         self
+    }
+
+    /// Has a run also draw the three slices through the middle of its result, as a PNG file. Labels
+    /// are drawn in colour over the input. Of a series it shows the first time point and channel.
+    pub fn preview(self, path: impl Into<PathBuf>) -> Self {
+        Self { preview: Some(path.into()), ..self }
     }
 
     /// Describes the result of the last step. It reads no voxels, unless a whole TIFF or HDF5 file
@@ -90,7 +98,7 @@ impl Volume {
         Job::run(runtime, |job| {
             let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
             let plan = walk.plan(self, &mut *draft)?;
-            walk.require_folders(&*draft)?;
+            walk.require_folders(Some(&*draft))?;
             walk.close_inputs().map(|()| plan)
         })
     }
@@ -113,6 +121,40 @@ impl Volume {
             walk.write(self, &mut *draft)?;
             walk.close_inputs()?;
             draft.commit(job)?;
+            walk.finish()
+        })
+    }
+
+    /// Says what [`run`](Self::run) would do, and changes nothing.
+    ///
+    /// # Errors
+    /// As for [`plan`](Self::plan).
+    pub fn plan_run(&self, runtime: &Runtime) -> Result<Plan> {
+        Job::run(runtime, |job| {
+            let mut walk = Walk::new(job);
+            walk.stream(self)?;
+            let plan = walk.end_dry_walk(None)?;
+            walk.require_folders(None)?;
+            walk.close_inputs().map(|()| plan)
+        })
+    }
+
+    /// Runs the steps for their tables and their findings, and writes no volume. It suits a chain
+    /// that ends in a [`Measure`](crate::Measure).
+    ///
+    /// # Errors
+    /// As for [`write`](Self::write).
+    pub fn run(&self, runtime: &Runtime) -> Result<Report> {
+        Job::run(runtime, |job| {
+            if runtime.stripes.is_some() {
+                return Err(argument("only a volume can be striped"));
+            }
+            let mut walk = Walk::new(job);
+            walk.stream(self)?;
+            walk.end_dry_walk(None)?;
+            walk.claim_side_files()?;
+            walk.stream(self)?;
+            walk.close_inputs()?;
             walk.finish()
         })
     }

@@ -66,6 +66,12 @@ pub enum Figures {
         /// The sizes of the ten largest components.
         largest: Vec<u64>,
     },
+    /// What [`Measure`](crate::Measure) found.
+    #[non_exhaustive]
+    Measure {
+        /// The number of objects, each of which has a line in the table.
+        objects: u64,
+    },
 }
 
 impl Finding {

@@ -57,11 +57,15 @@ impl<'a> Walk<'a> {
 
     /// The result of all steps of `volume`.
     pub(crate) fn stream(&mut self, volume: &Volume) -> Result<Stream> {
-        self.stream_after(volume, &volume.steps)
+        let input = self.start(&volume.origin)?;
+        let result = self.apply(&volume.steps, input.clone())?;
+        if let Some(path) = &volume.preview {
+            crate::preview::draw(self, path, &result, &input)?;
+        }
+        Ok(result)
     }
 
-    fn stream_after(&mut self, volume: &Volume, steps: &[Step]) -> Result<Stream> {
-        let mut stream = self.start(&volume.origin)?;
+    fn apply(&mut self, steps: &[Step], mut stream: Stream) -> Result<Stream> {
         for Step(step) in steps {
             stream = step.apply(self, stream).map_err(|error| in_step(step.name(), error))?;
         }
@@ -129,11 +133,13 @@ impl<'a> Walk<'a> {
         volume: &Volume,
         destination: &mut dyn Destination,
     ) -> Result<()> {
-        let Some((Step(last), earlier)) = volume.steps.split_last() else {
-            let stream = self.stream(volume)?;
-            return self.planner.write(stream, destination);
+        let (Some((Step(last), earlier)), None) = (volume.steps.split_last(), &volume.preview)
+        else {
+            let result = self.stream(volume)?;
+            return self.planner.write(result, destination);
         };
-        let input = self.stream_after(volume, earlier)?;
+        let input = self.start(&volume.origin)?;
+        let input = self.apply(earlier, input)?;
         last.write(self, input, destination)
     }
 
@@ -172,10 +178,10 @@ impl<'a> Walk<'a> {
     }
 
     /// Fails if the folder of an output is missing. A real run finds that out by making its drafts.
-    pub(super) fn require_folders(&self, draft: &dyn Draft) -> Result<()> {
-        let is_local = !draft.is_label_image() && !is_address(draft.path());
+    pub(super) fn require_folders(&self, draft: Option<&dyn Draft>) -> Result<()> {
+        let local = draft.filter(|draft| !draft.is_label_image() && !is_address(draft.path()));
         let side_paths = self.side_files.iter().map(|side| side.path.as_path());
-        let mut paths = side_paths.chain(is_local.then(|| draft.path()));
+        let mut paths = side_paths.chain(local.map(Draft::path));
         self.planner.job.at_head(|| {
             paths.try_for_each(|path| match real_path(path).parent() {
                 Some(folder) if !Path::new(".").join(folder).is_dir() => {

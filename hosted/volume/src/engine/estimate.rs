@@ -43,6 +43,11 @@ impl Estimate {
         Self { bytes, cost_ns, ..Self::default() }
     }
 
+    /// The same with this much memory that grows with the task.
+    pub(crate) fn with_bytes(self, bytes: u64) -> Self {
+        Self { bytes, ..self }
+    }
+
     pub(super) fn overhead(overhead_bytes: u64) -> Self {
         Self { overhead_bytes, ..Self::default() }
     }

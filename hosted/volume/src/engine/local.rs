@@ -22,6 +22,8 @@ const MAX_REACH: u64 = 1 << 20;
 /// What a step takes for a voxel, and for each voxel of its neighbourhood.
 const VOXEL_NS: f64 = 0.15;
 const NEIGHBOUR_NS: f64 = 0.02;
+/// The most that a step with a fixed cost takes for a voxel.
+const MAX_FIXED_NS: f64 = 1.0;
 
 /// A step in which each voxel of the result depends only on the input near it.
 ///
@@ -108,12 +110,20 @@ pub struct Stencil {
     pub(super) modes: [Mode; 3],
     pub(super) factor: [u64; 3],
     keeps_labels: bool,
+    has_fixed_cost: bool,
 }
 
 impl Stencil {
     /// Creates the stencil of a step that gives this `dtype`, and needs only the voxel itself.
     pub fn new(dtype: Dtype) -> Self {
-        Self { dtype, halo: [0; 3], modes: [Mode::Reflect; 3], factor: [1; 3], keeps_labels: false }
+        Self {
+            dtype,
+            halo: [0; 3],
+            modes: [Mode::Reflect; 3],
+            factor: [1; 3],
+            keeps_labels: false,
+            has_fixed_cost: false,
+        }
     }
 
     /// Sets how many voxels are needed on each side.
@@ -135,6 +145,11 @@ impl Stencil {
     /// Sets whether labels are still labels although their type changes.
     pub(crate) fn keeps_labels(self, keeps_labels: bool) -> Self {
         Self { keeps_labels, ..self }
+    }
+
+    /// Says that the time for a voxel does not grow with the halo.
+    pub(crate) fn with_fixed_cost(self) -> Self {
+        Self { has_fixed_cost: true, ..self }
     }
 
     /// The places that a `range` of the result needs along an `axis` of an input of this `len`.
@@ -210,7 +225,10 @@ impl Application {
         let neighbour_count = voxel_count(&from_fn::<_, 3, _>(|axis| {
             2 * self.stencil.halo[axis] + self.stencil.factor[axis]
         }));
-        let voxel_ns = VOXEL_NS + NEIGHBOUR_NS * neighbour_count as f64;
+        let mut voxel_ns = VOXEL_NS + NEIGHBOUR_NS * neighbour_count as f64;
+        if self.stencil.has_fixed_cost {
+            voxel_ns = voxel_ns.min(MAX_FIXED_NS);
+        }
         let row_count = voxel_count(&[times, channels, depth, height]) as f64;
         let own = Estimate::new(self.step.scratch_bytes(batch), 0.0);
         let mut total = own.times_memory(times * channels);

@@ -9,6 +9,7 @@
 //! What a pass makes goes to a [`Destination`]: the output, or a scratch array that a later pass
 //! reads. The [`Planner`] alone chooses the passes and their tasks, and adds up their memory.
 
+mod boxes;
 mod cache;
 mod chunked;
 mod copy;
@@ -19,6 +20,7 @@ mod journal;
 mod local;
 mod mode;
 mod outlet;
+mod packing;
 mod planner;
 mod ring;
 mod route;
@@ -30,6 +32,8 @@ mod target;
 mod tiling;
 mod window;
 
+pub(crate) use self::boxes::{BlockIds, BoxGrid, Boxes, Direction, Round};
+pub(crate) use self::boxes::{direction_of, directions};
 pub(crate) use self::chunked::{Chunk, ChunkReader, Chunks, Latency};
 pub(crate) use self::destination::{Destination, Level, Order, Storage, slab};
 pub(crate) use self::estimate::Estimate;

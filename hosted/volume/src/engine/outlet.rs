@@ -207,7 +207,8 @@ fn coarsen(
     let inputs = fine_bytes.chunks(depth * height * width * dtype.bytes());
     let outputs = coarse_bytes.chunks_mut(voxel_count(&coarse_shape) as usize * dtype.bytes());
     for (frame, (bytes, output)) in coarse.frames().zip(inputs.zip(outputs)) {
-        let window = Window { bytes, dtype, plane_offsets, row_offsets, width };
+        let window =
+            Window { bytes, dtype, plane_offsets, row_offsets, width, is_continued: false };
         step.apply(&[window], &mut Tile::dense(output, dtype, frame), &mut scratch)?;
     }
     Ok(())

@@ -12,6 +12,7 @@ use super::estimate::{Estimate, Footprint};
 use super::mode::Reach;
 use super::{Mode, Reader, Stencil, Stream, Tile, Window};
 use crate::buffer::{Buffer, CACHE_LINE_BYTES};
+use crate::dtype::with_bits;
 use crate::job::Job;
 use crate::region::{C, Region, T, X, Y, Z, spatial, voxel_count};
 
@@ -31,6 +32,8 @@ pub(super) struct Ring<'a> {
     readers: [Option<Box<dyn Reader + 'a>>; 4],
     /// The frame and the cross-section that it is laid out for, without any planes.
     column: Option<Region>,
+    /// The plane after the last batch.
+    next_z: u64,
     rows: Reach,
     columns: Reach,
     /// In voxels.
@@ -120,6 +123,7 @@ impl<'a> Ring<'a> {
             footprint,
             readers: Default::default(),
             column: None,
+            next_z: 0,
             rows: Reach::default(),
             columns: Reach::default(),
             row_stride: 0,
@@ -137,7 +141,10 @@ impl<'a> Ring<'a> {
         let depth = self.input.metadata.full_shape()[Z];
         let places = self.stencil.places(0, &batch.0[Z], depth);
         let column = batch.with(Z, 0..0);
-        if self.column.as_ref() != Some(&column) {
+        let is_same_column = self.column.as_ref() == Some(&column);
+        let is_continued = is_same_column && self.next_z == batch.0[Z].start;
+        self.next_z = batch.0[Z].end;
+        if !is_same_column {
             self.lay_out(&column);
             self.column = Some(column);
             self.first_place = places.start;
@@ -155,6 +162,7 @@ impl<'a> Ring<'a> {
             plane_offsets: &self.plane_offsets,
             row_offsets: &self.row_offsets,
             width: self.columns.inner_len() + self.columns.ghost_count(),
+            is_continued,
         })
     }
 
@@ -230,12 +238,7 @@ impl<'a> Ring<'a> {
         }
         if self.columns.ghost_count() > 0 && self.stencil.modes[2] != Mode::Constant {
             let slots = first_slot..first_slot + planes.shape()[Z];
-            match dtype.bytes() {
-                1 => self.copy_ghosts::<u8>(slots),
-                2 => self.copy_ghosts::<u16>(slots),
-                4 => self.copy_ghosts::<u32>(slots),
-                _ => self.copy_ghosts::<u64>(slots),
-            }
+            with_bits!(dtype, B => self.copy_ghosts::<B>(slots));
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! A volume between two passes.
 //!
 //! It lies in a file without a name that is striped over the spill folders of all nodes. Its chunks
-//! are small and thin, so that any tasks can write and read it. They are compressed, and those that
+//! are small and thin, so that any tasks can write and read it. They are [packed](super::packing), and those that
 //! hold only zeros are left out.
 
 use std::sync::Arc;
@@ -10,8 +10,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use gabion::io::File;
 use gabion::{Error, Result};
 
+use super::packing::{Packer, unpack};
 use super::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks, Destination};
 use super::{Latency, Level, Order, Slots, Storage, Stream, Target};
+use crate::buffer::Buffer;
 use crate::coding::Coding;
 use crate::job::Job;
 use crate::region::{Shape, X, Y, Z, flatten, tile_counts, voxel_count};
@@ -83,8 +85,7 @@ impl Destination for Scratch {
         }
         let (shape, voxel_bytes) = (metadata.full_shape(), metadata.dtype.bytes());
         let chunk = chunk_of(shape);
-        let slot_bytes =
-            lz4_flex::block::get_maximum_output_size(voxel_count(&chunk) as usize * voxel_bytes);
+        let slot_bytes = voxel_count(&chunk) as usize * voxel_bytes;
         let count = voxel_count(&tile_counts(shape, chunk));
         let slots = Slots::create(job, Arc::new(job.scratch_file()?), 0, slot_bytes as u64, count)?;
         let store = ScratchArray {
@@ -119,14 +120,12 @@ impl ScratchArray {
 
 impl ChunkStore for ScratchArray {
     fn writer(&self) -> Result<ChunkWriter<'_>> {
-        let mut packed = Vec::new();
+        let mut packer = Packer::default();
         Ok(Box::new(move |place, chunk| {
             let Some(bytes) = chunk else { return Ok(()) };
-            packed.resize(lz4_flex::block::get_maximum_output_size(bytes.len()), 0);
-            let len = lz4_flex::block::compress_into(bytes, &mut packed)
-                .map_err(|cause| Error::other(cause.to_string()))?;
-            self.written_bytes.fetch_add(len as u64, Relaxed);
-            self.slots.put(self.index(place), &packed[..len])
+            let packed = packer.pack(bytes, self.metadata.dtype);
+            self.written_bytes.fetch_add(packed.len() as u64, Relaxed);
+            self.slots.put(self.index(place), packed)
         }))
     }
 
@@ -145,18 +144,22 @@ impl Chunks for ScratchArray {
     }
 
     fn reader(&self) -> ChunkReader<'_> {
-        let (mut packed, voxel_bytes) = (Vec::new(), self.metadata.dtype.bytes());
+        let (mut unpacked, voxel_bytes) = (Buffer::default(), self.metadata.dtype.bytes());
         Box::new(move |ranges, chunk: &mut Chunk| {
             let region = self.metadata.expand(ranges, 0..1);
             let place = std::array::from_fn(|axis| region[axis].start / self.chunk[axis]);
-            self.slots.get(self.index(place), &mut packed)?;
-            if packed.is_empty() {
+            self.slots.get(self.index(place), &mut chunk.samples)?;
+            if chunk.samples.is_empty() {
                 chunk.set_uniform(&[0; 8][..voxel_bytes], ranges.len());
                 return Ok(());
             }
-            chunk.samples.resize(voxel_count(&self.chunk) as usize * voxel_bytes, 0);
-            lz4_flex::block::decompress_into(&packed, &mut chunk.samples)
-                .map_err(|cause| cause.to_string())?;
+            let chunk_bytes = voxel_count(&self.chunk) as usize * voxel_bytes;
+            if chunk.samples.len() < chunk_bytes {
+                unpacked.resize(chunk_bytes);
+                unpack(&chunk.samples, self.metadata.dtype, &mut unpacked);
+                chunk.samples.clear();
+                chunk.samples.extend_from_slice(&unpacked);
+            }
             chunk.strides =
                 self.metadata.contract(&Order::ENGINE.strides(self.chunk.map(|len| len as usize)));
             Ok(())

@@ -329,7 +329,9 @@ impl<'a> Chooser<'a> {
             || [T, C].iter().all(|&axis| demand.alignment[axis].min(shape[axis]) <= 1);
         let needed_bytes = if is_possible { share.needed_bytes } else { u64::MAX };
 
-        let task_ns = estimate.cost_ns + TASK_NS;
+        // A worker keeps its readers from task to task, but each block makes its own.
+        let fresh_bytes = if demand.block_bytes.is_some() { reading.bytes } else { 0 };
+        let task_ns = estimate.cost_ns + TASK_NS + FRESH_BYTE_NS * fresh_bytes as f64;
         let work_ns = task_ns * voxel_count(&shape) as f64 / voxel_count(&task) as f64;
         let parallel_count =
             (share.worst_count.min(self.core_count) * rank_count).min(task_count.max(1)) as f64;

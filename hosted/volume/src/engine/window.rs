@@ -1,7 +1,7 @@
 //! The voxels that a local step reads, and those that it writes.
 
 use bytemuck::Pod;
-use gabion_accel::Lines;
+use gabion_accel::steps::Lines;
 
 use crate::Dtype;
 use crate::region::{C, Region, T, X, Y, Z, spatial};
@@ -19,6 +19,7 @@ pub struct Window<'a> {
     /// Where each row starts in a plane, in voxels.
     pub(super) row_offsets: &'a [usize],
     pub(super) width: usize,
+    pub(super) is_continued: bool,
 }
 
 impl<'a> Window<'a> {
@@ -39,6 +40,19 @@ impl<'a> Window<'a> {
     #[inline]
     pub fn row<V: Pod>(&self, z: usize, y: usize) -> &'a [V] {
         &self.values()[self.offset(z, y)..][..self.width]
+    }
+
+    /// The bytes of one row.
+    #[inline]
+    pub(crate) fn row_bytes(&self, z: usize, y: usize) -> &'a [u8] {
+        let voxel_bytes = self.dtype.bytes();
+        &self.bytes[self.offset(z, y) * voxel_bytes..][..self.width * voxel_bytes]
+    }
+
+    /// Whether its tile lies just behind the last tile, along z. The scratch memory is then as that
+    /// call left it, unless its size depends on the depth.
+    pub(crate) fn is_continued(&self) -> bool {
+        self.is_continued
     }
 
     /// The memory that holds all its rows.
@@ -114,6 +128,15 @@ impl<'a> Tile<'a> {
         assert!(z < depth && y < height);
         let offset = z * self.plane_stride + y * self.row_stride;
         &mut self.values_mut()[offset..][..width]
+    }
+
+    /// The bytes of one row.
+    #[inline]
+    pub(crate) fn row_bytes_mut(&mut self, z: usize, y: usize) -> &mut [u8] {
+        let (offset, voxel_bytes) =
+            (z * self.plane_stride + y * self.row_stride, self.dtype.bytes());
+        let row_bytes = self.shape()[2] * voxel_bytes;
+        &mut self.bytes[offset * voxel_bytes..][..row_bytes]
     }
 
     /// Fills it from a `window` without a halo. `map` gets stretches of equal length of both.

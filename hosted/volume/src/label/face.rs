@@ -3,10 +3,9 @@
 //! The two layers that meet have the same shape, because the grid is regular. The forest of the
 //! later block gets both.
 
-use super::runs::{Runs, Span, row_steps, step_row};
-
-/// A step to a neighbouring block along z, y and x.
-pub(super) type Direction = [i8; 3];
+use super::runs::{Runs, row_steps, step_row};
+use super::values::Equality;
+use crate::engine::Direction;
 
 /// The layer of a block of `shape` that lies in `direction`.
 pub(super) struct Layer {
@@ -38,7 +37,8 @@ impl Layer {
         })
     }
 
-    /// The layer as a message: its depth and height, its row starts, its spans, and each run's node.
+    /// The layer as a message: its depth and height, its row starts, its spans, each run's node,
+    /// and each run's value if it has one.
     pub(super) fn encode(
         &self,
         runs: Runs<'_>,
@@ -47,7 +47,9 @@ impl Layer {
     ) -> Vec<u32> {
         let (depth, height) = (self.range(0).len(), self.range(1).len());
         let run_count: usize = self.rows(runs).map(|row| row.len()).sum();
-        let mut words = Vec::with_capacity(4 + depth * height + 3 * run_count);
+        let mut words = Vec::with_capacity(
+            4 + depth * height + run_word_count(!runs.values.is_empty()) * run_count,
+        );
         words.extend([tag, depth as u32, height as u32, 0]);
         words.extend(self.rows(runs).scan(0, |end, row| {
             *end += row.len() as u32;
@@ -57,8 +59,16 @@ impl Layer {
             words.extend(if self.direction[2] == 0 { runs.spans[run] } else { [0, 1] });
         }
         words.extend(self.rows(runs).flatten().map(node_of));
+        if !runs.values.is_empty() {
+            words.extend(self.rows(runs).flatten().flat_map(|run| runs.values[run]));
+        }
         words
     }
+}
+
+/// The words of a message for each run.
+pub(super) fn run_word_count(has_values: bool) -> usize {
+    if has_values { 5 } else { 3 }
 }
 
 /// A layer as its receiver reads it.
@@ -73,10 +83,12 @@ impl<'a> Face<'a> {
     pub(super) fn decode(words: &'a [u32]) -> Self {
         let rows = [words[1] as usize, words[2] as usize];
         let (row_starts, rest) = words[3..].split_at(rows[0] * rows[1] + 1);
-        let (spans, nodes) = rest.split_at(rest.len() / 3 * 2);
+        let run_count = row_starts[rows[0] * rows[1]] as usize;
+        let (spans, rest) = rest.split_at(2 * run_count);
+        let (nodes, values) = rest.split_at(run_count);
         Self {
             rows,
-            runs: Runs { row_starts, spans: bytemuck::cast_slice::<_, Span>(spans) },
+            runs: Runs { row_starts, spans: spans.as_chunks().0, values: values.as_chunks().0 },
             nodes,
         }
     }
@@ -91,33 +103,28 @@ impl<'a> Face<'a> {
         &self,
         other: &Self,
         direction: Direction,
-        reach: u32,
+        (reach, equality): (u32, Option<&Equality>),
         mut join: impl FnMut(u32, u32),
     ) {
-        let steps: Vec<_> =
-            row_steps(reach - axis_count(direction), direction.map(|step| step == 0)).collect();
+        let steps = row_steps(reach, direction.map(|step| step == 0));
         for row in 0..self.rows[0] * self.rows[1] {
-            for &(step, slack) in &steps {
+            for &(step, contact) in &steps {
                 if let Some(other_row) =
                     step_row([row / self.rows[1], row % self.rows[1]], step, self.rows)
                 {
                     let join =
                         |ours: usize, theirs: usize| join(self.nodes[ours], other.nodes[theirs]);
-                    self.runs.for_each_touch(row, &other.runs, other_row, slack, join);
+                    self.runs.for_each_touch(
+                        row,
+                        (&other.runs, other_row),
+                        contact,
+                        equality,
+                        join,
+                    );
                 }
             }
         }
     }
-}
-
-/// Along how many axes `direction` steps.
-pub(super) fn axis_count(direction: Direction) -> u32 {
-    direction.iter().map(|step| u32::from(step.unsigned_abs())).sum()
-}
-
-/// The 27 directions, by a code that counts up in their order.
-pub(super) fn direction_of(code: u32) -> Direction {
-    [9, 3, 1].map(|place| (code / place % 3) as i8 - 1)
 }
 
 /// Names a layer by the direction from the later block to the earlier, and by which of the two it

@@ -5,6 +5,8 @@
 //! another block. The node that holds a component's first voxel is its *leader*. That is the root
 //! only where the blocks are whole planes.
 
+use std::ops::RangeInclusive;
+
 use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
@@ -245,17 +247,17 @@ impl Forest {
     }
 
     /// Ends the merging, once every branch has been counted at its root. `keep` gets the root and
-    /// the first voxel of each component of at least `min_size`. Returns the totals of those.
+    /// the first voxel of each component of one of these `sizes`. Returns the totals of those.
     pub(super) fn settle(
         &mut self,
-        min_size: u64,
+        sizes: &RangeInclusive<u64>,
         mut keep: impl FnMut(&mut Self, Name, u64),
     ) -> Totals {
         let (mut totals, firsts) = (Totals::default(), std::mem::take(&mut self.firsts));
         self.led_roots = vec![Name::NONE; firsts.len()];
         for (node, first) in firsts.into_iter().enumerate() {
             let size = std::mem::take(&mut self.values[node]);
-            if self.is_root(node) && size >= min_size {
+            if self.is_root(node) && sizes.contains(&size) {
                 totals.add(size);
                 keep(self, self.name(node), first);
             }

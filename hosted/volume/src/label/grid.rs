@@ -4,7 +4,8 @@ use std::array::from_fn;
 
 use gabion::blocks::BlockId;
 
-use super::face::{Direction, axis_count, direction_of};
+use super::values::Equality;
+use crate::engine::{BlockIds, Direction, directions};
 use crate::region::{Region, flatten, tile_counts, unflatten, voxel_count};
 
 /// Boxes of one shape, numbered in C order. Those at the far edges may be smaller.
@@ -15,8 +16,13 @@ pub(super) struct Grid {
     pub(super) periodic: [bool; 3],
     /// Along how many axes two voxels that touch may differ.
     pub(super) reach: u32,
-    pub(super) rank_count: u32,
+    /// It is `None` for a mask.
+    pub(super) equality: Option<Equality>,
+    pub(super) ids: BlockIds,
 }
+
+/// The kinds of block.
+pub(super) const KIND_COUNT: u32 = 3;
 
 /// What a block of the master stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,11 +54,8 @@ impl Grid {
     }
 
     /// The directions in which a block can have a neighbour that its voxels touch.
-    pub(super) fn directions(&self) -> impl Iterator<Item = Direction> {
-        (0..27).map(direction_of).filter(|direction| {
-            (1..=self.reach).contains(&axis_count(*direction))
-                && (0..3).all(|axis| direction[axis] == 0 || self.is_cut(axis))
-        })
+    pub(super) fn directions(&self) -> impl Iterator<Item = Direction> + use<> {
+        directions(self.reach, [0, 1, 2].map(|axis| self.is_cut(axis)))
     }
 
     /// The block that lies in `direction` of the one with this `index`.
@@ -99,33 +102,20 @@ impl Grid {
         (position / voxel_count(&self.shape).div_ceil(self.block_count().into())) as u32
     }
 
-    /// The ranks take the boxes in turn. A rank's slabs and forests alternate, and pages follow.
     pub(super) fn id(&self, role: Role) -> BlockId {
-        let ranks = self.rank_count;
-        let (index, turn) = match role {
-            Role::Slab(index) => (index, index / ranks * 2),
-            Role::Forest(index) => (index, index / ranks * 2 + 1),
-            Role::Page(index) => (index, self.first_page_turn() + index / ranks),
-        };
-        BlockId(turn * ranks + index % ranks)
-    }
-
-    pub(super) fn role(&self, BlockId(id): BlockId) -> Role {
-        let (turn, rank, ranks) = (id / self.rank_count, id % self.rank_count, self.rank_count);
-        match turn.checked_sub(self.first_page_turn()) {
-            Some(page_turn) => Role::Page(page_turn * ranks + rank),
-            None if turn % 2 == 0 => Role::Slab(turn / 2 * ranks + rank),
-            None => Role::Forest(turn / 2 * ranks + rank),
+        match role {
+            Role::Slab(index) => self.ids.id(0, index),
+            Role::Forest(index) => self.ids.id(1, index),
+            Role::Page(index) => self.ids.id(2, index),
         }
     }
 
-    fn first_page_turn(&self) -> u32 {
-        2 * self.block_count().div_ceil(self.rank_count)
+    pub(super) fn role(&self, id: BlockId) -> Role {
+        [Role::Slab, Role::Forest, Role::Page][self.ids.kind(id) as usize](self.index(id))
     }
 
     /// The index of the box or the page that `id` stands for.
     pub(super) fn index(&self, id: BlockId) -> u32 {
-        let (Role::Slab(index) | Role::Forest(index) | Role::Page(index)) = self.role(id);
-        index
+        self.ids.index(id)
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use gabion_accel::Kernels;
+use gabion_accel::steps::pack;
 
 /// It ends in a spare word, so that 64 bits can be read from any place. The mask of a block without
 /// any foreground may have no words at all.
@@ -72,16 +73,4 @@ impl Mask {
             }));
         }
     }
-}
-
-/// One bit for each of `marks`.
-#[inline(always)]
-fn pack(marks: &[u8; 64]) -> u64 {
-    // The product has the low bit of each byte in its highest byte.
-    const GATHER: u64 = 0x0102_0408_1020_4080;
-    let mut word = 0;
-    for (index, eight) in marks.as_chunks::<8>().0.iter().enumerate() {
-        word |= u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56 << (8 * index);
-    }
-    word
 }

@@ -13,8 +13,11 @@
 //! 4. A box is made of *segments*, each of which is one stretch of the frame in C order. A prefix
 //!    sum over the components that start in each numbers them, and the labels flow back.
 //! 5. Each slab writes its voxels.
+//!
+//! The same rounds find the components that touch the border of the frame. See [`border`].
 
 mod block;
+mod border;
 mod face;
 mod forest;
 mod grid;
@@ -23,25 +26,26 @@ mod needs;
 mod notes;
 mod output;
 mod paint;
-mod preview;
+mod periodic;
 mod producer;
 mod rounds;
 mod runs;
 mod slab;
 mod table;
+mod values;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
-use std::sync::Arc;
 
 use gabion::Result;
 use serde::Serialize;
 
+pub use self::border::{ClearBorder, FillHoles};
 pub(crate) use self::forest::Totals;
-use self::producer::Labelling;
-use crate::chain::{Operation, Walk};
-use crate::engine::{Destination, Stream};
-use crate::error::in_step;
+pub(crate) use self::periodic::Periodic;
+pub(crate) use self::producer::Labelling;
+use crate::chain::{GlobalStep, Walk};
+use crate::engine::Stream;
 use crate::{Input, Output, Run, Runtime, Smooth, Step, Volume, VolumeError};
 
 /// Which voxels touch. In two dimensions, edges and corners both give eight neighbours.
@@ -74,17 +78,25 @@ impl FromStr for Connectivity {
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Label {
-    /// `None` for the voxels that are not zero.
-    threshold: Option<f64>,
+    foreground: Foreground,
     connectivity: Connectivity,
     smooth: Option<Smooth>,
     min_size: u64,
-    /// `None` for all.
-    periodic_axes: Option<Vec<usize>>,
+    max_size: u64,
+    periodic: Periodic,
     table: Option<PathBuf>,
     preview: Option<PathBuf>,
     /// The most components that uint32 serves for.
     narrow_limit: u64,
+}
+
+/// Which voxels get a label.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Foreground {
+    Above(f64),
+    NotZero,
+    /// Those that are not zero. Only equal values join.
+    ByValue,
 }
 
 /// What [`Label`] found.
@@ -104,17 +116,23 @@ pub struct Components {
 impl Label {
     /// Labels the voxels whose value, as an `f64`, is strictly above `threshold`. NaN never is.
     pub fn new(threshold: f64) -> Self {
-        Self { threshold: Some(threshold), ..Self::of_mask() }
+        Self { foreground: Foreground::Above(threshold), ..Self::of_mask() }
+    }
+
+    /// Labels the voxels that are not zero, and joins only those of equal value, as cc3d does.
+    pub fn by_value() -> Self {
+        Self { foreground: Foreground::ByValue, ..Self::of_mask() }
     }
 
     /// Labels the voxels that are not zero.
     pub fn of_mask() -> Self {
         Self {
-            threshold: None,
+            foreground: Foreground::NotZero,
             connectivity: Connectivity::Faces,
             smooth: None,
             min_size: 0,
-            periodic_axes: Some(Vec::new()),
+            max_size: u64::MAX,
+            periodic: Periodic::default(),
             table: None,
             preview: None,
             narrow_limit: u32::MAX.into(),
@@ -142,14 +160,19 @@ impl Label {
         Self { min_size, ..self }
     }
 
+    /// Makes components of more voxels background. The others are numbered without gaps.
+    pub fn max_size(self, max_size: u64) -> Self {
+        Self { max_size, ..self }
+    }
+
     /// Joins the two ends of every axis.
     pub fn periodic(self) -> Self {
-        Self { periodic_axes: None, ..self }
+        Self { periodic: Periodic::All, ..self }
     }
 
     /// Joins the two ends of these spatial axes, counted from the slowest.
     pub fn periodic_axes(self, axes: impl Into<Vec<usize>>) -> Self {
-        Self { periodic_axes: Some(axes.into()), ..self }
+        Self { periodic: Periodic::Axes(axes.into()), ..self }
     }
 
     /// Also writes a CSV file with each component's size, bounding box and centroid, and the sum,
@@ -181,34 +204,27 @@ impl Label {
     }
 }
 
-impl Operation for Label {
+impl GlobalStep for Label {
+    type Pass = Labelling;
+
     fn name(&self) -> &str {
         "label"
     }
 
-    fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
-        let mut labelling = Labelling::new(self, walk, input)?;
-        let labels = walk.planner.keep(&mut labelling)?;
-        labelling.report(walk);
-        Ok(labels)
+    fn pass(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Labelling> {
+        Labelling::new(self, walk, input)
     }
 
-    fn write(
-        &self,
-        walk: &mut Walk<'_>,
-        input: Stream,
-        destination: &mut dyn Destination,
-    ) -> Result<()> {
-        let mut labelling =
-            Labelling::new(self, walk, input).map_err(|error| in_step(self.name(), error))?;
-        walk.planner.produce(&mut labelling, destination)?;
-        labelling.report(walk);
-        Ok(())
+    fn report(pass: Labelling, walk: &mut Walk<'_>) {
+        pass.report(walk);
     }
 }
 
 impl From<Label> for Step {
-    fn from(label: Label) -> Self {
-        Self(Arc::new(label))
+    fn from(mut label: Label) -> Self {
+        match label.preview.take() {
+            Some(path) => Self::global(label).with_preview(path),
+            None => Self::global(label),
+        }
     }
 }

@@ -3,21 +3,20 @@
 //! The planner is told the worst case: a checkerboard, with a component for every second voxel. A
 //! pass then sets aside only what a block's real runs need, so ordinary data spills less.
 
-use super::face::Direction;
+use super::face::run_word_count;
 use super::forest::Forest;
 use super::grid::Grid;
 use super::notes::NOTES_BYTES;
 use super::slab::{Node, Segment};
+use super::values::ValueRuns;
+use crate::engine::Direction;
 use crate::region::voxel_count;
 
-/// Runs are counted with 32 bits within a block.
-pub(super) const MAX_BLOCK_LEN: u64 = 1 << 31;
 /// What a slab keeps for each run: its component, and the fate of that.
 const KEPT_RUN_BYTES: u64 = 5;
 /// For each run while it is labelled: what is kept, its span, and a component's size.
 const RUN_BYTES: u64 = KEPT_RUN_BYTES + 8 + 4;
-/// A run and a row in the message of a face.
-const FACE_RUN_BYTES: u64 = 12;
+/// A row in the message of a face.
 const FACE_ROW_BYTES: u64 = 4;
 const MESSAGE_HEADER_BYTES: u64 = 64;
 /// Messages below 16 KiB are loaded together. A forest gets at most 54.
@@ -38,14 +37,25 @@ pub(super) struct Needs {
     layers: Vec<LayerSize>,
     segment_count: u64,
     periodic: [bool; 3],
+    has_values: bool,
+}
+
+/// The most runs in a row of this `width`.
+fn most_runs_in(width: u64, has_values: bool) -> u64 {
+    if has_values { width } else { width.div_ceil(2) }
 }
 
 impl Needs {
     pub(super) fn of(grid: &Grid, shape: [u64; 3]) -> Self {
+        let has_values = grid.equality.is_some();
         let layer = |direction: Direction| {
             let [z, y, x] =
                 [0, 1, 2].map(|axis| if direction[axis] == 0 { shape[axis] } else { 1 });
-            LayerSize { direction, row_count: z * y, run_count: z * y * x.div_ceil(2) }
+            LayerSize {
+                direction,
+                row_count: z * y,
+                run_count: z * y * most_runs_in(x, has_values),
+            }
         };
         let segment_count = shape[0] * shape[1] / grid.segment_row_count(shape);
         Self {
@@ -53,11 +63,24 @@ impl Needs {
             layers: grid.directions().map(layer).collect(),
             segment_count,
             periodic: grid.periodic,
+            has_values,
         }
     }
 
-    pub(super) fn mask_bytes(&self) -> u64 {
-        voxel_count(&self.shape) / 8
+    /// The most that a slab has after it has been read.
+    pub(super) fn voxels_bytes(&self) -> u64 {
+        let [depth, height, width] = self.shape;
+        if self.has_values {
+            ValueRuns::RUN_BYTES * self.most_runs()
+                + size_of::<u32>() as u64 * (depth * height + width + 1)
+        } else {
+            voxel_count(&self.shape) / 8
+        }
+    }
+
+    /// What a run takes in the message of a face.
+    fn face_run_bytes(&self) -> u64 {
+        (size_of::<u32>() * run_word_count(self.has_values)) as u64
     }
 
     /// The voxels on all faces that have a neighbour.
@@ -66,7 +89,7 @@ impl Needs {
     }
 
     fn most_runs(&self) -> u64 {
-        self.shape[0] * self.shape[1] * self.shape[2].div_ceil(2)
+        self.shape[0] * self.shape[1] * most_runs_in(self.shape[2], self.has_values)
     }
 
     fn most_nodes(&self, run_count: u64) -> u64 {
@@ -80,7 +103,7 @@ impl Needs {
     /// The scratch memory for labelling a block that has `run_count` runs.
     pub(super) fn labelling_bytes(&self, run_count: u64) -> u64 {
         // A node, its copy in a message, and its run in the face that is being built.
-        let node_bytes = 2 * size_of::<Node>() as u64 + FACE_RUN_BYTES;
+        let node_bytes = 2 * size_of::<Node>() as u64 + self.face_run_bytes();
         let rows_bytes = 2 * FACE_ROW_BYTES * self.shape[0] * self.shape[1];
         let segments_bytes = 3 * size_of::<Segment>() as u64 * self.segment_count.min(run_count);
         RUN_BYTES * run_count
@@ -97,8 +120,9 @@ impl Needs {
             layer.direction < [0; 3]
                 || (0..3).any(|axis| layer.direction[axis] > 0 && self.periodic[axis])
         };
-        let face_bytes =
-            |layer: &LayerSize| FACE_ROW_BYTES * layer.row_count + FACE_RUN_BYTES * layer.run_count;
+        let face_bytes = |layer: &LayerSize| {
+            FACE_ROW_BYTES * layer.row_count + self.face_run_bytes() * layer.run_count
+        };
         let faces =
             self.layers.iter().filter(can_lead_back).flat_map(|layer| [face_bytes(layer); 2]);
         let own = [
@@ -131,6 +155,6 @@ impl Needs {
         let painting_bytes = ((KEPT_RUN_BYTES + label_bytes) * run_count + labels_bytes)
             .saturating_add(writing_bytes);
         let slab_bytes = reading_bytes.max(self.labelling_bytes(run_count)).max(painting_bytes);
-        self.forest_bytes().max(slab_bytes.saturating_add(self.mask_bytes()))
+        self.forest_bytes().max(slab_bytes.saturating_add(self.voxels_bytes()))
     }
 }

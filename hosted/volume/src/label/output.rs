@@ -1,5 +1,4 @@
-//! The last pass of a frame: each slab writes its labels, and measures them for a table or a
-//! preview.
+//! The last pass of a frame: each slab writes its voxels, and measures them for a table.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -9,28 +8,19 @@ use gabion::blocks::Context;
 
 use super::block::on_slabs;
 use super::grid::Grid;
-use super::paint::Painter;
-use super::preview::Preview;
+use super::paint::{Painter, palette};
+use super::producer::Purpose;
 use super::rounds::Rounds;
 use super::slab::Slab;
 use super::table::{self, Measurer};
-use crate::Dtype;
 use crate::buffer::Buffer;
+use crate::dtype::with_bits;
 use crate::engine::{OpenOutlet, Stream, TaskReader, Tiling};
 use crate::job::Job;
 use crate::region::{Region, Shape, X, Y, voxel_count};
 
-/// What looks at the labels besides the output.
-#[derive(Clone, Copy)]
-pub(super) struct Observers<'a> {
-    /// The values that they measure, if there is any of them.
-    pub(super) values: Option<&'a Stream>,
-    pub(super) has_table: bool,
-    pub(super) preview: Option<&'a Preview>,
-}
-
-/// What a table or a preview takes for a `task`: a batch of values, as they come and as float64.
-pub(super) fn observing_bytes(task: Shape, batch_depth: u64) -> u64 {
+/// What a table takes for a `task`: a batch of values, as they come and as float64.
+pub(super) fn measuring_bytes(task: Shape, batch_depth: u64) -> u64 {
     voxel_count(&[batch_depth, task[Y], task[X], 2 * size_of::<f64>() as u64])
         .saturating_add(table::MEASURING_BYTES)
 }
@@ -40,22 +30,29 @@ struct Writing<'a> {
     tiling: &'a Tiling,
     grid: Grid,
     outlet: OpenOutlet<'a>,
-    observers: Observers<'a>,
+    purpose: Purpose,
+    /// The values that a table measures, if there is one.
+    measured: Option<&'a Stream>,
 }
 
 impl Rounds<'_> {
-    /// The slabs must have been [merged](Self::merge).
-    pub(super) fn write(&mut self, outlet: OpenOutlet<'_>, observers: Observers<'_>) -> Result<()> {
+    /// The slabs must have been [merged](Self::merge). `measured` has the values for a table.
+    pub(super) fn write(
+        &mut self,
+        outlet: OpenOutlet<'_>,
+        purpose: Purpose,
+        measured: Option<&Stream>,
+    ) -> Result<()> {
         let (job, tiling, grid, task_of) = (self.job, self.tiling, self.grid, self.tasks());
-        let writing = Writing { job, tiling, grid, outlet, observers };
+        let writing = Writing { job, tiling, grid, outlet, purpose, measured };
         let dtype = outlet.shape.dtype;
-        let write = on_slabs(job, &grid, |index, slab, link| match dtype {
-            Dtype::U64 => writing.write::<u64>(&task_of(index), &std::mem::take(slab), link),
-            _ => writing.write::<u32>(&task_of(index), &std::mem::take(slab), link),
+        let write = on_slabs(job, &grid, |index, slab, link| {
+            let (task, slab) = (task_of(index), std::mem::take(slab));
+            with_bits!(dtype, B => writing.write(&task, &slab, link, |bits| bits as B))
         });
         let mut buffer_bytes = outlet.shape.estimate(tiling.task, tiling.batch_depth).bytes;
-        if observers.values.is_some() {
-            buffer_bytes += tiling.reader_bytes + observing_bytes(tiling.task, tiling.batch_depth);
+        if measured.is_some() {
+            buffer_bytes += tiling.reader_bytes + measuring_bytes(tiling.task, tiling.batch_depth);
         }
         let palette_bytes = |local: usize| self.counts[local].load(Relaxed) * dtype.bytes() as u64;
         self.blocks
@@ -66,21 +63,47 @@ impl Rounds<'_> {
 }
 
 impl Writing<'_> {
-    fn write<L: Pod + TryFrom<u64> + Into<u64>>(
+    /// Creates the painter of `slab`, from the labels that its forest has sent.
+    fn painter<'s, L: Pod + Into<u64>>(
+        &self,
+        slab: &'s Slab,
+        width: usize,
+        link: &mut Context<'_>,
+        narrow: impl Fn(u64) -> L,
+    ) -> Result<Painter<'s, L>> {
+        let messages = link.messages()?.collect::<Result<Vec<_>>>()?;
+        let [labels, bases] = &messages[..] else { unreachable!("a forest sends two lists") };
+        let (labels, bases) = (labels.as_slice()?, bases.as_slice()?);
+        let mut palette = match self.purpose {
+            Purpose::Number => palette(slab, labels, bases, &narrow),
+            Purpose::FillHoles => palette(slab, labels, bases, |label| narrow((label == 0).into())),
+            Purpose::ClearBorder => {
+                palette(slab, labels, bases, |label| narrow((label > 0).into()))
+            }
+        };
+        if self.purpose == Purpose::ClearBorder {
+            for (&component, &value) in slab.components.iter().zip(&slab.value_runs.values) {
+                let kept = &mut palette[component as usize];
+                if (*kept).into() != 0 {
+                    *kept = narrow(bytemuck::cast(value));
+                }
+            }
+        }
+        let background = narrow((self.purpose == Purpose::FillHoles).into());
+        Ok(Painter::new(slab, width, palette, background))
+    }
+
+    /// `narrow` drops the upper bits of a label or a value.
+    fn write<L: Pod + Into<u64>>(
         &self,
         task: &Region,
         slab: &Slab,
         link: &mut Context<'_>,
+        narrow: impl Fn(u64) -> L,
     ) -> Result<()> {
-        let Self { job, tiling, observers, .. } = *self;
-        let messages = link.messages()?.collect::<Result<Vec<_>>>()?;
-        let [labels, bases] = &messages[..] else { unreachable!("a forest sends two lists") };
-        let mut painter =
-            Painter::<L>::new(slab, task.shape()[X], labels.as_slice()?, bases.as_slice()?);
-        drop(messages);
-        let preview = observers.preview.filter(|preview| preview.shows(task));
-        let is_measured = observers.has_table && !slab.components.is_empty();
-        let values = observers.values.filter(|_| is_measured || preview.is_some());
+        let Self { job, tiling, .. } = *self;
+        let mut painter = self.painter(slab, task.shape()[X], link, narrow)?;
+        let values = self.measured.filter(|_| !slab.components.is_empty());
         let mut reader =
             values.map(|values| (TaskReader::new(job, values, tiling), values.metadata.dtype));
         let (mut measurer, mut stored, mut reals) =
@@ -97,12 +120,7 @@ impl Writing<'_> {
                 reader.read(&batch, &mut stored)?;
                 reals.resize(batch.len(), 0.0);
                 dtype.convert_to_reals(job.kernels, &stored, &mut reals);
-                if is_measured {
-                    measurer.measure(job.kernels, &batch, labels, &reals, link)?;
-                }
-                if let Some(preview) = preview {
-                    preview.sample(&batch, labels, &reals);
-                }
+                measurer.measure(job.kernels, &batch, labels, &reals, link)?;
             }
             Ok(())
         })?;

@@ -1,99 +1,150 @@
-//! `label` as the planner sees it: what it reads, what a block takes, and the loop over the frames.
+//! A labelling as the planner sees it: what it reads, what a block takes, and the loop over the
+//! frames.
 
 use std::sync::Arc;
 
 use gabion::Result;
 use gabion::io::File;
 
-use super::grid::Grid;
-use super::needs::{MAX_BLOCK_LEN, Needs};
-use super::output::{Observers, observing_bytes};
-use super::preview::Preview;
-use super::rounds::Rounds;
-use super::table::{PAGE_BYTES, Table};
-use super::{Label, Totals};
+use super::grid::{Grid, KIND_COUNT};
+use super::needs::Needs;
+use super::output::measuring_bytes;
+use super::rounds::{Choice, Rounds};
+use super::table::{PAGE_BYTES, column_names};
+use super::values::Equality;
+use super::{Foreground, Label, Totals};
 use crate::chain::Walk;
-use crate::engine::{Demand, Estimate, Outlet, OutletShape, Producer, Stream, Tiling};
+use crate::engine::{BlockIds, Demand, Estimate, Outlet, OutletShape, Producer, Stream, Tiling};
 use crate::error::argument;
-use crate::format::require_png;
 use crate::job::Job;
 use crate::region::{Shape, X, Y, spatial, voxel_count};
 use crate::steps::{Comparison, NotZero};
+use crate::table::TableFile;
 use crate::{Dtype, Figures, Finding, Metadata};
 
-/// What a master keeps outside its budget of the two blocks of a box, and of each of their
-/// messages.
-const BOX_BYTES: u64 = 1024;
-const MESSAGE_BYTES: u64 = 128;
-/// What it takes to label a voxel, to merge a voxel of a face, and to take a box through all
-/// rounds.
+/// What it takes to label a voxel, and to merge a voxel of a face.
 const VOXEL_NS: f64 = 1.5;
 const FACE_VOXEL_NS: f64 = 30.0;
-const BOX_NS: f64 = 50_000.0;
 /// The tables of a longer block fall out of the cache.
 const MAX_CACHED_LEN: u64 = 8 << 20;
 const CACHE_MISS_NS: f64 = 0.5;
-/// The ids of all blocks must fit 32 bits.
-const MAX_BOX_COUNT: u64 = 1 << 29;
 
-pub(super) struct Labelling<'a> {
-    options: &'a Label,
-    /// The mask, and then the values if a table or a preview needs them.
+/// What is written of the components that are kept.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Purpose {
+    /// Their labels.
+    Number,
+    /// The mask of all other voxels.
+    FillHoles,
+    /// Their own values.
+    ClearBorder,
+}
+
+pub(crate) struct Labelling {
+    purpose: Purpose,
+    choice: Choice,
+    /// The most components that uint32 serves for.
+    narrow_limit: u64,
+    /// What is labelled, and then the values if a table needs them.
     inputs: Vec<Stream>,
     metadata: Metadata,
     /// Its blocks are not yet chosen.
     grid: Grid,
     table: Option<Arc<File>>,
-    preview: Option<Arc<File>>,
     /// What each frame has.
     totals: Vec<Totals>,
 }
 
-impl<'a> Labelling<'a> {
-    pub(super) fn new(options: &'a Label, walk: &mut Walk<'_>, values: Stream) -> Result<Self> {
-        values.metadata.require_named_axes()?;
-        let periodic = periodic_flags(options, values.metadata.spatial_count())?;
-        let smoothed = match &options.smooth {
-            Some(smooth) => smooth.smooth(values.clone(), periodic)?,
-            None => values.clone(),
-        };
-        let mask = match options.threshold {
-            Some(threshold) if threshold.is_nan() => {
-                return Err(argument("the threshold must be a number"));
+impl Label {
+    /// What is labelled of `values`: a mask, or the values themselves.
+    fn foreground_of(&self, values: Stream, periodic: [bool; 3]) -> Result<Stream> {
+        let smoothed = match &self.smooth {
+            Some(_) if self.foreground == Foreground::ByValue => {
+                return Err(argument("values that have been smoothed cannot be labelled by value"));
             }
-            Some(threshold) => smoothed.then(Comparison::everywhere(Some(threshold), None))?,
-            None => NotZero::of(smoothed)?,
+            Some(smooth) => smooth.smooth(values, periodic)?,
+            None => values,
         };
-        if let Some(path) = &options.preview {
-            require_png(path)?;
+        match self.foreground {
+            Foreground::Above(threshold) if threshold.is_nan() => {
+                Err(argument("the threshold must be a number"))
+            }
+            Foreground::Above(threshold) => {
+                smoothed.then(Comparison::everywhere(Some(threshold), None))
+            }
+            Foreground::NotZero => NotZero::of(smoothed),
+            Foreground::ByValue => Ok(smoothed),
         }
+    }
+}
+
+impl Labelling {
+    pub(super) fn new(options: &Label, walk: &mut Walk<'_>, values: Stream) -> Result<Self> {
+        values.metadata.require_named_axes()?;
+        if options.min_size > options.max_size {
+            return Err(argument("the least size is above the greatest"));
+        }
+        let periodic = options.periodic.flags(values.metadata.spatial_count())?;
+        let foreground = options.foreground_of(values.clone(), periodic)?;
+        let equality = (options.foreground == Foreground::ByValue)
+            .then_some(Equality { dtype: values.metadata.dtype, faces_only: None });
         let shape = spatial(&values.metadata.full_shape());
-        // At most every second voxel starts a component.
-        let may_be_wide = voxel_count(&shape).div_ceil(2) > options.narrow_limit;
-        let dtype = if may_be_wide { Dtype::U64 } else { Dtype::U32 };
+        // At most every second voxel of a mask starts a component.
+        let most_count = voxel_count(&shape).div_ceil(if equality.is_some() { 1 } else { 2 });
+        let dtype = if most_count > options.narrow_limit { Dtype::U64 } else { Dtype::U32 };
         let metadata =
             Metadata { is_labels: true, chunks: None, ..values.metadata.with_new_values(dtype) };
-        let is_observed = options.table.is_some() || options.preview.is_some();
-        let rank_count = walk.planner.job.world.rank_count();
+        let (reach, ids) =
+            (options.connectivity as u32, BlockIds::new(walk.planner.job, KIND_COUNT));
         Ok(Self {
-            options,
-            inputs: [mask].into_iter().chain(is_observed.then_some(values)).collect(),
+            purpose: Purpose::Number,
+            choice: Choice { sizes: options.min_size..=options.max_size, border_axes: None },
+            narrow_limit: options.narrow_limit,
+            inputs: [foreground]
+                .into_iter()
+                .chain(options.table.as_ref().and(Some(values)))
+                .collect(),
             metadata,
-            grid: Grid {
-                shape,
-                block: shape,
-                periodic,
-                reach: options.connectivity as u32,
-                rank_count,
-            },
+            grid: Grid { shape, block: shape, periodic, reach, equality, ids },
             table: options.table.as_ref().and_then(|path| walk.side_file(path)),
-            preview: options.preview.as_ref().and_then(|path| walk.side_file(path)),
             totals: Vec::new(),
         })
     }
 
+    /// Creates the labelling in which the sizes of `options` count pieces on the border.
+    pub(super) fn of_border(
+        options: &Label,
+        walk: &mut Walk<'_>,
+        input: Stream,
+        purpose: Purpose,
+    ) -> Result<Self> {
+        let metadata = Metadata { chunks: None, ..input.metadata.clone() };
+        let mut labelling = Self { purpose, metadata, ..Self::new(options, walk, input)? };
+        let first_axis = 3 - labelling.metadata.spatial_count();
+        labelling.choice.border_axes = Some([0, 1, 2].map(|axis| axis >= first_axis));
+        Ok(labelling)
+    }
+
+    /// Creates the labelling by value of the `basins` of a watershed. The voxels with the
+    /// `unreached_label` join only by their faces, as its floods do. A table measures `values`.
+    pub(crate) fn of_basins(
+        options: &Label,
+        walk: &mut Walk<'_>,
+        basins: Stream,
+        values: Stream,
+        unreached_label: u64,
+    ) -> Result<Self> {
+        let equality = Equality { dtype: basins.metadata.dtype, faces_only: Some(unreached_label) };
+        let mut labelling = Self::new(options, walk, basins)?;
+        labelling.grid.equality = Some(equality);
+        if let Some(measured) = labelling.inputs.get_mut(1) {
+            *measured = values;
+        }
+        Ok(labelling)
+    }
+
     /// Gives the `walk` what has been found.
-    pub(super) fn report(self, walk: &mut Walk<'_>) {
+    pub(crate) fn report(self, walk: &mut Walk<'_>) {
         let mut all = Totals::default();
         for (frame, totals) in self.metadata.whole().frames().zip(self.totals) {
             all.merge(totals.clone());
@@ -104,44 +155,32 @@ impl<'a> Labelling<'a> {
         walk.totals = Some(all);
     }
 
-    fn estimate(&self, outlet: OutletShape<'_>, task: Shape, batch_depth: u64) -> Estimate {
+    /// What a `task` takes, if `writing` it takes this.
+    fn estimate(&self, task: Shape, batch_depth: u64, mut writing: Estimate) -> Estimate {
         let (block, len) = (spatial(&task), voxel_count(&task));
-        if len > MAX_BLOCK_LEN || voxel_count(&self.grid.shape) / len > MAX_BOX_COUNT {
-            return Estimate::new(u64::MAX, 0.0);
-        }
         let needs = Needs::of(&Grid { block, ..self.grid }, block);
-        let mut writing = outlet.estimate(task, batch_depth);
+        let mut page_bytes = 0;
         if self.inputs.len() > 1 {
-            writing = writing + Estimate::new(observing_bytes(task, batch_depth), 0.0);
+            writing = writing + Estimate::new(measuring_bytes(task, batch_depth), 0.0);
+            page_bytes = PAGE_BYTES;
         }
-        let batch_bytes = batch_depth * task[Y] * task[X];
+        let batch_bytes =
+            batch_depth * task[Y] * task[X] * self.inputs[0].metadata.dtype.bytes() as u64;
         let block_bytes =
-            needs.worst_bytes(batch_bytes, writing.bytes, outlet.dtype.bytes() as u64);
-        let page_bytes = if self.options.table.is_some() { PAGE_BYTES } else { 0 };
+            needs.worst_bytes(batch_bytes, writing.bytes, self.metadata.dtype.bytes() as u64);
         let voxel_ns = VOXEL_NS + if len > MAX_CACHED_LEN { CACHE_MISS_NS } else { 0.0 };
-        let cost_ns = BOX_NS + voxel_ns * len as f64 + FACE_VOXEL_NS * needs.face_len() as f64;
-        Estimate::new(block_bytes.max(page_bytes), cost_ns + writing.cost_ns)
+        let cost_ns = voxel_ns * len as f64 + FACE_VOXEL_NS * needs.face_len() as f64;
+        writing.with_bytes(block_bytes.max(page_bytes)) + Estimate::new(0, cost_ns)
     }
 }
 
-fn periodic_flags(options: &Label, axis_count: usize) -> Result<[bool; 3]> {
-    let all = Vec::from_iter(0..axis_count);
-    let mut flags = [false; 3];
-    for &axis in options.periodic_axes.as_ref().unwrap_or(&all) {
-        if axis >= axis_count {
-            let last = axis_count - 1;
-            return Err(argument(format!(
-                "axis {axis} cannot be periodic: the axes are 0 to {last}"
-            )));
-        }
-        flags[3 - axis_count + axis] = true;
-    }
-    Ok(flags)
-}
-
-impl Producer for Labelling<'_> {
+impl Producer for Labelling {
     fn name(&self) -> Option<&str> {
-        Some("label")
+        Some(match self.purpose {
+            Purpose::Number => "label",
+            Purpose::FillHoles => "fill-holes",
+            Purpose::ClearBorder => "clear-border",
+        })
     }
 
     fn inputs(&self) -> &[Stream] {
@@ -159,19 +198,8 @@ impl Producer for Labelling<'_> {
 
     fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
         let message_count = Grid { block: [0; 3], ..self.grid }.directions().count() as u64;
-        let has_preview = self.options.preview.is_some();
-        Demand {
-            alignment: outlet.alignment(),
-            is_per_frame: true,
-            block_bytes: Some(BOX_BYTES + MESSAGE_BYTES * message_count),
-            reserved_bytes: if has_preview {
-                Preview::new(&self.metadata).bytes() / u64::from(self.grid.rank_count)
-            } else {
-                0
-            },
-            is_remote: outlet.is_remote(),
-            ..Demand::new(move |task, batch_depth| self.estimate(outlet, task, batch_depth))
-        }
+        let estimate = |task, batch_depth, writing| self.estimate(task, batch_depth, writing);
+        Demand::of_boxes(self.metadata.full_shape(), outlet, message_count, estimate)
     }
 
     fn run(
@@ -181,36 +209,30 @@ impl Producer for Labelling<'_> {
         tiling: &Tiling,
         outlet: &mut Outlet<'_>,
     ) -> Result<()> {
-        let grid = Grid { block: spatial(&tiling.task), ..self.grid };
-        let start_table = |file| Table::start(job, file, &self.metadata);
+        let (grid, axis_count) =
+            (Grid { block: spatial(&tiling.task), ..self.grid }, self.metadata.spatial_count());
+        let start_table =
+            |file| TableFile::start(job, file, &self.metadata, &column_names(axis_count));
         let mut table = self.table.take().map(start_table).transpose()?;
-        let preview = self.preview.is_some().then(|| Preview::new(&self.metadata));
+        let may_narrow = self.purpose == Purpose::Number && !self.metadata.is_series();
         for frame in self.metadata.whole().frames() {
             let mut rounds = Rounds::start(job, tiling, grid, &frame, &inputs[0])?;
-            let totals = rounds.merge(self.options.min_size)?;
-            if !self.metadata.is_series() && totals.count <= self.options.narrow_limit {
+            let totals = rounds.merge(&self.choice)?;
+            if may_narrow && totals.count <= self.narrow_limit {
                 self.metadata.dtype = Dtype::U32;
             }
             outlet.start(job, self.metadata.dtype)?;
             if table.is_some() {
-                Table::add_pages(&mut rounds, totals.count)?;
+                rounds.add_pages(totals.count)?;
             }
-            let preview = preview.as_ref().filter(|_| self.totals.is_empty());
-            rounds.write(
-                outlet.open(),
-                Observers { values: inputs.get(1), has_table: table.is_some(), preview },
-            )?;
+            rounds.write(outlet.open(), self.purpose, inputs.get(1))?;
             if let Some(table) = &mut table {
-                table.write(&mut rounds, &frame)?;
+                rounds.write_table(table, &frame, axis_count)?;
             }
             job.count_spill(rounds.blocks.statistics().spilled_bytes);
             self.totals.push(totals);
         }
         // A volume without voxels has no frames, but still an output.
-        outlet.start(job, self.metadata.dtype)?;
-        match preview.zip(self.preview.take()) {
-            Some((preview, file)) => preview.write(job, &file),
-            None => Ok(()),
-        }
+        outlet.start(job, self.metadata.dtype)
     }
 }

@@ -1,22 +1,25 @@
 //! The passes and exchanges that find the components of one frame. The module's overview numbers
 //! the steps.
 
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use gabion::Result;
-use gabion::blocks::{Assigner, Link, Master, Message, Pass, Peek, Tally};
+use gabion::blocks::{Link, Master, Message, Pass, Peek, Tally};
 use parking_lot::Mutex;
 
 use super::block::{Block, on_slabs};
-use super::face::{Face, Layer, direction_of, tag};
+use super::face::{Face, Layer, tag};
 use super::forest::{Branch, Forest, Name, Totals};
 use super::grid::{Grid, Role};
 use super::mask::Mask;
 use super::needs::Needs;
 use super::notes::{ANSWER, EDGE, NOTES_BYTES, Notes, QUESTION};
-use super::slab::Rules;
+use super::slab::{Rules, Slab};
+use super::values::ValueRuns;
 use crate::buffer::Buffer;
-use crate::engine::{Stream, TaskReader, Tiling};
+use crate::dtype::with_sample;
+use crate::engine::{Stream, TaskReader, Tiling, direction_of, directions};
 use crate::job::Job;
 use crate::region::{Region, X, Y};
 
@@ -32,6 +35,13 @@ pub(super) struct Rounds<'a> {
     pub(super) counts: Vec<AtomicU64>,
 }
 
+/// Which components are kept.
+pub(super) struct Choice {
+    pub(super) sizes: RangeInclusive<u64>,
+    /// If it marks some axes, the size of a component counts only its pieces at their ends.
+    pub(super) border_axes: Option<[bool; 3]>,
+}
+
 /// Which forests a round visits.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Visit {
@@ -40,20 +50,15 @@ enum Visit {
 }
 
 impl<'a> Rounds<'a> {
-    /// Reads the `frame` of `mask` into the slabs.
+    /// Reads the `frame` of `input` into the slabs.
     pub(super) fn start(
         job: &'a Job<'a>,
         tiling: &'a Tiling,
         grid: Grid,
         frame: &Region,
-        mask: &Stream,
+        input: &Stream,
     ) -> Result<Self> {
-        let builder = Master::builder(job.world).assigner(Assigner::round_robin());
-        let builder = builder.threads(tiling.worker_count).memory_bytes(tiling.rank_bytes);
-        let blocks = match &job.runtime.spill_dir {
-            Some(folder) => builder.spill_dir(folder).build()?,
-            None => builder.build()?,
-        };
+        let blocks = job.master(tiling)?;
         let first_task = tiling.tasks_of(frame).start;
         let mut rounds = Self { job, tiling, grid, first_task, blocks, counts: Vec::new() };
         rounds.add(grid.block_count(), &[Role::Slab, Role::Forest])?;
@@ -61,34 +66,22 @@ impl<'a> Rounds<'a> {
         let Self { blocks, counts, .. } = &mut rounds;
         let read = on_slabs(job, &grid, |index, slab, link| {
             let task = tiling.task_at(first_task + u64::from(index));
-            let (mut reader, mut marks) = (TaskReader::new(job, mask, tiling), Buffer::default());
-            slab.mask = Mask::new(task.len());
-            let mut start = 0;
-            for batch in tiling.batches(&task) {
-                marks.resize(batch.len());
-                reader.read(&batch, &mut marks)?;
-                slab.mask.paste(start, &marks);
-                start += batch.len();
-                job.advance(batch.len())?;
-            }
-            let width = task.shape()[X];
-            let run_count = slab.mask.run_count(job.kernels, task.len() / width, width);
+            let run_count = read_slab(job, (tiling, &task), input, grid.equality.is_some(), slab)?;
             counts[link.local_index()].store(run_count as u64, Relaxed);
-            if run_count == 0 {
-                slab.mask = Mask::default();
-            }
             Ok(())
         });
-        let batch_bytes = tiling.batch_depth * tiling.task[Y] * tiling.task[X];
+        let batch_len = tiling.batch_depth * tiling.task[Y] * tiling.task[X];
+        let batch_bytes = batch_len * input.metadata.dtype.bytes() as u64;
         let scratch_bytes =
-            tiling.reader_bytes + batch_bytes + Needs::of(&grid, grid.block).mask_bytes();
+            tiling.reader_bytes + batch_bytes + Needs::of(&grid, grid.block).voxels_bytes();
         blocks.run([read.scratch_bytes(|_| scratch_bytes)])?;
         job.end_pass().map(|()| rounds)
     }
 
     /// Adds this rank's share of the blocks that have one of `roles`, with an index below `count`.
     pub(super) fn add(&mut self, count: u32, roles: &[fn(u32) -> Role]) -> Result<()> {
-        for index in (self.job.world.rank().0..count).step_by(self.grid.rank_count as usize) {
+        for index in (self.job.world.rank().0..count).step_by(self.job.world.rank_count() as usize)
+        {
             for role in roles.iter().map(|role| role(index)) {
                 self.blocks.add(self.grid.id(role), Block::empty(role), Link::new())?;
                 self.counts.push(AtomicU64::new(0));
@@ -105,16 +98,17 @@ impl<'a> Rounds<'a> {
 
     /// Finds the components, and sends each slab the labels of its nodes and the bases of its
     /// segments. Returns their totals.
-    pub(super) fn merge(&mut self, min_size: u64) -> Result<Totals> {
+    pub(super) fn merge(&mut self, choice: &Choice) -> Result<Totals> {
         let (totals, grid) = (Mutex::new(Totals::default()), self.grid);
-        self.label_slabs(min_size, &totals)?;
+        self.label_slabs(choice, &totals)?;
         self.join_faces()?;
         self.find_roots()?;
         self.round(Visit::All, |forest, notes| {
-            let own = forest.settle(min_size, |forest, root, first| match grid.locate(first) {
-                (block, offset) if block == forest.block => forest.appoint(offset, root),
-                (block, offset) => notes.push(Name::new(block, offset), [root.0, 0, 0]),
-            });
+            let own =
+                forest.settle(&choice.sizes, |forest, root, first| match grid.locate(first) {
+                    (block, offset) if block == forest.block => forest.appoint(offset, root),
+                    (block, offset) => notes.push(Name::new(block, offset), [root.0, 0, 0]),
+                });
             totals.lock().merge(own);
             Ok(())
         })?;
@@ -126,7 +120,7 @@ impl<'a> Rounds<'a> {
         })
     }
 
-    fn label_slabs(&mut self, min_size: u64, totals: &Mutex<Totals>) -> Result<()> {
+    fn label_slabs(&mut self, choice: &Choice, totals: &Mutex<Totals>) -> Result<()> {
         let Self { job, grid, blocks, counts, .. } = self;
         let label = on_slabs(job, grid, |index, slab, link| {
             let region = grid.region(index);
@@ -138,12 +132,19 @@ impl<'a> Rounds<'a> {
             };
             let (others, layers): (Vec<_>, Vec<_>) =
                 grid.directions().filter_map(neighbour).unzip();
+            let border = choice.border_axes.map(|axes| {
+                let is_outer = |&direction: &_| grid.neighbour(index, direction).is_none();
+                let outer = directions(1, axes).filter(is_outer);
+                Vec::from_iter(outer.map(|direction| Layer { shape: region.shape(), direction }))
+            });
             let rules = Rules {
                 shape: region.shape(),
                 run_count: counts[link.local_index()].load(Relaxed) as usize,
                 segment_row_count: grid.segment_row_count(region.extent()) as usize,
                 reach: grid.reach,
-                min_size,
+                equality: grid.equality.as_ref(),
+                sizes: &choice.sizes,
+                border: border.as_deref(),
                 layers: &layers,
             };
             let findings = slab.label(job.kernels, &rules);
@@ -365,6 +366,46 @@ impl<'a> Rounds<'a> {
     }
 }
 
+/// Reads the box `task` of `input` into `slab`, and returns the number of its runs. The input is a
+/// mask unless it `has_values`.
+fn read_slab(
+    job: &Job<'_>,
+    (tiling, task): (&Tiling, &Region),
+    input: &Stream,
+    has_values: bool,
+    slab: &mut Slab,
+) -> Result<usize> {
+    let (mut reader, mut bytes) = (TaskReader::new(job, input, tiling), Buffer::default());
+    let (dtype, width) = (input.metadata.dtype, task.shape()[X]);
+    if has_values {
+        slab.value_runs = ValueRuns::new(task.len(), task.len() / width);
+    } else {
+        slab.mask = Mask::new(task.len());
+    }
+    let mut start = 0;
+    for batch in tiling.batches(task) {
+        bytes.resize(batch.len() * dtype.bytes());
+        reader.read(&batch, &mut bytes)?;
+        if has_values {
+            let runs = &mut slab.value_runs;
+            with_sample!(dtype, T => runs.add_rows::<T>(job.kernels, bytemuck::cast_slice(&bytes), width));
+        } else {
+            slab.mask.paste(start, &bytes);
+        }
+        start += batch.len();
+        job.advance(batch.len())?;
+    }
+    if has_values {
+        slab.value_runs.finish();
+        return Ok(slab.value_runs.values.len());
+    }
+    let run_count = slab.mask.run_count(job.kernels, task.len() / width, width);
+    if run_count == 0 {
+        slab.mask = Mask::default();
+    }
+    Ok(run_count)
+}
+
 /// Acts on a note to `node` while the faces are joined.
 fn follow_joining_note(
     forest: &mut Forest,
@@ -411,7 +452,7 @@ fn meet_faces(grid: &Grid, forest: &mut Forest, notes: &mut Notes<'_, '_>) -> Re
         Face::decode(near).for_each_touch(
             &Face::decode(far),
             direction,
-            grid.reach,
+            (grid.reach, grid.equality.as_ref()),
             |ours, theirs| {
                 notes.push_edge(forest.join(ours as usize, Name::new(other, theirs)));
             },

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use super::values::{Equality, Value};
+
 /// The first voxel of a run, and the one after its last.
 pub(super) type Span = [u32; 2];
 
@@ -11,6 +13,17 @@ pub(super) struct Runs<'a> {
     /// Where each row's runs start, and then where the last row's end.
     pub(super) row_starts: &'a [u32],
     pub(super) spans: &'a [Span],
+    /// The value of each run. It is empty for a mask.
+    pub(super) values: &'a [Value],
+}
+
+/// How the voxels of two rows touch.
+#[derive(Clone, Copy)]
+pub(super) struct Contact {
+    /// Along how many axes the rows differ.
+    pub(super) axis_count: u32,
+    /// How far along x two voxels that touch may differ.
+    pub(super) slack: u32,
 }
 
 impl Runs<'_> {
@@ -19,41 +32,62 @@ impl Runs<'_> {
         self.row_starts[row] as usize..self.row_starts[row + 1] as usize
     }
 
-    /// Calls `join` with each run of `row` and each run of `other_row` in `other` that overlap, or
-    /// that would if they were `slack` longer.
+    /// Calls `join` with each run of `row` and each run of `other_row` in `other` that touch, and
+    /// that `equality` lets join.
     #[inline(always)]
     pub(super) fn for_each_touch(
         &self,
         row: usize,
-        other: &Runs<'_>,
-        other_row: usize,
-        slack: u32,
+        (other, other_row): (&Runs<'_>, usize),
+        contact: Contact,
+        equality: Option<&Equality>,
         mut join: impl FnMut(usize, usize),
     ) {
         let (mut ours, mut theirs) = (self.of_row(row), other.of_row(other_row));
+        let Contact { axis_count, slack } = contact;
+        if let Some(equality) = equality {
+            for run in ours {
+                let [start, end] = self.spans[run];
+                while theirs.start < theirs.end && other.spans[theirs.start][1] + slack <= start {
+                    theirs.start += 1;
+                }
+                for other_run in theirs.clone().take_while(|&at| other.spans[at][0] < end + slack) {
+                    let [their_start, their_end] = other.spans[other_run];
+                    let is_diagonal = their_end <= start || end <= their_start;
+                    let axis_count = axis_count + u32::from(is_diagonal);
+                    if equality.joins(self.values[run], other.values[other_run], axis_count) {
+                        join(run, other_run);
+                    }
+                }
+            }
+            return;
+        }
         while ours.start < ours.end && theirs.start < theirs.end {
             let ([start, end], [their_start, their_end]) =
                 (self.spans[ours.start], other.spans[theirs.start]);
             if start.max(their_start) < end.min(their_end) + slack {
                 join(ours.start, theirs.start);
             }
-            // Runs of a row are at least one voxel apart, so the one that ends first is done.
+            // Runs of a mask are at least one voxel apart, so the one that ends first is done.
             ours.start += usize::from(end <= their_end);
             theirs.start += usize::from(their_end <= end);
         }
     }
 }
 
-/// The rows that can touch a row, as steps along z and y, each with its slack along x. Voxels may
-/// differ along `reach` of the axes that `is_free` marks.
-pub(super) fn row_steps(reach: u32, is_free: [bool; 3]) -> impl Iterator<Item = ([isize; 2], u32)> {
-    let steps = (0..9).map(|code| [code / 3 - 1, code % 3 - 1]);
-    steps.filter(move |step| (0..2).all(|axis| is_free[axis] || step[axis] == 0)).filter_map(
-        move |step: [isize; 2]| {
-            let rest = reach.checked_sub((step[0].abs() + step[1].abs()) as u32)?;
-            Some((step, u32::from(rest > 0 && is_free[2])))
-        },
-    )
+/// The rows that can touch a row, as steps along z and y. Voxels may differ along `reach` axes. They
+/// already do along those that `is_free` does not mark.
+pub(super) fn row_steps(reach: u32, is_free: [bool; 3]) -> Vec<([isize; 2], Contact)> {
+    let taken_count = is_free.iter().filter(|&&is_free| !is_free).count() as u32;
+    let mut steps = Vec::new();
+    for step in (0..9isize).map(|code| [code / 3 - 1, code % 3 - 1]) {
+        let axis_count = taken_count + (step[0].abs() + step[1].abs()) as u32;
+        if axis_count <= reach && (0..2).all(|axis| is_free[axis] || step[axis] == 0) {
+            let slack = u32::from(axis_count < reach && is_free[2]);
+            steps.push((step, Contact { axis_count, slack }));
+        }
+    }
+    steps
 }
 
 /// The row that lies `step` from row `[z, y]` in a box of this `depth` and `height`.

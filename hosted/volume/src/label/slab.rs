@@ -1,5 +1,7 @@
 //! The voxels of one block, and their components as far as that block can see.
 
+use std::ops::RangeInclusive;
+
 use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
@@ -9,6 +11,7 @@ use super::face::Layer;
 use super::forest::Totals;
 use super::mask::Mask;
 use super::runs::{Runs, row_steps, step_row};
+use super::values::{Equality, ValueRuns};
 
 /// The fates of a component. One on a face is a node of the block's forest, and waits for its label.
 pub(super) const DROPPED: u8 = 0;
@@ -42,14 +45,20 @@ pub(super) struct Rules<'a> {
     pub(super) run_count: usize,
     pub(super) segment_row_count: usize,
     pub(super) reach: u32,
-    pub(super) min_size: u64,
+    pub(super) equality: Option<&'a Equality>,
+    /// Components of other sizes are dropped.
+    pub(super) sizes: &'a RangeInclusive<u64>,
+    /// If there are these, a component has the size one if it reaches into any, and else zero.
+    pub(super) border: Option<&'a [Layer]>,
     /// Components that reach into these become nodes.
     pub(super) layers: &'a [Layer],
 }
 
 #[derive(Default)]
 pub(super) struct Slab {
+    /// It has one of these two, and the other is empty.
     pub(super) mask: Mask,
+    pub(super) value_runs: ValueRuns,
     /// The component of each run. Components are numbered in order of their first runs.
     pub(super) components: Vec<u32>,
     pub(super) fates: Vec<u8>,
@@ -60,11 +69,15 @@ pub(super) struct Slab {
 impl Spill for Slab {
     fn memory_bytes(&self) -> u64 {
         let tables_bytes = self.components.memory_bytes() + self.segment_starts.memory_bytes();
-        self.mask.0.memory_bytes() + self.fates.memory_bytes() + tables_bytes
+        self.mask.0.memory_bytes()
+            + self.value_runs.memory_bytes()
+            + self.fates.memory_bytes()
+            + tables_bytes
     }
 
     fn save(&self, out: &mut Saver<'_>) -> Result<()> {
         out.put_slice(&self.mask.0)?;
+        self.value_runs.save(out)?;
         out.put_slice(&self.components)?;
         out.put_slice(&self.fates)?;
         out.put_slice(&self.segment_starts)
@@ -73,6 +86,7 @@ impl Spill for Slab {
     fn load(input: &mut Loader<'_>) -> Result<Self> {
         Ok(Self {
             mask: Mask(input.take_vec()?),
+            value_runs: ValueRuns::load(input)?,
             components: input.take_vec()?,
             fates: input.take_vec()?,
             segment_starts: input.take_vec()?,
@@ -82,6 +96,7 @@ impl Spill for Slab {
 
 /// All that labelling a slab finds besides what the slab keeps.
 pub(super) struct Findings {
+    /// The runs of a mask.
     row_starts: Vec<u32>,
     ends: Vec<u32>,
     /// For a component that is a node, its index among the nodes.
@@ -93,20 +108,28 @@ pub(super) struct Findings {
 }
 
 impl Findings {
-    fn runs(&self) -> Runs<'_> {
-        Runs { row_starts: &self.row_starts, spans: self.ends.as_chunks().0 }
-    }
-
     /// The message that describes `layer` of `slab`.
     pub(super) fn face(&self, slab: &Slab, layer: &Layer, tag: u32) -> Vec<u32> {
-        layer.encode(self.runs(), |run| self.node_indices[slab.components[run] as usize], tag)
+        let runs = slab.runs(&self.row_starts, &self.ends);
+        layer.encode(runs, |run| self.node_indices[slab.components[run] as usize], tag)
     }
 }
 
 impl Slab {
-    /// Labels the runs of the mask.
-    pub(super) fn label(&mut self, kernels: Kernels, rules: &Rules<'_>) -> Findings {
-        let &Rules { shape, run_count, reach, min_size, layers, .. } = rules;
+    /// Its runs. Those of a mask are the given ones.
+    fn runs<'a>(&'a self, row_starts: &'a [u32], ends: &'a [u32]) -> Runs<'a> {
+        let ValueRuns { row_starts: own_starts, ends: own_ends, values } = &self.value_runs;
+        let (row_starts, ends) = if own_starts.is_empty() {
+            (row_starts, ends)
+        } else {
+            (&own_starts[..], &own_ends[..])
+        };
+        Runs { row_starts, spans: ends.as_chunks().0, values }
+    }
+
+    /// Where the runs of each row of the mask start, and the ends of each run.
+    fn find_mask_runs(&self, kernels: Kernels, rules: &Rules<'_>) -> [Vec<u32>; 2] {
+        let &Rules { shape, run_count, .. } = rules;
         let (mut row_starts, mut ends) =
             (Vec::with_capacity(shape[0] * shape[1] + 1), Vec::with_capacity(2 * run_count));
         row_starts.push(0);
@@ -121,30 +144,47 @@ impl Slab {
                 }
             },
         );
-        let runs = Runs { row_starts: &row_starts, spans: ends.as_chunks().0 };
-        self.components = join_runs(runs, [shape[0], shape[1]], reach);
-        let sizes = number_components(&mut self.components, runs);
-        self.fates = sizes
-            .iter()
-            .map(|&size| if u64::from(size) < min_size { DROPPED } else { INNER })
-            .collect();
-        for run in layers.iter().flat_map(|layer| layer.rows(runs)).flatten() {
-            self.fates[self.components[run] as usize] = NODE;
+        [row_starts, ends]
+    }
+
+    /// Labels its runs.
+    pub(super) fn label(&mut self, kernels: Kernels, rules: &Rules<'_>) -> Findings {
+        let [row_starts, ends] = match rules.equality {
+            Some(_) => Default::default(),
+            None => self.find_mask_runs(kernels, rules),
+        };
+        let runs = self.runs(&row_starts, &ends);
+        let mut components = join_runs(runs, rules);
+        let mut sizes = number_components(&mut components, runs);
+        if let Some(border) = rules.border {
+            sizes.fill(0);
+            for run in border.iter().flat_map(|layer| layer.rows(runs)).flatten() {
+                sizes[components[run] as usize] = 1;
+            }
         }
-        let node_count = self.fates.iter().filter(|&&fate| fate == NODE).count();
+        let (least, most) = (*rules.sizes.start(), *rules.sizes.end());
+        let fate =
+            |&size: &u32| if (least..=most).contains(&size.into()) { INNER } else { DROPPED };
+        let mut fates = Vec::from_iter(sizes.iter().map(fate));
+        for run in rules.layers.iter().flat_map(|layer| layer.rows(runs)).flatten() {
+            fates[components[run] as usize] = NODE;
+        }
+        let node_count = fates.iter().filter(|&&fate| fate == NODE).count();
+        (self.components, self.fates) = (components, fates);
         let (nodes, totals) = (Vec::with_capacity(node_count), Totals::default());
         let mut findings =
             Findings { row_starts, ends, node_indices: sizes, nodes, segments: Vec::new(), totals };
-        self.list_components(rules, &mut findings);
+        self.segment_starts = self.list_components(rules, &mut findings);
         findings
     }
 
     /// Goes through the components by their first runs, and fills in the nodes, the segments and
-    /// the totals. Before that, `node_indices` holds the size of each component.
-    fn list_components(&mut self, rules: &Rules<'_>, findings: &mut Findings) {
+    /// the totals. Before that, `node_indices` holds the size of each component. Returns the first
+    /// component of each segment.
+    fn list_components(&self, rules: &Rules<'_>, findings: &mut Findings) -> Vec<u32> {
         let Findings { row_starts, ends, node_indices: sizes, nodes, segments, totals } = findings;
-        let (runs, width) = (Runs { row_starts, spans: ends.as_chunks().0 }, rules.shape[2]);
-        let mut next = 0;
+        let (runs, width) = (self.runs(row_starts, ends), rules.shape[2]);
+        let (mut next, mut segment_starts) = (0, Vec::new());
         for row in 0..rules.shape[0] * rules.shape[1] {
             let offset = ((row - row % rules.segment_row_count) * width) as u32;
             for run in runs.of_row(row) {
@@ -153,7 +193,7 @@ impl Slab {
                 }
                 if segments.last().is_none_or(|segment| segment.offset != offset) {
                     segments.push(Segment { offset, inner_count: 0 });
-                    self.segment_starts.push(next as u32);
+                    segment_starts.push(next as u32);
                 }
                 let Segment { inner_count, .. } = segments.last_mut().expect("there is one now");
                 if self.fates[next] == INNER {
@@ -167,19 +207,22 @@ impl Slab {
                 next += 1;
             }
         }
-        self.segment_starts.shrink_to_fit();
+        segment_starts.shrink_to_fit();
+        segment_starts
     }
 }
 
 /// A union-find forest of the runs, in which every parent comes before its child.
-fn join_runs(runs: Runs<'_>, rows: [usize; 2], reach: u32) -> Vec<u32> {
+fn join_runs(runs: Runs<'_>, rules: &Rules<'_>) -> Vec<u32> {
     let mut parents: Vec<u32> = (0..runs.spans.len() as u32).collect();
-    let earlier_steps: Vec<_> =
-        row_steps(reach, [true; 3]).filter(|(step, _)| *step < [0, 0]).collect();
+    let (mut earlier_steps, rows) =
+        (row_steps(rules.reach, [true; 3]), [rules.shape[0], rules.shape[1]]);
+    earlier_steps.retain(|(step, _)| *step < [0, 0]);
     for (row, place) in (0..rows[0]).flat_map(|z| (0..rows[1]).map(move |y| [z, y])).enumerate() {
-        for &(step, slack) in &earlier_steps {
+        for &(step, contact) in &earlier_steps {
             if let Some(other_row) = step_row(place, step, rows) {
-                runs.for_each_touch(row, &runs, other_row, slack, |a, b| unite(&mut parents, a, b));
+                let join = |a, b| unite(&mut parents, a, b);
+                runs.for_each_touch(row, (&runs, other_row), contact, rules.equality, join);
             }
         }
     }

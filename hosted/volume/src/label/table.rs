@@ -6,22 +6,19 @@
 
 use std::collections::HashMap;
 use std::io::Write;
-use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Context, Pass, Peek, Tally};
-use gabion::io::File;
 use gabion_accel::Kernels;
 
 use super::block::Block;
 use super::grid::{Grid, Role};
 use super::rounds::Rounds;
-use crate::Metadata;
 use crate::error::argument;
-use crate::job::Job;
 use crate::region::{Region, X, spatial};
 use crate::sum::Sum;
+use crate::table::TableFile;
 
 const LABELS_PER_PAGE: u64 = 1024;
 /// A slab sends its parts whenever it has this many.
@@ -30,8 +27,6 @@ const MAX_PART_COUNT: usize = 1024;
 pub(super) const MEASURING_BYTES: u64 = 3 * (MAX_PART_COUNT * size_of::<Part>()) as u64;
 /// The sums of a page, their text, and a message.
 pub(super) const PAGE_BYTES: u64 = 1 << 20;
-/// Shorter runs are not worth a call of a vector kernel.
-const MIN_VECTOR_LEN: usize = 16;
 
 /// Some voxels of one component.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -66,13 +61,7 @@ impl Part {
         {
             *sum += u128::from(twice_middle) * u128::from(size);
         }
-        let largest_bits = values.iter().map(|value| value.abs().to_bits()).max();
-        let largest = f64::from_bits(largest_bits.expect("a run has a voxel"));
-        if !largest.is_finite() {
-            return values.iter().for_each(|&value| self.sum.add(value));
-        }
-        let kernels = if values.len() < MIN_VECTOR_LEN { Kernels::SCALAR } else { kernels };
-        self.sum.add_all(kernels, values, largest, |value| value);
+        self.sum.add_slice(kernels, values);
     }
 
     fn widen(&mut self, starts: [u64; 3], stops: [u64; 3], max: f64) {
@@ -179,62 +168,49 @@ impl Measurer {
     }
 }
 
-/// A table that is being written, one frame after the other.
-pub(super) struct Table {
-    file: Arc<File>,
-    metadata: Metadata,
-    /// Where the next line goes.
-    end: u64,
+/// The columns of the table of a volume of `axis_count` spatial axes.
+pub(super) fn column_names(axis_count: usize) -> Vec<String> {
+    let mut names = vec!["label".into(), "size".into()];
+    for name in ["start", "stop", "centroid"] {
+        names.extend((0..axis_count).map(|axis| format!("{name}_{axis}")));
+    }
+    names.extend(["sum", "mean", "max"].map(String::from));
+    names
 }
 
-impl Table {
-    /// Writes the heading. *Collective.*
-    pub(super) fn start(job: &Job<'_>, file: Arc<File>, metadata: &Metadata) -> Result<Self> {
-        let has_axes = metadata.frame_indices(&metadata.whole()).map(|index| index.is_some());
-        let names = ["t,", "c,"].into_iter().zip(has_axes);
-        let mut heading = String::from_iter(names.filter(|&(_, has)| has).map(|(name, _)| name));
-        heading += "label,size";
-        for name in ["start", "stop", "centroid"] {
-            heading.extend((0..metadata.spatial_count()).map(|axis| format!(",{name}_{axis}")));
-        }
-        heading += ",sum,mean,max\n";
-        job.at_head(|| file.write_at(0, heading.as_bytes()))?;
-        Ok(Self { file, metadata: metadata.clone(), end: heading.len() as u64 })
-    }
-
+impl Rounds<'_> {
     /// Adds the pages for `count` components to the master. That comes before the slabs measure.
-    pub(super) fn add_pages(rounds: &mut Rounds<'_>, count: u64) -> Result<()> {
+    pub(super) fn add_pages(&mut self, count: u64) -> Result<()> {
         const MAX_PAGE_COUNT: u64 = 1 << 30;
         match count.div_ceil(LABELS_PER_PAGE) {
-            page_count @ ..=MAX_PAGE_COUNT => rounds.add(page_count as u32, &[Role::Page]),
+            page_count @ ..=MAX_PAGE_COUNT => self.add(page_count as u32, &[Role::Page]),
             _ => Err(argument("there are too many components for a table")),
         }
     }
 
     /// Adds up the parts that the slabs have sent, and writes the lines of `frame`. *Collective.*
-    pub(super) fn write(&mut self, rounds: &mut Rounds<'_>, frame: &Region) -> Result<()> {
-        let (job, grid) = (rounds.job, rounds.grid);
-        let indices = self.metadata.frame_indices(frame).into_iter().flatten();
-        let prefix = String::from_iter(indices.map(|index| format!("{index},")));
+    pub(super) fn write_table(
+        &mut self,
+        table: &mut TableFile,
+        frame: &Region,
+        axis_count: usize,
+    ) -> Result<()> {
+        let (job, grid, prefix) = (self.job, self.grid, table.prefix(frame));
         let is_no_page = |peek: &Peek<'_>| !matches!(grid.role(peek.id), Role::Page(_));
         let lengths = Tally::new();
         let print = Pass::new(|block, link| {
-            let text = print_page(link, &prefix, self.metadata.spatial_count())?;
+            let text = print_page(link, &prefix, axis_count)?;
             lengths.add(link.id(), text.len() as u64);
             *block = Block::Page(text);
             Ok(())
         });
-        rounds.blocks.run([print.skip(is_no_page).scratch_bytes(|_| PAGE_BYTES / 2)])?;
-        let mut offsets = Vec::new();
-        for (_, len) in lengths.all_gather(job.world)? {
-            offsets.push(self.end);
-            self.end += len;
-        }
+        self.blocks.run([print.skip(is_no_page).scratch_bytes(|_| PAGE_BYTES / 2)])?;
+        let offsets = table.reserve(job, lengths)?;
         let write = Pass::read_only(|block, link| {
             let Block::Page(text) = block else { unreachable!("the others are skipped") };
-            job.attempt(|| self.file.write_at(offsets[grid.index(link.id()) as usize], text))
+            job.attempt(|| table.write(&offsets, link.id(), text))
         });
-        rounds.blocks.run([write.skip(is_no_page)])?;
+        self.blocks.run([write.skip(is_no_page)])?;
         job.end_pass()
     }
 }

@@ -8,6 +8,7 @@ use gabion_accel::Kernels;
 
 use super::NotZero;
 use crate::chain::{Operation, Walk};
+use crate::dtype::with_bits;
 use crate::engine::Stream;
 use crate::{LocalStep, Metadata, Stencil, Step, Tile, Volume, Window};
 
@@ -57,12 +58,7 @@ impl LocalStep for Masking {
     }
 
     fn apply(&self, inputs: &[Window<'_>], output: &mut Tile<'_>, _: &mut [u8]) -> Result<()> {
-        match output.dtype().bytes() {
-            1 => keep::<u8>(inputs, output),
-            2 => keep::<u16>(inputs, output),
-            4 => keep::<u32>(inputs, output),
-            _ => keep::<u64>(inputs, output),
-        }
+        with_bits!(output.dtype(), B => keep::<B>(inputs, output));
         Ok(())
     }
 }

@@ -8,19 +8,18 @@ use std::sync::Arc;
 
 use bytemuck::Pod;
 use gabion::Result;
-use gabion_accel::{Kernels, Real, Sample, Weights};
+use gabion_accel::steps::Weights;
+use gabion_accel::{Kernels, Real};
 
+use super::ToReal;
+use super::gaussian::{GaussianOptions, result_dtype};
 use crate::chain::{Operation, Walk};
 use crate::dtype::with_sample;
 use crate::engine::Stream;
-use crate::error::argument;
 use crate::region::spatial;
 use crate::{Dtype, Input, Lengths, LocalStep, Metadata, Mode, Output, Run, Runtime};
 use crate::{Stencil, Step, Tile, Volume, Window};
 
-const MAX_RADIUS: f64 = 16_384.0;
-/// SciPy leaves an axis alone below this.
-const MIN_SIGMA: f64 = 1e-15;
 /// Along y and z, this many lines of output are computed together. They share most of their input.
 const GROUP_LEN: usize = 8;
 
@@ -28,9 +27,7 @@ const GROUP_LEN: usize = 8;
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Smooth {
-    sigmas: Lengths,
-    truncate: f64,
-    mode: Mode,
+    options: GaussianOptions,
 }
 
 impl Smooth {
@@ -42,17 +39,19 @@ impl Smooth {
 
     /// As [`new`](Self::new), but `sigmas` may have a unit. The voxel size must then be known.
     pub fn with_lengths(sigmas: Lengths) -> Self {
-        Self { sigmas, truncate: 4.0, mode: Mode::Reflect }
+        Self { options: GaussianOptions::new(sigmas) }
     }
 
     /// Cuts the Gaussian at this many standard deviations. The default is 4.
-    pub fn truncate(self, truncate: f64) -> Self {
-        Self { truncate, ..self }
+    pub fn truncate(mut self, truncate: f64) -> Self {
+        self.options.truncate = truncate;
+        self
     }
 
     /// Sets what lies beyond the edges. The default is [`Mode::Reflect`].
-    pub fn mode(self, mode: Mode) -> Self {
-        Self { mode, ..self }
+    pub fn mode(mut self, mode: Mode) -> Self {
+        self.options.mode = mode;
+        self
     }
 
     /// Smooths `input` into `output`, whose extension names its format.
@@ -66,22 +65,13 @@ impl Smooth {
 
     /// Smooths `input`. The axes that `periodic` marks wrap, whatever the mode.
     pub(crate) fn smooth(&self, input: Stream, periodic: [bool; 3]) -> Result<Stream> {
-        input.metadata.require_named_axes()?;
-        let sigmas = input.metadata.in_voxels(&self.sigmas, "sigmas")?;
-        if !sigmas.iter().chain([&self.truncate]).all(|value| value.is_finite() && *value >= 0.0) {
-            return Err(argument("sigma and truncate must be finite and not negative"));
-        }
-        if sigmas.iter().any(|sigma| sigma * self.truncate > MAX_RADIUS) {
-            return Err(argument(format!(
-                "sigma times truncate must be at most {MAX_RADIUS} voxels"
-            )));
-        }
-        let dtype = if input.metadata.dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 };
+        let gaussians = self.options.along_axes(&input.metadata)?;
+        let dtype = result_dtype(&input.metadata);
         let shape = spatial(&input.metadata.full_shape());
         let (mut stream, mut scale) = (input, 1.0);
         for axis in [2, 1, 0] {
-            let mode = if periodic[axis] { Mode::Wrap } else { self.mode };
-            let mut weights = gaussian(sigmas[axis], self.truncate);
+            let mode = if periodic[axis] { Mode::Wrap } else { self.options.mode };
+            let mut weights = gaussians[axis].weights();
             // An axis of length one changes a value only between zeros.
             if shape[axis] == 1 {
                 scale *= if mode == Mode::Constant { weights[weights.len() / 2] } else { 1.0 };
@@ -89,11 +79,14 @@ impl Smooth {
             }
             // The step along x also converts the type.
             if axis == 2 || weights.len() > 1 {
-                stream = stream.then(Gaussian { axis, weights, mode, dtype })?;
+                stream = stream.then(AxisFilter { axis, weights, mode, dtype })?;
             }
         }
         stream.metadata.is_labels = false;
-        if scale == 1.0 { Ok(stream) } else { stream.then(Scaling(scale)) }
+        if scale == 1.0 {
+            return Ok(stream);
+        }
+        stream.then(ToReal { name: "smooth", dtype, factor: scale })
     }
 }
 
@@ -113,27 +106,16 @@ impl From<Smooth> for Step {
     }
 }
 
-/// An odd number of weights that add up to one.
-fn gaussian(sigma: f64, truncate: f64) -> Vec<f64> {
-    if sigma <= MIN_SIGMA {
-        return vec![1.0];
-    }
-    let radius = (truncate * sigma + 0.5) as i32;
-    let heights = (-radius..=radius).map(|at| (-0.5 / (sigma * sigma) * f64::from(at * at)).exp());
-    let total: f64 = heights.clone().sum();
-    heights.map(|height| height / total).collect()
-}
-
 /// The filter along one of z, y and x.
 #[derive(Debug)]
-struct Gaussian {
+struct AxisFilter {
     axis: usize,
     weights: Vec<f64>,
     mode: Mode,
     dtype: Dtype,
 }
 
-impl LocalStep for Gaussian {
+impl LocalStep for AxisFilter {
     fn name(&self) -> &str {
         "smooth"
     }
@@ -163,7 +145,7 @@ impl LocalStep for Gaussian {
     }
 }
 
-impl Gaussian {
+impl AxisFilter {
     fn filter<R: Real + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>, scratch: &mut [u8]) {
         let values = Vec::from_iter(self.weights.iter().copied().map(R::from_sample));
         let weights = Weights { values: &values, total: R::from_sample(1u8) };
@@ -214,32 +196,5 @@ fn across_rows<R: Real + Pod>(
             let [z, y] = row_at(first);
             kernels.filter_lines(input.values(), &offsets, weights, output.lines_from(z, y, axis));
         }
-    }
-}
-
-/// Multiplies floats by a number.
-#[derive(Debug)]
-struct Scaling(f64);
-
-impl LocalStep for Scaling {
-    fn name(&self) -> &str {
-        "smooth"
-    }
-
-    fn stencil(&self, input: &Metadata) -> Result<Stencil> {
-        Ok(Stencil::new(input.dtype))
-    }
-
-    fn apply(&self, inputs: &[Window<'_>], output: &mut Tile<'_>, _: &mut [u8]) -> Result<()> {
-        fn scale<R: Real>(factor: f64, from: &[R], to: &mut [R]) {
-            for (to, from) in to.iter_mut().zip(from) {
-                *to = R::from_sample(Sample::to_f64(*from) * factor);
-            }
-        }
-        match output.dtype() {
-            Dtype::F64 => output.map_from(&inputs[0], |from, to| scale::<f64>(self.0, from, to)),
-            _ => output.map_from(&inputs[0], |from, to| scale::<f32>(self.0, from, to)),
-        }
-        Ok(())
     }
 }

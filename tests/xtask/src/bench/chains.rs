@@ -7,13 +7,12 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use gabion_tests::{peers, shared, workspace};
+use gabion_tests::{shared, workspace};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, figure, mark, medians, python_with_peers};
 use crate::shell;
 
-const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
 const OUTPUTS: [&str; 3] = ["out.npy", "out.zarr", "out.zarr.resume"];
 
 struct Bench<'a> {
@@ -23,9 +22,7 @@ struct Bench<'a> {
 }
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let bench = Bench { python: peers("blocks").join("venv/bin/python"), folder, options };
-    let install = format!("-m pip install --quiet --disable-pip-version-check {PACKAGES}");
-    shell::read(Command::new(&bench.python).args(install.split(' ')))?;
+    let bench = Bench { python: python_with_peers()?, folder, options };
     bench.python(&shared("peers/steps_peer.py"), "make .")?;
     let make = format!("make in.npy --size {}", options.size);
     bench.python(&shared("peers/volume_peer.py"), &make)?;

@@ -11,6 +11,7 @@ mod hosts;
 mod io;
 mod model;
 mod offload;
+mod steps;
 mod volumes;
 
 use std::path::{Path, PathBuf};
@@ -43,6 +44,8 @@ enum Suite {
     Volumes,
     /// Chunked stores, chains, crops and resumed runs, beside dask, tensorstore and h5py
     Chains,
+    /// Filters, distance, watershed, measure and their chain, beside DIPlib, scikit-image and others
+    Steps,
     /// The six workloads beside DIY, the cost by block count, and balancing
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
@@ -75,6 +78,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
         let run: fn(&Options, &Path) -> Result<()> = match suite {
             Suite::Volumes => volumes::run,
             Suite::Chains => chains::run,
+            Suite::Steps => steps::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
             Suite::Capi => capi::run,
@@ -100,6 +104,15 @@ fn medians<const N: usize>(
         rounds.sort_by(|a, b| a[index].total_cmp(&b[index]));
         rounds[rounds.len() / 2][index]
     }))
+}
+
+/// The Python that has all that `steps_peer.py` imports.
+fn python_with_peers() -> Result<PathBuf> {
+    const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
+    let python = gabion_tests::peers("blocks").join("venv/bin/python");
+    let install = format!("-m pip install --quiet --disable-pip-version-check {PACKAGES}");
+    shell::read(std::process::Command::new(&python).args(install.split(' ')))?;
+    Ok(python)
 }
 
 fn figure(report: &Value, key: &str) -> Result<f64> {

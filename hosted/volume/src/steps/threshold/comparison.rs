@@ -120,3 +120,23 @@ impl LocalStep for NotZero {
         Ok(())
     }
 }
+
+/// Makes the mask of the background of any volume.
+#[derive(Debug)]
+pub(crate) struct IsZero;
+
+impl LocalStep for IsZero {
+    fn name(&self) -> &str {
+        "threshold"
+    }
+
+    fn stencil(&self, _: &Metadata) -> Result<Stencil> {
+        Ok(Stencil::new(Dtype::Bool))
+    }
+
+    fn apply(&self, inputs: &[Window<'_>], output: &mut Tile<'_>, _: &mut [u8]) -> Result<()> {
+        let input = &inputs[0];
+        with_sample!(input.dtype(), T => mark(input, output, |value: T| value == T::default()));
+        Ok(())
+    }
+}

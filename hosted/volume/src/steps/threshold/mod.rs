@@ -9,7 +9,7 @@ use std::sync::Arc;
 use gabion::Result;
 
 use self::comparison::Bounds;
-pub(crate) use self::comparison::{Comparison, NotZero};
+pub(crate) use self::comparison::{Comparison, IsZero, NotZero};
 use crate::chain::{Operation, Walk};
 use crate::engine::Stream;
 use crate::error::argument;

@@ -1,0 +1,72 @@
+//! The inner loops over rows of labels.
+
+use super::{Kernels, Sample};
+
+/// One bit for each of `marks`, which are 0 or 1.
+#[inline(always)]
+pub fn pack(marks: &[u8; 64]) -> u64 {
+    // The product has the low bit of each byte in its highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
+    let mut word = 0;
+    for (index, eight) in marks.as_chunks::<8>().0.iter().enumerate() {
+        word |= u64::from_le_bytes(*eight).wrapping_mul(GATHER) >> 56 << (8 * index);
+    }
+    word
+}
+
+/// Lists in `ends` where each run of equal values in `row` ends, and returns their number. Each
+/// NaN is a run of its own.
+///
+/// # Panics
+/// If `row` is empty, or `ends` is too short.
+pub fn find_run_ends<T: Sample>(kernels: Kernels, row: &[T], ends: &mut [u32]) -> usize {
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            let mut count = 0;
+            let pieces = row[..row.len() - 1].chunks(64).zip(row[1..].chunks(64));
+            for (start, (values, next_values)) in (1..).step_by(64).zip(pieces) {
+                let mut marks = [0; 64];
+                for (mark, (value, next)) in marks.iter_mut().zip(values.iter().zip(next_values)) {
+                    *mark = u8::from(value != next);
+                }
+                let mut changes = pack(&marks);
+                while changes != 0 {
+                    ends[count] = start + changes.trailing_zeros();
+                    count += 1;
+                    changes &= changes - 1;
+                }
+            }
+            ends[count] = row.len() as u32;
+            count + 1
+        },
+    )
+}
+
+/// Adds to each of `totals` the `weights` of those of its three `neighbours` that differ from its
+/// label. `neighbours` starts one place before `labels`. The sums must not overflow.
+///
+/// # Panics
+/// If `labels` or `neighbours` is too short.
+pub fn weigh_differences<T: Sample>(
+    kernels: Kernels,
+    labels: &[T],
+    neighbours: &[T],
+    weights: [u32; 3],
+    totals: &mut [u32],
+) {
+    let len = totals.len();
+    let labels = &labels[..len];
+    let [before, across, after] = [0, 1, 2].map(|shift| &neighbours[shift..][..len]);
+    let triples = before.iter().zip(across).zip(after);
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            for ((total, label), ((a, b), c)) in totals.iter_mut().zip(labels).zip(triples) {
+                let weigh = |other: &T, weight: u32| if other == label { 0 } else { weight };
+                let sum = weigh(a, weights[0]).wrapping_add(weigh(b, weights[1]));
+                *total = total.wrapping_add(sum).wrapping_add(weigh(c, weights[2]));
+            }
+        },
+    );
+}

@@ -1,0 +1,124 @@
+//! Compares the voxels of a box with their neighbours, which lie at fixed offsets in one array.
+
+use super::{Kernels, Sample};
+
+/// These kernels work on this many places at once.
+const GROUP_LEN: usize = 16;
+
+/// Has `whole` work on each group of `out`, with the place where that starts. The last group
+/// overlaps the one before. If `out` is shorter than a group, `single` gets each place instead.
+#[inline(always)]
+fn in_groups<V>(
+    out: &mut [V],
+    whole: impl Fn(usize) -> [V; GROUP_LEN],
+    single: impl Fn(usize) -> [V; 1],
+) {
+    let Some(last) = out.len().checked_sub(GROUP_LEN) else {
+        for (start, value) in out.iter_mut().enumerate() {
+            [*value] = single(start);
+        }
+        return;
+    };
+    for start in (0..out.len()).step_by(GROUP_LEN) {
+        let start = start.min(last);
+        *out[start..].first_chunk_mut().expect("the group lies inside") = whole(start);
+    }
+}
+
+#[inline(always)]
+fn group_at<V, const N: usize>(values: &[V], place: usize, offset: isize) -> &[V; N] {
+    values[place.wrapping_add_signed(offset)..].first_chunk().expect("the box is padded")
+}
+
+/// Sets each of `marks` to whether its voxel is above `floor`, and no neighbour is higher. The first
+/// has the place `start` in `values`. No value may be NaN.
+///
+/// # Panics
+/// If an offset leads out of `values`.
+pub fn mark_peaks<T: Sample>(
+    kernels: Kernels,
+    (values, start): (&[T], usize),
+    offsets: &[isize],
+    floor: T,
+    marks: &mut [u8],
+) {
+    #[inline(always)]
+    fn of_group<T: Sample, const N: usize>(
+        values: &[T],
+        place: usize,
+        offsets: &[isize],
+        floor: T,
+    ) -> [u8; N] {
+        let own = group_at::<T, N>(values, place, 0);
+        let mut highest = *own;
+        for &offset in offsets {
+            let others = group_at::<T, N>(values, place, offset);
+            for lane in 0..N {
+                highest[lane] =
+                    if highest[lane] > others[lane] { highest[lane] } else { others[lane] };
+            }
+        }
+        let mut marks = [0; N];
+        for lane in 0..N {
+            marks[lane] = u8::from((own[lane] >= highest[lane]) & (own[lane] > floor));
+        }
+        marks
+    }
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            in_groups(
+                marks,
+                #[inline(always)]
+                |first| of_group(values, start + first, offsets, floor),
+                |first| of_group(values, start + first, offsets, floor),
+            );
+        },
+    );
+}
+
+/// Sets each of `choices` to the index of the first of `offsets` that leads from its place to the
+/// least cost. The first has the place `start` in `costs`.
+///
+/// # Panics
+/// If there are no offsets, or one leads out of `costs`.
+pub fn choose_least<C: Copy + Ord>(
+    kernels: Kernels,
+    (costs, start): (&[C], usize),
+    offsets: &[isize],
+    choices: &mut [u8],
+) {
+    #[inline(always)]
+    fn of_group<C: Copy + Ord, const N: usize>(
+        costs: &[C],
+        place: usize,
+        offsets: &[isize],
+    ) -> [u8; N] {
+        // The indices are as wide as the costs, so that both share their lanes.
+        let (mut least, mut indices) = (*group_at::<C, N>(costs, place, offsets[0]), [0u64; N]);
+        for (index, &offset) in (1..).zip(&offsets[1..]) {
+            let others = group_at::<C, N>(costs, place, offset);
+            for lane in 0..N {
+                let is_less = others[lane] < least[lane];
+                least[lane] = if is_less { others[lane] } else { least[lane] };
+                indices[lane] = if is_less { index } else { indices[lane] };
+            }
+        }
+        let mut choices = [0; N];
+        for lane in 0..N {
+            choices[lane] = indices[lane] as u8;
+        }
+        choices
+    }
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            in_groups(
+                choices,
+                #[inline(always)]
+                |first| of_group(costs, start + first, offsets),
+                |first| of_group(costs, start + first, offsets),
+            );
+        },
+    );
+}

@@ -1,0 +1,210 @@
+//! The steps of an analysis of grains, and the whole chain, beside the fastest Python tools.
+//!
+//! Gabion's time is that of its whole process. A peer's leaves out Python's start and imports.
+
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
+
+use anyhow::{Context, Result, ensure};
+use gabion_tests::{run_measured, shared, workspace};
+
+use super::{GABION, Options, figure, mark, medians, python_with_peers};
+use crate::shell;
+
+const BUDGET: &str = "--memory 64MiB";
+const INPUTS: [&str; 5] = ["scan", "mask", "relief", "markers", "labels"];
+/// The jobs that DIPlib does too. The faster of the two peers counts.
+const DIPLIB_JOBS: [&str; 3] = ["distance", "fill-holes", "watershed"];
+const HEADER_BYTES: usize = 128;
+
+struct Job {
+    /// What the peer's script calls it.
+    name: &'static str,
+    line: &'static str,
+    goal: f64,
+    /// The part of the voxels, or of the objects' sizes, that must equal the peer's.
+    agreement: f64,
+}
+
+const JOBS: [Job; 7] = [
+    Job { name: "median", line: "median scan.npy ours.npy --size 3", goal: 50.0, agreement: 1.0 },
+    // The peer's erosion keeps the voxels at exactly the radius.
+    Job {
+        name: "opening",
+        line: "opening mask.npy ours.npy --radius 5",
+        goal: 20.0,
+        agreement: 0.97,
+    },
+    Job { name: "distance", line: "distance mask.npy ours.npy", goal: 5.0, agreement: 1.0 },
+    Job { name: "fill-holes", line: "fill-holes mask.npy ours.npy", goal: 3.0, agreement: 1.0 },
+    // The peer breaks ties in another way.
+    Job {
+        name: "watershed",
+        line: "watershed relief.npy ours.npy --markers markers.npy --mask mask.npy",
+        goal: 10.0,
+        agreement: 0.98,
+    },
+    Job {
+        name: "measure",
+        line: "measure labels.npy ours.csv --intensity scan.npy",
+        goal: 10.0,
+        agreement: 1.0,
+    },
+    Job {
+        name: "grains",
+        line: "run scan.npy ours.npy median --size 3 ! threshold --above otsu ! opening --radius 2 \
+            ! separate --height 1",
+        goal: 20.0,
+        agreement: 0.98,
+    },
+];
+
+struct Bench<'a> {
+    python: PathBuf,
+    folder: &'a Path,
+    options: &'a Options,
+}
+
+pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
+    let bench = Bench { python: python_with_peers()?, folder, options };
+    bench.peer(&shared("peers/steps_peer.py"), "make")?;
+    println!("| Job | Peer | DIPlib | Gabion | Speed-up | Equal | 64 MiB | Slow-down | Peak MiB |");
+    println!("|---|---|---|---|---|---|---|---|---|");
+    let small = JOBS.iter().map(|job| bench.beside_peer(job)).collect::<Result<Vec<_>>>()?;
+
+    println!("\n| Job | Time by size or radius |\n|---|---|");
+    for line in ["minimum scan.npy ours.npy --size", "mean scan.npy ours.npy --size"] {
+        bench.by_width(line, [3, 11, 41, 81])?;
+    }
+    for line in ["opening mask.npy ours.npy --radius", "dilate markers.npy ours.npy --radius"] {
+        bench.by_width(line, [1, 5, 20, 40])?;
+    }
+
+    println!(
+        "\n| Ten times the voxels, with 64 MiB | Time grows | Peak MiB | Then |\n|---|---|---|---|"
+    );
+    INPUTS.into_iter().try_for_each(|name| bench.repeat_ten_times(name))?;
+    for (job, [small_seconds, small_peak]) in JOBS.iter().zip(small) {
+        let [seconds, peak] = medians(options, || bench.gabion(&format!("{} {BUDGET}", job.line)))?;
+        let (name, growth) = (job.name, seconds / small_seconds);
+        println!("| {name} | {growth:.1}{} | {small_peak:.0} | {peak:.0} |", mark(growth <= 12.0));
+    }
+    Ok(())
+}
+
+impl Bench<'_> {
+    /// Returns the time of a job of a peer's `script`.
+    fn peer(&self, script: &Path, name: &str) -> Result<f64> {
+        let mut command = Command::new(&self.python);
+        command.arg(script).arg(name).arg(self.folder);
+        figure(&serde_json::from_str(&shell::read(&mut command)?)?, "seconds")
+    }
+
+    /// Returns the time, and the peak memory in MiB. No run pays for deleting an older output.
+    fn gabion(&self, line: &str) -> Result<[f64; 2]> {
+        drop(std::fs::remove_file(self.folder.join("ours.npy")));
+        let mut command = Command::new("env");
+        command.arg("--chdir").arg(self.folder).arg(workspace().join(GABION));
+        command.args(line.split_whitespace()).args(["--spill-dir", "."]);
+        let started = Instant::now();
+        let (_, peak_bytes) = run_measured(&command);
+        Ok([started.elapsed().as_secs_f64(), peak_bytes as f64 / f64::from(1 << 20)])
+    }
+
+    /// Prints the line of a job, and returns its time and its peak memory within the budget.
+    fn beside_peer(&self, job: &Job) -> Result<[f64; 2]> {
+        let [usual, diplib, free, agreement, bounded, peak] = medians(self.options, || {
+            for name in ["out.npy", "diplib.npy"] {
+                drop(std::fs::remove_file(self.folder.join(name)));
+            }
+            let usual = self.peer(&shared("peers/steps_peer.py"), job.name)?;
+            let mut diplib = f64::NAN;
+            if DIPLIB_JOBS.contains(&job.name) {
+                diplib = self.peer(&workspace().join("tests/formats/diplib_peer.py"), job.name)?;
+            }
+            let [bounded, peak] = self.gabion(&format!("{} {BUDGET}", job.line))?;
+            let [free, _] = self.gabion(job.line)?;
+            Ok([usual, diplib, free, self.agreement(job)?, bounded, peak])
+        })?;
+        let (speed_up, slow_down) = (usual.min(diplib) / free, bounded / free);
+        println!(
+            "| {} | {usual:.2} s | {diplib:.2} s | {free:.3} s | {speed_up:.1}{} | \
+            {agreement:.4} | {bounded:.3} s | {slow_down:.2}{} | {peak:.0} |",
+            job.name,
+            mark(speed_up >= job.goal),
+            mark(slow_down <= 2.0 || job.name != "grains"),
+        );
+        Ok([bounded, peak])
+    }
+
+    fn by_width(&self, line: &str, widths: [u32; 4]) -> Result<()> {
+        let times = medians(self.options, || {
+            let mut times = [0.0; 4];
+            for (seconds, width) in times.iter_mut().zip(widths) {
+                [*seconds, _] = self.gabion(&format!("{line} {width}"))?;
+            }
+            Ok(times)
+        })?;
+        let cells =
+            widths.iter().zip(times).map(|(width, seconds)| format!("{width}: {seconds:.3} s"));
+        println!("| {line} | {} |", Vec::from_iter(cells).join(", "));
+        Ok(())
+    }
+
+    fn voxels(&self, name: &str) -> Result<Vec<f32>> {
+        let mut command = Command::new(workspace().join(GABION));
+        command.args(["cast", name, "check.raw", "--to", "float32"]).current_dir(self.folder);
+        shell::read(&mut command)?;
+        let bytes = std::fs::read(self.folder.join("check.raw"))?;
+        Ok(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect())
+    }
+
+    /// How much of the last result equals the peer's. A fast wrong answer is no result.
+    fn agreement(&self, job: &Job) -> Result<f64> {
+        let mut theirs = self.voxels("out.npy")?;
+        let ours = match job.name {
+            "measure" => {
+                let table = std::fs::read_to_string(self.folder.join("ours.csv"))?;
+                let sizes = table.lines().skip(1).map(|line| line.split(',').nth(1)?.parse().ok());
+                let sizes = Option::<Vec<f32>>::from_iter(sizes).context("a line has no size")?;
+                theirs = theirs.chunks(theirs.len() / sizes.len()).map(|row| row[0]).collect();
+                sizes
+            }
+            "grains" => renamed(&self.voxels("ours.npy")?, &theirs),
+            _ => self.voxels("ours.npy")?,
+        };
+        let equal_count =
+            ours.iter().zip(&theirs).filter(|(a, b)| (*a - *b).abs() <= 1e-6 * b.abs()).count();
+        let share = equal_count as f64 / ours.len().max(theirs.len()) as f64;
+        ensure!(share >= job.agreement, "{}: only {share} of the result is the peer's", job.name);
+        Ok(share)
+    }
+
+    /// Replaces an input by ten copies of it, one behind the other.
+    fn repeat_ten_times(&self, name: &str) -> Result<()> {
+        let path = self.folder.join(format!("{name}.npy"));
+        let bytes = std::fs::read(&path)?;
+        let (header, voxels) = bytes.split_at(HEADER_BYTES);
+        // The depth gets a zero more, and the padding a space less.
+        let text = String::from_utf8_lossy(&header[10..]).replacen("(320,", "(3200,", 1);
+        let mut file = std::fs::File::create(path)?;
+        file.write_all(&[&header[..10], text.replacen(" \n", "\n", 1).as_bytes()].concat())?;
+        Ok((0..10).try_for_each(|_| file.write_all(voxels))?)
+    }
+}
+
+/// Gives each of `ours` the label of `theirs` that holds the majority of its voxels.
+fn renamed(ours: &[f32], theirs: &[f32]) -> Vec<f32> {
+    // Boyer and Moore's vote: a candidate, and its lead.
+    let mut votes = vec![(0.0, 0u32); ours.iter().copied().fold(0.0, f32::max) as usize + 1];
+    for (&own, &other) in ours.iter().zip(theirs) {
+        let (candidate, lead) = &mut votes[own as usize];
+        if *lead == 0 {
+            *candidate = other;
+        }
+        *lead = if *candidate == other { *lead + 1 } else { *lead - 1 };
+    }
+    ours.iter().map(|&own| votes[own as usize].0).collect()
+}
