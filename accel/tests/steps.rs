@@ -91,7 +91,7 @@ fn parabolas_give_the_least_sum_within_their_reach() {
             sums.fold(f32::INFINITY, f32::min)
         };
         let (expected, mut out) = (Vec::from_iter(source.windows(11).map(least)), vec![0.0; len]);
-        let parabola = Parabola { costs, stride: 1, low_enough: 0.0 };
+        let parabola = Parabola { costs, stride: 1 };
         let is_above = steps::lower_by_parabolas(kernels, &source, parabola, 50.0, &mut out);
         assert_eq!(is_above, expected.iter().any(|&value| value > 50.0));
         assert_eq!(out, expected);
@@ -155,15 +155,36 @@ fn neighbours_give_the_peaks_and_the_first_of_the_least() {
     for (len, kernels) in cases() {
         let values = Vec::from_iter(noise(len + 10, 4).into_iter().map(u64::from));
         let (mut marks, mut choices) = (vec![9; len], vec![9; len]);
-        steps::mark_peaks(kernels, (&values, 5), &offsets, 2, &mut marks);
-        steps::choose_least(kernels, (&values, 5), &offsets, &mut choices);
+        steps::mark_peaks(kernels, &values, 5, &offsets, 2, &mut marks);
+        steps::choose_least(kernels, &values, 5, &offsets, &mut choices);
         for x in 0..len {
             let around = offsets.map(|offset| values[(x + 5).wrapping_add_signed(offset)]);
             assert_eq!(marks[x] == 1, values[x + 5] > 2);
             assert_eq!(Some(choices[x].into()), (0..4).min_by_key(|&index| around[index]));
         }
-        steps::mark_peaks(kernels, (&values, 5), &offsets[1..3], 0, &mut marks);
+        steps::mark_peaks(kernels, &values, 5, &offsets[1..3], 0, &mut marks);
         let is_peak = |own: &[u64]| u8::from(own[1] > 0 && own[1] >= own[0].max(own[2]));
         assert_eq!(marks, Vec::from_iter(values[4..len + 6].windows(3).map(is_peak)));
+    }
+}
+
+#[test]
+fn lines_step_away_from_seeds_and_towards_them_and_carry_their_covers() {
+    for (len, kernels) in cases() {
+        let marks = Vec::from_iter(noise(len, 2).into_iter().map(|mark| mark as u8));
+        let before = Vec::from_iter(noise(len + 1, 9).into_iter().skip(1).map(|count| count + 1));
+        let [mut away, mut nearer, mut covers] = [before.clone(), before.clone(), vec![4; len]];
+        let (mut squares, mut covered) = (vec![0.0f32; len], vec![9; len]);
+        steps::step_away(kernels, &marks, 1, &mut away);
+        steps::step_nearer(kernels, &marks, 1, 5, &mut nearer);
+        steps::carry_covers(kernels, &before, &mut covers);
+        steps::square_within(kernels, &before, 6, 2.0, &mut squares);
+        steps::mark_covered(kernels, &away, 0, &mut covered);
+        assert_eq!(covered, marks);
+        for (x, &old) in before.iter().enumerate() {
+            let expected = if marks[x] == 1 { [0, 5.min(old - 1)] } else { [old + 1, old - 1] };
+            assert_eq!(([away[x], nearer[x]], covers[x]), (expected, 4.max(old - 1)));
+            assert_eq!(squares[x], if old > 6 { f32::INFINITY } else { f32::from(2 * old * old) });
+        }
     }
 }

@@ -50,7 +50,7 @@ def by_definition(step, array, sizes, mode):
         return values.mean(-1, dtype="f8").astype("f4")
     if step == "median":
         middle = np.sort(values)[..., values.shape[-1] // 2]
-        return np.where((values != values).any(-1), values.max(-1), middle)
+        return np.where(np.isnan(values).any(-1), values.max(-1), middle)
     return values.min(-1) if step == "minimum" else values.max(-1)
 
 
@@ -104,6 +104,13 @@ def test_a_box_of_more_voxels_than_16_bits_count_has_its_median(gabion):
     array = whole_range("u1", (6, 70))
     result, _ = gabion.computes(gabion.saved(array), "median --size 257")
     assert_array_equal(result, by_definition("median", array, (257, 257), "reflect"))
+
+
+def test_the_largest_box_has_the_whole_volume(gabion):
+    array = gabion.noise("i2")
+    result, _ = gabion.computes(gabion.saved(array), f"maximum --size {2**20}")
+    assert_array_equal(result, np.full_like(array, array.max()))
+    gabion.fails("a size is 1 to 16384", "mean", "in.npy", "out.npy", "--size", 16385)
 
 
 def test_a_mean_equals_scipy(gabion, dtype):

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from conftest import LAYOUTS
 from numpy.testing import assert_allclose, assert_array_equal
 from PIL import Image
@@ -148,6 +149,25 @@ def test_measure_is_a_step_of_a_chain_and_goes_through_the_frames(gabion):
         assert_array_equal(table["num_pixels"][table["t"] == time], np.bincount(labels.ravel())[1:])
 
 
+def test_labels_without_channels_are_measured_in_a_chosen_channel(gabion):
+    labels, image = blobs((20, 30)), gabion.noise("u2", (3, 20, 30))
+    gabion.write(image, "image.ome.zarr", "--axes", "cyx")
+    for channel in [1, -1]:
+        ours = measured(gabion, labels, "--intensity", "image.ome.zarr", "--channel", channel)
+        assert_allclose(ours["intensity_mean"], ndimage.mean(image[channel], labels, ours["label"]))
+    words = ["measure", "in.npy", "t.csv", "--channel", 3]
+    gabion.fails("they are 0 to 2", *words, "--intensity", "image.ome.zarr")
+    gabion.fails("there is no channel", *words)
+
+
+@pytest.mark.parametrize("step", [["clear-border"], ["measure", "--table", "t.csv"]])
+def test_what_a_step_takes_for_labels_is_not_averaged_in_a_pyramid(gabion, step):
+    labels = blobs((40, 50)) * 100
+    gabion("run", gabion.saved(labels), "out.ome.zarr", *step, "--levels", 2)
+    coarse = zarr.open_group("out.ome.zarr")["1"][:]
+    assert coarse.any() and not (coarse % 100).any()
+
+
 def test_what_measure_cannot_do_is_refused_and_leaves_no_table(gabion):
     gabion.saved(np.array([1, 2.5]))
     gabion.fails("labels are whole numbers, and one is 2.5", "measure", "in.npy", "t.csv")
@@ -155,7 +175,9 @@ def test_what_measure_cannot_do_is_refused_and_leaves_no_table(gabion):
     gabion.fails("do not apply", "measure", "in.npy", "t.csv", "--chunks", 4)
     gabion.fails("needs --table", "run", "in.npy", "t.csv", "measure", "!", "label")
     gabion.saved(np.ones(3), "i.npy")
-    gabion.fails("measure: ", "measure", "in.npy", "t.csv", "--intensity", "i.npy")
+    gabion.fails(
+        "measure: the file of --intensity", "measure", "in.npy", "t.csv", "--intensity", "i.npy"
+    )
     assert not Path("t.csv").exists()
     assert measured(gabion, np.zeros((4, 5), "u1"))["label"] == []
 

@@ -73,6 +73,31 @@ pub fn square_within<R: Float>(
     );
 }
 
+/// Raises each of `covers` to one less than that at its place in a `neighbouring` line.
+pub fn carry_covers(kernels: Kernels, neighbouring: &[u16], covers: &mut [u16]) {
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            for (cover, other) in covers.iter_mut().zip(neighbouring) {
+                *cover = other.saturating_sub(1).max(*cover);
+            }
+        },
+    );
+}
+
+/// Sets each of `marks` to `seed`, which is 0 or 1, if its cover is above zero, and else to the
+/// other of the two.
+pub fn mark_covered(kernels: Kernels, covers: &[u16], seed: u8, marks: &mut [u8]) {
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            for (mark, &cover) in marks.iter_mut().zip(covers) {
+                *mark = u8::from(cover == 0) ^ seed;
+            }
+        },
+    );
+}
+
 /// Sets this `bit` of each of `words` whose mark is zero.
 pub fn pack_zeros(kernels: Kernels, marks: &[u8], bit: u32, words: &mut [u32]) {
     kernels.vectorize(
@@ -146,8 +171,6 @@ pub struct Parabola<'a, R> {
     pub costs: &'a [R],
     /// The length of a step in the source.
     pub stride: usize,
-    /// A result of at most this need not be the least.
-    pub low_enough: R,
 }
 
 impl<R: Float> Parabola<'_, R> {
@@ -156,9 +179,8 @@ impl<R: Float> Parabola<'_, R> {
         let at = |start: usize| source[start..].first_chunk::<N>().expect("the source is padded");
         let mut least = *at(middle);
         for (step_count, &cost) in (1..).zip(self.costs) {
-            let bound = if cost > self.low_enough { cost } else { self.low_enough };
             // The test costs as much as a step.
-            if step_count % 2 == 1 && !is_any_above(&least, bound) {
+            if step_count % 2 == 1 && !is_any_above(&least, cost) {
                 break;
             }
             let offset = step_count * self.stride;

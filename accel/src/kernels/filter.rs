@@ -256,7 +256,8 @@ macro_rules! reals {
                 let out = &mut out;
                 kernels.vectorize(
                     #[inline(always)]
-                    // SAFETY: `kernels` proves the instruction set. The rest is the caller's promise.
+                    // SAFETY: `kernels` proves the instruction set. The rest is the caller's
+                    // promise.
                     move || unsafe {
                         let is_done = match kernels.0 {
                             Isa::Scalar => false,

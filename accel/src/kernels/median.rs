@@ -82,6 +82,7 @@ pub fn median_of_9<T: Sample>(kernels: Kernels, rows: [&[T]; 3], out: &mut [T]) 
 }
 
 /// As [`median_of_9`], for nine `rows`.
+#[expect(clippy::needless_range_loop, reason = "the compiler vectorizes across the nine rows")]
 pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T]) {
     kernels.vectorize(
         #[inline(always)]

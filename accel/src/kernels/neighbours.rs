@@ -30,14 +30,15 @@ fn group_at<V, const N: usize>(values: &[V], place: usize, offset: isize) -> &[V
     values[place.wrapping_add_signed(offset)..].first_chunk().expect("the box is padded")
 }
 
-/// Sets each of `marks` to whether its voxel is above `floor`, and no neighbour is higher. The first
-/// has the place `start` in `values`. No value may be NaN.
+/// Sets each of `marks` to whether its voxel is above `floor`, and no neighbour is higher. The
+/// first has the place `start` in `values`. No value may be NaN.
 ///
 /// # Panics
 /// If an offset leads out of `values`.
 pub fn mark_peaks<T: Sample>(
     kernels: Kernels,
-    (values, start): (&[T], usize),
+    values: &[T],
+    start: usize,
     offsets: &[isize],
     floor: T,
     marks: &mut [u8],
@@ -84,7 +85,8 @@ pub fn mark_peaks<T: Sample>(
 /// If there are no offsets, or one leads out of `costs`.
 pub fn choose_least<C: Copy + Ord>(
     kernels: Kernels,
-    (costs, start): (&[C], usize),
+    costs: &[C],
+    start: usize,
     offsets: &[isize],
     choices: &mut [u8],
 ) {

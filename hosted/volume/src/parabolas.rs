@@ -6,8 +6,6 @@
 //! Felzenszwalb and Huttenlocher build in linear time. That choice is made for each voxel by
 //! itself, so no result depends on which lines are transformed together.
 
-use std::ops::Range;
-
 use bytemuck::Pod;
 use gabion_accel::Kernels;
 use gabion_accel::steps::{self, Float, Maximum, Parabola};
@@ -42,7 +40,6 @@ struct Axis<R> {
     costs: Vec<R>,
     /// No longer step beats a result of at most this.
     settled_bound: R,
-    low_enough: R,
     envelope: Vec<Vertex>,
 }
 
@@ -54,7 +51,6 @@ impl<R: Float> Axis<R> {
             weight,
             costs: (1..=near_len).map(cost).collect(),
             settled_bound: if reach > NEAR_LEN as u64 { cost(NEAR_LEN + 1) } else { R::INFINITY },
-            low_enough: R::default(),
             envelope: Vec::new(),
         }
     }
@@ -62,7 +58,7 @@ impl<R: Float> Axis<R> {
     /// Tries the nearest steps, which lie `stride` apart. `source` starts [`NEAR_LEN`] of them
     /// before `out`. Returns whether any result is unsettled.
     fn try_near(&self, source: &[R], stride: usize, out: &mut [R]) -> bool {
-        let parabola = Parabola { costs: &self.costs, stride, low_enough: self.low_enough };
+        let parabola = Parabola { costs: &self.costs, stride };
         let source = &source[(NEAR_LEN - self.costs.len()) * stride..];
         steps::lower_by_parabolas(Kernels::best(), source, parabola, self.settled_bound, out)
     }
@@ -130,12 +126,26 @@ impl<R: Float> LineTransform<R> {
         Self { axis: Axis::new(metric), padded: vec![R::INFINITY; len + 2 * NEAR_LEN] }
     }
 
-    pub(crate) fn transform(&mut self, line: &mut [R]) {
-        let own = NEAR_LEN..NEAR_LEN + line.len();
-        self.padded[own.clone()].copy_from_slice(line);
-        if self.axis.try_near(&self.padded, 1, line) {
-            self.axis.settle(self.padded[own].iter().copied(), 0, line.iter_mut());
+    /// The squared distances of the line that is transformed next.
+    pub(crate) fn line_mut(&mut self) -> &mut [R] {
+        let end = self.padded.len() - NEAR_LEN;
+        &mut self.padded[NEAR_LEN..end]
+    }
+
+    /// Sets `out` to the results from the place `first` on.
+    pub(crate) fn transform_into(&mut self, first: usize, out: &mut [R]) {
+        let line = &self.padded[NEAR_LEN..self.padded.len() - NEAR_LEN];
+        if !steps::has_finite(Kernels::best(), line) {
+            return out.fill(R::INFINITY);
         }
+        if self.axis.try_near(&self.padded[first..], 1, out) {
+            self.axis.settle(line.iter().copied(), first, out.iter_mut());
+        }
+    }
+
+    pub(crate) fn transform(&mut self, line: &mut [R]) {
+        self.line_mut().copy_from_slice(line);
+        self.transform_into(0, line);
     }
 }
 
@@ -183,44 +193,29 @@ impl<'a, R: Float + Pod> PlaneTransform<'a, R> {
         }
     }
 
-    /// Says that it only matters whether a result is at most `limit`.
-    pub(crate) fn stop_at(&mut self, limit: R) {
-        let axis = &mut self.along_x.axis;
-        axis.low_enough = limit;
-        if axis.settled_bound < limit {
-            axis.settled_bound = limit;
-        }
-    }
-
     /// The squared distances of the plane that is transformed next, in C order.
     pub(crate) fn squares_mut(&mut self) -> &mut [R] {
         &mut self.padded[self.padding_len..][..self.halfway.len()]
     }
 
-    /// Gives `finish` each of these `rows` of the result, with its index.
-    pub(crate) fn transform(&mut self, rows: Range<usize>, mut finish: impl FnMut(usize, &[R])) {
-        let (width, range) = (self.width, rows.start * self.width..rows.end * self.width);
-        let squares = &self.padded[self.padding_len..][..self.halfway.len()];
-        let is_empty = squares.chunks(width).all(|row| !steps::has_finite(Kernels::best(), row));
-        if is_empty || self.padding_len == 0 {
-            self.halfway[range.clone()].copy_from_slice(&squares[range.clone()]);
+    /// Gives `finish` each row of the result, with its index.
+    pub(crate) fn transform(&mut self, mut finish: impl FnMut(usize, &[R])) {
+        if self.padding_len == 0 {
+            self.halfway.copy_from_slice(self.padded);
         } else {
-            self.transform_columns(rows.clone());
+            self.transform_columns();
         }
-        for (y, row) in rows.zip(self.halfway[range].chunks_mut(width)) {
-            if !is_empty {
-                self.along_x.transform(row);
-            }
+        for (y, row) in self.halfway.chunks_mut(self.width).enumerate() {
+            self.along_x.transform(row);
             finish(y, row);
         }
     }
 
-    fn transform_columns(&mut self, rows: Range<usize>) {
+    fn transform_columns(&mut self) {
         let Self { width, along_y, padded, padding_len, halfway, column_peaks, .. } = self;
         let squares = &padded[*padding_len..][..halfway.len()];
-        let results = &mut halfway[rows.start * *width..rows.end * *width];
         column_peaks.fill(R::default());
-        for (y, row) in rows.clone().zip(results.chunks_mut(*width)) {
+        for (y, row) in halfway.chunks_mut(*width).enumerate() {
             if along_y.try_near(&padded[y * *width..], *width, row) {
                 steps::accumulate::<R, Maximum>(Kernels::best(), row, column_peaks);
             }
@@ -228,7 +223,7 @@ impl<'a, R: Float + Pod> PlaneTransform<'a, R> {
         for (x, &peak) in column_peaks.iter().enumerate() {
             if peak > along_y.settled_bound {
                 let column = squares[x..].iter().step_by(*width).copied();
-                along_y.settle(column, rows.start, results[x..].iter_mut().step_by(*width));
+                along_y.settle(column, 0, halfway[x..].iter_mut().step_by(*width));
             }
         }
     }

@@ -127,7 +127,7 @@ impl VolumeReport {
                     print_components(out, components)?;
                 }
                 if let Some(count) = written.objects {
-                    writeln!(out, "measured    {} objects", HumanCount(count))?;
+                    writeln!(out, "objects     {}", HumanCount(count))?;
                 }
                 &written.run
             }

@@ -84,6 +84,7 @@ impl Volume {
         Job::run(runtime, |job| {
             let mut walk = Walk::new(job);
             let metadata = walk.stream(self)?.metadata;
+            walk.require_selection_met()?;
             let format = walk.first_format();
             walk.close_inputs()?;
             Ok(Info { format, metadata })

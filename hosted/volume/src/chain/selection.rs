@@ -79,6 +79,9 @@ pub(super) struct Selected {
     region: Region,
     /// Every how many voxels one is taken, along z, y and x.
     steps: [u64; 3],
+    /// For time and for channels, the error if the input lacks what is asked for, and no step's
+    /// file has had that axis so far.
+    unmet: [Option<String>; 2],
 }
 
 /// The place that an `index` stands for on an axis of this `len`, as in Python.
@@ -92,38 +95,43 @@ impl Selection {
         self.crop.is_none() && self.channel.is_none() && self.time.is_none()
     }
 
+    /// The place of the time point that is asked for, if any is.
+    fn time_of(&self, whole: &Metadata) -> Result<Option<u64>, String> {
+        let Some(index) = self.time else { return Ok(None) };
+        let place = place_of(index, whole.full_shape()[T]);
+        place.map(Some).ok_or_else(|| absent(whole, &format!("time point {index}"), Axis::T))
+    }
+
+    /// The place of the channel that is asked for, if any is.
+    fn channel_of(&self, whole: &Metadata) -> Result<Option<u64>, String> {
+        let Some(wanted) = &self.channel else { return Ok(None) };
+        let (names, count) = (whole.channel_names(), whole.full_shape()[C]);
+        let by_number = wanted.trim().parse().ok().and_then(|index| place_of(index, count));
+        if let Some(place) = by_number.or_else(|| place_by_name(&names, wanted)) {
+            return Ok(Some(place));
+        }
+        let what = format!("channel {wanted:?}");
+        if names.is_empty() {
+            return Err(absent(whole, &what, Axis::C));
+        }
+        Err(format!("there is no {what}, or more than one: they are {names:?}, numbered from 0"))
+    }
+
     pub(super) fn resolve(&self, whole: &Metadata) -> Result<Selected> {
         if !self.is_everything() {
             whole.require_named_axes()?;
         }
         let (mut region, mut steps, shape) = (whole.whole(), [1; 3], whole.full_shape());
-        let absent = |what: &str, axis: Axis| match whole.position_of(axis) {
-            Some(position) => {
-                format!("there is no {what}: they are 0 to {}", whole.shape[position].max(1) - 1)
+        let mut unmet = [None, None];
+        for (slot, axis, place) in
+            [(T, Axis::T, self.time_of(whole)), (C, Axis::C, self.channel_of(whole))]
+        {
+            match place {
+                Ok(Some(place)) => region.0[slot] = place..place + 1,
+                Ok(None) => {}
+                Err(problem) if whole.position_of(axis).is_none() => unmet[slot] = Some(problem),
+                Err(problem) => return Err(argument(problem)),
             }
-            None => format!(
-                "there is no {what}: the axes are {}; --axes names them otherwise",
-                letters(&whole.axes)
-            ),
-        };
-        if let Some(index) = self.time {
-            let place = place_of(index, shape[T])
-                .ok_or_else(|| argument(absent(&format!("time point {index}"), Axis::T)))?;
-            region.0[T] = place..place + 1;
-        }
-        if let Some(wanted) = &self.channel {
-            let names = whole.channel_names();
-            let by_number = wanted.trim().parse().ok().and_then(|index| place_of(index, shape[C]));
-            let place = by_number.or_else(|| place_by_name(&names, wanted)).ok_or_else(|| {
-                let what = format!("channel {wanted:?}");
-                match names.is_empty() {
-                    true => argument(absent(&what, Axis::C)),
-                    false => argument(format!(
-                        "there is no {what}, or more than one: they are {names:?}, numbered from 0"
-                    )),
-                }
-            })?;
-            region.0[C] = place..place + 1;
         }
         let slices = self.crop.as_ref().map_or(&[][..], |crop| &crop.0);
         let first_slot = 5 - whole.spatial_count();
@@ -143,7 +151,20 @@ impl Selection {
                 )));
             }
         }
-        Ok(Selected { selection: self.clone(), whole: whole.clone(), region, steps })
+        Ok(Selected { selection: self.clone(), whole: whole.clone(), region, steps, unmet })
+    }
+}
+
+/// Says that `whole` has no such time point or channel.
+fn absent(whole: &Metadata, what: &str, axis: Axis) -> String {
+    match whole.position_of(axis) {
+        Some(position) => {
+            format!("there is no {what}: they are 0 to {}", whole.shape[position].max(1) - 1)
+        }
+        None => format!(
+            "there is no {what}: the axes are {}; --axes names them otherwise",
+            letters(&whole.axes)
+        ),
     }
 }
 
@@ -175,31 +196,46 @@ impl Selected {
         if self.steps == [1; 3] { Ok(part) } else { Downsample::stride(part, self.steps) }
     }
 
+    /// Fails if a time point or a channel was asked for that no input has.
+    pub(super) fn require_met(&self) -> Result<()> {
+        self.unmet.iter().flatten().next().map_or(Ok(()), |problem| Err(argument(problem)))
+    }
+
     /// The same selection of `other`, as far as that has the axes. It is cropped if `crops`.
-    fn for_companion(&self, other: &Metadata, crops: bool) -> Result<Self> {
-        let has_several = |slot: usize| other.full_shape()[slot] > 1;
-        let name = self
-            .selection
-            .channel
-            .as_deref()
-            .filter(|name| place_by_name(&other.channel_names(), name).is_some());
-        let channel = name.map_or(self.region.0[C].start.to_string(), str::to_owned);
-        let selection = Selection {
-            crop: self.selection.crop.clone().filter(|_| crops),
-            channel: (self.selection.channel.is_some() && has_several(C)).then_some(channel),
-            time: (self.selection.time.is_some() && has_several(T))
-                .then_some(self.region.0[T].start as i64),
-        };
+    fn for_companion(&mut self, other: &Metadata, crops: bool) -> Result<Self> {
+        let mut selection = self.selection.clone();
+        if !crops {
+            selection.crop = None;
+        }
+        // What the chain's input has resolved is taken by its place, unless `other` has the name.
+        if self.whole.position_of(Axis::T).is_some() && selection.time.is_some() {
+            selection.time = Some(self.region.0[T].start as i64);
+        }
+        if let Some(channel) = &mut selection.channel
+            && self.whole.position_of(Axis::C).is_some()
+            && place_by_name(&other.channel_names(), channel).is_none()
+        {
+            *channel = self.region.0[C].start.to_string();
+        }
+        match other.full_shape()[T] {
+            ..=1 => selection.time = None,
+            _ => self.unmet[T] = None,
+        }
+        match other.full_shape()[C] {
+            ..=1 => selection.channel = None,
+            _ => self.unmet[C] = None,
+        }
         selection.resolve(other)
     }
 }
 
 /// Gives `stream`, which a step reads besides one with the metadata `main`, the shape of that.
-/// `selected` is what was taken of the chain's input.
+/// `selected` is what was taken of the chain's input, and the step's `option` names the file.
 pub(super) fn fit(
     mut stream: Stream,
-    selected: Option<&Selected>,
+    selected: Option<&mut Selected>,
     main: &Metadata,
+    option: &str,
 ) -> Result<Stream> {
     let own_shape = show_shape(&stream.metadata.shape);
     if stream.metadata.shape != main.shape {
@@ -216,7 +252,8 @@ pub(super) fn fit(
     if !(0..5).all(serves) {
         let main_shape = show_shape(&main.shape);
         return Err(argument(format!(
-            "its file has {own_shape} voxels, which do not suit the {main_shape} of the volume"
+            "the file of {option} has {own_shape} voxels, which do not suit the {main_shape} of \
+            the volume"
         )));
     }
     let metadata = main.with_new_values(stream.metadata.dtype);

@@ -109,10 +109,11 @@ impl<'a> Walk<'a> {
         main: &Metadata,
         option: &str,
     ) -> Result<Stream> {
-        let selected = self.selected.take();
+        let mut selected = self.selected.take();
         let whole = selected.as_ref().map(|selected| selected.whole.clone());
         self.models = whole.into_iter().chain([main.clone()]).collect();
         let stream = self.stream(volume).map_err(|error| in_file_of(option, error))?;
+        self.require_selection_met()?;
         if let Origin::Input(input) = &volume.origin
             && let Some([own, theirs]) = stream.metadata.conflicting_names(main)
         {
@@ -122,9 +123,14 @@ impl<'a> Walk<'a> {
             );
             self.planner.job.warn(input.path(), &warning);
         }
-        let fitted = super::selection::fit(stream, selected.as_ref(), main);
+        let fitted = super::selection::fit(stream, selected.as_mut(), main, option);
         self.selected = selected;
         fitted
+    }
+
+    /// Fails if the chain that has been walked last asks for a time point or a channel in vain.
+    pub(super) fn require_selection_met(&self) -> Result<()> {
+        self.selected.as_ref().map_or(Ok(()), Selected::require_met)
     }
 
     /// Writes the result of `volume` to `destination`.
@@ -151,6 +157,7 @@ impl<'a> Walk<'a> {
 
     /// Checks that no output would harm an input or another output, and that all passes fit.
     pub(crate) fn end_dry_walk(&mut self, draft: Option<&dyn Draft>) -> Result<Plan> {
+        self.require_selection_met()?;
         self.planner.job.at_head(|| self.check_paths(draft))?;
         self.met_count = 0;
         self.planner.end_dry_walk()

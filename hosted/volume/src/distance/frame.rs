@@ -130,7 +130,8 @@ pub(super) fn run<R: Float + Pod>(
     job: &Job<'_>,
     transform: &Transform,
     mask: &Stream,
-    (tiling, frame): (&Tiling, &Region),
+    tiling: &Tiling,
+    frame: &Region,
     outlet: OpenOutlet<'_>,
 ) -> Result<()> {
     let grid = BoxGrid::new(tiling, frame, BlockIds::new(job, 1));
@@ -274,7 +275,7 @@ impl<R: Float + Pod> Frame<'_, R> {
         outlet.writer(self.grid.tiling)?.write(&self.grid.task(index), |layer, bytes| {
             for distances in bytemuck::cast_slice_mut(bytes).chunks_mut(height * width) {
                 sweep.next_plane(job.kernels, plane.squares_mut());
-                plane.transform(0..height, |y, squares| {
+                plane.transform(|y, squares| {
                     let row = &mut distances[y * width..][..width];
                     take_roots(job.kernels, squares, transform.scale, row);
                 });

@@ -168,7 +168,7 @@ impl Producer for DistancePass {
         outlet.start(job, Dtype::F32)?;
         let run = if self.is_wide { frame::run::<f64> } else { frame::run::<f32> };
         for frame in self.metadata.whole().frames() {
-            run(job, &self.transform, &inputs[0], (tiling, &frame), outlet.open())?;
+            run(job, &self.transform, &inputs[0], tiling, &frame, outlet.open())?;
         }
         Ok(())
     }

@@ -1,8 +1,8 @@
 //! A volume between two passes.
 //!
 //! It lies in a file without a name that is striped over the spill folders of all nodes. Its chunks
-//! are small and thin, so that any tasks can write and read it. They are [packed](super::packing), and those that
-//! hold only zeros are left out.
+//! are small and thin, so that any tasks can write and read it. They are [packed](super::packing),
+//! and those that hold only zeros are left out.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -8,9 +8,9 @@ use super::chunked::ChunkedArray;
 use super::estimate::{Estimate, Footprint};
 use super::local::Application;
 use super::{FlatArray, Latency, LocalStep, Tile};
-use crate::Metadata;
 use crate::job::Job;
 use crate::region::{C, Shape, T, Z};
+use crate::{Dtype, Metadata};
 
 /// One worker's way into a stream. It is fastest if each tile lies just behind the one before.
 pub(crate) trait Reader {
@@ -51,6 +51,13 @@ impl Stream {
     /// The box that starts at `corner`, and has the shape of `metadata`.
     pub(crate) fn part(self, metadata: Metadata, corner: Shape) -> Self {
         Self { metadata, origin: Origin::Part(Box::new(Part { whole: self, corner })) }
+    }
+
+    /// The same voxels, as labels if they are integers.
+    pub(crate) fn into_labels(mut self) -> Self {
+        self.metadata.is_labels |=
+            self.metadata.dtype != Dtype::Bool && !self.metadata.dtype.is_float();
+        self
     }
 
     /// The result of `step` on this stream.

@@ -225,7 +225,8 @@ impl Changes {
     /// the `value` of its update.
     pub(super) fn send(
         &mut self,
-        (layout, grid): (&Layout, &BoxGrid<'_>),
+        layout: &Layout,
+        grid: &BoxGrid<'_>,
         link: &mut Context<'_>,
         describe: impl Fn(usize) -> (u32, u64),
     ) -> Result<()> {

@@ -75,7 +75,7 @@ impl GlobalStep for ClearBorder {
         let objects =
             if input.metadata.dtype == Dtype::Bool { Label::of_mask() } else { Label::by_value() };
         let inside = objects.connectivity(Connectivity::Corners).max_size(0);
-        Labelling::of_border(&inside, walk, input, Purpose::ClearBorder)
+        Labelling::of_border(&inside, walk, input.into_labels(), Purpose::ClearBorder)
     }
 }
 

@@ -103,7 +103,8 @@ impl<'a> Face<'a> {
         &self,
         other: &Self,
         direction: Direction,
-        (reach, equality): (u32, Option<&Equality>),
+        reach: u32,
+        equality: Option<&Equality>,
         mut join: impl FnMut(u32, u32),
     ) {
         let steps = row_steps(reach, direction.map(|step| step == 0));
@@ -114,13 +115,7 @@ impl<'a> Face<'a> {
                 {
                     let join =
                         |ours: usize, theirs: usize| join(self.nodes[ours], other.nodes[theirs]);
-                    self.runs.for_each_touch(
-                        row,
-                        (&other.runs, other_row),
-                        contact,
-                        equality,
-                        join,
-                    );
+                    self.runs.for_each_touch(row, &other.runs, other_row, contact, equality, join);
                 }
             }
         }

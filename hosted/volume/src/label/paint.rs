@@ -78,7 +78,7 @@ impl<'a, L: Pod> Painter<'a, L> {
                         spans.iter().zip(&slab.components[*next_run..])
                     {
                         let label = palette[component as usize];
-                        stroke(rest, start as usize, end as usize, [label, background]);
+                        stroke(rest, start as usize, end as usize, label, background);
                     }
                     *next_row += 1;
                     *next_run += spans.len();
@@ -89,7 +89,7 @@ impl<'a, L: Pod> Painter<'a, L> {
 }
 
 #[inline(always)]
-fn stroke<L: Pod>(canvas: &mut [L], mut start: usize, end: usize, [label, background]: [L; 2]) {
+fn stroke<L: Pod>(canvas: &mut [L], mut start: usize, end: usize, label: L, background: L) {
     if end + STROKE_LEN > canvas.len() {
         return canvas[start..end].fill(label);
     }

@@ -66,7 +66,7 @@ impl<'a> Rounds<'a> {
         let Self { blocks, counts, .. } = &mut rounds;
         let read = on_slabs(job, &grid, |index, slab, link| {
             let task = tiling.task_at(first_task + u64::from(index));
-            let run_count = read_slab(job, (tiling, &task), input, grid.equality.is_some(), slab)?;
+            let run_count = read_slab(job, tiling, &task, input, grid.equality.is_some(), slab)?;
             counts[link.local_index()].store(run_count as u64, Relaxed);
             Ok(())
         });
@@ -370,7 +370,8 @@ impl<'a> Rounds<'a> {
 /// mask unless it `has_values`.
 fn read_slab(
     job: &Job<'_>,
-    (tiling, task): (&Tiling, &Region),
+    tiling: &Tiling,
+    task: &Region,
     input: &Stream,
     has_values: bool,
     slab: &mut Slab,
@@ -452,7 +453,8 @@ fn meet_faces(grid: &Grid, forest: &mut Forest, notes: &mut Notes<'_, '_>) -> Re
         Face::decode(near).for_each_touch(
             &Face::decode(far),
             direction,
-            (grid.reach, grid.equality.as_ref()),
+            grid.reach,
+            grid.equality.as_ref(),
             |ours, theirs| {
                 notes.push_edge(forest.join(ours as usize, Name::new(other, theirs)));
             },

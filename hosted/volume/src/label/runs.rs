@@ -38,7 +38,8 @@ impl Runs<'_> {
     pub(super) fn for_each_touch(
         &self,
         row: usize,
-        (other, other_row): (&Runs<'_>, usize),
+        other: &Runs<'_>,
+        other_row: usize,
         contact: Contact,
         equality: Option<&Equality>,
         mut join: impl FnMut(usize, usize),
@@ -75,8 +76,8 @@ impl Runs<'_> {
     }
 }
 
-/// The rows that can touch a row, as steps along z and y. Voxels may differ along `reach` axes. They
-/// already do along those that `is_free` does not mark.
+/// The rows that can touch a row, as steps along z and y. Voxels may differ along `reach` axes.
+/// They already do along those that `is_free` does not mark.
 pub(super) fn row_steps(reach: u32, is_free: [bool; 3]) -> Vec<([isize; 2], Contact)> {
     let taken_count = is_free.iter().filter(|&&is_free| !is_free).count() as u32;
     let mut steps = Vec::new();

@@ -222,7 +222,7 @@ fn join_runs(runs: Runs<'_>, rules: &Rules<'_>) -> Vec<u32> {
         for &(step, contact) in &earlier_steps {
             if let Some(other_row) = step_row(place, step, rows) {
                 let join = |a, b| unite(&mut parents, a, b);
-                runs.for_each_touch(row, (&runs, other_row), contact, rules.equality, join);
+                runs.for_each_touch(row, &runs, other_row, contact, rules.equality, join);
             }
         }
     }

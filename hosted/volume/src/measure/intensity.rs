@@ -29,7 +29,8 @@ impl Intensity {
         self.max = Maximum::of(self.max, max) + 0.0;
     }
 
-    /// Adds the `values` of a `run`. They have at most 16 bits, so their sums are exact as integers.
+    /// Adds the `values` of a `run`. They have at most 16 bits, so their sums are exact as
+    /// integers.
     #[inline(always)]
     pub(super) fn add_integers(&mut self, run: &Run, values: &[i32]) {
         let (mut min, mut max) = (i32::MAX, i32::MIN);

@@ -61,7 +61,7 @@ impl Columns {
         let (space, geometry) = (&self.space, &object.whole.geometry);
         let (count, axis_count) = (geometry.size as f64, space.axes().len());
         let volume = count * space.voxel_volume();
-        with_sample!(self.label_dtype, T => write!(text, "{}", T::from_key(geometry.key)))?;
+        with_sample!(self.label_dtype, T => write!(text, "{:.0}", T::from_key(geometry.key)))?;
         write!(text, ",{},{volume:?}", geometry.size)?;
         for axis in space.axes() {
             let centroid = geometry.first_moments[axis] as f64 / count;

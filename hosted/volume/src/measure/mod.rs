@@ -129,7 +129,7 @@ impl Operation for Measure {
             let mut table = TableFile::start(job, file, metadata, &columns.names())?;
             let frames = metadata.whole().frames();
             frames
-                .map(|frame| pages::run(job, inputs, (tiling, &frame), &columns, &mut table))
+                .map(|frame| pages::run(job, inputs, tiling, &frame, &columns, &mut table))
                 .collect()
         };
         let demand = pages::demand(&inputs, &space);
@@ -138,7 +138,7 @@ impl Operation for Measure {
         for (frame, count) in metadata.whole().frames().zip(counts.unwrap_or_default()) {
             walk.findings.push(Finding::new(metadata, &frame, Figures::Measure { objects: count }));
         }
-        Ok(labels.clone())
+        Ok(labels.clone().into_labels())
     }
 }
 

@@ -92,7 +92,8 @@ pub(super) fn demand<'a>(inputs: &'a [Stream], space: &'a Space) -> Demand<'a> {
 pub(super) fn run(
     job: &Job<'_>,
     inputs: &[Stream],
-    (tiling, frame): (&Tiling, &Region),
+    tiling: &Tiling,
+    frame: &Region,
     columns: &Columns,
     table: &mut TableFile,
 ) -> Result<u64> {
@@ -111,7 +112,8 @@ pub(super) fn run(
         scan(
             job,
             inputs,
-            (tiling, &grid.task(index)),
+            tiling,
+            &grid.task(index),
             space,
             sizes.part_count as usize,
             &mut |parts| {

@@ -121,8 +121,7 @@ impl Stretch {
             let run = Run { z, y, xs: x + range.start as u64..x + range.end as u64 };
             let part = parts.of(label.to_key(), &run)?;
             if part.geometry.size == 0 && label.to_f64().fract() != 0.0 {
-                let problem =
-                    format!("measure: labels are whole numbers, and one is {}", label.to_f64());
+                let problem = format!("labels are whole numbers, and one is {}", label.to_f64());
                 return Err(argument(problem));
             }
             part.geometry
@@ -137,12 +136,13 @@ impl Stretch {
     }
 }
 
-/// Gives `hand_on` the parts of the box `task`, `part_count` at a time. `inputs` are the labels, their
-/// shares of the surface, and perhaps the intensities.
+/// Gives `hand_on` the parts of the box `task`, `part_count` at a time. `inputs` are the labels,
+/// their shares of the surface, and perhaps the intensities.
 pub(super) fn scan(
     job: &Job<'_>,
     inputs: &[Stream],
-    (tiling, task): (&Tiling, &Region),
+    tiling: &Tiling,
+    task: &Region,
     space: &Space,
     part_count: usize,
     hand_on: &mut dyn FnMut(&[Part]) -> Result<()>,

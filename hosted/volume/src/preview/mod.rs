@@ -61,17 +61,15 @@ pub(crate) fn draw(
     let (job, file) = (walk.planner.job, walk.side_file(path));
     let is_labels = result.metadata.is_labels;
     let mut picture = Picture::new(&result.metadata);
-    let (mut values, mut hues) = (Vec::new(), Vec::new());
-    for panel in 0..picture.panel_count {
-        let grey = if is_labels { input } else { result };
-        values.push(Slice::new(&picture, grey, panel, false).read(walk)?);
+    let mut read_panels = |picture: &Picture, stream: &Stream, is_labels: bool| {
+        let read = |panel| Slice::new(picture, stream, panel, is_labels).read(walk);
+        (0..picture.panel_count).map(read).collect::<Result<Vec<_>>>()
+    };
+    let grey = if is_labels { input } else { result };
+    picture.paint_values(&read_panels(&picture, grey, false)?, is_labels);
+    if is_labels {
+        picture.paint_labels(&read_panels(&picture, result, true)?);
     }
-    picture.paint_values(&values, is_labels);
-    drop(values);
-    for panel in (0..picture.panel_count).filter(|_| is_labels) {
-        hues.push(Slice::new(&picture, result, panel, true).read(walk)?);
-    }
-    picture.paint_labels(&hues);
     match file {
         Some(file) => job.at_head(|| file.write_at(0, &picture.encode()?)),
         None => Ok(()),
@@ -154,7 +152,7 @@ impl Slice {
                 if self.is_labels {
                     value = picture::hue(&voxel[..dtype.bytes()]);
                 }
-                samples.push(Sample(rows, columns, value));
+                samples.push(Sample { rows, columns, value });
             }
         }
     }

@@ -16,9 +16,15 @@ const DIMMED_WHITE: f64 = 170.0;
 /// The axes that run down and across the slice through each axis.
 pub(super) const PANEL_AXES: [[usize; 2]; 3] = [[1, 2], [0, 2], [0, 1]];
 
-/// One voxel of a panel: the rows and the columns that show it, and its value or its label's hue.
+/// One voxel of a panel.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(super) struct Sample(pub(super) [u16; 2], pub(super) [u16; 2], pub(super) f64);
+pub(super) struct Sample {
+    /// The first row that shows it, and the one after the last.
+    pub(super) rows: [u16; 2],
+    pub(super) columns: [u16; 2],
+    /// Its value, or the hue of its label.
+    pub(super) value: f64,
+}
 
 pub(super) struct Picture {
     /// The pixels along z, y and x.
@@ -88,7 +94,7 @@ impl Picture {
         for (panel, samples) in panels.iter().enumerate() {
             let top = (height - self.pixel_counts[PANEL_AXES[panel][0]]) / 2;
             let left = self.left_of(panel);
-            for &Sample([first_row, end_row], [first, end], value) in samples {
+            for &Sample { rows: [first_row, end_row], columns: [first, end], value } in samples {
                 self.canvas.resize(height * width, [0; 3]);
                 for row in usize::from(first_row)..usize::from(end_row) {
                     let pixels = &mut self.canvas[(top + row) * width + left..];
@@ -101,7 +107,7 @@ impl Picture {
     /// Paints the samples of each panel in grey, from black for the least that is finite.
     pub(super) fn paint_values(&mut self, panels: &[Vec<Sample>], is_dimmed: bool) {
         let values =
-            panels.iter().flatten().map(|sample| sample.2).filter(|value| value.is_finite());
+            panels.iter().flatten().map(|sample| sample.value).filter(|value| value.is_finite());
         let (low, high) =
             (values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max));
         // A constant is black if it is zero, and else white.

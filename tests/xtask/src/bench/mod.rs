@@ -44,7 +44,8 @@ enum Suite {
     Volumes,
     /// Chunked stores, chains, crops and resumed runs, beside dask, tensorstore and h5py
     Chains,
-    /// Filters, distance, watershed, measure and their chain, beside DIPlib, scikit-image and others
+    /// Filters, distance, watershed, measure and their chain, beside DIPlib, scikit-image and
+    /// others
     Steps,
     /// The six workloads beside DIY, the cost by block count, and balancing
     Blocks,

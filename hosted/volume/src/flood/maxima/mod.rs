@@ -110,7 +110,8 @@ impl MaximaPass {
         &self,
         job: &Job<'_>,
         heights: &Stream,
-        (tiling, frame): (&Tiling, &Region),
+        tiling: &Tiling,
+        frame: &Region,
         outlet: OpenOutlet<'_>,
     ) -> Result<()> {
         let (grid, layout) =
@@ -214,7 +215,7 @@ impl Producer for MaximaPass {
         let is_wide = inputs[0].metadata.dtype == Dtype::F64;
         let run = if is_wide { Self::run_frame::<f64> } else { Self::run_frame::<f32> };
         for frame in self.metadata.whole().frames() {
-            run(self, job, &inputs[0], (tiling, &frame), outlet.open())?;
+            run(self, job, &inputs[0], tiling, &frame, outlet.open())?;
         }
         Ok(())
     }

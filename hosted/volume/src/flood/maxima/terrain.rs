@@ -5,8 +5,8 @@
 //! flood of its own level. It then claims no more. When nothing changes any longer, the voxels of
 //! the floods that are not beaten are the maxima.
 //!
-//! A claim on a face is always sent to the neighbour. A defeat is sent only once the neighbour has a
-//! flood there that it would beat, which spares most boxes a round.
+//! A claim on a face is always sent to the neighbour. A defeat is sent only once the neighbour has
+//! a flood there that it would beat, which spares most boxes a round.
 
 use bytemuck::Pod;
 use gabion::Result;
@@ -71,8 +71,8 @@ impl<H: Float + Pod> Terrain<H> {
         }
     }
 
-    /// Takes the values of the row that starts at the place `start`. `extremes` are the least and the
-    /// greatest so far.
+    /// Takes the values of the row that starts at the place `start`. `extremes` are the least and
+    /// the greatest so far.
     pub(super) fn fill(&mut self, start: usize, values: &[H], extremes: &mut [f64; 2]) {
         let row = &mut self.heights[start..][..values.len()];
         for (height, &value) in row.iter_mut().zip(values) {
@@ -93,8 +93,8 @@ impl<H: Float + Pod> Terrain<H> {
     fn find_peaks(&self, rules: &Rules<'_>, task: &Region, floor: f64) -> Vec<u32> {
         let (mut peaks, mut marks) = (Vec::with_capacity(task.len()), vec![0; task.shape()[X]]);
         for start in rules.layout.rows(task, task) {
-            let (row, offsets) = ((&self.heights[..], start), &rules.layout.offsets);
-            steps::mark_peaks(Kernels::best(), row, offsets, H::from_sample(floor), &mut marks);
+            let (offsets, least) = (&rules.layout.offsets, H::from_sample(floor));
+            steps::mark_peaks(Kernels::best(), &self.heights, start, offsets, least, &mut marks);
             for (first, marks) in (start..).step_by(16).zip(marks.chunks(16)) {
                 if is_zero(marks) {
                     continue;
@@ -168,7 +168,7 @@ impl<H: Float + Pod> Terrain<H> {
 
     pub(super) fn send_changes(&mut self, rules: &Rules<'_>, link: &mut Context<'_>) -> Result<()> {
         let describe = |place: usize| (self.states[place].into(), self.peaks[place].to_key());
-        self.changes.send((rules.layout, rules.grid), link, describe)
+        self.changes.send(rules.layout, rules.grid, link, describe)
     }
 
     #[inline(always)]

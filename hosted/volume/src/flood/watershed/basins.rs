@@ -43,7 +43,7 @@ fn choose_parents<H: Height>(relief: &Relief<H>, layout: &Layout, task: &Region)
         let (heights, costs) = (&relief.heights[row.clone()], &relief.costs[row.clone()]);
         let choices = &mut choices[row];
         if !layout.offsets.is_empty() {
-            choose_least(kernels, (&relief.costs, start), &layout.offsets, choices);
+            choose_least(kernels, &relief.costs, start, &layout.offsets, choices);
         }
         kernels.vectorize(
             #[inline(always)]
@@ -141,7 +141,9 @@ impl Basins {
     /// Finds the basins of the box with this `index`, and sends the relays what they need.
     pub(super) fn of<H: Height>(
         relief: Relief<H>,
-        (layout, grid, index): (&Layout, &BoxGrid<'_>, u32),
+        layout: &Layout,
+        grid: &BoxGrid<'_>,
+        index: u32,
         unreached_label: u64,
         link: &mut Context<'_>,
     ) -> Result<Self> {

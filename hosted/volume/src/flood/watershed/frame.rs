@@ -112,12 +112,8 @@ pub(super) fn run<H: Height>(
     boxes.settle(flooding, |_, block, link| flood(block, link))?;
 
     boxes.run(Round::of_all(VOXELS).scratch_bytes(flooding_bytes), |index, block, link| {
-        let basins = Basins::of(
-            std::mem::take(block.relief()),
-            (layout, grid, index),
-            unreached_label,
-            link,
-        )?;
+        let basins =
+            Basins::of(std::mem::take(block.relief()), layout, grid, index, unreached_label, link)?;
         *block = Block::Basins(basins);
         job.advance(grid.task(index).len())
     })?;
@@ -139,7 +135,8 @@ impl<'a> Setting<'a> {
     pub(super) fn new(
         job: &'a Job<'a>,
         inputs: &'a [Stream],
-        (tiling, frame): (&'a Tiling, &Region),
+        tiling: &'a Tiling,
+        frame: &Region,
         layout: &'a Layout,
     ) -> Self {
         Self { job, inputs, grid: BoxGrid::new(tiling, frame, BlockIds::new(job, 2)), layout }

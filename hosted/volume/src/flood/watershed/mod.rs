@@ -159,7 +159,7 @@ impl Producer for WatershedPass {
         let is_wide = inputs[0].metadata.dtype == Dtype::F64;
         let run = if is_wide { frame::run::<u64> } else { frame::run::<u32> };
         for frame in self.metadata.whole().frames() {
-            let setting = frame::Setting::new(job, inputs, (tiling, &frame), layout);
+            let setting = frame::Setting::new(job, inputs, tiling, &frame, layout);
             run(&setting, unreached_label, outlet.open())?;
         }
         Ok(())

@@ -128,7 +128,7 @@ impl<H: Height> Relief<H> {
         grid: &BoxGrid<'_>,
         link: &mut Context<'_>,
     ) -> Result<()> {
-        self.changes.send((layout, grid), link, |place| H::split(self.costs[place]))
+        self.changes.send(layout, grid, link, |place| H::split(self.costs[place]))
     }
 
     /// Takes all steps up from `start`, which may be a ghost, and from where they lead. Notes the

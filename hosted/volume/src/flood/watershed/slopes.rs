@@ -1,9 +1,9 @@
 //! Climbs from all markers of a box at once, 64 voxels at a time.
 //!
 //! For each direction, a bit says whether a voxel lies above its neighbour there. A sweep through
-//! the box then carries the bits of the reached voxels along those slopes. A few sweeps, forward and
-//! backward, reach nearly all of an object that is round. They need not reach everything, because
-//! the flood goes on from their rim.
+//! the box then carries the bits of the reached voxels along those slopes. A few sweeps, forward
+//! and backward, reach nearly all of an object that is round. They need not reach everything,
+//! because the flood goes on from their rim.
 
 use gabion_accel::Kernels;
 use gabion_accel::steps::pack;
@@ -89,7 +89,10 @@ pub(super) fn climb<H: Height>(heights: &[H], markers: &[u32], offsets: &[isize]
                 let own = word_at(heights, first);
                 let unreached = above(&[H::WALL; WORD_LEN], &own) & !reached.words()[index];
                 *open.word_mut(index) = unreached;
-                for (slope, &offset) in offsets.iter().enumerate().filter(|_| unreached != 0) {
+                if unreached == 0 {
+                    continue;
+                }
+                for (slope, &offset) in offsets.iter().enumerate() {
                     slopes[index * slope_count + slope] =
                         above(&own, &word_at(heights, first + offset));
                 }

@@ -1,8 +1,8 @@
 //! The distance along z to the nearest seed, at a cost that does not grow with the reach.
 //!
-//! The distance to the seeds behind is carried from plane to plane. That to the seeds ahead is found
-//! for a whole segment of planes at once, by going backward from the end of the window. The planes
-//! that come into the window after that are tracked by themselves.
+//! The distance to the seeds behind is carried from plane to plane. That to the seeds ahead is
+//! found for a whole segment of planes at once, by going backward from the end of the window. The
+//! planes that come into the window after that are tracked by themselves.
 
 use gabion::Result;
 use gabion_accel::Kernels;

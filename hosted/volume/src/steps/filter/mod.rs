@@ -14,9 +14,12 @@ use crate::chain::{Operation, Walk};
 use crate::dtype::with_bits;
 use crate::engine::Stream;
 use crate::error::argument;
+use crate::region::spatial;
 use crate::{Dtype, LocalStep, Metadata, Mode, Stencil, Step, Tile, Window};
 
 const MAX_SIZE: u64 = 1 << 20;
+/// A mean reads all of a box, however small the volume.
+const MAX_MEAN_SIZE: u64 = 1 << 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
@@ -88,8 +91,13 @@ impl BoxFilter {
         // The dilation of an opening undoes the shift that a box of an even size gave the erosion.
         let is_mirrored = self.kind == Kind::Tophat && reduce == Reduce::Maximum;
         let (name, mode, dtype) = (self.step_name(), self.mode, stream.metadata.dtype);
+        let shape = spatial(&stream.metadata.full_shape());
         for axis in [2, 1, 0] {
-            let size = sizes[axis] as usize;
+            // A window of this size has the whole axis and what lies beyond, wherever it stands.
+            let whole_size = 2 * shape[axis] + 1;
+            let size =
+                if reduce == Reduce::Sum { sizes[axis] } else { sizes[axis].min(whole_size) };
+            let size = size as usize;
             if size > 1 {
                 stream =
                     stream.then(Sliding { name, axis, size, is_mirrored, mode, reduce, dtype })?;
@@ -107,8 +115,9 @@ impl Operation for BoxFilter {
     fn apply(&self, _: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         input.metadata.require_named_axes()?;
         let sizes = input.metadata.spread(&self.sizes, 1, "sizes")?;
-        if !sizes.iter().all(|size| (1..=MAX_SIZE).contains(size)) {
-            return Err(argument(format!("a size is 1 to {MAX_SIZE}")));
+        let max_size = if self.kind == Kind::Mean { MAX_MEAN_SIZE } else { MAX_SIZE };
+        if !sizes.iter().all(|size| (1..=max_size).contains(size)) {
+            return Err(argument(format!("a size is 1 to {max_size}")));
         }
         match self.kind {
             Kind::Median => input.then(Median::new(sizes, self.mode)?),
