@@ -1,6 +1,7 @@
 //! The inner loops of the volume steps on every instruction set, against plain loops.
 
 use gabion_accel::Kernels;
+use gabion_accel::steps::WeightedOffset;
 use gabion_accel::steps::{self, Columns, KeyWindows, Maximum, Minimum, Parabola, SELECTION_LEN};
 
 /// Values below `limit`.
@@ -140,11 +141,13 @@ fn rows_of_labels_give_their_runs_and_their_differences() {
         let is_end = |&end: &usize| labels.get(end) != Some(&labels[end - 1]);
         assert_eq!(ends[..count], Vec::from_iter((1..=len).filter(is_end).map(|end| end as u32)));
 
-        let (neighbours, mut totals) = (noise(len + 2, 2), vec![1000; len]);
-        steps::weigh_differences(kernels, &labels, &neighbours, [1, 10, 100], &mut totals);
-        for x in 0..len {
-            let differs = |shift: usize| u32::from(neighbours[x + shift] != labels[x]);
-            assert_eq!(totals[x], 1000 + differs(0) + 10 * differs(1) + 100 * differs(2));
+        let (labels, mut totals) = (noise(len + 5, 2), vec![1000; len]);
+        let neighbours =
+            [(-1, 1), (1, 10), (4, 100)].map(|(offset, weight)| WeightedOffset { offset, weight });
+        steps::weigh_differences(kernels, &labels, 1, &neighbours, &mut totals);
+        for (x, &total) in totals.iter().enumerate() {
+            let differs = |shift: usize| u32::from(labels[x + shift] != labels[x + 1]);
+            assert_eq!(total, differs(0) + 10 * differs(2) + 100 * differs(5));
         }
     }
 }

@@ -42,31 +42,3 @@ pub fn find_run_ends<T: Sample>(kernels: Kernels, row: &[T], ends: &mut [u32]) -
         },
     )
 }
-
-/// Adds to each of `totals` the `weights` of those of its three `neighbours` that differ from its
-/// label. `neighbours` starts one place before `labels`. The sums must not overflow.
-///
-/// # Panics
-/// If `labels` or `neighbours` is too short.
-pub fn weigh_differences<T: Sample>(
-    kernels: Kernels,
-    labels: &[T],
-    neighbours: &[T],
-    weights: [u32; 3],
-    totals: &mut [u32],
-) {
-    let len = totals.len();
-    let labels = &labels[..len];
-    let [before, across, after] = [0, 1, 2].map(|shift| &neighbours[shift..][..len]);
-    let triples = before.iter().zip(across).zip(after);
-    kernels.vectorize(
-        #[inline(always)]
-        move || {
-            for ((total, label), ((a, b), c)) in totals.iter_mut().zip(labels).zip(triples) {
-                let weigh = |other: &T, weight: u32| if other == label { 0 } else { weight };
-                let sum = weigh(a, weights[0]).wrapping_add(weigh(b, weights[1]));
-                *total = total.wrapping_add(sum).wrapping_add(weigh(c, weights[2]));
-            }
-        },
-    );
-}

@@ -2,13 +2,10 @@
 
 use super::{Kernels, Sample};
 
-/// These kernels work on this many places at once.
-const GROUP_LEN: usize = 16;
-
 /// Has `whole` work on each group of `out`, with the place where that starts. The last group
 /// overlaps the one before. If `out` is shorter than a group, `single` gets each place instead.
 #[inline(always)]
-fn in_groups<V>(
+fn in_groups<V, const GROUP_LEN: usize>(
     out: &mut [V],
     whole: impl Fn(usize) -> [V; GROUP_LEN],
     single: impl Fn(usize) -> [V; 1],
@@ -68,7 +65,7 @@ pub fn mark_peaks<T: Sample>(
     kernels.vectorize(
         #[inline(always)]
         move || {
-            in_groups(
+            in_groups::<_, 32>(
                 marks,
                 #[inline(always)]
                 |first| of_group(values, start + first, offsets, floor),
@@ -115,11 +112,61 @@ pub fn choose_least<C: Copy + Ord>(
     kernels.vectorize(
         #[inline(always)]
         move || {
-            in_groups(
+            in_groups::<_, 16>(
                 choices,
                 #[inline(always)]
                 |first| of_group(costs, start + first, offsets),
                 |first| of_group(costs, start + first, offsets),
+            );
+        },
+    );
+}
+
+/// A neighbour, and what it counts for.
+#[derive(Clone, Copy, Debug)]
+pub struct WeightedOffset {
+    /// From a voxel to the neighbour.
+    pub offset: isize,
+    /// Its weight.
+    pub weight: u32,
+}
+
+/// Sets each of `totals` to the weights of those `neighbours` of its voxel that have another label.
+/// The first has the place `start` in `labels`. The sums must not overflow.
+///
+/// # Panics
+/// If an offset leads out of `labels`.
+pub fn weigh_differences<T: Sample>(
+    kernels: Kernels,
+    labels: &[T],
+    start: usize,
+    neighbours: &[WeightedOffset],
+    totals: &mut [u32],
+) {
+    #[inline(always)]
+    fn of_group<T: Sample, const N: usize>(
+        labels: &[T],
+        place: usize,
+        neighbours: &[WeightedOffset],
+    ) -> [u32; N] {
+        let (own, mut totals) = (*group_at::<T, N>(labels, place, 0), [0u32; N]);
+        for &WeightedOffset { offset, weight } in neighbours {
+            let others = group_at::<T, N>(labels, place, offset);
+            for lane in 0..N {
+                let added = if others[lane] == own[lane] { 0 } else { weight };
+                totals[lane] = totals[lane].wrapping_add(added);
+            }
+        }
+        totals
+    }
+    kernels.vectorize(
+        #[inline(always)]
+        move || {
+            in_groups::<_, 32>(
+                totals,
+                #[inline(always)]
+                |first| of_group(labels, start + first, neighbours),
+                |first| of_group(labels, start + first, neighbours),
             );
         },
     );

@@ -15,7 +15,7 @@ use super::scan::{HELD_PART_BYTES, scan, scanning_bytes};
 use super::unwrap::{Object, Shadow};
 use crate::engine::{BlockIds, BoxGrid, Boxes, Demand, Estimate, Round, Stream, Tiling};
 use crate::job::Job;
-use crate::region::{Region, voxel_count};
+use crate::region::{Region, X, Y, voxel_count};
 use crate::table::TableFile;
 
 /// The kinds of block. A box has no state, and a page has its cuts and then its text.
@@ -26,6 +26,9 @@ const SAMPLES_PER_PAGE: u64 = 16;
 /// What it takes to set up the tables of a box, and to measure a voxel.
 const BOX_NS: f64 = 2e6;
 const VOXEL_NS: f64 = 3.0;
+/// Larger batches fall out of the second-level cache between being read and being measured.
+const MAX_CACHED_BATCH_LEN: u64 = 64 << 10;
+const CACHE_MISS_NS: f64 = 1.0;
 
 /// How large the tables of a box and of a page are. Larger ones make fewer messages and pages.
 #[derive(Clone, Copy)]
@@ -84,7 +87,9 @@ pub(super) fn demand<'a>(inputs: &'a [Stream], space: &'a Space) -> Demand<'a> {
     Demand::of_blocks(1, move |task, batch_depth| {
         let bytes =
             scanning_bytes(inputs, task, batch_depth).saturating_add(Sizes::LEAST.bytes(space));
-        Estimate::new(bytes, BOX_NS + VOXEL_NS * voxel_count(&task) as f64)
+        let is_cached = voxel_count(&[batch_depth, task[Y], task[X]]) <= MAX_CACHED_BATCH_LEN;
+        let voxel_ns = VOXEL_NS + if is_cached { 0.0 } else { CACHE_MISS_NS };
+        Estimate::new(bytes, BOX_NS + voxel_ns * voxel_count(&task) as f64)
     })
 }
 

@@ -97,9 +97,15 @@ impl Stretch {
         }
         self.integers.resize(values.len(), 0);
         let zero_key = T::default().to_key() as i32;
-        for (integer, value) in self.integers.iter_mut().zip(values) {
-            *integer = (value.to_key() as i32).wrapping_sub(zero_key);
-        }
+        let pairs = self.integers.iter_mut().zip(values);
+        job.kernels.vectorize(
+            #[inline(always)]
+            move || {
+                for (integer, value) in pairs {
+                    *integer = (value.to_key() as i32).wrapping_sub(zero_key);
+                }
+            },
+        );
     }
 
     fn add_runs<T: Sample + Pod>(

@@ -6,7 +6,7 @@
 
 use bytemuck::Pod;
 use gabion::Result;
-use gabion_accel::steps::weigh_differences;
+use gabion_accel::steps::{WeightedOffset, weigh_differences};
 use gabion_accel::{Kernels, Sample};
 
 use super::Space;
@@ -23,8 +23,8 @@ const SAMPLE_COUNT: usize = 64;
 #[derive(Debug)]
 pub(super) struct Surface {
     space: Space,
-    /// For each of the rows around a voxel, by z and y, the weights of its three voxels.
-    weights: [[[u32; 3]; 3]; 3],
+    /// One of each two opposite directions, with its weight.
+    weights: Vec<(Direction, u32)>,
     /// The area that a weight of one stands for.
     pub(super) unit: f64,
 }
@@ -92,33 +92,43 @@ impl Surface {
         };
         let areas = Vec::from_iter(steps.iter().zip(&shares).map(area));
         let unit = areas.iter().sum::<f64>() / TOTAL_WEIGHT;
-        let mut weights = [[[0; 3]; 3]; 3];
-        for (step, area) in steps.iter().zip(areas) {
-            let [z, y, x] = step.map(|part| (part + 1) as usize);
-            weights[z][y][x] = (area / unit).round() as u32;
-        }
+        let weights = steps
+            .into_iter()
+            .zip(areas)
+            .map(|(step, area)| (step, (area / unit).round() as u32))
+            .collect();
         Self { space: *space, weights, unit }
     }
 
-    /// An axis that the volume lacks has no ghosts. The rows have them in any case.
+    /// An axis that the volume lacks has no ghosts.
     fn halo(&self) -> [usize; 3] {
         [0, 1, 2].map(|axis| usize::from(axis >= self.space.first_axis))
     }
 
     fn weigh<T: Sample + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>) {
         let (kernels, [depth, height, _], halo) = (Kernels::best(), output.shape(), self.halo());
+        let mut neighbours = Vec::new();
         for z in 0..depth {
             for y in 0..height {
-                let labels = &input.row::<T>(z + halo[0], y + halo[1])[1..];
-                let totals = output.row_mut(z, y);
-                totals.fill(0);
-                for (index, &weights) in self.weights.as_flattened().iter().enumerate() {
-                    if weights != [0; 3] {
-                        let row =
-                            input.row(z + halo[0] + index / 3 - 1, y + halo[1] + index % 3 - 1);
-                        weigh_differences(kernels, labels, row, weights, totals);
-                    }
-                }
+                let place_of = |step: Direction| {
+                    let moved = |axis: usize, at: usize| {
+                        (at + halo[axis]).wrapping_add_signed(step[axis].into())
+                    };
+                    input.offset(moved(0, z), moved(1, y)) + moved(2, 0)
+                };
+                let start = place_of([0; 3]);
+                neighbours.clear();
+                neighbours.extend(self.weights.iter().map(|&(step, weight)| WeightedOffset {
+                    offset: place_of(step).wrapping_sub(start).cast_signed(),
+                    weight,
+                }));
+                weigh_differences::<T>(
+                    kernels,
+                    input.values(),
+                    start,
+                    &neighbours,
+                    output.row_mut(z, y),
+                );
             }
         }
     }

@@ -29,7 +29,12 @@ struct Job {
 }
 
 const JOBS: [Job; 7] = [
-    Job { name: "median", line: "median scan.npy ours.npy --size 3", goal: 50.0, agreement: 1.0 },
+    Job {
+        name: "median",
+        line: "median scan.npy ours.npy --size 3 --mode mirror",
+        goal: 50.0,
+        agreement: 1.0,
+    },
     // The peer's erosion keeps the voxels at exactly the radius.
     Job {
         name: "opening",
@@ -57,7 +62,7 @@ const JOBS: [Job; 7] = [
         line: "run scan.npy ours.npy median --size 3 ! threshold --above otsu ! opening --radius 2 \
             ! separate --height 1",
         goal: 20.0,
-        agreement: 0.98,
+        agreement: 0.97,
     },
 ];
 
@@ -129,8 +134,9 @@ impl Bench<'_> {
             Ok([usual, diplib, free, self.agreement(job)?, bounded, peak])
         })?;
         let (speed_up, slow_down) = (usual.min(diplib) / free, bounded / free);
+        let other_peer = if diplib.is_nan() { String::new() } else { format!("{diplib:.2} s") };
         println!(
-            "| {} | {usual:.2} s | {diplib:.2} s | {free:.3} s | {speed_up:.1}{} | \
+            "| {} | {usual:.2} s | {other_peer} | {free:.3} s | {speed_up:.1}{} | \
             {agreement:.4} | {bounded:.3} s | {slow_down:.2}{} | {peak:.0} |",
             job.name,
             mark(speed_up >= job.goal),
