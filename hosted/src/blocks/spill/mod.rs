@@ -1,5 +1,6 @@
 //! Moving blocks and queues out of memory and back.
 
+mod heap;
 mod policy;
 mod storage;
 mod store;

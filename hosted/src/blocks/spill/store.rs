@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::{Pod, Zeroable};
 
+use super::heap::HeapTrimmer;
 use super::{Loader, Saver, Sink, Spill, Storage};
 use crate::{Error, Result};
 
@@ -31,11 +32,17 @@ pub(crate) struct Store {
     storage: Box<dyn Storage>,
     pub(crate) written_bytes: AtomicU64,
     pub(crate) read_bytes: AtomicU64,
+    heap: HeapTrimmer,
 }
 
 impl Store {
     pub(crate) fn new(storage: Box<dyn Storage>) -> Arc<Self> {
-        Arc::new(Self { storage, written_bytes: AtomicU64::new(0), read_bytes: AtomicU64::new(0) })
+        Arc::new(Self {
+            storage,
+            written_bytes: AtomicU64::new(0),
+            read_bytes: AtomicU64::new(0),
+            heap: HeapTrimmer::default(),
+        })
     }
 
     pub(crate) fn put(&self, bytes: &[u8]) -> Result<Segment> {
@@ -43,12 +50,14 @@ impl Store {
         let checksum = crc32fast::hash(bytes);
         let key = self.storage.put(bytes).map_err(Error::Spill)?;
         self.written_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.heap.count_moved(bytes.len() as u64);
         Ok(Segment { key, len: bytes.len() as u32, checksum })
     }
 
     pub(crate) fn get(&self, segment: Segment, bytes: &mut [u8]) -> Result<()> {
         self.storage.get(segment.key, bytes).map_err(Error::Spill)?;
         self.read_bytes.fetch_add(bytes.len() as u64, Relaxed);
+        self.heap.count_moved(bytes.len() as u64);
         if crc32fast::hash(bytes) == segment.checksum {
             return Ok(());
         }
