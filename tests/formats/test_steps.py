@@ -224,6 +224,8 @@ def test_a_crop_is_pythons_slices(gabion, crop):
         ("a.npy mask --with two.zarr", "--with-dataset"),
         ("none/a.npy smooth --sigma 1 --dry-run", "its folder does not exist"),
         ("a.npy label --table none/a.csv --dry-run", "its folder does not exist"),
+        ("two.zarr smooth --sigma 1 --dry-run", "would be lost"),
+        ("two.zarr/ smooth --sigma 1 --dry-run", "would be lost"),
     ],
 )
 def test_a_mistake_in_a_chain_is_named(gabion, words, text):

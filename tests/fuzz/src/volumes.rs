@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use gabion::World;
-use gabion_volume::{Axis, Compressor, Convert, Cutoff, Dtype, Input, Runtime};
+use gabion_volume::{Axis, Compressor, Convert, Cutoff, Dtype, Input, Runtime, Spacing};
 
 use crate::{accepts, folder, stored, write};
 
@@ -130,20 +130,25 @@ pub(crate) fn image(input: &[u8]) -> bool {
 }
 
 pub(crate) fn option_samples() -> Vec<Vec<u8>> {
-    vec![b"1:,-3:20,:|2,0.5,0.5um|zyx|p99.5|zstd:5".into()]
+    vec![b"1:,-3:20,:|2,0.5,0.5um|zyx|p99.5|zstd:5|2,0.5,0.5".into()]
 }
 
-/// The texts of `--crop`, `--voxel-size`, `--axes`, `--above` and `--compressor`, with bars
-/// between.
+/// The texts of `--crop`, `--voxel-size`, `--axes`, `--above`, `--compressor` and `--spacing`, with
+/// bars between.
 pub(crate) fn options(input: &[u8]) -> bool {
     let (folder, text) = (folder(), String::from_utf8_lossy(input));
-    let [crop, sizes, axes, cutoff, compressor] = Vec::from_iter(text.split('|'))[..] else {
+    let [crop, sizes, axes, cutoff, compressor, spacing] = Vec::from_iter(text.split('|'))[..]
+    else {
         return false;
     };
-    let are_known = [cutoff.parse::<Cutoff>().is_ok(), compressor.parse::<Compressor>().is_ok()];
+    let are_known = [
+        cutoff.parse::<Cutoff>().is_ok(),
+        compressor.parse::<Compressor>().is_ok(),
+        spacing.parse::<Spacing>().is_ok(),
+    ];
     let (Ok(crop), Ok(sizes), Ok(axes)) = (crop.parse(), sizes.parse(), Axis::parse_all(axes))
     else {
         return false;
     };
-    read(&raw(folder.path()).crop(crop).voxel_size(sizes).axes(axes)) && are_known == [true; 2]
+    read(&raw(folder.path()).crop(crop).voxel_size(sizes).axes(axes)) && are_known == [true; 3]
 }

@@ -40,6 +40,16 @@ struct SideFile {
     file: Option<Arc<File>>,
 }
 
+/// Fails if the folder that is to hold the output at `path` is missing.
+fn require_parent(path: &Path) -> Result<()> {
+    match real_path(path).parent() {
+        Some(folder) if !Path::new(".").join(folder).is_dir() => {
+            Err(unwritable(path, "its folder does not exist"))
+        }
+        _ => Ok(()),
+    }
+}
+
 impl<'a> Walk<'a> {
     pub(crate) fn new(job: &'a Job<'a>) -> Self {
         Self {
@@ -184,18 +194,22 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// Fails if the folder of an output is missing. A real run finds that out by making its drafts.
+    /// Fails if the folder of an output is missing, or if the output may not replace a folder that
+    /// has its name. A real run finds that out by making its drafts.
     pub(super) fn require_folders(&self, draft: Option<&dyn Draft>) -> Result<()> {
-        let local = draft.filter(|draft| !draft.is_label_image() && !is_address(draft.path()));
-        let side_paths = self.side_files.iter().map(|side| side.path.as_path());
-        let mut paths = side_paths.chain(local.map(Draft::path));
         self.planner.job.at_head(|| {
-            paths.try_for_each(|path| match real_path(path).parent() {
-                Some(folder) if !Path::new(".").join(folder).is_dir() => {
-                    Err(unwritable(path, "its folder does not exist"))
-                }
-                _ => Ok(()),
-            })
+            for side_file in &self.side_files {
+                require_parent(&side_file.path)?;
+            }
+            let Some(draft) = draft.filter(|draft| !is_address(draft.path())) else {
+                return Ok(());
+            };
+            let path = draft.path();
+            if path.is_dir() {
+                draft.require_folder_replaceable().map_err(|cause| unwritable(path, cause))?;
+            }
+            // The folder of an image's labels is made on demand.
+            if draft.is_label_image() { Ok(()) } else { require_parent(path) }
         })
     }
 

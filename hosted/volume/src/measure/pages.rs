@@ -41,15 +41,18 @@ struct Sizes {
 
 impl Sizes {
     const LEAST: Self = Self { part_count: 1024, sample_interval: 32 };
-    const MAX_FACTOR: u64 = 32;
+    /// A box can hold a part for every label of 16 bits, however they are scattered.
+    const MOST: Self = Self { part_count: 1 << 16, sample_interval: 1024 };
 
     /// The sizes that take about half of a worker's memory, if it has more than the least need.
     fn choose(tiling: &Tiling, reading_bytes: u64, space: &Space) -> Self {
         let worker_bytes = tiling.rank_bytes / tiling.worker_count as u64;
         let spare_bytes = worker_bytes.saturating_sub(reading_bytes);
-        let factor = (spare_bytes / 2 / Self::LEAST.bytes(space)).clamp(1, Self::MAX_FACTOR);
-        let Self { part_count, sample_interval } = Self::LEAST;
-        Self { part_count: factor * part_count, sample_interval: factor * sample_interval }
+        let factor = (spare_bytes / 2 / Self::LEAST.bytes(space)).max(1);
+        Self {
+            part_count: Self::MOST.part_count.min(factor * Self::LEAST.part_count),
+            sample_interval: Self::MOST.sample_interval.min(factor * Self::LEAST.sample_interval),
+        }
     }
 
     /// A page has more objects than this with a chance of less than one in a billion.

@@ -6,6 +6,7 @@ mod layout;
 mod slices;
 mod work;
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -72,6 +73,11 @@ pub(crate) trait Draft: Destination {
     /// Whether it is a label image in an OME image, which may be the input.
     fn is_label_image(&self) -> bool {
         false
+    }
+
+    /// Fails unless it may take the place of the folder that is at its local path.
+    fn require_folder_replaceable(&self) -> io::Result<()> {
+        Err(io::ErrorKind::IsADirectory.into())
     }
 
     /// Takes its place before any work is done, so that a wrong path fails at once. A run that may

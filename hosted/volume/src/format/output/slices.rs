@@ -113,6 +113,10 @@ impl Draft for SlicesDraft {
         &self.output.path
     }
 
+    fn require_folder_replaceable(&self) -> io::Result<()> {
+        require_replaceable(&self.output.path)
+    }
+
     fn claim(&mut self, job: &Job<'_>, fingerprint: Option<u64>) -> Result<()> {
         self.claim =
             Some(FolderClaim::new(job, &self.output.path, require_replaceable, fingerprint)?);

@@ -188,6 +188,10 @@ impl Draft for StoreDraft {
         self.parent.is_some()
     }
 
+    fn require_folder_replaceable(&self) -> std::io::Result<()> {
+        require_replaceable(&self.output.path)
+    }
+
     fn claim(&mut self, job: &Job<'_>, fingerprint: Option<u64>) -> Result<()> {
         let path = &self.output.path;
         if !is_address(path) {
