@@ -70,6 +70,16 @@ fn planes_wider_than_the_budget_spill_less_than_twice_the_labels() {
     }
 }
 
+#[test]
+#[ignore = "needs GNU time"]
+fn what_spilled_blocks_leave_in_the_heap_keeps_the_bound() {
+    let desk = Desk::new();
+    save_noise(&desk, &[60, 7, 40_000]);
+    desk.json("convert in.npy a.zarr --chunks 1,900,900 --shards none");
+    let chain = "clear-border ! threshold --above p70";
+    run_within(&desk, &format!("run a.zarr out.npy {chain} --blocks 3000 --threads 4"), 7);
+}
+
 /// Seeded choices.
 struct Dice(u64);
 
@@ -89,11 +99,13 @@ impl Dice {
             format!("cast --to float64 ! smooth --sigma {sigmas}"),
             format!("downsample --factor {factors} --method mode"),
             "threshold --above p70".into(),
-            format!("threshold --above triangle ! label {label}"),
+            format!("cast --to uint16 ! threshold --above triangle ! label {label}"),
             format!("maximum --size {factors} --mode {mode} ! median --size 1,3,3"),
             format!("threshold --above p20 ! closing --radius {sigmas} ! fill-holes"),
             "threshold --above p1 ! distance --spacing 2,1,1".into(),
             "cast --to uint8 ! clear-border".into(),
+            "smooth --sigma 3 ! threshold --above p50 ! separate --height 1".into(),
+            "smooth --sigma 3 ! maxima --height 0 ! label ! measure --table p.csv".into(),
         ])
     }
 
@@ -117,7 +129,7 @@ fn check_random_job(seed: u64) {
     let (desk, mut dice) = (Desk::new(), Dice(seed));
     let shape = dice.pick(&[[230, 250, 270], [3, 2100, 2500], [9000, 40, 50], [60, 7, 40_000]]);
     save_noise(&desk, &shape);
-    let chain = [dice.step(), dice.step().replace("p.png", "q.png")].join(" ! ");
+    let chain = [dice.step(), dice.step().replace(" p.", " q.")].join(" ! ");
     let ((input, input_options), (output, output_options)) = (dice.file("a"), dice.file("b"));
     for job in [
         format!("convert in.npy {input} {input_options}"),

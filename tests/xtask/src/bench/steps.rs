@@ -62,7 +62,7 @@ const JOBS: [Job; 7] = [
         line: "run scan.npy ours.npy median --size 3 ! threshold --above otsu ! opening --radius 2 \
             ! separate --height 1",
         goal: 20.0,
-        agreement: 0.97,
+        agreement: 0.98,
     },
 ];
 
