@@ -8,10 +8,14 @@ const PAGE: &str = "docs/performance.md";
 const CHART: &str = "docs/speed.svg";
 
 /// A label, the start of a row, the columns with speed-ups, and a column that they are divided by.
-const BARS: [(&str, &str, &[usize], Option<usize>); 16] = [
+const BARS: [(&str, &str, &[usize], Option<usize>); 20] = [
     ("stats, against NumPy", "`stats` | NumPy", &[3], None),
     ("smooth, against SciPy", "`smooth --sigma 2` | SciPy", &[3], None),
     ("label, against cc3d", "`label`, ", &[3], None),
+    ("median, against DIPlib", "`median --size 3` | DIPlib", &[3], None),
+    ("distance, against edt", "`distance` | edt", &[3], None),
+    ("watershed, against DIPlib", "`watershed` | DIPlib", &[3], None),
+    ("measure, against DIPlib", "`measure --intensity` | DIPlib", &[3], None),
     ("Small halos, against DIY", "halo-small", &[1, 2], None),
     ("All-to-all, against DIY", "all-to-all", &[1, 2], None),
     ("Work without rounds, against DIY", "iexchange", &[1, 2], None),
