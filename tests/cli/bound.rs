@@ -5,7 +5,7 @@ use std::process::Command;
 use gabion_tests::{mix, run_measured};
 use serde_json::Value;
 
-use crate::{Desk, GABION, commas};
+use crate::{Desk, GABION, commas, voxels};
 
 const ALLOWANCE_MIB: u64 = 32;
 
@@ -143,7 +143,8 @@ fn check_random_job(seed: u64) {
         println!("seed {seed}, {shape:?}: {line} --memory {budget_mib}MiB: {seconds} s");
     }
     desk.json(&format!("run in.npy free.npy {chain}"));
-    assert!(desk.read("out.npy") == desk.read("free.npy"), "seed {seed}");
+    // The headers may differ: TIFF has no bool, and its single page has two axes.
+    assert!(voxels(&desk.read("out.npy")) == voxels(&desk.read("free.npy")), "seed {seed}");
 }
 
 #[test]
