@@ -23,7 +23,7 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
         "label in.npy out.npy --threshold 150 --sigma 1 --connectivity 26 --memory 2MiB",
         "run in.npy out.npy median --size 3 ! tophat --size 9 ! gradient --sigma 1 ! mean --size 4",
         "run in.npy out.npy threshold --above 190 ! closing --radius 2 ! fill-holes ! clear-border \
-            ! separate --height 1 --blocks 30 --memory 4MiB",
+            ! separate --height 1 --blocks 30 --memory 6MiB",
     ] {
         let alone = desk.result(line);
         for rank_count in [1, 2, 5] {
