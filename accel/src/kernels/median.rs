@@ -106,12 +106,20 @@ pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T])
                         columns[rank][x] = column[rank];
                     }
                 }
-                for x in 0..len.next_multiple_of(32).min(STRIP_LEN) {
+                // This loop tests for its end last. The compiler does not move the test of so long
+                // a loop there, and would leave the last vector of each strip to scalar code.
+                let end = len.next_multiple_of(32).clamp(1, STRIP_LEN);
+                let mut x = 0;
+                loop {
                     let mut matrix = [[T::default(); 3]; 9];
                     for (across, row) in matrix.iter_mut().zip(&columns) {
                         *across = sort_3([row[x], row[x + 1], row[x + 2]]);
                     }
                     medians[x] = median_of_sorted(matrix);
+                    x += 1;
+                    if x >= end {
+                        break;
+                    }
                 }
                 out.copy_from_slice(&medians[..len]);
             }
