@@ -13,7 +13,7 @@ const BARS: [(&str, &str, &[usize], Option<usize>); 20] = [
     ("smooth, against SciPy", "`smooth --sigma 2` | SciPy", &[3], None),
     ("label, against cc3d", "`label`, ", &[3], None),
     ("median, against DIPlib", "`median --size 3` | DIPlib", &[3], None),
-    ("distance, against edt", "`distance` | edt", &[3], None),
+    ("distance, against DIPlib", "`distance` | DIPlib", &[3], None),
     ("watershed, against DIPlib", "`watershed` | DIPlib", &[3], None),
     ("measure, against DIPlib", "`measure --intensity` | DIPlib", &[3], None),
     ("Small halos, against DIY", "halo-small", &[1, 2], None),
@@ -54,12 +54,12 @@ fn draw() -> Result<String> {
     let page = std::fs::read_to_string(PAGE)?;
     let (x, bottom) = (|ratio: f64| (370.0 + 200.0 * ratio.log10()).round(), 36 + 22 * BARS.len());
     let mut svg = format!(
-        "<svg xmlns='http://www.w3.org/2000/svg' width='720' height='{}' font-family='sans-serif' \
+        "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{}' font-family='sans-serif' \
          font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n\
          <text x='10' y='20' font-weight='bold'>Gabion's speed as a multiple of its peer's</text>\n",
         bottom + 26
     );
-    for ratio in [0.3, 1.0, 3.0, 10.0, 30.0] {
+    for ratio in [0.3, 1.0, 3.0, 10.0, 30.0, 100.0] {
         let (x, colour) = (x(ratio), if ratio == 1.0 { "black" } else { "#ddd" });
         writeln!(svg, "<path d='M{x} 32V{bottom}' stroke='{colour}'/>")?;
         writeln!(svg, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>", bottom + 16)?;
