@@ -129,7 +129,10 @@ fn check_random_job(seed: u64) {
     let (desk, mut dice) = (Desk::new(), Dice(seed));
     let shape = dice.pick(&[[230, 250, 270], [3, 2100, 2500], [9000, 40, 50], [60, 7, 40_000]]);
     save_noise(&desk, &shape);
-    let chain = [dice.step(), dice.step().replace(" p.", " q.")].join(" ! ");
+    let first_step = dice.step();
+    // The second step must not write the first one's preview `p.png` or table `p.csv`.
+    let second_step = dice.step().replace(" p.", " q.");
+    let chain = format!("{first_step} ! {second_step}");
     let ((input, input_options), (output, output_options)) = (dice.file("a"), dice.file("b"));
     for job in [
         format!("convert in.npy {input} {input_options}"),

@@ -106,8 +106,9 @@ pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T])
                         columns[rank][x] = column[rank];
                     }
                 }
-                // This loop tests for its end last. The compiler does not move the test of so long
-                // a loop there, and would leave the last vector of each strip to scalar code.
+                // The exit test must stay at the bottom of this loop. In a `for` loop with so long
+                // a body, the compiler keeps the test at the top, and then computes the last vector
+                // of each strip with scalar code.
                 let end = len.next_multiple_of(32).clamp(1, STRIP_LEN);
                 let mut x = 0;
                 loop {
