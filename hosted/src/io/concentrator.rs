@@ -10,14 +10,14 @@ use std::time::Instant;
 use gabion_core::Rank;
 use gabion_core::io::{Credit, Fault, FileId, Kind, Queue, Reply, Request, Statistics, Target};
 use hashbrown::HashMap;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
 use super::packet::{self, Label};
 use super::shift::{self, Job, Origin, Task};
 use crate::Result;
-use crate::transport::{Buffer, Endpoint, Pool};
+use crate::transport::{Buffer, Endpoint, Pool, Signal};
 
 const QUEUE_CAPACITY: usize = 512;
 const MAX_SHIFT_COUNT: usize = 128;
@@ -33,7 +33,7 @@ pub(super) struct Concentrator {
     credit: Credit,
     epoch: Instant,
     state: Mutex<State>,
-    has_work: Condvar,
+    has_work: Signal,
 }
 
 struct State {
@@ -64,7 +64,7 @@ impl Concentrator {
             shift_ns: 0,
             is_stopped: false,
         };
-        let (state, has_work) = (Mutex::new(state), Condvar::new());
+        let (state, has_work) = (Mutex::new(state), Signal::default());
         Self { pool: pool.clone(), credit, epoch: Instant::now(), state, has_work }
     }
 
@@ -213,17 +213,21 @@ impl Concentrator {
 
     /// Sleeps until there may be work. Returns false once the concentrator has stopped.
     pub(super) fn await_work(&self) -> bool {
-        let mut state = self.state.lock();
-        self.has_work
-            .wait_while(&mut state, |state| !state.is_stopped && !state.queue.has_candidates());
-        !state.is_stopped
+        loop {
+            let (epoch, state) = (self.has_work.epoch(), self.state.lock());
+            if state.is_stopped || state.queue.has_candidates() {
+                return !state.is_stopped;
+            }
+            drop(state);
+            self.has_work.sleep(epoch, None, || false);
+        }
     }
 
     pub(super) fn stop(&self) {
         let mut state = self.state.lock();
         state.is_stopped = true;
         state.sets.clear();
-        self.has_work.notify_all();
+        self.has_work.notify();
     }
 
     fn now_ns(&self) -> u64 {

@@ -2,11 +2,13 @@
 //!
 //! A waiter reads the epoch, looks at its condition, and sleeps only while the epoch stands still,
 //! so no notification is lost. A notifier pays for a system call only if somebody sleeps.
+//!
+//! Sleepers use `std`'s condition variable. `parking_lot` lists its sleepers in one table for the
+//! process, which in the child of a `fork` would name threads that do not exist.
 
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
+use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
-
-use parking_lot::{Condvar, Mutex};
 
 const SPIN_COUNT: u32 = 40;
 /// About the cost of a few sleeps and wake-ups. Yielding leaves the core to ranks that share it.
@@ -38,6 +40,15 @@ impl Signal {
         }
     }
 
+    /// As [`notify`](Self::notify), but wakes at most one sleeper.
+    pub(crate) fn notify_one(&self) {
+        self.epoch.fetch_add(1, SeqCst);
+        if self.sleeper_count.0.load(SeqCst) > 0 {
+            drop(self.lock.lock());
+            self.condvar.notify_one();
+        }
+    }
+
     /// Notifies without touching what waiters spin on, of a change that they look for themselves
     /// after announcing their sleep.
     pub(super) fn notify_sleepers(&self) {
@@ -48,13 +59,13 @@ impl Signal {
     }
 
     /// Sleeps unless there has been a notification since `epoch` was read, or `has_news`.
-    pub(super) fn sleep(&self, epoch: u64, timeout: Option<Duration>, has_news: impl Fn() -> bool) {
-        let mut guard = self.lock.lock();
+    pub(crate) fn sleep(&self, epoch: u64, timeout: Option<Duration>, has_news: impl Fn() -> bool) {
+        let guard = self.lock.lock().unwrap_or_else(PoisonError::into_inner);
         self.sleeper_count.0.fetch_add(1, SeqCst);
         match timeout {
             _ if self.epoch() != epoch || has_news() => {}
-            Some(timeout) => _ = self.condvar.wait_for(&mut guard, timeout),
-            None => self.condvar.wait(&mut guard),
+            Some(timeout) => drop(self.condvar.wait_timeout(guard, timeout)),
+            None => drop(self.condvar.wait(guard)),
         }
         self.sleeper_count.0.fetch_sub(1, SeqCst);
     }
