@@ -1,6 +1,8 @@
 //! The memory and the threads that each rank may use. All ranks have the same figures, so that
 //! ranks on unequal nodes still cut a volume alike.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
 use gabion::{Result, World};
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
@@ -60,7 +62,8 @@ impl Budget {
     }
 }
 
-fn default_bytes(world: &World) -> u64 {
+/// The memory that the machine, or the process's cgroup, allows.
+fn host_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // A batch job's limit is on its own cgroup, and a container's on the root that it sees.
@@ -71,7 +74,16 @@ fn default_bytes(world: &World) -> u64 {
         system.process(pid)?.cgroup_limits()
     });
     let limits = own.into_iter().chain(system.cgroup_limits()).map(|limits| limits.total_memory);
-    let host_bytes = limits.fold(system.total_memory(), u64::min);
+    limits.fold(system.total_memory(), u64::min)
+}
+
+fn default_bytes(world: &World) -> u64 {
+    // Finding it takes longer than a small job does. It is zero until then.
+    static HOST_BYTES: AtomicU64 = AtomicU64::new(0);
+    if HOST_BYTES.load(Relaxed) == 0 {
+        HOST_BYTES.store(host_bytes(), Relaxed);
+    }
+    let host_bytes = HOST_BYTES.load(Relaxed);
     let share_bytes =
         host_bytes / u64::from(world.host_rank_count()) * u64::from(world.process_rank_count());
     let caps = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);

@@ -129,10 +129,22 @@ impl<'a> Job<'a> {
         Ok(())
     }
 
+    /// As [`World::all_reduce`], but a single rank does not encode its value. *Collective.*
+    pub(crate) fn all_reduce<T: Serialize + DeserializeOwned>(
+        &self,
+        value: T,
+        combine: impl FnMut(T, T) -> T,
+    ) -> Result<T> {
+        if self.world.rank_count() == 1 {
+            return self.world.check().map(|()| value);
+        }
+        self.world.all_reduce(value, combine)
+    }
+
     /// Makes `outcome` an error on every rank if it is one on any. *Collective.*
     pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<T> {
         let own = outcome.as_ref().err().map(|error| RemoteError::of(error, self.world.rank()));
-        let error = match (self.world.all_reduce(own, Option::or), outcome) {
+        let error = match (self.all_reduce(own, Option::or), outcome) {
             (Ok(None), outcome) => return outcome,
             (_, Err(own)) => own,
             (Ok(Some(remote)), Ok(_)) => remote.into(),
@@ -249,7 +261,7 @@ impl<'a> Job<'a> {
     pub(crate) fn report(&self, block_count: u64) -> Result<Run> {
         let own_bytes = self.spilled_bytes.load(Relaxed);
         Ok(Run {
-            spilled_bytes: self.world.all_reduce(own_bytes, |a, b| a + b)?,
+            spilled_bytes: self.all_reduce(own_bytes, |a, b| a + b)?,
             seconds: self.started.elapsed().as_secs_f64(),
             ranks: self.world.rank_count(),
             threads: self.budget.thread_count,

@@ -70,4 +70,4 @@ pub use metadata::{Axis, Lengths, Metadata, Unit};
 pub use runtime::Runtime;
 pub use stats::{FrameSummary, Histogram, Number, Quantiles, Stats, Summary};
 pub use steps::{BoxFilter, Cast, Cutoff, Derivative, Downsample, Mask, Method, Morphology};
-pub use steps::{Smooth, Threshold};
+pub use steps::{Select, Smooth, Threshold};

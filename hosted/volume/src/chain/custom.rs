@@ -10,7 +10,7 @@ use crate::Metadata;
 use crate::buffer::Buffer;
 use crate::coding::Coding;
 use crate::engine::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks};
-use crate::engine::{Destination, Latency, Level, Order, Storage, Stream, Target, slab};
+use crate::engine::{Destination, Latency, Level, Order, Storage, Stream, Target, Writer, slab};
 use crate::error::argument;
 use crate::format::Problem;
 use crate::job::Job;
@@ -28,20 +28,26 @@ pub trait Source: Send + Sync {
     fn metadata(&self) -> &Metadata;
 
     /// Fills `bytes` with the voxels of a box, in C order and in this machine's byte order. There
-    /// is one of `ranges` for each axis. `bytes` is aligned for any type. Many threads call this at
+    /// is one of `ranges` for each axis. `bytes` is aligned for the voxels' type. Many threads call this at
     /// once.
     ///
     /// # Errors
     /// Any error ends the run, and comes back from it.
     fn read(&self, ranges: &[Range<u64>], bytes: &mut [u8]) -> Result<()>;
+
+    /// Whether a plane of any box costs no more than copying it. Nothing is cached then, and boxes
+    /// of any shape are asked for.
+    fn is_in_memory(&self) -> bool {
+        false
+    }
 }
 
 /// Takes the result of a [`Volume`](crate::Volume), box by box.
 ///
 /// Every rank has a sink of its own, and each box goes to one of them.
 pub trait Sink: Send + Sync {
-    /// The shape of the boxes that it wants of a volume with this `metadata`. By default they are
-    /// short stretches in C order.
+    /// The shape of the boxes that it wants of a volume with this `metadata`. By default it
+    /// takes any.
     fn chunk_shape(&self, metadata: &Metadata) -> Option<Vec<u64>> {
         let _ = metadata;
         None
@@ -75,6 +81,9 @@ fn default_chunk(metadata: &Metadata) -> Shape {
 }
 
 pub(super) fn stream(source: Arc<dyn Source>) -> Stream {
+    if source.is_in_memory() {
+        return Stream::in_memory(source);
+    }
     let metadata = source.metadata().clone();
     let coding = Coding::plain(metadata.dtype);
     Stream::chunked(metadata, Path::new(""), Arc::new(SourceChunks(source)), coding)
@@ -109,11 +118,12 @@ impl Chunks for SourceChunks {
 pub(super) struct SinkDestination(pub(super) Arc<dyn Sink>);
 
 impl SinkDestination {
-    fn chunk(&self, metadata: &Metadata) -> Result<Shape> {
+    /// The shape of the boxes that the sink wants, unless it takes any.
+    fn chunk(&self, metadata: &Metadata) -> Result<Option<Shape>> {
         match self.0.chunk_shape(metadata) {
-            None => Ok(default_chunk(metadata)),
+            None => Ok(None),
             Some(shape) if shape.len() == metadata.shape.len() && !shape.contains(&0) => {
-                Ok(metadata.expand(&shape, 1))
+                Ok(Some(metadata.expand(&shape, 1)))
             }
             Some(shape) => Err(argument(format!(
                 "a sink cannot take {:?} in chunks of {shape:?}",
@@ -129,7 +139,9 @@ impl Destination for SinkDestination {
     }
 
     fn levels(&self, _: &Job<'_>, metadata: &Metadata) -> Result<Vec<Level>> {
-        let chunk = self.chunk(metadata)?;
+        let Some(chunk) = self.chunk(metadata)? else {
+            return Ok(Level::only(metadata, Storage::Flat(Order::ending_in(metadata.slots()))));
+        };
         let storage = Storage::Chunked {
             chunk,
             shard: chunk,
@@ -141,7 +153,12 @@ impl Destination for SinkDestination {
 
     fn start(&mut self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Box<dyn Target>>> {
         job.agree(self.0.start(metadata))?;
-        let chunk = self.chunk(metadata)?;
+        let Some(chunk) = self.chunk(metadata)? else {
+            return Ok(vec![Box::new(SinkBoxes {
+                sink: self.0.clone(),
+                metadata: metadata.clone(),
+            })]);
+        };
         Ok(vec![Box::new(ChunkedTarget {
             store: SinkChunks { sink: self.0.clone(), metadata: metadata.clone(), chunk },
             shape: metadata.full_shape(),
@@ -150,6 +167,26 @@ impl Destination for SinkDestination {
             voxel_bytes: metadata.dtype.bytes(),
             is_sparse: false,
         })])
+    }
+}
+
+/// Hands a sink each box as it is computed.
+struct SinkBoxes {
+    sink: Arc<dyn Sink>,
+    metadata: Metadata,
+}
+
+impl Target for SinkBoxes {
+    fn writer(&self) -> Result<Writer<'_>> {
+        let (order, mut transposed) = (Order::ending_in(self.metadata.slots()), Buffer::default());
+        Ok(Box::new(move |region, bytes| {
+            let bytes = order.arrange(region, bytes, &mut transposed);
+            self.sink.write(&self.metadata.contract(&region.0), bytes)
+        }))
+    }
+
+    fn sync(&self) -> Result<()> {
+        Ok(())
     }
 }
 

@@ -1,12 +1,12 @@
 //! A volume as an input and a chain of steps, and the calls that run one.
 
 mod custom;
+mod node;
 mod report;
 mod selection;
 mod step;
 mod walk;
 
-use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,6 +14,8 @@ use gabion::Result;
 
 use self::custom::SinkDestination;
 pub use self::custom::{Sink, Source};
+pub(crate) use self::node::ALL_VOXELS;
+use self::node::Node;
 pub use self::report::{Figures, Finding, Info, Report};
 pub use self::selection::Crop;
 pub(crate) use self::selection::Selection;
@@ -28,45 +30,30 @@ use crate::{Input, Output, Plan, Runtime};
 /// is written or summarized.
 ///
 /// Each time point and channel is processed by itself. Local steps fuse into one pass, without a
-/// file between them. The [crate's page](crate#errors) says what an error leaves behind.
+/// file between them. If a chain uses two clones of a volume, that is computed once, unless
+/// computing it again is cheaper than keeping it in scratch. The
+/// [crate's page](crate#errors) says what an error leaves behind.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Volume {
-    origin: Origin,
-    steps: Vec<Step>,
+    node: Arc<Node>,
     preview: Option<PathBuf>,
-}
-
-#[derive(Clone)]
-enum Origin {
-    Input(Box<Input>),
-    Source(Arc<dyn Source>),
-}
-
-impl fmt::Debug for Origin {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Input(input) => input.fmt(formatter),
-            Self::Source(source) => source.metadata().fmt(formatter),
-        }
-    }
 }
 
 impl Volume {
     /// Creates the volume of a file, a folder or an address.
     pub fn open(input: Input) -> Self {
-        Self { origin: Origin::Input(Box::new(input)), steps: Vec::new(), preview: None }
+        Self { node: Arc::new(Node::Input(Box::new(input))), preview: None }
     }
 
     /// Creates the volume whose voxels `source` gives.
     pub fn from_source(source: impl Source + 'static) -> Self {
-        Self { origin: Origin::Source(Arc::new(source)), steps: Vec::new(), preview: None }
+        Self { node: Arc::new(Node::Source(Arc::new(source))), preview: None }
     }
 
-    /// Adds a step.
-    pub fn then(mut self, step: impl Into<Step>) -> Self {
-        self.steps.push(step.into());
-        self
+    /// Adds a step. A chain has at most 1,000.
+    pub fn then(self, step: impl Into<Step>) -> Self {
+        Self { node: Arc::new(Node::of_step(self.node, step.into())), ..self }
     }
 
     /// Has a run also draw the three slices through the middle of its result, as a PNG file. Labels
@@ -114,13 +101,17 @@ impl Volume {
             let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
             walk.plan(self, &mut *draft)?;
             let fingerprint = match output.is_resumed {
-                true => Some(walk.fingerprint(&format!("{self:?} {output:?}"))?),
+                true => {
+                    let (nodes, preview) = (self.node.full_description(), &self.preview);
+                    Some(walk.fingerprint(&format!("{nodes} {preview:?} {output:?}"))?)
+                }
                 false => None,
             };
             draft.claim(job, fingerprint)?;
             walk.claim_side_files()?;
             walk.write(self, &mut *draft)?;
             walk.close_inputs()?;
+            job.agree(job.check())?;
             draft.commit(job)?;
             walk.finish()
         })
@@ -157,6 +148,24 @@ impl Volume {
             walk.stream(self)?;
             walk.close_inputs()?;
             walk.finish()
+        })
+    }
+
+    /// The bytes of the PNG file that [`preview`](Self::preview) would draw. Local steps compute
+    /// only its slices.
+    ///
+    /// # Errors
+    /// As for [`write`](Self::write).
+    pub fn picture(&self, runtime: &Runtime) -> Result<Vec<u8>> {
+        Job::run(runtime, |job| {
+            let mut walk = Walk::new(job);
+            walk.picture(self)?;
+            walk.end_dry_walk(None)?;
+            walk.claim_side_files()?;
+            let picture = walk.picture(self)?;
+            walk.close_inputs()?;
+            walk.finish()?;
+            job.at_head(|| picture.encode())
         })
     }
 

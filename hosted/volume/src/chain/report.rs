@@ -24,6 +24,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the last `label` found in all time points and channels together.
     pub components: Option<Components>,
+    /// The CSV text of the last [`Measure::in_memory`](crate::Measure::in_memory).
+    pub table: Option<String>,
     /// How it ran.
     pub run: Run,
 }

@@ -238,7 +238,7 @@ pub(super) fn fit(
     option: &str,
 ) -> Result<Stream> {
     let own_shape = show_shape(&stream.metadata.shape);
-    if stream.metadata.shape != main.shape {
+    if stream.metadata.shape != main.shape || stream.metadata.axes != main.axes {
         stream.metadata.require_named_axes()?;
     }
     let space = |metadata: &Metadata| spatial(&metadata.full_shape());

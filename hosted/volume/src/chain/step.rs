@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use gabion::Result;
 
-use super::Walk;
-use crate::LocalStep;
+use super::{ALL_VOXELS, Walk};
 use crate::engine::{Destination, Producer, Stream};
 use crate::error::in_step;
+use crate::{LocalStep, Select, Volume};
 
 /// A step of a [`Volume`](crate::Volume): one of this crate's, or any [`LocalStep`].
 #[derive(Clone, Debug)]
@@ -17,6 +17,20 @@ pub struct Step(pub(crate) Arc<dyn Operation>);
 /// What a step does in each of the two walks along its chain. Its calls are collective.
 pub(crate) trait Operation: Debug + Send + Sync {
     fn name(&self) -> &str;
+
+    /// The volumes that it reads besides its input, each as often as it asks the walk for it.
+    fn companions(&self) -> Vec<&Volume> {
+        Vec::new()
+    }
+
+    /// About how many voxels it reads of each input, if `own_need` of its result are read.
+    fn input_need(&self, own_need: u64) -> u64 {
+        own_need
+    }
+
+    fn as_select(&self) -> Option<&Select> {
+        None
+    }
 
     /// The result of the step on `input`.
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream>;
@@ -34,21 +48,33 @@ pub(crate) trait Operation: Debug + Send + Sync {
 }
 
 #[derive(Debug)]
-struct Local(Arc<dyn LocalStep>);
+struct Local {
+    step: Arc<dyn LocalStep>,
+    others: Vec<Volume>,
+}
 
 impl Operation for Local {
     fn name(&self) -> &str {
-        self.0.name()
+        self.step.name()
     }
 
-    fn apply(&self, _: &mut Walk<'_>, input: Stream) -> Result<Stream> {
-        Stream::of_step(self.0.clone(), vec![input])
+    fn companions(&self) -> Vec<&Volume> {
+        self.others.iter().collect()
+    }
+
+    fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
+        let mut inputs = vec![input];
+        for other in &self.others {
+            let other = walk.companion(other, &inputs[0].metadata, "another input")?;
+            inputs.push(other);
+        }
+        Stream::of_step(self.step.clone(), inputs)
     }
 }
 
 impl<S: LocalStep + 'static> From<S> for Step {
     fn from(step: S) -> Self {
-        Self(Arc::new(Local(Arc::new(step))))
+        Self::with_inputs(step, [])
     }
 }
 
@@ -57,6 +83,11 @@ pub(crate) trait GlobalStep: Debug + Send + Sync + 'static {
     type Pass: Producer;
 
     fn name(&self) -> &str;
+
+    /// As [`Operation::companions`].
+    fn companions(&self) -> Vec<&Volume> {
+        Vec::new()
+    }
 
     /// Checks its options against `input`, and does all that comes before its last pass.
     /// *Collective.*
@@ -82,6 +113,14 @@ impl<S: GlobalStep> Operation for Global<S> {
         self.0.name()
     }
 
+    fn companions(&self) -> Vec<&Volume> {
+        self.0.companions()
+    }
+
+    fn input_need(&self, _: u64) -> u64 {
+        ALL_VOXELS
+    }
+
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         let mut pass = self.0.pass(walk, input)?;
         let result = walk.planner.keep(&mut pass)?;
@@ -103,6 +142,12 @@ impl<S: GlobalStep> Operation for Global<S> {
 }
 
 impl Step {
+    /// Creates a local step that also gets a window of each of `others`, after that of its input.
+    /// They have the input's shape, but one without time or channels serves each.
+    pub fn with_inputs(step: impl LocalStep + 'static, others: impl Into<Vec<Volume>>) -> Self {
+        Self(Arc::new(Local { step: Arc::new(step), others: others.into() }))
+    }
+
     pub(crate) fn global(step: impl GlobalStep) -> Self {
         Self(Arc::new(Global(step)))
     }

@@ -1,6 +1,7 @@
 //! Goes along a chain, first dry and then for real, and holds what both walks share: the open
 //! inputs, and the files that steps write besides the output.
 
+use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,13 +9,15 @@ use std::sync::Arc;
 use gabion::Result;
 use gabion::io::File;
 
+use super::node::{Node, NodeId};
 use super::selection::Selected;
-use super::{Finding, Origin, Report, Step, Volume, custom};
+use super::{Finding, Report, Step, Volume, custom};
 use crate::engine::{Destination, Plan, Planner, Stream};
 use crate::error::{argument, in_file_of, in_step, unwritable};
 use crate::format::{Draft, Opened, is_address, real_path};
 use crate::job::Job;
 use crate::label::Totals;
+use crate::preview::{self, Picture};
 use crate::{Components, Metadata};
 
 pub(crate) struct Walk<'a> {
@@ -28,10 +31,30 @@ pub(crate) struct Walk<'a> {
     selected: Option<Selected>,
     /// The next input takes the axes of one of these that has its shape, unless it names its own.
     models: Vec<Metadata>,
+    /// For each node, about how many voxels each of its readers needs.
+    needs: HashMap<NodeId, Vec<u64>>,
+    /// The nodes that have been visited, and have readers to come.
+    visited: HashMap<NodeId, Visited>,
     side_files: Vec<SideFile>,
+    /// The scratch file of the table that goes into the report.
+    report_table: Option<Arc<File>>,
     pub(crate) findings: Vec<Finding>,
     /// What the last `label` found.
     pub(crate) totals: Option<Totals>,
+}
+
+#[derive(Clone)]
+struct Streams {
+    result: Stream,
+    /// What a picture draws labels over: the chain's input, or the part of it that is selected.
+    backdrop: Stream,
+}
+
+struct Visited {
+    streams: Streams,
+    selected: Option<Selected>,
+    /// How many readers have yet to come.
+    reader_count: usize,
 }
 
 /// A table or a picture.
@@ -59,7 +82,10 @@ impl<'a> Walk<'a> {
             has_source: false,
             selected: None,
             models: Vec::new(),
+            needs: HashMap::new(),
+            visited: HashMap::new(),
             side_files: Vec::new(),
+            report_table: None,
             findings: Vec::new(),
             totals: None,
         }
@@ -67,30 +93,91 @@ impl<'a> Walk<'a> {
 
     /// The result of all steps of `volume`.
     pub(crate) fn stream(&mut self, volume: &Volume) -> Result<Stream> {
-        let input = self.start(&volume.origin)?;
-        let result = self.apply(&volume.steps, input.clone())?;
+        self.visit_ancestors(&volume.node)?;
+        self.take_volume(volume)
+    }
+
+    /// The picture of the result of `volume`.
+    pub(super) fn picture(&mut self, volume: &Volume) -> Result<Picture> {
+        self.visit_ancestors(&volume.node)?;
+        let Streams { result, backdrop } = self.take(&volume.node)?;
+        preview::paint(self, &result, &backdrop)
+    }
+
+    /// Visits the first input of `last`, and all steps that it draws on. Any other input is opened
+    /// by the step that reads it.
+    fn visit_ancestors(&mut self, last: &Node) -> Result<()> {
+        self.needs = last.needs()?;
+        self.visit(last.origin())?;
+        for node in last.with_ancestors().into_iter().skip(1).rev() {
+            if matches!(node, Node::Step { .. }) {
+                self.visit(node)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes the streams of a `node`, and keeps them for all that read it.
+    fn visit(&mut self, node: &Node) -> Result<()> {
+        let mut streams = if let Node::Step { input, step, .. } = node {
+            let input = self.take(input)?;
+            self.apply(step, input).map_err(|error| in_step(step.0.name(), error))?
+        } else {
+            let result = self.start(node)?;
+            Streams { backdrop: result.clone(), result }
+        };
+        let (needs, voxel_count) = (&self.needs[&node.id()], streams.result.metadata.voxel_count());
+        let share = |&need: &u64| need.min(voxel_count) as f64 / voxel_count.max(1) as f64;
+        streams.result = self.planner.share(streams.result, needs.iter().map(share).sum())?;
+        let visited =
+            Visited { streams, selected: self.selected.clone(), reader_count: needs.len() };
+        self.visited.insert(node.id(), visited);
+        Ok(())
+    }
+
+    /// The streams of `node`, for one of its readers. With the last, the walk lets go of them.
+    fn take(&mut self, node: &Node) -> Result<Streams> {
+        if !self.visited.contains_key(&node.id()) {
+            self.visit(node)?;
+        }
+        let visited = self.visited.get_mut(&node.id()).expect("it has been visited");
+        let streams = visited.streams.clone();
+        self.selected.clone_from(&visited.selected);
+        visited.reader_count -= 1;
+        if visited.reader_count == 0 {
+            self.visited.remove(&node.id());
+        }
+        Ok(streams)
+    }
+
+    fn take_volume(&mut self, volume: &Volume) -> Result<Stream> {
+        let Streams { result, backdrop } = self.take(&volume.node)?;
         if let Some(path) = &volume.preview {
-            crate::preview::draw(self, path, &result, &input)?;
+            preview::draw(self, path, &result, &backdrop)?;
         }
         Ok(result)
     }
 
-    fn apply(&mut self, steps: &[Step], mut stream: Stream) -> Result<Stream> {
-        for Step(step) in steps {
-            stream = step.apply(self, stream).map_err(|error| in_step(step.name(), error))?;
+    fn apply(&mut self, Step(step): &Step, input: Streams) -> Result<Streams> {
+        let Streams { result: input, mut backdrop } = input;
+        let is_aligned = backdrop.metadata.shape == input.metadata.shape;
+        let result = step.apply(self, input)?;
+        if let Some(select) = step.as_select() {
+            backdrop = if is_aligned { select.apply_to(backdrop)? } else { result.clone() };
         }
-        Ok(stream)
+        Ok(Streams { result, backdrop })
     }
 
-    fn start(&mut self, origin: &Origin) -> Result<Stream> {
+    fn start(&mut self, origin: &Node) -> Result<Stream> {
         let (job, models) = (self.planner.job, std::mem::take(&mut self.models));
         let input = match origin {
-            Origin::Input(input) => input,
-            Origin::Source(source) => {
+            Node::Input(input) => input,
+            Node::Source(source) => {
                 self.has_source = true;
                 self.selected = None;
                 return Ok(custom::stream(source.clone()));
             }
+            Node::Step { .. } => unreachable!("a chain starts at an input"),
         };
         if self.planner.is_dry {
             let opened = Opened::header(job, input)?;
@@ -121,10 +208,13 @@ impl<'a> Walk<'a> {
     ) -> Result<Stream> {
         let mut selected = self.selected.take();
         let whole = selected.as_ref().map(|selected| selected.whole.clone());
-        self.models = whole.into_iter().chain([main.clone()]).collect();
-        let stream = self.stream(volume).map_err(|error| in_file_of(option, error))?;
+        // Other names for its axes would change what a step or another reader makes of it.
+        if matches!(*volume.node, Node::Input(_)) && self.needs[&volume.node.id()].len() == 1 {
+            self.models = whole.into_iter().chain([main.clone()]).collect();
+        }
+        let stream = self.take_volume(volume).map_err(|error| in_file_of(option, error))?;
         self.require_selection_met()?;
-        if let Origin::Input(input) = &volume.origin
+        if let Node::Input(input) = &*volume.node
             && let Some([own, theirs]) = stream.metadata.conflicting_names(main)
         {
             let warning = format!(
@@ -149,14 +239,13 @@ impl<'a> Walk<'a> {
         volume: &Volume,
         destination: &mut dyn Destination,
     ) -> Result<()> {
-        let (Some((Step(last), earlier)), None) = (volume.steps.split_last(), &volume.preview)
-        else {
+        let (Node::Step { input, step, .. }, None) = (&*volume.node, &volume.preview) else {
             let result = self.stream(volume)?;
             return self.planner.write(result, destination);
         };
-        let input = self.start(&volume.origin)?;
-        let input = self.apply(earlier, input)?;
-        last.write(self, input, destination)
+        self.visit_ancestors(&volume.node)?;
+        let input = self.take(input)?.result;
+        step.0.write(self, input, destination)
     }
 
     /// Does the whole dry walk for an output.
@@ -222,6 +311,14 @@ impl<'a> Walk<'a> {
         self.side_files.iter().find(|side| side.path == path)?.file.clone()
     }
 
+    /// The file for a table that goes into the report. A dry walk has none. *Collective.*
+    pub(crate) fn table_for_report(&mut self) -> Result<Option<Arc<File>>> {
+        if !self.planner.is_dry {
+            self.report_table = Some(Arc::new(self.planner.job.scratch_file()?));
+        }
+        Ok(self.report_table.clone())
+    }
+
     pub(crate) fn claim_side_files(&mut self) -> Result<()> {
         for SideFile { path, file } in &mut self.side_files {
             *file = Some(Arc::new(File::create(self.planner.job.world, path)?));
@@ -276,6 +373,7 @@ impl<'a> Walk<'a> {
             let file = Arc::into_inner(file).expect("its step has ended");
             if job.runtime.is_synced { file.close_synced() } else { file.close() }?;
         }
+        let table = self.report_table.map(|file| crate::table::read_back(job, file)).transpose()?;
         let run = job.report(self.planner.block_count)?;
         let components = self.totals.map(|Totals { count, voxel_count, largest }| Components {
             count,
@@ -283,6 +381,6 @@ impl<'a> Walk<'a> {
             largest,
             run,
         });
-        Ok(Report { findings: self.findings, components, run })
+        Ok(Report { findings: self.findings, components, table, run })
     }
 }

@@ -4,10 +4,9 @@
 //! that. What no worker has pinned stays as long as the capacity allows, oldest out first.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use gabion::Result;
-use parking_lot::Mutex;
 
 use crate::region::Shape;
 
@@ -21,7 +20,8 @@ pub(super) struct Decoded {
 #[derive(Default)]
 pub(super) struct Entry {
     decoded: OnceLock<Decoded>,
-    /// A second worker that needs the chunk waits here for the first.
+    /// A second worker that needs the chunk waits here for the first. Unlike `parking_lot`'s, this
+    /// lock keeps no table of its waiters that a `fork` would inherit.
     decoding: Mutex<()>,
 }
 
@@ -33,7 +33,7 @@ impl Entry {
         if let Some(decoded) = self.decoded.get() {
             return Ok(decoded);
         }
-        let _decoding = self.decoding.lock();
+        let _decoding = self.decoding.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(decoded) = self.decoded.get() {
             return Ok(decoded);
         }

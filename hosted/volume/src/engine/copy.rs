@@ -50,7 +50,9 @@ impl Producer for CopyPass {
         }
         let outlet = outlet.open();
         // A journal knows only whole tasks, and several ranks each have a last round of their own.
-        let may_halve = journal.is_none() && job.world.rank_count() == 1;
+        // Deep tiles are cut to suit a whole task.
+        let may_halve =
+            journal.is_none() && job.world.rank_count() == 1 && !inputs[0].has_deep_tiles();
         let pieces = Pieces::new(tiling, outlet.shape.alignment()[Z], may_halve);
         sweep(job, tiling, 0..pieces.count(), |indices| {
             let mut reader = TaskReader::new(job, &inputs[0], tiling);

@@ -14,6 +14,10 @@ pub(super) const ROW_NS: f64 = 12.0;
 pub(super) const COPY_NS: f64 = 0.08;
 /// What it takes to read or write one stretch of a file, besides its bytes.
 pub(super) const CALL_NS: f64 = 2000.0;
+/// What one core can count on in the last-level cache.
+pub(super) const CACHE_BYTES: u64 = 6 << 20;
+/// What a byte takes on its way through a buffer that does not fit the cache.
+pub(super) const CACHE_MISS_NS: f64 = 0.1;
 
 /// Small planes are streamed about this many voxels at a time.
 const BATCH_LEN: u64 = 64 << 10;
@@ -81,13 +85,15 @@ pub(crate) struct Footprint {
     pitch: Shape,
     /// Where the first task starts. A halo may put that before the volume.
     start: [i64; 5],
+    /// The most voxels of a [deep tile](super::deep).
+    pub(super) tile_len: u64,
 }
 
 impl Footprint {
     /// The footprint of tasks of the shape `task` on a volume of this `shape`.
-    pub(super) fn of_tasks(task: Shape, shape: Shape) -> Self {
+    pub(super) fn of_tasks(task: Shape, shape: Shape, tile_len: u64) -> Self {
         let pitch = from_fn(|axis| if task[axis] < shape[axis] { task[axis] } else { 0 });
-        Self { extent: task, pitch, start: [0; 5] }
+        Self { extent: task, pitch, start: [0; 5], tile_len }
     }
 
     pub(super) fn voxel_count(&self) -> u64 {
@@ -103,6 +109,26 @@ impl Footprint {
             if self.is_cut(axis) {
                 self.start[axis] -= halo as i64;
             }
+        }
+        self
+    }
+
+    /// The footprint on a stream whose axes run along these `slots`, or have one place.
+    pub(super) fn rearranged(self, slots: [Option<usize>; 5]) -> Self {
+        Self {
+            extent: slots.map(|slot| slot.map_or(1, |slot| self.extent[slot])),
+            pitch: slots.map(|slot| slot.map_or(0, |slot| self.pitch[slot])),
+            start: slots.map(|slot| slot.map_or(0, |slot| self.start[slot])),
+            ..self
+        }
+    }
+
+    /// The footprint on a stream of which every so many time points and channels are read.
+    pub(super) fn with_frame_steps(mut self, steps: [u64; 2]) -> Self {
+        for (axis, step) in steps.into_iter().enumerate() {
+            self.extent[axis] = self.extent[axis].saturating_sub(1) * step + 1;
+            self.pitch[axis] *= step;
+            self.start[axis] *= step as i64;
         }
         self
     }

@@ -7,13 +7,12 @@ use std::sync::Arc;
 use gabion::Result;
 use gabion::io::File;
 
+use super::dense::DenseReader;
 use super::estimate::{CALL_NS, COPY_NS, Estimate, Footprint};
-use super::{Chunk, ChunkReader, Chunks, Latency, Order, Reader, Stream, Tile, slab};
+use super::{Chunk, ChunkReader, Chunks, Latency, Order, Reader, Stream, slab};
 use crate::Metadata;
-use crate::buffer::Buffer;
 use crate::coding::Coding;
-use crate::region::{C, Region, Shape, T, X, Y, Z, one_frame, strides, voxel_count};
-use crate::strided::{self, Strided};
+use crate::region::{C, Region, Shape, T, X, Y, Z, voxel_count};
 
 /// An array whose fastest axis is not x is read in chunks. Each has stretches of this many voxels,
 /// and this many along x.
@@ -55,7 +54,11 @@ impl FlatArray {
     }
 
     pub(super) fn reader(&self) -> Box<dyn Reader + '_> {
-        Box::new(FlatReader { array: self, plane: Buffer::default() })
+        Box::new(DenseReader::new(|region: &Region, bytes: &mut [u8]| {
+            self.read_samples(region, bytes)?;
+            self.coding.decode(bytes);
+            Ok(())
+        }))
     }
 
     /// Puts the samples of `region` at the start of `bytes`, in the file's order.
@@ -67,41 +70,6 @@ impl FlatArray {
             let piece = bytes.split_off_mut(..((end - start) * sample_bytes) as usize);
             (self.offset + start * sample_bytes, piece.expect("the buffer holds the region"))
         }))
-    }
-
-    /// Puts the voxels of `region`, which lies in one frame, at the start of `bytes`.
-    fn read_voxels(&self, region: &Region, bytes: &mut [u8]) -> Result<()> {
-        let bytes = &mut bytes[..region.len() * self.coding.dtype().bytes()];
-        self.read_samples(region, bytes)?;
-        self.coding.decode(bytes);
-        Ok(())
-    }
-}
-
-struct FlatReader<'a> {
-    array: &'a FlatArray,
-    /// For a tile with gaps between its rows.
-    plane: Buffer,
-}
-
-impl Reader for FlatReader<'_> {
-    fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
-        if tile.is_dense() {
-            return self.array.read_voxels(&tile.region, tile.bytes);
-        }
-        for region in tile.region.tiles(one_frame([1, u64::MAX, u64::MAX])) {
-            let mut plane = tile.part(region);
-            if plane.is_dense() {
-                self.array.read_voxels(&plane.region, plane.bytes)?;
-                continue;
-            }
-            let (shape, voxel_bytes) = (plane.region.shape(), plane.dtype.bytes());
-            self.plane.resize(plane.region.len() * voxel_bytes);
-            self.array.read_voxels(&plane.region, &mut self.plane)?;
-            let from = Strided { bytes: &self.plane[..], strides: strides(shape) };
-            strided::copy(shape, voxel_bytes, from, plane.strided());
-        }
-        Ok(())
     }
 }
 

@@ -1,29 +1,19 @@
 //! Steps in which each voxel depends only on the voxels near it.
 
-use std::array::from_fn;
 use std::fmt::Debug;
-use std::ops::Range;
 use std::sync::Arc;
 
 use gabion::Result;
 
+use super::deep::{self, DeepReader};
 use super::estimate::{Estimate, Footprint, ROW_NS};
 use super::ring::Ring;
-use super::{Mode, Reader, Stream, Tile, Window};
+use super::stencil::Cost;
+use super::{Reader, Stencil, Stream, Tile, Window};
+use crate::Metadata;
 use crate::buffer::Buffer;
-use crate::error::argument;
 use crate::job::Job;
-use crate::metadata::Resampling;
-use crate::region::{Z, one_frame, spatial, voxel_count};
-use crate::{Dtype, Metadata};
-
-/// The largest halo, and the largest factor.
-const MAX_REACH: u64 = 1 << 20;
-/// What a step takes for a voxel, and for each voxel of its neighbourhood.
-const VOXEL_NS: f64 = 0.15;
-const NEIGHBOUR_NS: f64 = 0.02;
-/// The most that a step with a fixed cost takes for a voxel.
-const MAX_FIXED_NS: f64 = 1.0;
+use crate::region::{one_frame, spatial, voxel_count};
 
 /// A step in which each voxel of the result depends only on the input near it.
 ///
@@ -101,80 +91,6 @@ pub trait LocalStep: Debug + Send + Sync {
     -> Result<()>;
 }
 
-/// The type of a local step's result, and the input that one voxel of it needs, along z, y and x.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[must_use]
-pub struct Stencil {
-    dtype: Dtype,
-    pub(super) halo: [u64; 3],
-    pub(super) modes: [Mode; 3],
-    pub(super) factor: [u64; 3],
-    keeps_labels: bool,
-    has_fixed_cost: bool,
-}
-
-impl Stencil {
-    /// Creates the stencil of a step that gives this `dtype`, and needs only the voxel itself.
-    pub fn new(dtype: Dtype) -> Self {
-        Self {
-            dtype,
-            halo: [0; 3],
-            modes: [Mode::Reflect; 3],
-            factor: [1; 3],
-            keeps_labels: false,
-            has_fixed_cost: false,
-        }
-    }
-
-    /// Sets how many voxels are needed on each side.
-    pub fn halo(self, halo: [u64; 3]) -> Self {
-        Self { halo, ..self }
-    }
-
-    /// Sets what lies beyond the edges. The default is [`Mode::Reflect`].
-    pub fn modes(self, modes: [Mode; 3]) -> Self {
-        Self { modes, ..self }
-    }
-
-    /// Has each voxel of the result stand for a box of this shape. The boxes at the far edges may
-    /// be smaller, and the window then is too.
-    pub fn factor(self, factor: [u64; 3]) -> Self {
-        Self { factor, ..self }
-    }
-
-    /// Sets whether labels are still labels although their type changes.
-    pub(crate) fn keeps_labels(self, keeps_labels: bool) -> Self {
-        Self { keeps_labels, ..self }
-    }
-
-    /// Says that the time for a voxel does not grow with the halo.
-    pub(crate) fn with_fixed_cost(self) -> Self {
-        Self { has_fixed_cost: true, ..self }
-    }
-
-    /// The places that a `range` of the result needs along an `axis` of an input of this `len`.
-    pub(super) fn places(&self, axis: usize, range: &Range<u64>, len: u64) -> Range<i64> {
-        let (halo, factor) = (self.halo[axis] as i64, self.factor[axis]);
-        (range.start * factor) as i64 - halo..len.min(range.end * factor) as i64 + halo
-    }
-
-    /// The metadata of the result for this `input`.
-    fn result(&self, input: &Metadata) -> Metadata {
-        let is_same_type = self.dtype == input.dtype;
-        let mut result =
-            if is_same_type { input.clone() } else { input.with_new_values(self.dtype) };
-        result.is_labels |= input.is_labels && self.keeps_labels;
-        let mut shape = input.full_shape();
-        for (len, factor) in shape[Z..].iter_mut().zip(self.factor) {
-            *len = len.div_ceil(factor);
-        }
-        let resampling =
-            |factor: u64| Resampling { first: (factor - 1) as f64 / 2.0, step: factor as f64 };
-        result.resample(shape, self.factor.map(resampling));
-        Metadata { chunks: None, ..result }
-    }
-}
-
 /// A local step on its inputs.
 #[derive(Clone)]
 pub(super) struct Application {
@@ -188,15 +104,7 @@ impl Application {
     pub(super) fn new(step: Arc<dyn LocalStep>, inputs: Vec<Stream>) -> Result<(Self, Metadata)> {
         let input = &inputs[0].metadata;
         let stencil = step.stencil(input)?;
-        if stencil.halo != [0; 3] || stencil.factor != [1; 3] {
-            input.require_named_axes()?;
-        }
-        if stencil.halo.iter().any(|&halo| halo > MAX_REACH) {
-            return Err(argument(format!("a halo is at most {MAX_REACH} voxels")));
-        }
-        if !stencil.factor.iter().all(|factor| (1..=MAX_REACH).contains(factor)) {
-            return Err(argument(format!("a factor is 1 to {MAX_REACH}")));
-        }
+        stencil.check(input)?;
         let metadata = stencil.result(input);
         Ok((Self { step, stencil, inputs }, metadata))
     }
@@ -213,6 +121,9 @@ impl Application {
 
     /// How many planes it computes at a time.
     fn batch_depth(&self, footprint: &Footprint) -> u64 {
+        if self.stencil.is_array_function() {
+            return deep::layer_depth(footprint, &self.stencil);
+        }
         let [depth, height, width] = spatial(&footprint.extent);
         let Stencil { halo, factor, .. } = self.stencil;
         let window = [factor[0], height * factor[1] + 2 * halo[1], width * factor[2] + 2 * halo[2]];
@@ -222,17 +133,13 @@ impl Application {
     pub(super) fn estimate(&self, footprint: &Footprint) -> Estimate {
         let [times, channels, depth, height, width] = footprint.extent;
         let batch = [self.batch_depth(footprint), height, width];
-        let neighbour_count = voxel_count(&from_fn::<_, 3, _>(|axis| {
-            2 * self.stencil.halo[axis] + self.stencil.factor[axis]
-        }));
-        let mut voxel_ns = VOXEL_NS + NEIGHBOUR_NS * neighbour_count as f64;
-        if self.stencil.has_fixed_cost {
-            voxel_ns = voxel_ns.min(MAX_FIXED_NS);
-        }
-        let row_count = voxel_count(&[times, channels, depth, height]) as f64;
-        let own = Estimate::new(self.step.scratch_bytes(batch), 0.0);
-        let mut total = own.times_memory(times * channels);
-        total.cost_ns = row_count * (ROW_NS + width as f64 * voxel_ns);
+        let mut total = if let Cost::ArrayFunction(cost) = self.stencil.cost {
+            deep::estimate(self, cost, footprint)
+        } else {
+            let row_count = voxel_count(&[times, channels, depth, height]) as f64;
+            let cost_ns = row_count * (ROW_NS + width as f64 * self.stencil.voxel_ns());
+            Estimate::new(self.step.scratch_bytes(batch), cost_ns).times_memory(times * channels)
+        };
         let input_footprint = self.input_footprint(footprint);
         for input in &self.inputs {
             total = total + Ring::estimate(input, &self.stencil, batch, &input_footprint);
@@ -249,6 +156,9 @@ impl Application {
             (self.batch_depth(footprint), self.input_footprint(footprint));
         let ring = |input| Ring::new(job, input, &self.stencil, batch_depth, input_footprint);
         let rings = self.inputs.iter().map(ring).collect();
+        if self.stencil.is_array_function() {
+            return Box::new(DeepReader::new(job, self, rings, footprint));
+        }
         Box::new(StepReader {
             job,
             step: &*self.step,

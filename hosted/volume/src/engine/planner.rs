@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::copy::CopyPass;
 use super::route::Route;
-use super::scratch::Scratch;
+use super::scratch::{Scratch, has_room};
 use super::{Demand, Destination, Level, Outlet, OutletShape, Stream, Tiling};
 use crate::job::Job;
 use crate::steps::Downsample;
@@ -21,6 +21,9 @@ use crate::{Metadata, VolumeError};
 const MIN_RESUMABLE_TASK_COUNT: u64 = 48;
 /// A pass writes one more level of a pyramid if that makes it at most this much slower.
 const MAX_LEVEL_SLOWDOWN: f64 = 2.0;
+
+/// The most steps that fuse. Planning and reading both recurse along them.
+const MAX_FUSED_STEP_COUNT: usize = 128;
 
 /// What a run would do.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
@@ -196,6 +199,24 @@ impl<'a> Planner<'a> {
     pub(crate) fn keep(&mut self, producer: &mut dyn Producer) -> Result<Stream> {
         let route = self.route_to_scratch(producer)?;
         self.fill_scratch(producer, route)
+    }
+
+    /// Gives `stream` to readers that take `read_count` times its voxels together. It is first
+    /// computed into scratch if that is cheaper than computing it for each. *Collective.*
+    pub(crate) fn share(&mut self, stream: Stream, read_count: f64) -> Result<Stream> {
+        let step_count = stream.step_count();
+        let is_too_long = step_count > MAX_FUSED_STEP_COUNT;
+        let is_cheaper = step_count > 0 && Scratch::is_worthwhile(&stream, read_count);
+        if !is_cheaper && !is_too_long {
+            return Ok(stream);
+        }
+        let mut copy = CopyPass([stream]);
+        let route = self.route_to_scratch(&copy)?;
+        if is_too_long || (route.total.fits && has_room(self.job, copy.metadata().byte_count())?) {
+            return self.fill_scratch(&mut copy, route);
+        }
+        let CopyPass([stream]) = copy;
+        Ok(stream)
     }
 
     fn route_to_scratch(&self, producer: &dyn Producer) -> Result<Route> {

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use gabion::Result;
 
-use super::estimate::{Estimate, Footprint};
+use super::estimate::{CACHE_BYTES, CACHE_MISS_NS, Estimate, Footprint};
 use super::mode::Reach;
 use super::{Mode, Reader, Stencil, Stream, Tile, Window};
 use crate::buffer::{Buffer, CACHE_LINE_BYTES};
@@ -16,10 +16,6 @@ use crate::dtype::with_bits;
 use crate::job::Job;
 use crate::region::{C, Region, T, X, Y, Z, spatial, voxel_count};
 
-/// What one core can count on in the last-level cache.
-const CACHE_BYTES: u64 = 6 << 20;
-/// What a byte takes on its way through a ring that does not fit the cache.
-const CACHE_MISS_NS: f64 = 0.1;
 /// What the tables take for each plane, row and ghost.
 const TABLE_BYTES: u64 = 48;
 

@@ -10,6 +10,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use gabion::io::File;
 use gabion::{Error, Result};
 
+use super::deep::TILE_LENS;
+use super::estimate::Footprint;
 use super::packing::{Packer, unpack};
 use super::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks, Destination};
 use super::{Latency, Level, Order, Slots, Storage, Stream, Target};
@@ -21,6 +23,10 @@ use crate::{Dtype, Metadata};
 
 const CHUNK_WIDTH: u64 = 128;
 const CHUNK_LEN: u64 = CHUNK_WIDTH * CHUNK_WIDTH;
+/// What it takes to create and to close a scratch file.
+const FILE_NS: f64 = 500_000.0;
+/// Writing a scratch array takes about as long as reading it this many times.
+const WRITE_READ_COUNT: f64 = 2.0;
 
 #[derive(Default)]
 pub(super) struct Scratch {
@@ -48,6 +54,21 @@ impl Scratch {
     /// A stream that stands for the scratch array of this `metadata` in a plan.
     pub(super) fn planned(metadata: &Metadata) -> Stream {
         Stream::planned(metadata.clone(), chunk_of(metadata.full_shape()), Latency::Uncompressed)
+    }
+
+    /// Whether it is faster to read `stream` from scratch `read_count` times, than to compute it
+    /// that often.
+    pub(super) fn is_worthwhile(stream: &Stream, read_count: f64) -> bool {
+        if read_count <= 1.0 || stream.metadata.voxel_count() == 0 {
+            return false;
+        }
+        let shape = stream.metadata.full_shape();
+        let whole = Footprint::of_tasks(shape, shape, TILE_LENS[0]);
+        let computing_ns = stream.estimate(&whole).cost_ns;
+        let reading_ns = Self::planned(&stream.metadata).estimate(&whole).cost_ns;
+        let through_scratch_ns =
+            FILE_NS + computing_ns + (WRITE_READ_COUNT + read_count) * reading_ns;
+        through_scratch_ns < read_count * computing_ns
     }
 
     pub(super) fn level(metadata: &Metadata) -> Vec<Level> {
@@ -167,13 +188,23 @@ impl Chunks for ScratchArray {
     }
 }
 
+/// The room in this node's spill folder.
+fn free_bytes(job: &Job<'_>) -> u64 {
+    // A folder that cannot be measured fails with a better message when it is used.
+    let room = rustix::fs::statvfs(job.spill_dir()).ok().filter(|room| room.f_blocks > 0);
+    room.map_or(u64::MAX, |room| room.f_bavail.saturating_mul(room.f_frsize))
+}
+
+/// Whether `bytes` would leave half of the room in the nodes' spill folders. *Collective.*
+pub(super) fn has_room(job: &Job<'_>, bytes: u64) -> Result<bool> {
+    let own_bytes = bytes.div_ceil(job.world.node_count().into());
+    job.world.all_reduce(own_bytes <= free_bytes(job) / 2, |a, b| a && b)
+}
+
 /// Fails unless the spill folders of the nodes have room for `bytes` together. *Collective.*
 pub(crate) fn require_room(job: &Job<'_>, bytes: u64) -> Result<()> {
-    let folder = job.spill_dir();
+    let (folder, free_bytes) = (job.spill_dir(), free_bytes(job));
     let own_bytes = bytes.div_ceil(job.world.node_count().into());
-    // A folder that cannot be measured fails with a better message when it is used.
-    let room = rustix::fs::statvfs(&folder).ok().filter(|room| room.f_blocks > 0);
-    let free_bytes = room.map_or(u64::MAX, |room| room.f_bavail.saturating_mul(room.f_frsize));
     if own_bytes <= free_bytes {
         return job.agree(Ok(()));
     }

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use gabion::Result;
 
 use super::chunked::ChunkedArray;
+use super::dense::MemoryArray;
 use super::estimate::{Estimate, Footprint};
 use super::local::Application;
-use super::{FlatArray, Latency, LocalStep, Tile};
+use super::part::{Part, Placement};
+use super::{FlatArray, Latency, LocalStep, Stencil, Tile};
 use crate::job::Job;
-use crate::region::{C, Shape, T, Z};
-use crate::{Dtype, Metadata};
+use crate::region::{Shape, Z};
+use crate::{Dtype, Metadata, Source};
 
 /// One worker's way into a stream. It is fastest if each tile lies just behind the one before.
 pub(crate) trait Reader {
@@ -27,21 +29,19 @@ pub(crate) struct Stream {
 #[derive(Clone)]
 enum Origin {
     Flat(Arc<FlatArray>),
+    Memory(MemoryArray),
     Chunked(Arc<ChunkedArray>),
     Part(Box<Part>),
     Step(Application),
 }
 
-/// A box of another stream. Where that has one time point or channel, it serves each.
-#[derive(Clone)]
-struct Part {
-    whole: Stream,
-    corner: Shape,
-}
-
 impl Stream {
     pub(super) fn flat(metadata: Metadata, array: FlatArray) -> Self {
         Self { metadata, origin: Origin::Flat(Arc::new(array)) }
+    }
+
+    pub(crate) fn in_memory(source: Arc<dyn Source>) -> Self {
+        Self { metadata: source.metadata().clone(), origin: Origin::Memory(MemoryArray(source)) }
     }
 
     pub(super) fn of_chunked_array(metadata: Metadata, array: ChunkedArray) -> Self {
@@ -50,7 +50,12 @@ impl Stream {
 
     /// The box that starts at `corner`, and has the shape of `metadata`.
     pub(crate) fn part(self, metadata: Metadata, corner: Shape) -> Self {
-        Self { metadata, origin: Origin::Part(Box::new(Part { whole: self, corner })) }
+        self.placed(metadata, Placement::at(corner))
+    }
+
+    /// The part that has this `placement`, and the shape of `metadata`.
+    pub(crate) fn placed(self, metadata: Metadata, placement: Placement) -> Self {
+        Self { metadata, origin: Origin::Part(Box::new(Part { whole: self, placement })) }
     }
 
     /// The same voxels, as labels if they are integers.
@@ -74,8 +79,9 @@ impl Stream {
     pub(super) fn estimate(&self, footprint: &Footprint) -> Estimate {
         match &self.origin {
             Origin::Flat(array) => array.estimate(footprint),
+            Origin::Memory(array) => array.estimate(footprint),
             Origin::Chunked(array) => array.estimate(footprint),
-            Origin::Part(part) => part.whole.estimate(&footprint.shifted(part.corner)),
+            Origin::Part(part) => part.whole.estimate(&part.whole_footprint(footprint)),
             Origin::Step(application) => application.estimate(footprint),
         }
     }
@@ -88,30 +94,53 @@ impl Stream {
     ) -> Box<dyn Reader + 'a> {
         match &self.origin {
             Origin::Flat(array) => array.reader(),
+            Origin::Memory(array) => array.reader(),
             Origin::Chunked(array) => array.reader(job),
-            Origin::Part(part) => {
-                let whole = part.whole.reader(job, &footprint.shifted(part.corner));
-                Box::new(PartReader { part, whole })
-            }
+            Origin::Part(part) => part.reader(job, footprint),
             Origin::Step(application) => application.reader(job, footprint),
         }
     }
 
     pub(super) fn has_depth_halo(&self) -> bool {
+        self.has_step(|stencil| stencil.halo[0] > 0)
+    }
+
+    /// The streams that it reads.
+    fn inputs(&self) -> &[Self] {
         match &self.origin {
-            Origin::Flat(_) | Origin::Chunked(_) => false,
-            Origin::Part(part) => part.whole.has_depth_halo(),
-            Origin::Step(application) => application.has_depth_halo(),
+            Origin::Flat(_) | Origin::Memory(_) | Origin::Chunked(_) => &[],
+            Origin::Part(part) => std::slice::from_ref(&part.whole),
+            Origin::Step(application) => &application.inputs,
         }
+    }
+
+    fn has_step(&self, test: fn(&Stencil) -> bool) -> bool {
+        let is_one = matches!(&self.origin, Origin::Step(own) if test(&own.stencil));
+        is_one || self.inputs().iter().any(|input| input.has_step(test))
+    }
+
+    pub(super) fn has_deep_tiles(&self) -> bool {
+        self.has_step(Stencil::is_array_function)
+    }
+
+    /// Whether one of its steps computes a halo, only to drop it.
+    pub(super) fn computes_halos(&self) -> bool {
+        self.has_step(|stencil| stencil.is_array_function() && stencil.halo != [0; 3])
+    }
+
+    /// How many steps a voxel of it passes through. One that is reached in two ways counts twice.
+    pub(super) fn step_count(&self) -> usize {
+        let own_count = usize::from(matches!(self.origin, Origin::Step(_)));
+        own_count + self.inputs().iter().map(Self::step_count).sum::<usize>()
     }
 
     /// The shape that its first input's chunks have here. Tasks that are multiples of it waste the
     /// least.
     pub(super) fn grain(&self) -> Shape {
         match &self.origin {
-            Origin::Flat(_) => [1; 5],
+            Origin::Flat(_) | Origin::Memory(_) => [1; 5],
             Origin::Chunked(array) => array.chunk,
-            Origin::Part(part) => part.whole.grain(),
+            Origin::Part(part) => part.grain(),
             Origin::Step(Application { inputs, stencil, .. }) => {
                 let mut grain = inputs[0].grain();
                 for (len, factor) in grain[Z..].iter_mut().zip(stencil.factor) {
@@ -125,10 +154,8 @@ impl Stream {
     /// The chunked leaves that it draws on.
     pub(super) fn chunked_leaves(&self) -> Vec<&ChunkedArray> {
         match &self.origin {
-            Origin::Flat(_) => Vec::new(),
             Origin::Chunked(array) => vec![array],
-            Origin::Part(part) => part.whole.chunked_leaves(),
-            Origin::Step(step) => step.inputs.iter().flat_map(Self::chunked_leaves).collect(),
+            _ => self.inputs().iter().flat_map(Self::chunked_leaves).collect(),
         }
     }
 
@@ -139,7 +166,7 @@ impl Stream {
     /// The names of the steps that lead to it, in order and without repeats.
     pub(super) fn step_names(&self) -> Vec<&str> {
         match &self.origin {
-            Origin::Flat(_) | Origin::Chunked(_) => Vec::new(),
+            Origin::Flat(_) | Origin::Memory(_) | Origin::Chunked(_) => Vec::new(),
             Origin::Part(part) => part.whole.step_names(),
             Origin::Step(Application { step, inputs, .. }) => {
                 let mut names = inputs[0].step_names();
@@ -156,7 +183,7 @@ impl Stream {
         replace: &mut dyn FnMut(&Self) -> Result<Self>,
     ) -> Result<Self> {
         let origin = match &self.origin {
-            Origin::Flat(_) => self.origin.clone(),
+            Origin::Flat(_) | Origin::Memory(_) => self.origin.clone(),
             Origin::Chunked(_) => return replace(self),
             Origin::Part(part) if matches!(part.whole.origin, Origin::Chunked(_)) => {
                 return replace(self);
@@ -172,23 +199,5 @@ impl Stream {
             }
         };
         Ok(Self { metadata: self.metadata.clone(), origin })
-    }
-}
-
-struct PartReader<'a> {
-    part: &'a Part,
-    whole: Box<dyn Reader + 'a>,
-}
-
-impl Reader for PartReader<'_> {
-    fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
-        let mut region = tile.region.shifted(self.part.corner);
-        let whole_shape = self.part.whole.metadata.full_shape();
-        for axis in [T, C] {
-            if whole_shape[axis] == 1 {
-                region.0[axis] = 0..1;
-            }
-        }
-        self.whole.read(&mut tile.moved(region))
     }
 }

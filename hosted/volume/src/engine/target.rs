@@ -26,6 +26,26 @@ pub(crate) trait Target: Sync {
     fn sync(&self) -> Result<()>;
 }
 
+impl Order {
+    /// The `bytes` of a `region`, which come in the engine's order, in this one. Where the two
+    /// differ, they are put into `buffer`.
+    pub(crate) fn arrange<'a>(
+        self,
+        region: &Region,
+        bytes: &'a [u8],
+        buffer: &'a mut Buffer,
+    ) -> &'a [u8] {
+        if self.is_engines(region.extent()) {
+            return bytes;
+        }
+        buffer.resize(bytes.len());
+        let from = Strided { bytes, strides: strides(region.shape()) };
+        let to = Strided { bytes: &mut buffer[..], strides: self.strides(region.shape()) };
+        strided::copy(region.shape(), bytes.len() / region.len(), from, to);
+        buffer
+    }
+}
+
 /// Its file is new and has its full size, so long stretches of zeros need not be written.
 pub(crate) struct FlatTarget {
     pub(crate) file: Arc<File>,
@@ -41,15 +61,7 @@ impl Target for FlatTarget {
         let &Self { offset, shape, order, voxel_bytes, .. } = self;
         let mut transposed = Buffer::default();
         Ok(Box::new(move |region, bytes| {
-            let mut bytes = bytes;
-            if !order.is_engines(region.extent()) {
-                transposed.resize(bytes.len());
-                let from = Strided { bytes, strides: strides(region.shape()) };
-                let to =
-                    Strided { bytes: &mut transposed[..], strides: order.strides(region.shape()) };
-                strided::copy(region.shape(), voxel_bytes, from, to);
-                bytes = &transposed;
-            }
+            let mut bytes = order.arrange(region, bytes, &mut transposed);
             let stretches = Region(order.apply(&region.0)).stretches(order.apply(&shape));
             let pieces = stretches.map(|Range { start, end }| {
                 let piece = bytes.split_off(..(end - start) as usize * voxel_bytes);

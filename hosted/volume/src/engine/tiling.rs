@@ -6,12 +6,15 @@
 use std::array::from_fn;
 
 use super::Stream;
+use super::deep::TILE_LENS;
 use super::estimate::{Estimate, Footprint, batch_depth};
 use crate::job::Job;
 use crate::region::{C, Region, Shape, T, X, Y, Z, flatten, tile_counts, unflatten, voxel_count};
 
 /// Rows are not cut shorter than this, unless the user asks for that many blocks.
 const MIN_WIDTH: u64 = 16;
+/// A volume of at most this many voxels is not cut in space, if it fits.
+const MAX_TINY_LEN: u64 = 8 << 10;
 /// A worker's stack, and its share of the allocator's slack.
 const THREAD_BYTES: u64 = 128 << 10;
 /// Workers mostly wait for a remote store, so by default a rank runs at least this many.
@@ -19,6 +22,9 @@ const REMOTE_WORKER_COUNT: usize = 16;
 /// A master gets up to this many times the threads that its worst blocks would leave room for.
 const MAX_OVERSUBSCRIPTION: u64 = 4;
 const MAX_CACHE_BYTES: u64 = 256 << 20;
+/// A step that computes its halos gets a little faster with any more memory, and would fill the
+/// largest budget. Its pass has no cache, and counts as twice as slow if a worker takes this much.
+const FRUGAL_WORKER_BYTES: f64 = (256 << 20) as f64;
 /// What it takes to start a task, and to touch a byte of fresh memory.
 const TASK_NS: f64 = 20_000.0;
 const FRESH_BYTE_NS: f64 = 0.4;
@@ -67,6 +73,8 @@ pub(crate) struct Tiling {
     pub(crate) shape: Shape,
     pub(crate) task: Shape,
     pub(crate) batch_depth: u64,
+    /// The most voxels of a [deep tile](super::deep).
+    tile_len: u64,
     /// The threads of each rank.
     pub(crate) worker_count: usize,
     /// What the streams of one task take.
@@ -100,7 +108,19 @@ impl Tiling {
         let lengths: [Vec<u64>; 5] = from_fn(|axis| chooser.lengths(axis));
         let choices = Region::whole(lengths.each_ref().map(|lengths| lengths.len() as u64));
         let task_of = |choice: Shape| from_fn(|axis| lengths[axis][choice[axis] as usize]);
-        let tilings = || choices.places().map(|choice| chooser.evaluate(task_of(choice)));
+        if chooser.is_tiny() {
+            let largest = chooser.evaluate(task_of([0; 5]), TILE_LENS[0]);
+            if largest.fits {
+                return largest;
+            }
+        }
+        let has_deep_tiles = inputs.iter().any(Stream::has_deep_tiles);
+        let tile_lens = if has_deep_tiles { &TILE_LENS[..] } else { &TILE_LENS[..1] };
+        let tilings_of = |choice: Shape| {
+            let (chooser, task) = (&chooser, task_of(choice));
+            tile_lens.iter().map(move |&tile_len| chooser.evaluate(task, tile_len))
+        };
+        let tilings = || choices.places().flat_map(tilings_of);
         let cost_ns = |tiling: &Self| tiling.cost_ns * chooser.penalty(tiling);
         let fitting = tilings().filter(|tiling| tiling.fits);
         if let Some(fastest) = fitting.min_by(|a, b| cost_ns(a).total_cmp(&cost_ns(b))) {
@@ -136,7 +156,7 @@ impl Tiling {
     }
 
     pub(super) fn footprint(&self) -> Footprint {
-        Footprint::of_tasks(self.task, self.shape)
+        Footprint::of_tasks(self.task, self.shape, self.tile_len)
     }
 }
 
@@ -168,6 +188,8 @@ struct Chooser<'a> {
     demand: &'a Demand<'a>,
     shape: Shape,
     has_depth_halo: bool,
+    /// Whether memory has a price beyond the budget: see [`FRUGAL_WORKER_BYTES`].
+    is_frugal: bool,
     thread_count: u64,
     /// How many workers of a rank can make progress at once.
     core_count: u64,
@@ -191,15 +213,23 @@ impl<'a> Chooser<'a> {
             demand,
             shape: inputs[0].metadata.full_shape(),
             has_depth_halo: inputs.iter().any(Stream::has_depth_halo),
+            is_frugal: inputs.iter().any(Stream::computes_halos)
+                && !inputs.iter().any(Stream::is_remote),
             thread_count: thread_count as u64,
             core_count: core_count as u64,
             wanted_count: wanted_count(job, demand),
             least_ns: 0.0,
         };
         let whole = chooser.shape.map(|len| len.max(1));
-        let (reading, own) = chooser.estimate(whole, chooser.batch_depth(whole));
+        let (reading, own) = chooser.estimate(whole, chooser.batch_depth(whole), TILE_LENS[0]);
         chooser.least_ns = (reading + own).cost_ns + TASK_NS;
         chooser
+    }
+
+    /// Whether the pass would end sooner than a search for its best tiling, or a second thread.
+    fn is_tiny(&self) -> bool {
+        let is_free = self.wanted_count.is_none() && self.demand.min_task_count == 1;
+        is_free && voxel_count(&self.shape) <= MAX_TINY_LEN
     }
 
     /// The lengths that a task may have along `axis`, longest first.
@@ -243,8 +273,8 @@ impl<'a> Chooser<'a> {
     }
 
     /// What the streams take for a `task`, and what the pass itself takes.
-    fn estimate(&self, task: Shape, batch_depth: u64) -> (Estimate, Estimate) {
-        let footprint = Footprint::of_tasks(task, self.shape);
+    fn estimate(&self, task: Shape, batch_depth: u64, tile_len: u64) -> (Estimate, Estimate) {
+        let footprint = Footprint::of_tasks(task, self.shape, tile_len);
         let readings = self.inputs.iter().map(|input| input.estimate(&footprint));
         let reading = readings.fold(Estimate::overhead(THREAD_BYTES), |all, own| all + own);
         (reading, (self.demand.estimate)(task, batch_depth))
@@ -299,8 +329,9 @@ impl<'a> Chooser<'a> {
 
         let room_bytes = room_for(worker_count);
         let spare_bytes = room_bytes.saturating_sub(workers_bytes) / if has_blocks { 2 } else { 1 };
-        let cache_bytes =
-            spare_bytes.min(MAX_CACHE_BYTES).min(task.shared_bytes.saturating_mul(worker_count));
+        let shared_bytes =
+            if self.is_frugal { 0 } else { task.shared_bytes.saturating_mul(worker_count) };
+        let cache_bytes = spare_bytes.min(MAX_CACHE_BYTES).min(shared_bytes);
         let used_bytes = match has_blocks {
             true => {
                 room_bytes.min(own_count.saturating_mul(worker_bytes).saturating_add(cache_bytes))
@@ -317,10 +348,10 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    fn evaluate(&self, task: Shape) -> Tiling {
+    fn evaluate(&self, task: Shape, tile_len: u64) -> Tiling {
         let Self { job, demand, shape, .. } = *self;
         let batch_depth = self.batch_depth(task);
-        let (reading, own) = self.estimate(task, batch_depth);
+        let (reading, own) = self.estimate(task, batch_depth, tile_len);
         let (estimate, (task_count, round_count)) = (reading + own, self.rounds(task));
         let rank_count = u64::from(job.world.rank_count());
         let share = self.share(estimate, task_count.div_ceil(rank_count).max(1));
@@ -337,10 +368,16 @@ impl<'a> Chooser<'a> {
             (share.worst_count.min(self.core_count) * rank_count).min(task_count.max(1)) as f64;
         // On average, the other workers wait for half of the last task.
         let idle_ns = task_ns * (1.0 - 1.0 / parallel_count) / 2.0 * round_count as f64;
+        let mut cost_ns =
+            work_ns / parallel_count + idle_ns + FRESH_BYTE_NS * estimate.bytes as f64;
+        if self.is_frugal {
+            cost_ns *= 1.0 + estimate.bytes as f64 / FRUGAL_WORKER_BYTES;
+        }
         Tiling {
             shape,
             task,
             batch_depth,
+            tile_len,
             worker_count: share.worker_count as usize,
             reader_bytes: reading.bytes,
             rank_bytes: share.rank_bytes,
@@ -348,7 +385,7 @@ impl<'a> Chooser<'a> {
             peak_bytes: share.peak_bytes,
             needed_bytes,
             fits: needed_bytes < u64::MAX && needed_bytes <= job.budget.process_bytes,
-            cost_ns: work_ns / parallel_count + idle_ns + FRESH_BYTE_NS * estimate.bytes as f64,
+            cost_ns,
             waste: work_ns / self.least_ns,
         }
     }

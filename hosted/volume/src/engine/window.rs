@@ -1,5 +1,7 @@
 //! The voxels that a local step reads, and those that it writes.
 
+use std::ops::Range;
+
 use bytemuck::Pod;
 use gabion_accel::steps::Lines;
 
@@ -42,9 +44,12 @@ impl<'a> Window<'a> {
         &self.values()[self.offset(z, y)..][..self.width]
     }
 
-    /// The bytes of one row.
+    /// The bytes of one row, for a step that takes any type.
+    ///
+    /// # Panics
+    /// If the row lies outside.
     #[inline]
-    pub(crate) fn row_bytes(&self, z: usize, y: usize) -> &'a [u8] {
+    pub fn row_bytes(&self, z: usize, y: usize) -> &'a [u8] {
         let voxel_bytes = self.dtype.bytes();
         &self.bytes[self.offset(z, y) * voxel_bytes..][..self.width * voxel_bytes]
     }
@@ -66,6 +71,17 @@ impl<'a> Window<'a> {
     #[inline]
     pub(crate) fn offset(&self, z: usize, y: usize) -> usize {
         self.plane_offsets[z] + self.row_offsets[y]
+    }
+
+    /// These `rows` and `columns` of all its planes.
+    pub(super) fn part(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
+        Self {
+            bytes: &self.bytes[columns.start * self.dtype.bytes()..],
+            row_offsets: &self.row_offsets[rows],
+            width: columns.len(),
+            is_continued: false,
+            ..*self
+        }
     }
 
     fn has_dense_planes(&self) -> bool {
@@ -130,12 +146,17 @@ impl<'a> Tile<'a> {
         &mut self.values_mut()[offset..][..width]
     }
 
-    /// The bytes of one row.
+    /// The bytes of one row, for a step that makes any type.
+    ///
+    /// # Panics
+    /// If the row lies outside.
     #[inline]
-    pub(crate) fn row_bytes_mut(&mut self, z: usize, y: usize) -> &mut [u8] {
+    pub fn row_bytes_mut(&mut self, z: usize, y: usize) -> &mut [u8] {
+        let [depth, height, width] = self.shape();
+        assert!(z < depth && y < height);
         let (offset, voxel_bytes) =
             (z * self.plane_stride + y * self.row_stride, self.dtype.bytes());
-        let row_bytes = self.shape()[2] * voxel_bytes;
+        let row_bytes = width * voxel_bytes;
         &mut self.bytes[offset * voxel_bytes..][..row_bytes]
     }
 
@@ -204,16 +225,11 @@ impl<'a> Tile<'a> {
         Tile { bytes: &mut self.bytes[offset * self.dtype.bytes()..], region, ..*self }
     }
 
-    /// The same memory, for a `region` of the same shape that lies elsewhere.
-    pub(super) fn moved(&mut self, region: Region) -> Tile<'_> {
-        Tile { bytes: self.bytes, region, ..*self }
-    }
-
     pub(super) fn strided(&mut self) -> Strided<&mut [u8], 5> {
         Strided { strides: self.strides(), bytes: self.bytes }
     }
 
-    fn strides(&self) -> [usize; 5] {
+    pub(super) fn strides(&self) -> [usize; 5] {
         let mut strides = [0; 5];
         (strides[Z], strides[Y], strides[X]) = (self.plane_stride, self.row_stride, 1);
         strides

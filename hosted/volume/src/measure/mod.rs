@@ -24,7 +24,7 @@ use gabion::Result;
 
 use self::line::Columns;
 use self::surface::Surface;
-use crate::chain::{Operation, Walk};
+use crate::chain::{ALL_VOXELS, Operation, Walk};
 use crate::engine::{Stream, Tiling};
 use crate::label::Periodic;
 use crate::region::spatial;
@@ -38,7 +38,8 @@ use crate::{Figures, Finding, Metadata, Step, Volume};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Measure {
-    table: PathBuf,
+    /// Without a path, the table goes into the report.
+    table: Option<PathBuf>,
     intensity: Option<Volume>,
     periodic: Periodic,
 }
@@ -46,7 +47,12 @@ pub struct Measure {
 impl Measure {
     /// Creates the step that writes its table to `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { table: path.into(), intensity: None, periodic: Periodic::default() }
+        Self { table: Some(path.into()), ..Self::in_memory() }
+    }
+
+    /// Creates the step that gives every rank its table in the [report](crate::Report::table).
+    pub fn in_memory() -> Self {
+        Self { table: None, intensity: None, periodic: Periodic::default() }
     }
 
     /// Also measures the values of `volume` in each object.
@@ -108,9 +114,19 @@ impl Operation for Measure {
         "measure"
     }
 
+    fn companions(&self) -> Vec<&Volume> {
+        self.intensity.iter().collect()
+    }
+
+    fn input_need(&self, _: u64) -> u64 {
+        ALL_VOXELS
+    }
+
     fn apply(&self, walk: &mut Walk<'_>, labels: Stream) -> Result<Stream> {
+        labels.metadata.require_named_axes()?;
+        // They are read for their runs, and for their surfaces.
+        let labels = walk.planner.share(labels, 2.0)?;
         let (job, metadata) = (walk.planner.job, &labels.metadata);
-        metadata.require_named_axes()?;
         let space = Space::new(walk, metadata, &self.periodic)?;
         let surface = Surface::new(&space);
         let columns = Columns {
@@ -123,7 +139,10 @@ impl Operation for Measure {
         if let Some(volume) = &self.intensity {
             inputs.push(walk.companion(volume, metadata, "--intensity")?);
         }
-        let file = walk.side_file(&self.table);
+        let file = match &self.table {
+            Some(path) => walk.side_file(path),
+            None => walk.table_for_report()?,
+        };
         let run = |inputs: &[Stream], tiling: &Tiling| {
             let file = file.expect("a real walk has its side files");
             let mut table = TableFile::start(job, file, metadata, &columns.names())?;

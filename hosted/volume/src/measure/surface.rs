@@ -4,6 +4,8 @@
 //! directions. The lines here run through the voxels in 13 directions, or in 4 in a plane. Each
 //! direction stands for the part of the sphere that is nearer to it than to any other.
 
+use std::cell::RefCell;
+
 use bytemuck::Pod;
 use gabion::Result;
 use gabion_accel::steps::{WeightedOffset, weigh_differences};
@@ -35,6 +37,19 @@ fn dot(a: [f64; 3], b: [f64; 3]) -> f64 {
 
 /// The part of the sphere that is nearest to each of `lines`, which are unit vectors.
 fn shares_of_sphere(lines: &[[f64; 3]]) -> Vec<f64> {
+    thread_local! {
+        /// The last lines and their shares. Sampling takes longer than measuring a small volume.
+        static LAST: RefCell<(Vec<[f64; 3]>, Vec<f64>)> = RefCell::default();
+    }
+    LAST.with_borrow_mut(|(last_lines, shares)| {
+        if last_lines != lines {
+            (*last_lines, *shares) = (lines.into(), sample_sphere(lines));
+        }
+        shares.clone()
+    })
+}
+
+fn sample_sphere(lines: &[[f64; 3]]) -> Vec<f64> {
     let mut shares = vec![0.0; lines.len()];
     let mut nearness = vec![0.0; lines.len()];
     let coordinate = |index: usize| (2 * index + 1) as f64 / SAMPLE_COUNT as f64 - 1.0;

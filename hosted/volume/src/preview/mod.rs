@@ -11,14 +11,15 @@ use std::sync::Arc;
 use gabion::Result;
 use parking_lot::Mutex;
 
-use self::picture::{PANEL_AXES, Picture, Sample};
+pub(crate) use self::picture::Picture;
+use self::picture::{PANEL_AXES, Sample};
 use crate::buffer::Buffer;
-use crate::chain::{Operation, Walk};
+use crate::chain::{ALL_VOXELS, Operation, Walk};
 use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, sweep};
 use crate::format::require_png;
 use crate::job::Job;
 use crate::region::{Region, X, Y, Z, one_frame, spatial, strides, voxel_count};
-use crate::{Metadata, Step};
+use crate::{Metadata, Step, Volume};
 
 /// A sample on its rank, and on its way to rank 0.
 const SAMPLE_BYTES: u64 = 64;
@@ -32,14 +33,23 @@ struct Previewed {
 
 impl Step {
     /// The same step, which also draws its result over its input, as a PNG file at `path`.
-    pub(crate) fn with_preview(self, path: PathBuf) -> Self {
-        Self(Arc::new(Previewed { step: self, path }))
+    #[must_use]
+    pub fn with_preview(self, path: impl Into<PathBuf>) -> Self {
+        Self(Arc::new(Previewed { step: self, path: path.into() }))
     }
 }
 
 impl Operation for Previewed {
     fn name(&self) -> &str {
         self.step.0.name()
+    }
+
+    fn companions(&self) -> Vec<&Volume> {
+        self.step.0.companions()
+    }
+
+    fn input_need(&self, _: u64) -> u64 {
+        ALL_VOXELS
     }
 
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
@@ -57,8 +67,17 @@ pub(crate) fn draw(
     input: &Stream,
 ) -> Result<()> {
     require_png(path)?;
+    let file = walk.side_file(path);
+    let picture = paint(walk, result, input)?;
+    match file {
+        Some(file) => walk.planner.job.at_head(|| file.write_at(0, &picture.encode()?)),
+        None => Ok(()),
+    }
+}
+
+/// Gives rank 0 the picture of the first time point and channel of `result`. *Collective.*
+pub(crate) fn paint(walk: &mut Walk<'_>, result: &Stream, input: &Stream) -> Result<Picture> {
     result.metadata.require_named_axes()?;
-    let (job, file) = (walk.planner.job, walk.side_file(path));
     let is_labels = result.metadata.is_labels;
     let mut picture = Picture::new(&result.metadata);
     let mut read_panels = |picture: &Picture, stream: &Stream, is_labels: bool| {
@@ -70,10 +89,7 @@ pub(crate) fn draw(
     if is_labels {
         picture.paint_labels(&read_panels(&picture, result, true)?);
     }
-    match file {
-        Some(file) => job.at_head(|| file.write_at(0, &picture.encode()?)),
-        None => Ok(()),
-    }
+    Ok(picture)
 }
 
 /// The slice of a stream that one panel shows.

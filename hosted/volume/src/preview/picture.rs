@@ -26,7 +26,7 @@ pub(super) struct Sample {
     pub(super) value: f64,
 }
 
-pub(super) struct Picture {
+pub(crate) struct Picture {
     /// The pixels along z, y and x.
     pixel_counts: [usize; 3],
     pub(super) panel_count: usize,
@@ -123,7 +123,7 @@ impl Picture {
     }
 
     /// The picture as a PNG file.
-    pub(super) fn encode(mut self) -> Result<Vec<u8>> {
+    pub(crate) fn encode(mut self) -> Result<Vec<u8>> {
         let [height, width] = self.size();
         self.canvas.resize(height * width, [0; 3]);
         let mut bytes = Vec::new();

@@ -222,13 +222,16 @@ impl Stats {
     /// A dry walk finds no summaries.
     fn walk(&self, walk: &mut Walk<'_>, volume: &Volume) -> Result<(Metadata, Option<Summaries>)> {
         self.check()?;
-        let (job, inputs) = (walk.planner.job, [walk.stream(volume)?]);
+        let (job, stream) = (walk.planner.job, walk.stream(volume)?);
         if job.runtime.offload.is_some() {
             walk.require_offloaded()?;
         }
-        let metadata = inputs[0].metadata.clone();
+        let metadata = stream.metadata.clone();
         let has_frames = metadata.is_series() && metadata.axes().is_some();
-        let work_count = metadata.voxel_count().saturating_mul(1 + u64::from(has_frames));
+        let scan_count = 1 + u32::from(has_frames);
+        let read_count = Scanner::usual_pass_count(&metadata) * f64::from(scan_count);
+        let inputs = [walk.planner.share(stream, read_count)?];
+        let work_count = metadata.voxel_count().saturating_mul(scan_count.into());
         let run = |inputs: &[Stream], tiling: &Tiling| {
             let figures = |tasks| summarize(&Scanner::new(job, inputs, tiling, tasks), self);
             let mut frames = Vec::new();

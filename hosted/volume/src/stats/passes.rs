@@ -74,7 +74,8 @@ fn summarize_as<T: Sample + Pod>(scanner: &Scanner<'_>, options: &Stats) -> Resu
     let keys = extremes.map_or(0..=0, |[least, greatest]| {
         least.to_key() - u64::from(is_float && least == T::default())..=greatest.to_key()
     });
-    let mut selection = Selection::new::<T>(&places, keys, &survey.leading_counts);
+    let mut selection =
+        Selection::new::<T>(&places, order.finite_count, keys, &survey.leading_counts);
 
     let range = extremes.map(|[least, greatest]| (least.to_f64(), greatest.to_f64()));
     let binning = Binning::new(range, options.bin_count);

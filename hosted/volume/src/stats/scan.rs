@@ -97,6 +97,11 @@ pub(crate) struct Scanner<'a> {
 }
 
 impl<'a> Scanner<'a> {
+    /// How many passes the figures of a volume with this `metadata` usually take.
+    pub(crate) fn usual_pass_count(metadata: &Metadata) -> f64 {
+        if metadata.dtype.bytes() <= size_of::<u16>() { 1.0 } else { 2.0 }
+    }
+
     /// What the passes over a volume with this `metadata` need, for the figures of `options`.
     pub(crate) fn demand(metadata: &Metadata, options: &Stats) -> Demand<'static> {
         let voxel_bytes = metadata.dtype.bytes() as u64;
@@ -177,7 +182,7 @@ impl<'a> Scanner<'a> {
             Ok(())
         })?;
         let own = total.into_inner().unwrap_or_else(|| (start(), Outliers::default()));
-        self.job.world.all_reduce(own, Counters::merge)
+        self.job.all_reduce(own, Counters::merge)
     }
 
     /// Shows `visit` the values of each batch of some tasks, and their mask if there is one.

@@ -37,26 +37,38 @@ pub(super) fn count_leading<T: Sample>(values: &[T], counts: &mut [u64]) {
     }
 }
 
-pub(super) struct Selection(Vec<Target>);
+pub(super) struct Selection {
+    targets: Vec<Target>,
+    /// What the intervals of a pass share. Clearing more counters than there are values is waste.
+    counter_count: usize,
+}
 
 impl Selection {
-    /// Looks for `places` among values whose keys lie in `keys`, given their leading counts.
-    pub(super) fn new<T>(places: &[u64], keys: RangeInclusive<u64>, counts: &[u64]) -> Self {
+    /// Looks for `places` among `value_count` values whose keys lie in `keys`, given their leading
+    /// counts.
+    pub(super) fn new<T>(
+        places: &[u64],
+        value_count: u64,
+        keys: RangeInclusive<u64>,
+        counts: &[u64],
+    ) -> Self {
         let target = |&place| {
             let mut target = Target { keys: keys.clone(), place };
             target.narrow(0, leading_shift::<T>(), counts);
             target
         };
-        Self(places.iter().map(target).collect())
+        let counter_count =
+            (value_count as usize).clamp(Sieve::MIN_COUNTER_COUNT, Sieve::MAX_COUNTER_COUNT);
+        Self { targets: places.iter().map(target).collect(), counter_count }
     }
 
     /// What the next pass must count.
     pub(super) fn sieve<T>(&self) -> Sieve {
-        let open = self.0.iter().filter(|target| target.keys.start() < target.keys.end());
+        let open = self.targets.iter().filter(|target| target.keys.start() < target.keys.end());
         let mut intervals: Vec<_> = open.map(|target| target.keys.clone()).collect();
         intervals.sort_unstable_by_key(|keys| *keys.start());
         intervals.dedup();
-        let part_bits = (Sieve::MAX_COUNTER_COUNT / intervals.len().max(4)).ilog2();
+        let part_bits = (self.counter_count / intervals.len().max(4)).ilog2();
         let mut is_near = vec![false; COUNTER_COUNT];
         let with_shift = |keys: RangeInclusive<u64>| {
             is_near[(keys.start() >> leading_shift::<T>()) as usize] = true;
@@ -72,7 +84,7 @@ impl Selection {
 
     /// Takes the `counts` of a pass through `sieve`.
     pub(super) fn narrow(&mut self, sieve: &Sieve, counts: &[u64]) {
-        for target in &mut self.0 {
+        for target in &mut self.targets {
             if let Some(index) = sieve.intervals.iter().position(|(keys, _)| *keys == target.keys) {
                 target.narrow(
                     *target.keys.start(),
@@ -85,7 +97,7 @@ impl Selection {
 
     /// The keys at the places, once all are known.
     pub(super) fn keys(&self) -> Option<Vec<u64>> {
-        self.0
+        self.targets
             .iter()
             .map(|Target { keys, .. }| (keys.start() == keys.end()).then_some(*keys.start()))
             .collect()
@@ -95,7 +107,7 @@ impl Selection {
 impl Target {
     /// Part `i` of `counts` holds the keys from `origin + (i << shift)` on.
     fn narrow(&mut self, origin: u64, shift: u32, counts: &[u64]) {
-        let mut part = 0;
+        let mut part = (self.keys.start() - origin) >> shift;
         // If the file changes between passes the counts may fall short, and the search must end.
         let last_part = (self.keys.end() - origin) >> shift;
         while part < last_part && self.place >= counts[part as usize] {
@@ -109,7 +121,9 @@ impl Target {
 }
 
 impl Sieve {
-    /// All intervals share this many counters: enough to finish four 32-bit targets in one pass.
+    /// Enough to halve the intervals of the most quantiles.
+    const MIN_COUNTER_COUNT: usize = 4 << 10;
+    /// All intervals share at most this many counters: enough to finish four 32-bit targets in one pass.
     pub(super) const MAX_COUNTER_COUNT: usize = 4 * COUNTER_COUNT;
 
     pub(super) fn counter_count(&self) -> usize {

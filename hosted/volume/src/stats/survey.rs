@@ -15,6 +15,7 @@ pub(crate) struct Survey {
     /// The keys of the least and the greatest value.
     extreme_keys: Option<[u64; 2]>,
     sum: Sum,
+    finite_count: u64,
     pub(super) leading_counts: Vec<u64>,
 }
 
@@ -22,6 +23,7 @@ impl Counters for Survey {
     fn merge(mut self, other: Self) -> Self {
         self.widen(other.extreme_keys);
         self.sum.absorb(other.sum);
+        self.finite_count += other.finite_count;
         Self { leading_counts: self.leading_counts.merge(other.leading_counts), ..self }
     }
 }
@@ -37,9 +39,11 @@ impl Survey {
         let start = || Self {
             extreme_keys: None,
             sum: Sum::default(),
+            finite_count: 0,
             leading_counts: vec![0; COUNTER_COUNT],
         };
         let (mut survey, outliers) = scanner.scan(start, |survey, values: &[T]| {
+            survey.finite_count += values.len() as u64;
             count_leading(values, &mut survey.leading_counts);
             if !is_narrow::<T>()
                 && let Some((least, greatest)) = kernels.extremes(values)
@@ -53,7 +57,7 @@ impl Survey {
             }
         })?;
         if is_narrow::<T>() {
-            let counts = survey.leading_counts.iter();
+            let counts = survey.leading_counts[..1 << (8 * size_of::<T>().min(2))].iter();
             let (first, last) = (
                 counts.clone().position(|&count| count > 0),
                 counts.clone().rposition(|&count| count > 0),
@@ -74,7 +78,7 @@ impl Survey {
     }
 
     pub(crate) fn finite_count(&self) -> u64 {
-        self.leading_counts.iter().sum()
+        self.finite_count
     }
 
     /// How often each value comes, by its key, if the type has so few.
@@ -84,7 +88,10 @@ impl Survey {
 
     /// Each value that comes and how often, if the type has so few.
     pub(super) fn tallies<T: Sample>(&self) -> Option<impl Iterator<Item = (f64, u64)>> {
-        let counts = (0..).zip(self.counts_by_key::<T>()?).filter(|(_, count)| **count > 0);
+        let ([least, greatest], counts) =
+            (self.extreme_keys.unwrap_or([0; 2]), self.counts_by_key::<T>()?);
+        let counts =
+            (least..=greatest).zip(&counts[least as usize..]).filter(|(_, count)| **count > 0);
         Some(counts.map(|(key, &count)| (T::from_key(key).to_f64(), count)))
     }
 

@@ -80,6 +80,12 @@ impl Operation for Downsample {
         "downsample"
     }
 
+    fn input_need(&self, own_need: u64) -> u64 {
+        let factors =
+            if let [factor] = self.factors[..] { &[factor; 3] } else { &self.factors[..] };
+        own_need.saturating_mul(voxel_count(factors))
+    }
+
     fn apply(&self, _: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         let metadata = &input.metadata;
         let factor = metadata.spread(&self.factors, 1, "factors")?;

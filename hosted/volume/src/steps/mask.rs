@@ -32,6 +32,10 @@ impl Operation for Mask {
         "mask"
     }
 
+    fn companions(&self) -> Vec<&Volume> {
+        vec![&self.mask]
+    }
+
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         let mask = NotZero::of(walk.companion(&self.mask, &input.metadata, "--with")?)?;
         Stream::of_step(Arc::new(Masking), vec![input, mask])

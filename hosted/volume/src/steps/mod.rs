@@ -8,6 +8,7 @@ mod filter;
 mod gaussian;
 mod mask;
 mod real;
+mod select;
 mod smooth;
 mod threshold;
 
@@ -18,6 +19,7 @@ pub use self::downsample::{Downsample, Method};
 pub use self::filter::BoxFilter;
 pub use self::mask::Mask;
 pub(crate) use self::real::ToReal;
+pub use self::select::Select;
 pub use self::smooth::Smooth;
 pub(crate) use self::threshold::{Comparison, IsZero, NotZero};
 pub use self::threshold::{Cutoff, Threshold};

@@ -67,6 +67,10 @@ impl GlobalStep for Watershed {
         "watershed"
     }
 
+    fn companions(&self) -> Vec<&Volume> {
+        self.mask.iter().chain([&self.markers]).collect()
+    }
+
     fn pass(&self, walk: &mut Walk<'_>, input: Stream) -> Result<WatershedPass> {
         input.metadata.require_named_axes()?;
         let markers = walk.companion(&self.markers, &input.metadata, "--markers")?;

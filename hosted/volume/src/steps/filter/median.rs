@@ -14,6 +14,8 @@ use crate::{Dtype, LocalStep, Metadata, Mode, Stencil, Tile, Window};
 
 /// The time for a voxel grows with its box.
 const MAX_BOX_LEN: u64 = 1 << 20;
+/// What a selection takes for each byte of a box.
+const SELECTION_BYTE_NS: f64 = 0.1;
 
 #[derive(Debug)]
 pub(super) struct Median {
@@ -35,6 +37,11 @@ impl Median {
 
     fn box_len(&self) -> usize {
         self.row_count() * self.sizes[2]
+    }
+
+    /// Whether a network of comparisons serves its box.
+    fn has_network(&self) -> bool {
+        self.sizes[2] == 3 && [3, 9].contains(&self.row_count())
     }
 
     /// The row with this `index` of the boxes of the row `[z, y]`.
@@ -107,7 +114,12 @@ impl LocalStep for Median {
 
     fn stencil(&self, input: &Metadata) -> Result<Stencil> {
         let halo = self.sizes.map(|size| size as u64 / 2);
-        Ok(Stencil::new(input.dtype).halo(halo).modes([self.mode; 3]))
+        let stencil = Stencil::new(input.dtype).halo(halo).modes([self.mode; 3]);
+        if self.has_network() {
+            return Ok(stencil);
+        }
+        let box_bytes = self.box_len() * input.dtype.bytes();
+        Ok(stencil.with_cost_ns(SELECTION_BYTE_NS * box_bytes as f64))
     }
 
     /// The keys of the boxes that are searched at once.
@@ -122,7 +134,7 @@ impl LocalStep for Median {
         scratch: &mut [u8],
     ) -> Result<()> {
         let (input, dtype) = (&inputs[0], output.dtype());
-        if self.sizes[2] == 3 && [3, 9].contains(&self.row_count()) {
+        if self.has_network() {
             with_sample!(dtype, T => self.by_network::<T>(input, output));
             return Ok(());
         }

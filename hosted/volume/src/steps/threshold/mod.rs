@@ -10,7 +10,7 @@ use gabion::Result;
 
 use self::comparison::Bounds;
 pub(crate) use self::comparison::{Comparison, IsZero, NotZero};
-use crate::chain::{Operation, Walk};
+use crate::chain::{ALL_VOXELS, Operation, Walk};
 use crate::engine::Stream;
 use crate::error::argument;
 use crate::region::C;
@@ -107,6 +107,11 @@ impl Threshold {
         Self { within: Some(mask), ..self }
     }
 
+    /// Whether a cutoff depends on the voxels.
+    fn is_computed(&self) -> bool {
+        self.above.iter().chain(&self.below).any(|cutoff| cutoff.number().is_none())
+    }
+
     /// The bounds of each frame of `input`. A dry walk has none.
     fn compute(&self, walk: &mut Walk<'_>, input: &Stream) -> Result<Vec<Bounds>> {
         let mut inputs = vec![input.clone()];
@@ -140,6 +145,14 @@ impl Operation for Threshold {
         "threshold"
     }
 
+    fn companions(&self) -> Vec<&Volume> {
+        self.within.iter().collect()
+    }
+
+    fn input_need(&self, own_need: u64) -> u64 {
+        if self.is_computed() { ALL_VOXELS } else { own_need }
+    }
+
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         let cutoffs = Vec::from_iter(self.above.into_iter().chain(self.below));
         if cutoffs.is_empty() {
@@ -150,7 +163,7 @@ impl Operation for Threshold {
         if above.zip(below).is_some_and(|(above, below)| above >= below) {
             return Err(argument("no value is both above the one and below the other"));
         }
-        if cutoffs.iter().all(|cutoff| cutoff.number().is_some()) {
+        if !self.is_computed() {
             if self.within.is_some() {
                 let problem = "--within only says where a threshold such as otsu is computed; \
                     to clear what lies outside a mask, add the step mask --with FILE";
@@ -166,6 +179,9 @@ impl Operation for Threshold {
             return input.then(Comparison::everywhere(above, below));
         }
         input.metadata.require_named_axes()?;
+        // The comparison reads it once more.
+        let read_count = Scanner::usual_pass_count(&input.metadata) + 1.0;
+        let input = walk.planner.share(input, read_count)?;
         let bounds = self.compute(walk, &input)?;
         for (frame, &Bounds { above, below }) in input.metadata.whole().frames().zip(&bounds) {
             walk.findings.push(Finding::new(
