@@ -6,22 +6,30 @@ It prints the time as JSON. That covers reading, computing and writing, but not 
 import json
 import sys
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import diplib
 import numpy as np
 
 
+def watershed(relief: Any, markers: Any, mask: Any) -> Any:
+    return diplib.SeededWatershed(relief, markers, mask, 1, -1, 0, {"labels", "no gaps"})
+
+
+# The inputs and the function of each job.
+JOBS: dict[str, tuple[list[str], Callable[..., Any]]] = {
+    "distance": (["mask"], lambda mask: diplib.EuclideanDistanceTransform(mask, "object")),
+    "fill-holes": (["mask"], lambda mask: diplib.FillHoles(mask, 1)),
+    "watershed": (["relief", "markers", "mask"], watershed),
+}
+
+
 def main(job: str, folder: Path) -> None:
     started = time.perf_counter()
-    mask = np.load(folder / "mask.npy")
-    if job == "distance":
-        result = diplib.EuclideanDistanceTransform(mask, "object")
-    elif job == "fill-holes":
-        result = diplib.FillHoles(mask, 1)
-    else:
-        relief, markers = (np.load(folder / f"{name}.npy") for name in ["relief", "markers"])
-        result = diplib.SeededWatershed(relief, markers, mask, 1, -1, 0, {"labels", "no gaps"})
+    names, function = JOBS[job]
+    result = function(*(np.load(folder / f"{name}.npy") for name in names))
     np.save(folder / "diplib.npy", np.asarray(result))
     print(json.dumps({"seconds": time.perf_counter() - started}))
 

@@ -33,8 +33,15 @@ pub fn workspace() -> &'static Path {
 
 /// A Cargo command in the workspace, with these space-separated arguments.
 pub fn cargo(arguments: &str) -> Command {
-    let mut command = Command::new(env!("CARGO"));
-    command.current_dir(workspace()).args(arguments.split_whitespace());
+    let mut command = outside_cargo(env!("CARGO"));
+    command.args(arguments.split_whitespace());
+    command
+}
+
+/// A command in the workspace, for a `program` that may start a build.
+pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(workspace());
     // What Cargo tells a program about its package would make it build some crates again.
     std::env::vars()
         .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
@@ -70,7 +77,7 @@ pub fn peers(kind: &str) -> PathBuf {
     root.join(kind)
 }
 
-/// The programs of a Python environment with the formats' libraries, which is made on first use.
+/// The programs of a Python environment with the tests' libraries and tools. It is made on first use.
 ///
 /// # Panics
 /// If it cannot be made.
@@ -94,11 +101,23 @@ pub fn python_tools() -> PathBuf {
 /// # Panics
 /// If there is no `micromamba`, or it fails.
 pub fn s3_server() -> PathBuf {
-    let home = workspace().join("target/minio");
-    let program = home.join("bin/minio");
+    conda_program("minio", "minio-server")
+}
+
+/// The oldest Python that the wheel serves, which is fetched from conda-forge on first use.
+///
+/// # Panics
+/// If there is no `micromamba`, or it fails.
+pub fn oldest_python() -> PathBuf {
+    conda_program("python3.10", "python=3.10")
+}
+
+fn conda_program(name: &str, package: &str) -> PathBuf {
+    let home = workspace().join("target").join(name);
+    let program = home.join("bin").join(name);
     if !program.exists() {
         let mut install = Command::new("micromamba");
-        install.args(["create", "--yes", "--quiet", "--channel", "conda-forge", "minio-server"]);
+        install.args(["create", "--yes", "--quiet", "--channel", "conda-forge", package]);
         install.arg("--prefix").arg(&home);
         assert!(install.status().is_ok_and(|status| status.success()), "{install:?}");
     }

@@ -22,7 +22,7 @@ fn checked(block: *mut u8) -> *mut u8 {
         // SAFETY: The message has this length, and neither call allocates.
         unsafe {
             libc::write(libc::STDERR_FILENO, MESSAGE.as_ptr().cast(), MESSAGE.len());
-            libc::_exit(crate::FAILURE.into());
+            libc::_exit(gabion_cli::FAILURE.into());
         }
     }
     block

@@ -6,7 +6,7 @@ use std::str::FromStr;
 use gabion::group::{Mode, ModeRule};
 
 /// Reads `4096`, `64k`, `256MiB` or `1.5 GB`. A bare letter is binary, as for `dd` and Slurm.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
+pub fn size(text: &str) -> Result<u64, String> {
     let text = text.trim();
     let mut config = parse_size::Config::new();
     if !text.ends_with(['b', 'B']) {

@@ -6,15 +6,18 @@ use anyhow::Result;
 
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
-use crate::{api, chart, dpu, header, packages, releases};
+use crate::{api, chart, dpu, header, packages, releases, wheel};
 
 const SEED_COUNT: u64 = 20_000;
+/// The tests with MPI are small, so the two largest crates need no optimizing for them.
+const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
+    --config profile.dev.package.gabion-cli.opt-level=0";
 
 pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
     std::thread::scope(|scope| {
         scope.spawn(gabion_tests::python_tools);
-        scope.spawn(gabion_tests::s3_server);
+        scope.spawn(|| [gabion_tests::s3_server(), gabion_tests::oldest_python()]);
         scope.spawn(|| gabion_tests::peers("io"));
         scope.spawn(|| gabion_tests::peers("blocks"));
         lint_rust()
@@ -35,12 +38,26 @@ pub(crate) fn run() -> Result<()> {
     let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1 --skip slow_";
     shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi")))?;
     test_on_mounts()?;
-    let quick = ["gabion-volume", "gabion-cli"]
-        .map(|name| format!("--config profile.dev.package.{name}.opt-level=0"));
     shell::run(&mut cargo(&format!(
-        "test --locked --features mpi {} --lib {tests} mpi",
-        quick.join(" ")
-    )))
+        "test --locked --features mpi {UNOPTIMIZED} --lib {tests} mpi"
+    )))?;
+    test_python()
+}
+
+/// Tests a plain wheel and one with MPI. Both link what the tests above have built.
+fn test_python() -> Result<()> {
+    let plain = wheel::build("target/wheels-plain", &["--features", "as-tested"])?;
+    let others =
+        ["--ignore", "tests/python/test_mpi.py", "--ignore", "tests/python/test_notebook.py"];
+    wheel::test(&plain, &[&["tests/python"][..], &others].concat())?;
+    let mut stubtest = Command::new(gabion_tests::python_tools().join("stubtest"));
+    shell::run(stubtest.arg("gabion").current_dir("target"))?;
+    wheel::run_notebook(&plain, &gabion_tests::oldest_python())?;
+
+    // The wheel must use the system's MPI, and no copy of it.
+    let with_mpi = format!("--features as-tested,mpi --auditwheel skip {UNOPTIMIZED}");
+    let with_mpi = wheel::build("target/wheels-mpi", &Vec::from_iter(with_mpi.split_whitespace()))?;
+    wheel::test(&with_mpi, &["tests/python/test_mpi.py"])
 }
 
 /// Runs the tests of outputs, sets and `bcast` again, on mounts that behave as a cluster's do.
@@ -68,7 +85,9 @@ fn lint_rust() -> Result<()> {
     shell::run(&mut cargo("fmt --all --check"))?;
     // These selections are those of other builds, whose build scripts and macros they reuse.
     let features = "--features mpi,gabion-fuzz/libfuzzer";
-    ["", features, "--profile xtask -p xtask -p gabion-firmware"].iter().try_for_each(|selection| {
+    let python = "-p gabion-python --features as-tested";
+    let tools = "--profile xtask -p xtask -p gabion-firmware";
+    ["", python, &format!("{python},mpi"), features, tools].iter().try_for_each(|selection| {
         let mut lint = cargo(&format!("clippy --locked --all-targets {selection} -- -D warnings"));
         // Nothing is linked, so libFuzzer need not be built.
         shell::run(lint.env("CUSTOM_LIBFUZZER_PATH", "./libunused.a"))
@@ -77,14 +96,18 @@ fn lint_rust() -> Result<()> {
 
 fn lint_python() -> Result<()> {
     let tools = gabion_tests::python_tools();
-    let lines = [
-        ("ruff", "check --no-cache"),
-        ("ruff", "format --no-cache --check --line-length 100"),
-        ("mypy", "--cache-dir target/mypy --ignore-missing-imports --no-site-packages"),
-    ];
-    lines.iter().try_for_each(|(tool, arguments)| {
-        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')).arg("tests/formats"))
-    })
+    let sources = "hosted/python tests/formats tests/python docs/tutorial.ipynb";
+    let mypy = "--cache-dir target/mypy --ignore-missing-imports --no-site-packages";
+    for (tool, arguments) in [
+        ("ruff", format!("check --no-cache {sources}")),
+        ("ruff", format!("format --no-cache --check {sources}")),
+        ("mypy", "--cache-dir target/mypy-package --strict hosted/python".into()),
+        ("mypy", format!("{mypy} tests/formats")),
+        ("mypy", format!("{mypy} --follow-imports skip tests/python/bench.py")),
+    ] {
+        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')))?;
+    }
+    Ok(())
 }
 
 fn lint_c() -> Result<()> {

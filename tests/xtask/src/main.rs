@@ -13,6 +13,7 @@ mod packages;
 mod releases;
 mod shell;
 mod toolchain;
+mod wheel;
 
 use clap::Parser;
 
@@ -25,6 +26,8 @@ enum Task {
     Install(install::Options),
     /// Try the committed packages as users get them, and the build against MPICH
     Packages,
+    /// Build the Python wheel, and run the tutorial with it in a new environment without Rust
+    Wheel(wheel::Options),
     /// Renew the snapshot of the public API
     Api,
     /// Check the Rust API against that of each release, and run its Rust examples
@@ -63,6 +66,7 @@ fn main() -> anyhow::Result<()> {
         Task::Ci => ci::run(),
         Task::Install(options) => install::run(&options),
         Task::Packages => packages::run(),
+        Task::Wheel(options) => wheel::run(&options),
         Task::Api => api::write(),
         Task::Releases => api::check().and_then(|()| releases::check()),
         Task::Header => header::write(),

@@ -6,11 +6,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use gabion_tests::workspace;
+use gabion_tests::{outside_cargo, workspace};
 
 use crate::shell::{self, cargo};
 
-pub(crate) const PACKAGE: &str = "package --locked --workspace --exclude gabion-fuzz --exclude gabion-sim --exclude gabion-tests --exclude xtask";
+pub(crate) const PACKAGE: &str = "package --locked --workspace --exclude gabion-fuzz --exclude gabion-python --exclude gabion-sim --exclude gabion-tests --exclude xtask";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CRATES: [&str; 7] = [
     "gabion",
@@ -59,6 +59,18 @@ pub(crate) fn run() -> Result<()> {
 
     shell::run(install("--locked gabion-cli --git").arg(&url))?;
     label(Command::new("bin/gabion"), home)?;
+
+    for source in [workspace().display().to_string(), format!("git+{url}")] {
+        shell::run(
+            Command::new("python3").args(["-m", "venv", "--clear", "python"]).current_dir(home),
+        )?;
+        let mut pip = outside_cargo(home.join("python/bin/pip"));
+        pip.args(["install", "--quiet", &source]).env("CARGO_TARGET_DIR", home.join("target"));
+        shell::run(
+            pip.env("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0").env("CARGO_PROFILE_RELEASE_LTO", "off"),
+        )?;
+        label(Command::new("python/bin/gabion"), home)?;
+    }
 
     let readme = fs::read_to_string("README.md")?;
     let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());

@@ -11,6 +11,7 @@ mod hosts;
 mod io;
 mod model;
 mod offload;
+mod python;
 mod steps;
 mod volumes;
 
@@ -47,6 +48,8 @@ enum Suite {
     /// Filters, distance, watershed, measure and their chain, beside DIPlib, scikit-image and
     /// others
     Steps,
+    /// The Python package: small calls, map_blocks beside dask, and the steps on arrays in memory
+    Python,
     /// The six workloads beside DIY, the cost by block count, and balancing
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
@@ -80,6 +83,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Volumes => volumes::run,
             Suite::Chains => chains::run,
             Suite::Steps => steps::run,
+            Suite::Python => python::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
             Suite::Capi => capi::run,

@@ -1,0 +1,162 @@
+//! The `gabion` command: arguments, progress and printing. The work is the libraries'.
+//!
+//! This is a library only so that the Python package can install the command. It has no API.
+
+mod arguments;
+mod bench;
+mod manual;
+mod process;
+mod progress;
+mod report;
+mod serve;
+mod sets;
+mod setting;
+mod trace;
+mod values;
+mod volume;
+
+use std::ffi::OsString;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use clap::Parser;
+use gabion::group::FileBroadcast;
+use gabion::{Error, Rank, Result, World, WorldBuilder, io};
+use gabion_volume::VolumeError;
+
+use crate::arguments::{Arguments, Bench, Command};
+use crate::progress::Progress;
+use crate::report::Report;
+use crate::setting::{Setting, with};
+use crate::trace::Recorder;
+
+#[doc(hidden)]
+pub use crate::values::size;
+
+const SUCCESS: u8 = 0;
+#[doc(hidden)]
+pub const FAILURE: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+/// Runs the command line `words`, and returns the exit status. It takes over the process: it
+/// catches signals, and exits on wrong usage.
+#[doc(hidden)]
+pub fn main(words: Vec<OsString>) -> u8 {
+    let mut arguments = Arguments::parse_from(volume::hoist_options(words));
+    if let Command::Run(chain) = &mut arguments.command {
+        chain.parse_steps().unwrap_or_else(|error| error.exit());
+    }
+    // Every process learns of a failure, but only the one with rank 0 says so.
+    let is_spokesman = AtomicBool::new(true);
+    let Err(error) = run(&arguments, &is_spokesman) else { return SUCCESS };
+    if is_spokesman.into_inner() {
+        let message = match &error {
+            Error::RankFailed { rank: Rank::HEAD, message, .. } => message.clone(),
+            other => other.to_string(),
+        };
+        // If stderr is closed too, the exit status is all that is left.
+        let _ = writeln!(std::io::stderr(), "gabion: {message}");
+    }
+    match &error {
+        Error::Usage(_) => WRONG_USAGE,
+        Error::Other(cause) if matches!(cause.downcast_ref(), Some(VolumeError::Argument(_))) => {
+            WRONG_USAGE
+        }
+        _ => FAILURE,
+    }
+}
+
+fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
+    match command {
+        Command::Serve(arguments) => return serve::run(arguments),
+        Command::Completions { shell } => {
+            return manual::print_completions(*shell).map_err(no_stdout);
+        }
+        Command::Man { dir } => return manual::write_pages(dir),
+        _ => {}
+    }
+    let options = command.options();
+    if !matches!(command, Command::Bench(_)) {
+        process::return_freed_memory(options.memory.is_some());
+    }
+    let _mpi = match command {
+        Command::Bench(Bench::Group(arguments)) => bench::rival::start(arguments),
+        _ => None,
+    };
+    let builder = World::builder().interrupt(process::catch_signals()?);
+    let builder = with(builder, options.ranks.ranks, WorldBuilder::ranks);
+    let builder = with(builder, options.ranks.ranks_per_node, WorldBuilder::ranks_per_node);
+    let recorder =
+        options.trace.as_ref().map(|path| Recorder::install(path, &command.paths())).transpose()?;
+    let reports = builder.run(|world| {
+        if world.process_rank_count() == 1 {
+            is_spokesman.store(world.rank() == Rank::HEAD, Ordering::Relaxed);
+        }
+        let progress = Progress::new(world.rank() == Rank::HEAD && !options.quiet);
+        let work = || perform(&Setting { world, options: &options, progress: &progress }, command);
+        let report =
+            recorder.as_ref().map_or_else(work, |recorder| recorder.record(world, work))?;
+        Ok(report.filter(|_| world.rank() == Rank::HEAD))
+    })?;
+    let mut stdout = std::io::stdout().lock();
+    let printed =
+        reports.iter().flatten().try_for_each(|report| report.print(&mut stdout, options.json));
+    printed.map_err(no_stdout)?;
+    reports.iter().flatten().try_for_each(Report::verdict)
+}
+
+fn no_stdout(cause: std::io::Error) -> Error {
+    Error::other(format!("cannot write to stdout: {cause}"))
+}
+
+fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
+    match command {
+        Command::Stats(arguments) => volume::stats(setting, arguments),
+        Command::Info(arguments) => volume::info(setting, arguments),
+        Command::Run(arguments) => volume::write(setting, &arguments.write, &arguments.steps),
+        Command::Step(arguments) => {
+            volume::write(setting, &arguments.write, std::slice::from_ref(&arguments.step))
+        }
+        Command::Convert(arguments) => volume::write(setting, arguments, &[]),
+        Command::Split(arguments) => sets::split(setting, arguments),
+        Command::Fuse(arguments) => sets::fuse(setting, arguments),
+        Command::Mv(arguments) => sets::rename(setting, arguments),
+        Command::Cp(arguments) => sets::copy(setting, arguments),
+        Command::Bcast(arguments) => {
+            let broadcast = FileBroadcast::new(setting.world).mode(arguments.mode);
+            with(
+                broadcast.sync(arguments.sync),
+                setting.progress.reporter(),
+                FileBroadcast::progress,
+            )
+            .run(&arguments.file, &arguments.destination)
+            .map(Report::Bcast)
+        }
+        Command::Serve(_) | Command::Completions { .. } | Command::Man { .. } => {
+            unreachable!("it runs without a world")
+        }
+        Command::Inspect(_) | Command::Relink(_) | Command::Rm(_) | Command::Gc(_)
+            if setting.world.rank() != Rank::HEAD =>
+        {
+            return Ok(None);
+        }
+        Command::Rm(arguments) => sets::remove(arguments),
+        Command::Gc(arguments) => sets::collect(arguments),
+        Command::Inspect(arguments) => {
+            io::inspect(&arguments.set, &io::Options::new()).map(Report::Set)
+        }
+        Command::Relink(arguments) => {
+            io::relink(&arguments.set, &io::Options::new()).map(Report::Set)
+        }
+        Command::Bench(Bench::Blocks(arguments)) => {
+            bench::blocks::run(setting.world, arguments).map(Report::Bench)
+        }
+        Command::Bench(Bench::Io(arguments)) => {
+            bench::io::run(setting.world, arguments).map(Report::Bench)
+        }
+        Command::Bench(Bench::Group(arguments)) => {
+            bench::group::run(setting.world, arguments).map(Report::Bench)
+        }
+    }
+    .map(Some)
+}

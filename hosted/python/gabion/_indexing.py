@@ -1,0 +1,82 @@
+"""NumPy's basic indices, and its broadcasting, as far as volumes have them."""
+
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gabion import _native
+
+
+def resolve(key: Any, shape: Sequence[int]) -> list[int | range]:
+    """Return the place or the places that `key` takes along each axis."""
+    items = list(key) if isinstance(key, tuple) else [key]
+    gaps = [index for index, item in enumerate(items) if item is Ellipsis]
+    if len(gaps) > 1:
+        raise IndexError("an index can have only one ellipsis")
+    given_count = len(items) - len(gaps)
+    if given_count > len(shape):
+        raise IndexError(f"{given_count} indices are too many for a volume of {len(shape)} axes")
+    gap = gaps[0] if gaps else len(items)
+    items[gap : gap + 1] = [slice(None)] * (len(shape) - given_count)
+    return [_pick(item, axis, whole) for axis, (item, whole) in enumerate(zip(items, shape))]
+
+
+def _pick(item: Any, axis: int, whole: int) -> int | range:
+    if isinstance(item, slice):
+        places = range(*item.indices(whole))
+        if places.step < 0:
+            raise IndexError("the step of a slice must be positive; flip the array or the result")
+        return places
+    if isinstance(item, bool) or not isinstance(item, (int, np.integer)):
+        raise IndexError(
+            "a volume takes integers, slices and `...` as indices; "
+            "for others use mask(), or index the result of compute()"
+        )
+    index = operator.index(item)
+    if not -whole <= index < whole:
+        raise IndexError(f"index {index} is out of bounds for axis {axis} with size {whole}")
+    return index % whole
+
+
+def native_picks(picks: Sequence[int | range]) -> list[int | tuple[int, int, int]]:
+    """Return `picks`, none of which is empty, as the native step takes them."""
+    return [pick if isinstance(pick, int) else _ends_and_step(pick) for pick in picks]
+
+
+def _ends_and_step(places: range) -> tuple[int, int, int]:
+    return places[0], places[-1] + 1, places.step if len(places) > 1 else 1
+
+
+def crop_text(crop: str | slice | Sequence[slice] | None) -> str | None:
+    """Return slices as the command's `--crop` takes them."""
+    if crop is None or isinstance(crop, str):
+        return crop
+    parts = [crop] if isinstance(crop, slice) else crop
+    if not all(isinstance(part, slice) for part in parts):
+        raise TypeError(f"crop={crop!r}: a crop is slices, as in numpy.s_[10:200, :, 64:]")
+    numbers = ((part.start, part.stop, part.step) for part in parts)
+    return ",".join(":".join("" if own is None else str(own) for own in three) for three in numbers)
+
+
+def check_broadcast(main: _native.Description, operands: list[_native.Description]) -> None:
+    """Fail unless the engine, which matches axes by kind, would pair voxels as NumPy does."""
+    for other in operands:
+        kinds = _axis_kinds(other)
+        pairs = zip(kinds[::-1], other.shape[::-1], main.shape[::-1])
+        suits = all(own == wanted or (own == 1 and kind != "s") for kind, own, wanted in pairs)
+        has_all_space = kinds.count("s") == _axis_kinds(main).count("s")
+        if not (suits and has_all_space and _axis_kinds(main).endswith(kinds)):
+            shapes = " and ".join(
+                f"{tuple(own.shape)} {own.axes or ''}".rstrip() for own in (main, other)
+            )
+            raise ValueError(
+                f"the volumes {shapes} do not match; only time and channels are broadcast"
+            )
+
+
+def _axis_kinds(description: _native.Description) -> str:
+    """Return t, c or s, for space, for each axis."""
+    names = description.axes or "tczyx"[-len(description.shape) :]
+    return "".join(name if name in "tc" else "s" for name in names)
