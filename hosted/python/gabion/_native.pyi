@@ -17,6 +17,7 @@ __all__ = [
     "Link",
     "World",
     "command",
+    "parse_columns",
     "parse_size",
 ]
 
@@ -29,6 +30,7 @@ VERSION: str
 HAS_MPI: bool
 
 def command(words: list[str]) -> int: ...
+def parse_columns(lines: str, kinds: str) -> list[bytes]: ...
 def parse_size(text: str) -> int: ...
 
 @final

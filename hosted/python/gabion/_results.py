@@ -1,13 +1,12 @@
 """Takes the voxels of a volume into an array, and its table into columns."""
 
-import io
 import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from gabion import _arrays, _threads
+from gabion import _arrays, _native, _threads
 from gabion._arrays import Array, Ends
 from gabion._call import Call
 from gabion._errors import add_note
@@ -109,18 +108,14 @@ def _share(out: Array, own_boxes: list[Ends], world: World) -> None:
 def columns(table: str, label_dtype: np.dtype[Any]) -> dict[str, Array]:
     """Return the columns of the CSV text of `measure`."""
     heading, _, lines = table.partition("\n")
-    dtype = np.dtype([(name, _column_dtype(name, label_dtype)) for name in heading.split(",")])
-    rows = (
-        np.loadtxt(io.StringIO(lines), dtype, delimiter=",", ndmin=1)
-        if lines
-        else np.empty(0, dtype)
-    )
-    return {name: rows[name].copy() for name in heading.split(",")}
+    names = heading.split(",")
+    kinds = "".join(_column_kind(name, label_dtype) for name in names)
+    parsed = zip(names, kinds, _native.parse_columns(lines, kinds))
+    return {name: np.frombuffer(values, f"{kind}8").copy() for name, kind, values in parsed}
 
 
-def _column_dtype(name: str, label_dtype: np.dtype[Any]) -> str:
-    if name == "label":
-        if label_dtype.kind == "f":
-            return "float64"
-        return "uint64" if label_dtype == np.uint64 else "int64"
-    return "int64" if name.partition("-")[0] in _INTEGER_COLUMNS else "float64"
+def _column_kind(name: str, label_dtype: np.dtype[Any]) -> str:
+    """Return NumPy's letter for the 64-bit numbers of a column."""
+    if name != "label":
+        return "i" if name.partition("-")[0] in _INTEGER_COLUMNS else "f"
+    return label_dtype.kind if label_dtype.kind == "f" or label_dtype == np.uint64 else "i"
