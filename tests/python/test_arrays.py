@@ -144,7 +144,7 @@ def random_index(random, shape):
         ends = [
             None if random.random() < 0.5 else int(random.integers(-whole, whole + 2)) for _ in "ab"
         ]
-        return slice(*ends, random.choice([None, None, 2, 3, 100]))
+        return slice(*ends, random.choice([None, None, 2, 3, 8, 100]))
 
     count = random.integers(len(shape) + 1)
     if random.random() < 0.3:
@@ -246,3 +246,19 @@ def test_a_volume_pickles(scan, tmp_path):
     np.save(tmp_path / "a.npy", scan)
     volume = (gabion.open(tmp_path / "a.npy") - gabion.asvolume(scan).smooth(1))[2:].map_blocks(abs)
     assert_same(pickle.loads(pickle.dumps(volume)), volume.compute())
+
+
+def test_planes_that_lie_far_apart_are_read_alone():
+    array = Recorder(noise((200, 64, 128)), chunks=(1, 64, 128))
+    planes = gabion.asvolume(array, voxel_size=2).maximum(3)[5::64, ::2]
+    assert (planes.voxel_size, planes.origin) == ((128, 4, 2), (10, 0, 0))
+    assert_same(planes.compute(memory="1MiB"), ndimage.maximum_filter(array.array, 3)[5::64, ::2])
+    assert sum(array.sizes) == 4 * 3 * 64 * 128
+
+
+def test_a_dask_or_masked_array_as_out_gets_every_voxel():
+    array = noise((64, 256, 256), "u2")
+    out = gabion.asvolume(array).compute(da.zeros(array.shape, dtype="u2", chunks=32), threads=4)
+    assert_same(out.compute(), array)
+    out = gabion.asvolume(array).compute(np.ma.masked_all(array.shape, "u2"))
+    assert_same(out.filled(0), array)

@@ -36,13 +36,13 @@ def test_map_blocks_equals_map_overlap(mode, resources):
 
 
 def test_map_blocks_fuses_with_the_steps_around_it(scan, tmp_path):
-    def blur(tile):
-        return ndimage.gaussian_filter(tile, 1, output="f4")
+    def blur(tile, sigma):
+        return ndimage.gaussian_filter(tile, sigma, output="f4")
 
-    volume = gabion.asvolume(scan).median(3).map_blocks(blur, 4, dtype="f4").maximum(3, mode="wrap")
+    volume = gabion.asvolume(scan).median(3).map_blocks(blur, 4, sigma=1).maximum(3, mode="wrap")
     plan = volume.write(tmp_path / "a.zarr", dry_run=True)
     assert (len(plan["passes"]), plan["scratch_bytes"]) == (1, 0)
-    expected = ndimage.maximum_filter(blur(ndimage.median_filter(scan, 3)), 3, mode="wrap")
+    expected = ndimage.maximum_filter(blur(ndimage.median_filter(scan, 3), 1), 3, mode="wrap")
     for blocks in (1, 30):
         assert_same(volume.compute(blocks=blocks), expected)
 

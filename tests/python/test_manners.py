@@ -42,6 +42,10 @@ def test_errors_are_of_the_usual_kinds_and_the_next_call_works(scan, tmp_path):
         (ValueError, "the volume of with_=", lambda: volume.mask(scan[1:])),
         (ValueError, "as in axes='czyx'", lambda: gabion.asvolume(scan[None]).smooth(1)),
         (ValueError, "1 to 5", lambda: gabion.asvolume(3)),
+        (ValueError, "no value of uint16", lambda: volume.map_blocks(abs, 1, mode=0.5)),
+        (ValueError, "37 x 41 cyx", lambda: volume.mask(gabion.asvolume(scan, axes="cyx"))),
+        (TypeError, "a list", lambda: volume.map_blocks(max, others=volume)),
+        (TypeError, "not Volume", lambda: volume.threshold(volume)),
         (TypeError, "size=", lambda: volume.median(2.5)),
         (TypeError, "complex", lambda: gabion.asvolume(scan * 1j)),
         (TypeError, "'memroy'", lambda: volume.stats(memroy=1)),
@@ -98,7 +102,7 @@ def test_ctrl_c_raises_within_a_second_and_leaves_the_old_output(work, tmp_path)
 
 def test_other_threads_run_while_gabion_works():
     # The engine is seen half-way only if this thread has the GIL meanwhile.
-    source = np.broadcast_to(np.arange(1, 257, dtype="u2"), (128, 256, 256))
+    source = np.broadcast_to(np.arange(1, 257, dtype="u2"), (32, 128, 256))
     out, has_seen_half = np.zeros(source.shape, "u2"), False
     worker = threading.Thread(
         target=gabion.asvolume(source).median(5).compute, args=(out,), kwargs={"threads": 1}
@@ -161,6 +165,7 @@ def test_a_fork_works_and_leaves_what_it_inherits_alone(tmp_path):
         "volume.smooth(2).write(out, memory=budget)",
         "(volume.smooth(1) > 0.55).distance().write(out, memory=budget)",
         "volume.map_blocks(ndimage.uniform_filter, 1).write(out, memory=budget)",
+        "volume[:20].label(0.93).measure(volume[:20], memory=budget // 4)",
         "gabion.asvolume(array.T).median(3).stats(memory=budget)",
     ],
 )

@@ -207,3 +207,16 @@ def test_a_plain_wheel_refuses_to_be_one_of_several_ranks(call):
     assert result.returncode == 1 and "built without MPI" in result.stderr
     alone = "import gabion; print(gabion.asvolume([1]).compute(world=gabion.World.local()))"
     assert output_of(alone, env=launched) == "[1]\n"
+
+
+def test_ranks_with_different_volumes_are_refused(scan, tmp_path):
+    volume = gabion.asvolume(scan)
+    calls = [
+        lambda world: volume[world.rank].compute(world=world),
+        lambda world: (volume + world.rank).stats(world=world),
+        lambda world: gabion.asvolume(scan[:, ::-1] + world.rank).measure(world=world),
+        lambda world: volume.write(tmp_path / f"{world.rank}.npy", world=world),
+    ]
+    for call in calls:
+        with pytest.raises(ValueError, match="different volumes"):
+            gabion.World.run(call, ranks=2)

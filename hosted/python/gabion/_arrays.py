@@ -25,8 +25,8 @@ _BUDGET_SHARE = 1 / 32
 _CACHE_LINE_BYTES = 64
 # An array whose rows are scattered is transposed in chunks that are this wide.
 _SCATTERED_CHUNK_WIDTH = 32
-# The libraries whose arrays several threads may use at once.
-_THREAD_SAFE = ("dask", "numpy", "zarr")
+# The libraries whose arrays several threads may read at once.
+_THREAD_SAFE_TO_READ = ("dask", "numpy", "zarr")
 
 
 class Sliceable(Protocol):
@@ -75,9 +75,11 @@ def spatial_axes(description: _native.Description) -> list[int]:
     return [axis for axis, name in enumerate(description.axes) if name in "zyx"]
 
 
-def lock_for(array: object, call: Call) -> contextlib.AbstractContextManager[Any]:
-    """Return what must be held while `array` is read or written."""
-    is_safe = type(array).__module__.partition(".")[0] in _THREAD_SAFE
+def lock_for(
+    array: object, call: Call, safe_libraries: Sequence[str]
+) -> contextlib.AbstractContextManager[Any]:
+    """Return what must be held while `array` is used, unless its library needs no lock."""
+    is_safe = type(array).__module__.partition(".")[0] in safe_libraries
     return contextlib.nullcontext() if is_safe else call.array_lock
 
 
@@ -110,7 +112,7 @@ def source(array: Any, description: _native.Description, call: Call) -> _native.
     while math.prod(tile) * dtype.itemsize > _max_tile_bytes(call):
         longest = tile.index(max(tile))
         tile[longest] = math.ceil(tile[longest] / 2)
-    lock = lock_for(array, call)
+    lock = lock_for(array, call, _THREAD_SAFE_TO_READ)
 
     def read(ends: Ends) -> Array:
         try:

@@ -25,7 +25,7 @@ _KINDS: dict[str, type[BaseException]] = {
     "value": ValueError,
 }
 
-# The libraries advise in the command's terms. Text in quotes is the user's own, and stays.
+# The libraries speak in the command's terms, or in Rust's. Text in quotes is the user's own, and stays.
 _ADVICE = {
     r"the step mask --with FILE": "the step mask()",
     r"with `gabion label`": "with label()",
@@ -35,6 +35,9 @@ _ADVICE = {
     r"the file of --([a-z]+)": r"the volume of \1=",
     r"the file of another input": "another input",
     r"as in --axes ([a-z]+)": r"as in axes='\1'",
+    r"which the assigner gives no rank": "which does not exist",
+    r"an empty master": "empty Blocks",
+    r"a master has": "Blocks have",
     r"--apply-scale": "apply_scale=True",
     r"--(spill|voxel|zarr)-([a-z]+)": r"\1_\2=",
     r"--(?!features|mpi)([a-z]+)\b": r"\1=",

@@ -3,6 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -41,6 +42,11 @@ class TileFunction:
         raise NotImplementedError
 
 
+def _widened(windows: list[Array], dtypes: list[np.dtype[Any]]) -> list[Array]:
+    """Return `windows` in their announced types. Labels may turn out to need a narrower one."""
+    return [window.astype(dtype, copy=False) for window, dtype in zip(windows, dtypes)]
+
+
 def _elementwise(
     name: str, identity: str, dtype: np.dtype[Any], voxel_bytes: int
 ) -> dict[str, Any]:
@@ -56,45 +62,50 @@ def _elementwise(
     }
 
 
-class Ufunc(TileFunction):
-    """A ufunc. Each of its `operands` is a number, or None where a window goes.
+@dataclass(frozen=True)
+class Window:
+    """The operand of a ufunc that is the window of the input with this `index`."""
 
-    The first window has the place `first` among the windows, and the others keep their order.
-    """
+    index: int
+
+    def __str__(self) -> str:
+        return "..."
+
+
+class Ufunc(TileFunction):
+    """A ufunc whose `operands` are numbers, and windows of inputs that have these `dtypes`."""
 
     def __init__(
         self,
         ufunc: np.ufunc,
         operands: list[Any],
-        first: int,
         dtypes: list[np.dtype[Any]],
         keywords: dict[str, Any],
     ) -> None:
         self._ufunc = ufunc
         self._operands = operands
-        self._first = first
+        self._dtypes = dtypes
         self._keywords = keywords
         self.dtype = _arrays.voxel_dtype(self._apply([np.empty(0, own) for own in dtypes]).dtype)
-        self._voxel_bytes = sum(own.itemsize for own in (*dtypes, self.dtype))
 
     def _apply(self, windows: list[Array]) -> Array:
-        ordered = windows[1:]
-        ordered.insert(self._first, windows[0])
-        rest = iter(ordered)
-        arguments = [next(rest) if operand is None else operand for operand in self._operands]
+        windows = _widened(windows, self._dtypes)
+        arguments = [
+            windows[own.index] if isinstance(own, Window) else own for own in self._operands
+        ]
         return np.asarray(self._ufunc(*arguments, **self._keywords))
 
     def options(self) -> dict[str, Any]:
         values = [(type(own), np.asarray(own).tolist()) for own in self._operands]
-        identity = f"{self._ufunc!r} of {values} from {self._first} with {self._keywords}"
-        return _elementwise(self._ufunc.__name__, identity, self.dtype, self._voxel_bytes)
+        identity = f"{self._ufunc!r} of {values} with {self._keywords}"
+        voxel_bytes = sum(own.itemsize for own in (*self._dtypes, self.dtype))
+        return _elementwise(self._ufunc.__name__, identity, self.dtype, voxel_bytes)
 
     def __call__(self, place: Sequence[int], windows: list[Array]) -> Array:
         return self._apply(windows).astype(self.dtype, copy=False)
 
     def __str__(self) -> str:
-        shown = ("..." if operand is None else str(operand) for operand in self._operands)
-        return f"{self._ufunc.__name__}({', '.join(shown)})"
+        return f"{self._ufunc.__name__}({', '.join(map(str, self._operands))})"
 
 
 class Conversion(TileFunction):
@@ -139,6 +150,8 @@ class UserFunction(TileFunction):
         if not isinstance(mode, numbers.Real) and self._mode not in (*_MODES, "none"):
             raise ValueError(f"mode={mode!r} is neither a number, none, nor one of {_MODES}")
         self._dtypes = [np.dtype(own.dtype) for own in descriptions]
+        if not isinstance(mode, str) and not all(_holds(own, mode) for own in self._dtypes):
+            raise ValueError(f"mode={mode!r} is no value of {' and '.join(map(str, self._dtypes))}")
         self._is_dtype_stated = dtype is not None
         self.dtype = _arrays.voxel_dtype(self._probe() if dtype is None else dtype)
 
@@ -168,7 +181,9 @@ class UserFunction(TileFunction):
 
     def __call__(self, place: Sequence[int], windows: list[Array]) -> Array:
         axis_count = len(self._shape)
-        windows = [window.reshape(window.shape[-axis_count:]) for window in windows]
+        windows = [
+            window.reshape(window.shape[-axis_count:]) for window in _widened(windows, self._dtypes)
+        ]
         lens = [width - 2 * halo for width, halo in zip(windows[0].shape, self._halo)]
         ends = [(start, start + own) for start, own in zip(place[-axis_count:], lens)]
         try:
@@ -214,7 +229,8 @@ class UserFunction(TileFunction):
         return _arrays.show_box([frames.get(name) or next(in_space) for name in self._axes])
 
     def __str__(self) -> str:
-        name = getattr(self._function, "__name__", type(self._function).__name__)
+        function = getattr(self._function, "func", self._function)
+        name = getattr(function, "__name__", type(function).__name__)
         return f"map_blocks({name}, halo={_values.text(self._halo)})"
 
 
@@ -222,6 +238,8 @@ def _spatial_halo(halo: Halo, description: _native.Description) -> list[int]:
     """Return the halo along each axis in space. A mapping counts all axes, as dask's does."""
     in_space = _arrays.spatial_axes(description)
     if isinstance(halo, Mapping):
+        axis_count = len(description.shape)
+        halo = {axis + axis_count if axis < 0 else axis: width for axis, width in halo.items()}
         if any(width != 0 and axis not in in_space for axis, width in halo.items()):
             raise ValueError(f"only the axes {in_space} are in space, and can have a halo")
         halo = [halo.get(axis, 0) for axis in in_space]
@@ -229,6 +247,14 @@ def _spatial_halo(halo: Halo, description: _native.Description) -> list[int]:
     if not all(isinstance(width, numbers.Integral) and int(width) >= 0 for width in widths):
         raise ValueError(f"halo={halo!r}: a halo is a whole number of voxels, and not negative")
     return [int(width) for width in widths]
+
+
+def _holds(dtype: np.dtype[Any], value: float) -> bool:
+    """Say whether `dtype` has this `value`, or for floats one near it."""
+    if dtype.kind == "f":
+        return True
+    least, most = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return least <= value <= most and value == int(value)
 
 
 def _fill_outside(window: Array, inside: tuple[slice, ...], value: float) -> None:

@@ -83,6 +83,9 @@ class Grid:
         if not 1 <= len(self._shape) <= MAX_AXIS_COUNT:
             raise ValueError(f"a grid has 1 to {MAX_AXIS_COUNT} axes")
 
+        if not all(isinstance(own, (bool, np.bool_)) for own in _values.listed(periodic)):
+            raise TypeError(f"periodic={periodic!r}: give True or False, for all axes or for each")
+
         def spread(value: Any, name: str, missing: Any) -> list[Any]:
             return to_native(_values.for_each_axis(value, len(self._shape), name), missing)
 

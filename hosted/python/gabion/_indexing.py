@@ -29,6 +29,8 @@ def _pick(item: Any, axis: int, whole: int) -> int | range:
         if places.step < 0:
             raise IndexError("the step of a slice must be positive; flip the array or the result")
         return places
+    if isinstance(item, np.ndarray) and item.ndim == 0:
+        item = item[()]
     if isinstance(item, bool) or not isinstance(item, (int, np.integer)):
         raise IndexError(
             "a volume takes integers, slices and `...` as indices; "

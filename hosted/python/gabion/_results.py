@@ -1,4 +1,4 @@
-"""Takes the voxels of a volume into an array, and its table into columns."""
+"""Takes the voxels of a volume into an array."""
 
 import os
 from collections.abc import Callable, Sequence
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gabion import _arrays, _native, _threads
+from gabion import _agreement, _arrays, _threads
 from gabion._arrays import Array, Ends
 from gabion._call import Call
 from gabion._errors import add_note
@@ -15,7 +15,8 @@ from gabion._world import World
 
 # Deciding whether two arrays overlap can take very long. After this much work, they are taken to.
 _MAX_OVERLAP_WORK: Any = 10_000
-_INTEGER_COLUMNS = ("t", "c", "num_pixels", "bbox", "touches_border")
+# The libraries whose arrays several threads may write at once.
+_THREAD_SAFE_TO_WRITE = ("zarr",)
 
 
 def compute(node: Node, out: Any, call: Call) -> Any:
@@ -25,6 +26,7 @@ def compute(node: Node, out: Any, call: Call) -> Any:
         out = np.empty(shape, dtype)
     else:
         _check_out(node, out)
+    _agreement.require_same(call.world, node)
     is_numpy = isinstance(out, np.ndarray)
     tile_shape = None
     if not is_numpy:
@@ -36,7 +38,8 @@ def compute(node: Node, out: Any, call: Call) -> Any:
         # Labels may turn out to need a narrower type than was announced.
         if tuple(own_shape) != shape or not np.can_cast(own_dtype, dtype):
             raise ValueError("an input has changed its shape or its type since it was opened")
-        return np.asarray(out) if is_numpy and out.dtype == own_dtype else _writer(out, call)
+        is_plain = type(out) in (np.ndarray, np.memmap) and out.dtype == own_dtype
+        return np.asarray(out) if is_plain else _writer(out, call)
 
     chain = node.chain(call)
     boxes = call.run(lambda job: job.compute(chain, start, tile_shape), node.is_tiny and is_numpy)
@@ -46,7 +49,7 @@ def compute(node: Node, out: Any, call: Call) -> Any:
 
 
 def _writer(out: Any, call: Call) -> Callable[[Ends, Array], None]:
-    lock = _arrays.lock_for(out, call)
+    lock = _arrays.lock_for(out, call, _THREAD_SAFE_TO_WRITE)
 
     def write(ends: Ends, tile: Array) -> None:
         try:
@@ -103,19 +106,3 @@ def _share(out: Array, own_boxes: list[Ends], world: World) -> None:
             voxels = world.broadcast(np.asarray(out[index]), root)
             if root != world.rank:
                 out[index] = voxels
-
-
-def columns(table: str, label_dtype: np.dtype[Any]) -> dict[str, Array]:
-    """Return the columns of the CSV text of `measure`."""
-    heading, _, lines = table.partition("\n")
-    names = heading.split(",")
-    kinds = "".join(_column_kind(name, label_dtype) for name in names)
-    parsed = zip(names, kinds, _native.parse_columns(lines, kinds))
-    return {name: np.frombuffer(values, f"{kind}8").copy() for name, kind, values in parsed}
-
-
-def _column_kind(name: str, label_dtype: np.dtype[Any]) -> str:
-    """Return NumPy's letter for the 64-bit numbers of a column."""
-    if name != "label":
-        return "i" if name.partition("-")[0] in _INTEGER_COLUMNS else "f"
-    return label_dtype.kind if label_dtype.kind == "f" or label_dtype == np.uint64 else "i"

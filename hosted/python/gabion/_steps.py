@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, SupportsFloat, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -26,6 +27,8 @@ def periodic_axes(periodic: bool | Counts) -> bool | list[int]:
     axes = listed(periodic)
     if any(isinstance(axis, (bool, np.bool_)) for axis in axes):
         return [axis for axis, is_periodic in enumerate(axes) if is_periodic]
+    if any(operator.index(axis) < 0 for axis in axes):
+        raise ValueError(f"periodic={periodic!r}: the spatial axes count from 0")
     return axes
 
 
@@ -86,8 +89,8 @@ class Steps:
 
     def threshold(
         self,
-        above: float | str | None = None,
-        below: float | str | None = None,
+        above: SupportsFloat | str | None = None,
+        below: SupportsFloat | str | None = None,
         *,
         within: Other | None = None,
     ) -> Self:

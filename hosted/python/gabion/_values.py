@@ -5,7 +5,7 @@ import numbers
 import operator
 import os
 from collections.abc import Iterable
-from typing import Any, TypeAlias
+from typing import Any, SupportsFloat, SupportsIndex, TypeAlias
 
 from gabion import _native
 
@@ -13,9 +13,9 @@ Path: TypeAlias = str | os.PathLike[str]
 # Bytes, or text such as "256MiB".
 Size: TypeAlias = int | float | str
 # One for all axes, or one for each.
-Counts: TypeAlias = int | Iterable[int]
+Counts: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 # The same for lengths. Text can have a unit, as in "2,0.5,0.5um".
-Lengths: TypeAlias = float | str | Iterable[float | str]
+Lengths: TypeAlias = SupportsFloat | str | Iterable[SupportsFloat | str]
 
 
 def size(value: Size | None) -> int | None:
@@ -52,6 +52,8 @@ def text(value: Any) -> str | None:
     """Return a number, a name or a list of those as the command would take it."""
     if value is None:
         return None
+    if getattr(value, "ndim", 0) > 1:
+        raise TypeError(f"a number or a text is needed, and not {type(value).__name__}")
     return ",".join(_item_text(item) for item in listed(value))
 
 

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import os
-import pathlib
 import uuid
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gabion import _arrays, _display, _indexing, _results, _values
+from gabion import _agreement, _arrays, _display, _indexing, _results, _values
 from gabion._arrays import Array, Sliceable
 from gabion._call import Call, Resources
-from gabion._functions import Conversion, Halo, Mode, Ufunc, UserFunction
+from gabion._functions import Conversion, Halo, Mode, Ufunc, UserFunction, Window
 from gabion._graph import ArrayNode, FileNode, Node, StepNode
 from gabion._operators import Operators
 from gabion._steps import Other, Steps, periodic_axes
@@ -34,7 +34,7 @@ def open(
     channel: int | str | None = None,
     time: int | None = None,
     crop: str | slice | Sequence[slice] | None = None,
-    axes: str | None = None,
+    axes: Iterable[str] | None = None,
     voxel_size: Lengths | None = None,
     apply_scale: bool = False,
     shape: Counts | None = None,
@@ -54,7 +54,7 @@ def open(
         "channel": _values.text(channel),
         "time": time,
         "crop": _indexing.crop_text(crop),
-        "axes": axes,
+        "axes": _values.text(axes),
         "voxel_size": _values.text(voxel_size),
         "apply_scale": apply_scale,
         "shape": _values.counts(shape),
@@ -63,7 +63,9 @@ def open(
     return Volume(FileNode(_values.path(path), options))
 
 
-def asvolume(array: Other, *, axes: str | None = None, voxel_size: Lengths | None = None) -> Volume:
+def asvolume(
+    array: Other, *, axes: Iterable[str] | None = None, voxel_size: Lengths | None = None
+) -> Volume:
     """Return the volume of an array of one to five axes. It is not copied.
 
     A NumPy array of any strides is read where it lies, whenever the volume is computed. Anything
@@ -81,7 +83,7 @@ def asvolume(array: Other, *, axes: str | None = None, voxel_size: Lengths | Non
     is_sliceable = all(hasattr(array, name) for name in ("shape", "dtype", "__getitem__"))
     if isinstance(array, np.ndarray) or not is_sliceable:
         array = _arrays.to_numpy(array)
-    return Volume(ArrayNode(array, axes, voxel_size))
+    return Volume(ArrayNode(array, _values.text(axes), voxel_size))
 
 
 class Volume(Steps, Operators):
@@ -165,19 +167,24 @@ class Volume(Steps, Operators):
         mode: Mode = "reflect",
         dtype: DTypeLike | None = None,
         *,
-        others: Iterable[Other] = (),
+        others: Sequence[Other] = (),
+        **keywords: Any,
     ) -> Self:
         """Apply `func` to NumPy tiles, as dask's `map_overlap` does.
 
         A tile has the spatial axes of one time point and channel, with `halo` more voxels on each
-        side. `func` gets it, and the same tile of each of `others`. It may change them. It returns
-        an array of their shape, whose halo is dropped. Several threads call it at once. For an
-        exact result, it must look no further than the halo.
+        side. `func` gets it, the same tile of each of `others`, and any further `keywords`. It
+        may change the tiles. It returns an array of their shape, whose halo is dropped. Several
+        threads call it at once. For an exact result, it must look no further than the halo.
 
         `mode` says what lies beyond the edges: one of the modes of `smooth`, a number, or "none"
         for tiles that end there. The result is converted to `dtype`. Without that, `func` is first
         tried on a small tile of ones to learn its type.
         """
+        if not isinstance(others, (list, tuple)):
+            raise TypeError("others is a list of volumes or arrays")
+        if keywords:
+            func = functools.partial(func, **keywords)
         nodes = [self._other(other) for other in others]
         descriptions = [node.description for node in (self._node, *nodes)]
         function = UserFunction(func, descriptions, halo, mode, dtype)
@@ -256,6 +263,7 @@ class Volume(Steps, Operators):
         }
         call, target = Call(resources), _values.path(path)
         _results.check_path(self._node, target)
+        _agreement.require_same(call.world, self._node, target, options)
         chain = self._node.chain(call)
         return call.run(lambda job: job.write(chain, target, options))
 
@@ -273,6 +281,7 @@ class Volume(Steps, Operators):
         `frames`. The other keywords are those of `compute`.
         """
         call, options = Call(resources), {"bins": bins, "quantiles": _values.listed(quantiles)}
+        _agreement.require_same(call.world, self._node, options)
         chain = self._node.chain(call)
         return call.run(lambda job: job.stats(chain, options), self._node.is_tiny)
 
@@ -291,15 +300,16 @@ class Volume(Steps, Operators):
         `periodic` is as for `label`. `table` is a CSV file that also gets the table. The other
         keywords are those of `compute`.
         """
-        call, path = Call(resources), _values.optional_path(table)
-        options = {"intensity": self._optional(intensity), "periodic": periodic_axes(periodic)}
-        node = self._node.then("measure", table=path, **options)
+        node = self._node.then(
+            "measure",
+            intensity=self._optional(intensity),
+            periodic=periodic_axes(periodic),
+            table=_values.optional_path(table),
+        )
+        call = Call(resources)
+        _agreement.require_same(call.world, node)
         chain = node.chain(call)
-        text = call.run(lambda job: job.measure(chain), node.is_tiny)
-        if path is not None:
-            is_head = call.world.rank == 0
-            text = call.world.broadcast(pathlib.Path(path).read_text() if is_head else "")
-        return _results.columns(text, self.dtype)
+        return call.run(lambda job: job.measure(chain), node.is_tiny and table is None)
 
     def __getitem__(self, key: Any) -> Any:
         """Take a part by integers, slices and `...`. Only what it needs will be computed.
@@ -317,9 +327,15 @@ class Volume(Steps, Operators):
         voxels = self._then("select", picks=_indexing.native_picks(box)).compute()
         return voxels.reshape(shape)[()]
 
-    def astype(self, dtype: DTypeLike) -> Self:
-        """Change the type as NumPy does, which cuts off and wraps around. `cast` does neither."""
+    def astype(self, dtype: DTypeLike, *, copy: bool = True) -> Self:
+        """Change the type as NumPy does, which cuts off and wraps around. `cast` does neither.
+
+        `copy` has no effect, because a volume never changes.
+        """
         return self._then("function", function=Conversion(dtype, self.dtype))
+
+    def __iter__(self) -> Iterator[Any]:
+        return (self[index] for index in range(len(self)))
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -377,22 +393,31 @@ def _is_users(node: Node) -> bool:
 
 def _apply(ufunc: np.ufunc, operands: Sequence[Any], keywords: dict[str, Any]) -> Volume:
     """Return the volume of a ufunc on volumes, arrays and numbers."""
-    main = max((own for own in operands if isinstance(own, Volume)), key=lambda own: own.size)
-    numbers, nodes = [], []
+    volumes = [own for own in operands if isinstance(own, Volume)]
+    # The result takes its axes and its voxel size from this one.
+    main = max(volumes, key=lambda own: (own.size, own.ndim, own.voxel_size is not None))
+    nodes = [main._node]
+    arguments: list[Any] = []
     for operand in operands:
-        if isinstance(operand, (list, tuple)):
-            operand = np.asarray(operand)
+        if isinstance(operand, (list, tuple, np.ndarray)):
+            operand = _broadcast(_arrays.to_numpy(operand), main.shape)
         if len(getattr(operand, "shape", ())) == 0:
-            numbers.append(operand.copy() if isinstance(operand, np.ndarray) else operand)
+            arguments.append(operand)
             continue
-        if isinstance(operand, np.ndarray):
-            operand = np.broadcast_to(_arrays.to_numpy(operand), main.shape)
-        numbers.append(None)
-        nodes.append(main._other(operand))
-    _indexing.check_broadcast(main._node.description, [node.description for node in nodes])
-    # The result takes its axes and its voxel size from the first window.
-    first = nodes.index(main._node)
-    others = nodes[:first] + nodes[first + 1 :]
-    dtypes = [np.dtype(node.description.dtype) for node in (main._node, *others)]
-    function = Ufunc(ufunc, numbers, first, dtypes, keywords)
-    return main._then("function", function=function, others=others)
+        node = main._other(operand)
+        if node not in nodes:
+            nodes.append(node)
+        arguments.append(Window(nodes.index(node)))
+    descriptions = [node.description for node in nodes]
+    _indexing.check_broadcast(descriptions[0], descriptions[1:])
+    function = Ufunc(ufunc, arguments, [np.dtype(own.dtype) for own in descriptions], keywords)
+    return main._then("function", function=function, others=nodes[1:])
+
+
+def _broadcast(array: Array, shape: tuple[int, ...]) -> Any:
+    """Return `array` as a number, or as a view of this `shape`."""
+    if array.ndim == 0:
+        return array[()]
+    if np.broadcast_shapes(array.shape, shape) != shape:
+        raise ValueError(f"an array of {array.shape} does not broadcast to the volume's {shape}")
+    return np.broadcast_to(array, shape)

@@ -30,7 +30,7 @@ mod _native {
     #[pymodule_export]
     use crate::file::File;
     #[pymodule_export]
-    use crate::volume::{Chain, Description, Job, parse_columns};
+    use crate::volume::{Chain, Description, Job};
     #[pymodule_export]
     use crate::world::{Control, World};
 

@@ -65,7 +65,7 @@ pub use flood::{Maxima, Separate, Watershed};
 pub use format::{Compressor, Input, Levels, Output};
 pub use job::Run;
 pub use label::{ClearBorder, Components, Connectivity, FillHoles, Label};
-pub use measure::Measure;
+pub use measure::{Column, Measure};
 pub use metadata::{Axis, Lengths, Metadata, Unit};
 pub use runtime::Runtime;
 pub use stats::{FrameSummary, Histogram, Number, Quantiles, Stats, Summary};

@@ -64,15 +64,3 @@ impl TableFile {
         self.file.write_at(offset, lines)
     }
 }
-
-/// Gives every rank the text of a table that has been written to `file`, and closes that.
-/// *Collective.*
-pub(crate) fn read_back(job: &Job<'_>, file: Arc<File>) -> Result<String> {
-    let text = job.at_head(|| {
-        let mut bytes = vec![0; file.size()? as usize];
-        file.read_at(0, &mut bytes)?;
-        String::from_utf8(bytes).map_err(gabion::Error::other)
-    })?;
-    Arc::into_inner(file).expect("its step has ended").close()?;
-    Ok(text)
-}

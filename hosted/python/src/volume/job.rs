@@ -4,12 +4,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gabion_volume::{Components, Finding, Output, Report, Run, Runtime, Stats, Volume};
+use gabion_volume::{Column, Components, Finding, Output, Report, Run, Runtime, Stats, Volume};
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 use pythonize::pythonize;
 use serde::Serialize;
 
-use super::sink::PythonSink;
+use super::sink::{PythonSink, array_of_bytes};
 use super::source::Ends;
 use super::{Chain, Description};
 use crate::error::{detached, exception};
@@ -114,9 +115,19 @@ impl Job {
         Ok(pythonize(options.py(), &summary)?)
     }
 
-    /// Runs a chain that ends in `measure`, and returns its table. It is empty if that has a file.
-    fn measure(&self, py: Python<'_>, chain: &Chain) -> PyResult<String> {
-        Ok(detached(py, || chain.0.run(&self.runtime))?.table.unwrap_or_default())
+    /// Runs a chain that ends in `measure`, and returns the columns of its table.
+    fn measure<'py>(&self, py: Python<'py>, chain: &Chain) -> PyResult<Bound<'py, PyDict>> {
+        let table = PyDict::new(py);
+        // Each column is freed as soon as it has been copied.
+        for Column { name, dtype, bytes, .. } in
+            detached(py, || chain.0.run(&self.runtime))?.columns
+        {
+            table.set_item(
+                name,
+                array_of_bytes(py, &[(bytes.len() / dtype.bytes()) as u64], dtype, &bytes)?,
+            )?;
+        }
+        Ok(table)
     }
 
     fn picture(&self, py: Python<'_>, chain: &Chain) -> PyResult<Vec<u8>> {

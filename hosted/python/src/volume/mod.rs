@@ -6,7 +6,6 @@ mod job;
 mod sink;
 mod source;
 mod steps;
-mod table;
 
 use std::path::PathBuf;
 
@@ -16,7 +15,6 @@ use pyo3::prelude::*;
 pub(crate) use self::description::Description;
 pub(crate) use self::job::Job;
 use self::source::{ArraySource, StandIn, TileSource};
-pub(crate) use self::table::parse_columns;
 use crate::array::Array;
 use crate::error::exception;
 use crate::options::{Options, With};

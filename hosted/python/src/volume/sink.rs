@@ -22,6 +22,19 @@ pub(super) fn empty_array<'py>(
     numpy.call_method1(pyo3::intern!(py, "empty"), (shape, dtype.to_string()))
 }
 
+/// Creates a NumPy array with a copy of `bytes`.
+pub(super) fn array_of_bytes<'py>(
+    py: Python<'py>,
+    shape: &[u64],
+    dtype: Dtype,
+    bytes: &[u8],
+) -> PyResult<Bound<'py, PyAny>> {
+    let object = empty_array(py, shape, dtype)?;
+    let array = Array::new(&object)?;
+    detached(py, || array.write(&array.whole(), bytes))?;
+    Ok(object)
+}
+
 /// Hands each box to one of two kinds of target.
 pub(super) struct PythonSink {
     /// It gets the result's shape and type. It returns a NumPy array of those, which is then filled
@@ -75,10 +88,9 @@ impl Sink for PythonSink {
             Target::Array(array) => array.write(ranges, bytes),
             Target::Function(write, dtype) => attached(|py| {
                 let shape = Vec::from_iter(ranges.iter().map(|range| range.end - range.start));
-                let tile = empty_array(py, &shape, *dtype)?;
-                let array = Array::new(&tile)?;
-                detached(py, || array.write(&array.whole(), bytes))?;
-                write.call1(py, (ends(ranges), tile)).map(drop)
+                write
+                    .call1(py, (ends(ranges), array_of_bytes(py, &shape, *dtype, bytes)?))
+                    .map(drop)
             }),
         }
     }

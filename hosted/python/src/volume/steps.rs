@@ -129,9 +129,9 @@ fn separate(options: &Options<'_>) -> PyResult<Step> {
 }
 
 fn measure(options: &Options<'_>) -> PyResult<Step> {
-    let measure =
-        options.optional::<PathBuf>("table")?.map_or_else(Measure::in_memory, Measure::new);
-    let measure = measure.with_some(volume(options, "intensity")?, Measure::intensity);
+    let measure = Measure::in_memory()
+        .with_some(options.optional::<PathBuf>("table")?, Measure::table)
+        .with_some(volume(options, "intensity")?, Measure::intensity);
     Ok(match options.required("periodic")? {
         Periodic::All(false) => measure.into(),
         Periodic::All(true) => measure.periodic().into(),

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use crate::region::{C, Region, T};
-use crate::{Axis, Components, Metadata, Run};
+use crate::{Axis, Column, Components, Metadata, Run};
 
 /// What [`Volume::info`](crate::Volume::info) found.
 #[derive(Clone, Debug)]
@@ -24,8 +24,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What the last `label` found in all time points and channels together.
     pub components: Option<Components>,
-    /// The CSV text of the last [`Measure::in_memory`](crate::Measure::in_memory).
-    pub table: Option<String>,
+    /// The table of the last [`Measure::in_memory`](crate::Measure::in_memory).
+    pub columns: Vec<Column>,
     /// How it ran.
     pub run: Run,
 }

@@ -250,7 +250,11 @@ pub(super) fn fit(
     let (own, wanted) = (stream.metadata.full_shape(), main.full_shape());
     let serves = |slot: usize| own[slot] == wanted[slot] || (slot < Z && own[slot] == 1);
     if !(0..5).all(serves) {
-        let main_shape = show_shape(&main.shape);
+        let (mut own_shape, mut main_shape) = (own_shape, show_shape(&main.shape));
+        if own_shape == main_shape {
+            own_shape += &format!(" {}", letters(&stream.metadata.axes));
+            main_shape += &format!(" {}", letters(&main.axes));
+        }
         return Err(argument(format!(
             "the file of {option} has {own_shape} voxels, which do not suit the {main_shape} of \
             the volume"

@@ -18,7 +18,7 @@ use crate::format::{Draft, Opened, is_address, real_path};
 use crate::job::Job;
 use crate::label::Totals;
 use crate::preview::{self, Picture};
-use crate::{Components, Metadata};
+use crate::{Column, Components, Metadata};
 
 pub(crate) struct Walk<'a> {
     pub(crate) planner: Planner<'a>,
@@ -36,9 +36,9 @@ pub(crate) struct Walk<'a> {
     /// The nodes that have been visited, and have readers to come.
     visited: HashMap<NodeId, Visited>,
     side_files: Vec<SideFile>,
-    /// The scratch file of the table that goes into the report.
-    report_table: Option<Arc<File>>,
     pub(crate) findings: Vec<Finding>,
+    /// The table that goes into the report.
+    pub(crate) columns: Vec<Column>,
     /// What the last `label` found.
     pub(crate) totals: Option<Totals>,
 }
@@ -85,8 +85,8 @@ impl<'a> Walk<'a> {
             needs: HashMap::new(),
             visited: HashMap::new(),
             side_files: Vec::new(),
-            report_table: None,
             findings: Vec::new(),
+            columns: Vec::new(),
             totals: None,
         }
     }
@@ -214,14 +214,15 @@ impl<'a> Walk<'a> {
         }
         let stream = self.take_volume(volume).map_err(|error| in_file_of(option, error))?;
         self.require_selection_met()?;
-        if let Node::Input(input) = &*volume.node
-            && let Some([own, theirs]) = stream.metadata.conflicting_names(main)
-        {
+        if let Some([own, theirs]) = stream.metadata.conflicting_names(main) {
             let warning = format!(
                 "its axes in space are {own}, and the volume's are {theirs}; they are matched by \
                 their order, and not by their names"
             );
-            self.planner.job.warn(input.path(), &warning);
+            match volume.node.origin() {
+                Node::Input(input) => self.planner.job.warn(input.path(), &warning),
+                _ => self.planner.job.warn_of_run(&format!("an array: {warning}")),
+            }
         }
         let fitted = super::selection::fit(stream, selected.as_mut(), main, option);
         self.selected = selected;
@@ -311,14 +312,6 @@ impl<'a> Walk<'a> {
         self.side_files.iter().find(|side| side.path == path)?.file.clone()
     }
 
-    /// The file for a table that goes into the report. A dry walk has none. *Collective.*
-    pub(crate) fn table_for_report(&mut self) -> Result<Option<Arc<File>>> {
-        if !self.planner.is_dry {
-            self.report_table = Some(Arc::new(self.planner.job.scratch_file()?));
-        }
-        Ok(self.report_table.clone())
-    }
-
     pub(crate) fn claim_side_files(&mut self) -> Result<()> {
         for SideFile { path, file } in &mut self.side_files {
             *file = Some(Arc::new(File::create(self.planner.job.world, path)?));
@@ -373,7 +366,6 @@ impl<'a> Walk<'a> {
             let file = Arc::into_inner(file).expect("its step has ended");
             if job.runtime.is_synced { file.close_synced() } else { file.close() }?;
         }
-        let table = self.report_table.map(|file| crate::table::read_back(job, file)).transpose()?;
         let run = job.report(self.planner.block_count)?;
         let components = self.totals.map(|Totals { count, voxel_count, largest }| Components {
             count,
@@ -381,6 +373,6 @@ impl<'a> Walk<'a> {
             largest,
             run,
         });
-        Ok(Report { findings: self.findings, components, table, run })
+        Ok(Report { findings: self.findings, components, columns: self.columns, run })
     }
 }

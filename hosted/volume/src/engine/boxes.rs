@@ -216,7 +216,9 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
         work: impl Fn(u32, &mut B, &mut Context<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let Self { job, ids, .. } = *self;
-        let pass = Pass::new(|block, link| job.attempt(|| work(ids.index(link.id()), block, link)));
+        let pass = Pass::new(|block, link| {
+            job.attempt(|| job.check().and_then(|()| work(ids.index(link.id()), block, link)))
+        });
         self.run_pass(round, pass)
     }
 
@@ -228,7 +230,9 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
         work: impl Fn(u32, &mut Context<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let Self { job, ids, .. } = *self;
-        let pass = Pass::read_only(|_, link| job.attempt(|| work(ids.index(link.id()), link)));
+        let pass = Pass::read_only(|_, link| {
+            job.attempt(|| job.check().and_then(|()| work(ids.index(link.id()), link)))
+        });
         self.run_pass(round, pass)
     }
 
@@ -253,7 +257,6 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
             let has_run = AtomicBool::new(false);
             self.run(round, |index, block, link| {
                 has_run.store(true, Relaxed);
-                job.check()?;
                 work(index, block, link)
             })?;
             if !job.world.all_reduce(has_run.into_inner(), |a, b| a || b)? {

@@ -1,13 +1,14 @@
 //! A box of another stream, perhaps without some of its axes.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use gabion::Result;
 
-use super::estimate::Footprint;
+use super::estimate::{Estimate, Footprint};
 use super::{Reader, Stream, Tile};
 use crate::job::Job;
-use crate::region::{C, Region, Shape, T, X, Y, Z};
+use crate::region::{C, Region, Shape, T, X, Y, Z, one_frame};
 
 /// How a part lies in its whole.
 #[derive(Clone, Copy)]
@@ -15,6 +16,8 @@ pub(crate) struct Placement {
     pub(crate) corner: Shape,
     /// Every how many time points and channels one is taken.
     pub(crate) frame_steps: [u64; 2],
+    /// Every how many planes one is taken. If that is not one, all axes in space are kept.
+    pub(crate) plane_step: u64,
     /// For each axis of the whole, the axis of the part that runs along it, if any does. Axes keep
     /// their order, and only those in space move.
     pub(crate) slots: [Option<usize>; 5],
@@ -23,7 +26,7 @@ pub(crate) struct Placement {
 impl Placement {
     /// Creates the placement of a box that starts at `corner`, and keeps all axes.
     pub(crate) fn at(corner: Shape) -> Self {
-        Self { corner, frame_steps: [1; 2], slots: from_fn(Some) }
+        Self { corner, frame_steps: [1; 2], plane_step: 1, slots: from_fn(Some) }
     }
 }
 
@@ -36,9 +39,22 @@ pub(super) struct Part {
 
 impl Part {
     /// The footprint on the whole of tasks with this `footprint` on the part.
-    pub(super) fn whole_footprint(&self, footprint: &Footprint) -> Footprint {
-        let Placement { corner, frame_steps, slots } = self.placement;
-        footprint.rearranged(slots).with_frame_steps(frame_steps).shifted(corner)
+    fn whole_footprint(&self, footprint: &Footprint) -> Footprint {
+        let Placement { corner, frame_steps, plane_step, slots } = self.placement;
+        let mut whole = footprint.rearranged(slots).with_frame_steps(frame_steps).shifted(corner);
+        // Planes that lie apart are read one by one.
+        if plane_step > 1 {
+            whole.extent[Z] = 1;
+        }
+        whole
+    }
+
+    pub(super) fn estimate(&self, footprint: &Footprint) -> Estimate {
+        let mut estimate = self.whole.estimate(&self.whole_footprint(footprint));
+        if self.placement.plane_step > 1 {
+            estimate.cost_ns *= footprint.extent[Z] as f64;
+        }
+        estimate
     }
 
     pub(super) fn grain(&self) -> Shape {
@@ -60,9 +76,10 @@ impl Part {
         Box::new(PartReader { part: self, whole })
     }
 
-    /// Where a `region` of one frame of the part lies in the whole.
+    /// Where a `region` of one frame of the part lies in the whole. Where planes are left out, it
+    /// has one.
     fn region_in_whole(&self, region: &Region) -> Region {
-        let Placement { corner, frame_steps, slots } = self.placement;
+        let Placement { corner, frame_steps, plane_step, slots } = self.placement;
         let mut ranges = slots.map(|slot| slot.map_or(0..1, |slot| region.0[slot].clone()));
         let whole_shape = self.whole.metadata.full_shape();
         for axis in [T, C] {
@@ -70,6 +87,8 @@ impl Part {
             let index = if is_repeated { 0 } else { ranges[axis].start * frame_steps[axis] };
             ranges[axis] = index..index + 1;
         }
+        let Range { start, end } = ranges[Z];
+        ranges[Z] = start * plane_step..start * plane_step + end - start;
         Region(ranges).shifted(corner)
     }
 }
@@ -81,6 +100,18 @@ struct PartReader<'a> {
 
 impl Reader for PartReader<'_> {
     fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
+        if self.part.placement.plane_step == 1 {
+            return self.read_box(tile);
+        }
+        for plane in tile.region.tiles(one_frame([1, u64::MAX, u64::MAX])) {
+            self.read_box(&mut tile.part(plane))?;
+        }
+        Ok(())
+    }
+}
+
+impl PartReader<'_> {
+    fn read_box(&mut self, tile: &mut Tile<'_>) -> Result<()> {
         let region = self.part.region_in_whole(&tile.region);
         let (shape, strides, slots) = (region.shape(), tile.strides(), self.part.placement.slots);
         // An axis that is dropped has one place, so any stride serves it.

@@ -81,7 +81,7 @@ impl Stream {
             Origin::Flat(array) => array.estimate(footprint),
             Origin::Memory(array) => array.estimate(footprint),
             Origin::Chunked(array) => array.estimate(footprint),
-            Origin::Part(part) => part.whole.estimate(&part.whole_footprint(footprint)),
+            Origin::Part(part) => part.estimate(footprint),
             Origin::Step(application) => application.estimate(footprint),
         }
     }

@@ -9,6 +9,7 @@
 //! All sums are exact or [do not depend on their order](crate::sum), so no figure changes with the
 //! blocks.
 
+mod columns;
 mod intensity;
 mod line;
 mod pages;
@@ -21,7 +22,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gabion::Result;
+use gabion::io::File;
 
+pub use self::columns::Column;
 use self::line::Columns;
 use self::surface::Surface;
 use crate::chain::{ALL_VOXELS, Operation, Walk};
@@ -38,8 +41,8 @@ use crate::{Figures, Finding, Metadata, Step, Volume};
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Measure {
-    /// Without a path, the table goes into the report.
     table: Option<PathBuf>,
+    is_reported: bool,
     intensity: Option<Volume>,
     periodic: Periodic,
 }
@@ -47,12 +50,18 @@ pub struct Measure {
 impl Measure {
     /// Creates the step that writes its table to `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { table: Some(path.into()), ..Self::in_memory() }
+        Self { is_reported: false, ..Self::in_memory().table(path) }
     }
 
-    /// Creates the step that gives every rank its table in the [report](crate::Report::table).
+    /// Creates the step that gives every rank its table in the [report](crate::Report::columns).
+    /// That is outside the budget.
     pub fn in_memory() -> Self {
-        Self { table: None, intensity: None, periodic: Periodic::default() }
+        Self { table: None, is_reported: true, intensity: None, periodic: Periodic::default() }
+    }
+
+    /// Writes the table to `path`.
+    pub fn table(self, path: impl Into<PathBuf>) -> Self {
+        Self { table: Some(path.into()), ..self }
     }
 
     /// Also measures the values of `volume` in each object.
@@ -141,10 +150,11 @@ impl Operation for Measure {
         }
         let file = match &self.table {
             Some(path) => walk.side_file(path),
-            None => walk.table_for_report()?,
+            None if walk.planner.is_dry => None,
+            None => Some(Arc::new(job.scratch_file()?)),
         };
         let run = |inputs: &[Stream], tiling: &Tiling| {
-            let file = file.expect("a real walk has its side files");
+            let file = file.clone().expect("a real walk has its side files");
             let mut table = TableFile::start(job, file, metadata, &columns.names())?;
             let frames = metadata.whole().frames();
             frames
@@ -154,7 +164,14 @@ impl Operation for Measure {
         let demand = pages::demand(&inputs, &space);
         let counts: Option<Vec<u64>> =
             walk.planner.read("measure", &inputs, &demand, metadata.voxel_count(), run)?;
-        for (frame, count) in metadata.whole().frames().zip(counts.unwrap_or_default()) {
+        let counts = counts.unwrap_or_default();
+        if let Some(file) = file.filter(|_| self.is_reported) {
+            walk.columns =
+                job.agree(columns::read(job, &file, metadata.dtype, counts.iter().sum()))?;
+            // The walk closes a file that has a name.
+            Arc::into_inner(file).map_or(Ok(()), File::close)?;
+        }
+        for (frame, count) in metadata.whole().frames().zip(counts) {
             walk.findings.push(Finding::new(metadata, &frame, Figures::Measure { objects: count }));
         }
         Ok(labels.clone().into_labels())

@@ -14,6 +14,10 @@ use crate::metadata::{Naming, Resampling, complete, show_shape};
 use crate::region::{C, Region, T, Z, spatial, voxel_count};
 use crate::{Axis, Metadata, Step};
 
+/// Planes that lie this far apart are computed one by one. Closer ones share most of their input, so
+/// all are computed and some dropped.
+const MIN_SKIPPING_STEP: u64 = 8;
+
 /// Takes a range or one place along each axis, at any point of a chain. Local steps before it
 /// compute only what it needs. The origin and the voxel size follow.
 ///
@@ -92,7 +96,10 @@ impl Select {
                 steps[free_slot - Z] = picks[slot].step.min(picks[slot].span());
             }
         }
-        let mut metadata = box_of(&whole.metadata, &picks);
+        if free_slot == Z && steps[0] >= MIN_SKIPPING_STEP {
+            placement.plane_step = std::mem::replace(&mut steps[0], 1);
+        }
+        let mut metadata = box_of(&whole.metadata, &picks, placement.plane_step);
         self.drop_axes(&mut metadata);
         let part = whole.placed(metadata, placement);
         if steps == [1; 3] { Ok(part) } else { stride(part, steps) }
@@ -123,16 +130,20 @@ impl Select {
     }
 }
 
-/// The metadata of the box that `picks` span in space, with the frames that they take.
-fn box_of(whole: &Metadata, picks: &[Pick; 5]) -> Metadata {
+/// The metadata of the box that `picks` span in space, with the frames that they take, and one
+/// plane in every `plane_step`.
+fn box_of(whole: &Metadata, picks: &[Pick; 5], plane_step: u64) -> Metadata {
     let region = Region(picks.each_ref().map(|pick| pick.range.clone()));
     let mut shape = region.extent();
     for slot in [T, C] {
         shape[slot] = shape[slot].div_ceil(picks[slot].step);
     }
+    shape[Z] = shape[Z].div_ceil(plane_step);
     let mut metadata = Metadata { chunks: None, ..whole.clone() };
     let resampling = |first: u64| Resampling { first: first as f64, step: 1.0 };
-    metadata.resample(shape, spatial(&region.corner()).map(resampling));
+    let mut axes = spatial(&region.corner()).map(resampling);
+    axes[0].step = plane_step as f64;
+    metadata.resample(shape, axes);
 
     let channels = whole.channels.iter().skip(picks[C].range.start as usize);
     metadata.channels =
