@@ -77,7 +77,7 @@ pub fn peers(kind: &str) -> PathBuf {
     root.join(kind)
 }
 
-/// The programs of a Python environment with the tests' libraries and tools. It is made on first use.
+/// The programs of a Python environment with the tests' libraries and tools, made on first use.
 ///
 /// # Panics
 /// If it cannot be made.

@@ -31,7 +31,8 @@ fn document() -> Result<Vec<Api>> {
     fs::write(&wrapper, RUSTDOC)?;
     fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755))?;
     let mut command = cargo(
-        "doc --locked --no-deps --lib --workspace --exclude xtask --exclude gabion-python --features mpi --target-dir target",
+        "doc --locked --no-deps --lib --workspace --exclude xtask --exclude gabion-python \
+        --features mpi --target-dir target",
     );
     command
         .env("RUSTDOC", wrapper)

@@ -28,8 +28,8 @@ pub trait Source: Send + Sync {
     fn metadata(&self) -> &Metadata;
 
     /// Fills `bytes` with the voxels of a box, in C order and in this machine's byte order. There
-    /// is one of `ranges` for each axis. `bytes` is aligned for the voxels' type. Many threads call this at
-    /// once.
+    /// is one of `ranges` for each axis. `bytes` is aligned for the voxels' type. Many threads
+    /// call this at once.
     ///
     /// # Errors
     /// Any error ends the run, and comes back from it.

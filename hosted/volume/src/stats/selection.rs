@@ -123,7 +123,7 @@ impl Target {
 impl Sieve {
     /// Enough to halve the intervals of the most quantiles.
     const MIN_COUNTER_COUNT: usize = 4 << 10;
-    /// All intervals share at most this many counters: enough to finish four 32-bit targets in one pass.
+    /// The most counters that all intervals share: enough for four 32-bit targets in one pass.
     pub(super) const MAX_COUNTER_COUNT: usize = 4 * COUNTER_COUNT;
 
     pub(super) fn counter_count(&self) -> usize {

@@ -14,8 +14,8 @@ use crate::metadata::{Naming, Resampling, complete, show_shape};
 use crate::region::{C, Region, T, Z, spatial, voxel_count};
 use crate::{Axis, Metadata, Step};
 
-/// Planes that lie this far apart are computed one by one. Closer ones share most of their input, so
-/// all are computed and some dropped.
+/// Planes that lie this far apart are computed one by one. Closer ones share most of their input,
+/// so all are computed and some dropped.
 const MIN_SKIPPING_STEP: u64 = 8;
 
 /// Takes a range or one place along each axis, at any point of a chain. Local steps before it
