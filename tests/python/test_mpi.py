@@ -84,7 +84,8 @@ def test_the_call_after_a_failure_works():
 
 
 def test_a_rank_that_leaves_ends_the_job():
-    for leave in ("raise KeyError('lost')", "raise SystemExit"):
+    causes = {"raise KeyError('lost')": "lost", "raise SystemExit": "rank 1 is leaving the world"}
+    for leave, cause in causes.items():
         script = f"""
             import gabion
             if gabion.World().rank == 1:
@@ -92,4 +93,4 @@ def test_a_rank_that_leaves_ends_the_job():
             gabion.asvolume([1, 2]).compute()
         """
         result = run_script(script, launcher=LAUNCHER)
-        assert result.returncode != 0 and ("lost" in result.stderr or "RankError" in result.stderr)
+        assert result.returncode != 0 and cause in result.stderr

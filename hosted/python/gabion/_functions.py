@@ -1,9 +1,8 @@
-"""Python functions as local steps: NumPy's ufuncs, and the user's own."""
+"""Python functions as local steps, and the one that runs the function of `map_blocks`."""
 
 import numbers
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from gabion import _arrays, _native, _values
 from gabion._arrays import Array
 from gabion._errors import add_note
 
-# What the planner assumes for each voxel. The user's function is taken to be a filter of SciPy's,
-# with room for two temporary arrays of float64.
-_UFUNC_VOXEL_NS = 0.5
+# For each voxel, the planner takes the user's function to need the time of a filter of SciPy's, and
+# two temporary arrays of float64.
 _FUNCTION_VOXEL_NS = 40.0
 _TEMPORARY_VOXEL_BYTES = 16
 _MODES = ("reflect", "nearest", "mirror", "wrap", "constant")
@@ -42,88 +40,9 @@ class TileFunction:
         raise NotImplementedError
 
 
-def _widened(windows: list[Array], dtypes: list[np.dtype[Any]]) -> list[Array]:
+def widened(windows: list[Array], dtypes: list[np.dtype[Any]]) -> list[Array]:
     """Return `windows` in their announced types. Labels may turn out to need a narrower one."""
     return [window.astype(dtype, copy=False) for window, dtype in zip(windows, dtypes)]
-
-
-def _elementwise(
-    name: str, identity: str, dtype: np.dtype[Any], voxel_bytes: int
-) -> dict[str, Any]:
-    """Return the options of a cheap step without a halo."""
-    return {
-        "name": name,
-        "identity": identity,
-        "halo": [0],
-        "mode": "reflect",
-        "dtype": dtype.name,
-        "voxel_ns": _UFUNC_VOXEL_NS,
-        "voxel_bytes": voxel_bytes,
-    }
-
-
-@dataclass(frozen=True)
-class Window:
-    """The operand of a ufunc that is the window of the input with this `index`."""
-
-    index: int
-
-    def __str__(self) -> str:
-        return "..."
-
-
-class Ufunc(TileFunction):
-    """A ufunc whose `operands` are numbers, and windows of inputs that have these `dtypes`."""
-
-    def __init__(
-        self,
-        ufunc: np.ufunc,
-        operands: list[Any],
-        dtypes: list[np.dtype[Any]],
-        keywords: dict[str, Any],
-    ) -> None:
-        self._ufunc = ufunc
-        self._operands = operands
-        self._dtypes = dtypes
-        self._keywords = keywords
-        self.dtype = _arrays.voxel_dtype(self._apply([np.empty(0, own) for own in dtypes]).dtype)
-
-    def _apply(self, windows: list[Array]) -> Array:
-        windows = _widened(windows, self._dtypes)
-        arguments = [
-            windows[own.index] if isinstance(own, Window) else own for own in self._operands
-        ]
-        return np.asarray(self._ufunc(*arguments, **self._keywords))
-
-    def options(self) -> dict[str, Any]:
-        values = [(type(own), np.asarray(own).tolist()) for own in self._operands]
-        identity = f"{self._ufunc!r} of {values} with {self._keywords}"
-        voxel_bytes = sum(own.itemsize for own in (*self._dtypes, self.dtype))
-        return _elementwise(self._ufunc.__name__, identity, self.dtype, voxel_bytes)
-
-    def __call__(self, place: Sequence[int], windows: list[Array]) -> Array:
-        return self._apply(windows).astype(self.dtype, copy=False)
-
-    def __str__(self) -> str:
-        return f"{self._ufunc.__name__}({', '.join(map(str, self._operands))})"
-
-
-class Conversion(TileFunction):
-    """NumPy's `astype`, on a volume of the type `original`."""
-
-    def __init__(self, dtype: DTypeLike, original: np.dtype[Any]) -> None:
-        self._wanted = np.dtype(dtype)
-        self.dtype = _arrays.voxel_dtype(dtype)
-        self._voxel_bytes = original.itemsize + self._wanted.itemsize + self.dtype.itemsize
-
-    def options(self) -> dict[str, Any]:
-        return _elementwise("astype", str(self), self.dtype, self._voxel_bytes)
-
-    def __call__(self, place: Sequence[int], windows: list[Array]) -> Array:
-        return windows[0].astype(self._wanted).astype(self.dtype, copy=False)
-
-    def __str__(self) -> str:
-        return f"astype({self._wanted})"
 
 
 class UserFunction(TileFunction):
@@ -182,7 +101,7 @@ class UserFunction(TileFunction):
     def __call__(self, place: Sequence[int], windows: list[Array]) -> Array:
         axis_count = len(self._shape)
         windows = [
-            window.reshape(window.shape[-axis_count:]) for window in _widened(windows, self._dtypes)
+            window.reshape(window.shape[-axis_count:]) for window in widened(windows, self._dtypes)
         ]
         lens = [width - 2 * halo for width, halo in zip(windows[0].shape, self._halo)]
         ends = [(start, start + own) for start, own in zip(place[-axis_count:], lens)]

@@ -1,12 +1,10 @@
-"""NumPy's basic indices, and its broadcasting, as far as volumes have them."""
+"""NumPy's basic indices, as far as volumes have them."""
 
 import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-
-from gabion import _native
 
 
 def resolve(key: Any, shape: Sequence[int]) -> list[int | range]:
@@ -60,25 +58,3 @@ def crop_text(crop: str | slice | Sequence[slice] | None) -> str | None:
         raise TypeError(f"crop={crop!r}: a crop is slices, as in numpy.s_[10:200, :, 64:]")
     numbers = ((part.start, part.stop, part.step) for part in parts)
     return ",".join(":".join("" if own is None else str(own) for own in three) for three in numbers)
-
-
-def check_broadcast(main: _native.Description, operands: list[_native.Description]) -> None:
-    """Fail unless the engine, which matches axes by kind, would pair voxels as NumPy does."""
-    for other in operands:
-        kinds = _axis_kinds(other)
-        pairs = zip(kinds[::-1], other.shape[::-1], main.shape[::-1])
-        suits = all(own == wanted or (own == 1 and kind != "s") for kind, own, wanted in pairs)
-        has_all_space = kinds.count("s") == _axis_kinds(main).count("s")
-        if not (suits and has_all_space and _axis_kinds(main).endswith(kinds)):
-            shapes = " and ".join(
-                f"{tuple(own.shape)} {own.axes or ''}".rstrip() for own in (main, other)
-            )
-            raise ValueError(
-                f"the volumes {shapes} do not match; only time and channels are broadcast"
-            )
-
-
-def _axis_kinds(description: _native.Description) -> str:
-    """Return t, c or s, for space, for each axis."""
-    names = description.axes or "tczyx"[-len(description.shape) :]
-    return "".join(name if name in "tc" else "s" for name in names)

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gabion import _agreement, _arrays, _display, _indexing, _results, _values
+from gabion import _agreement, _arrays, _display, _indexing, _results, _ufuncs, _values
 from gabion._arrays import Array, Sliceable
 from gabion._call import Call, Resources
-from gabion._functions import Conversion, Halo, Mode, Ufunc, UserFunction, Window
+from gabion._functions import Halo, Mode, UserFunction
 from gabion._graph import ArrayNode, FileNode, Node, StepNode
 from gabion._operators import Operators
 from gabion._steps import Other, Steps, periodic_axes
@@ -332,7 +332,7 @@ class Volume(Steps, Operators):
 
         `copy` has no effect, because a volume never changes.
         """
-        return self._then("function", function=Conversion(dtype, self.dtype))
+        return self._then("function", function=_ufuncs.Conversion(dtype, self.dtype))
 
     def __iter__(self) -> Iterator[Any]:
         return (self[index] for index in range(len(self)))
@@ -351,7 +351,8 @@ class Volume(Steps, Operators):
             raise TypeError("a volume cannot be changed; assign the result to a name")
         is_elementwise = method == "__call__" and ufunc.nout == 1 and ufunc.signature is None
         if is_elementwise and keywords.keys() <= {"dtype", "casting"}:
-            return _apply(ufunc, operands, keywords)
+            arguments = [own._node if isinstance(own, Volume) else own for own in operands]
+            return type(self)(_ufuncs.apply(ufunc, arguments, keywords))
         if isinstance(keywords.get("where"), Volume):
             keywords["where"] = keywords["where"].compute()
         arrays = [own.compute() if isinstance(own, Volume) else own for own in operands]
@@ -389,35 +390,3 @@ def _shard_shape(shards: Counts | str | None) -> list[int] | None:
 
 def _is_users(node: Node) -> bool:
     return isinstance(node, StepNode) and isinstance(node.options.get("function"), UserFunction)
-
-
-def _apply(ufunc: np.ufunc, operands: Sequence[Any], keywords: dict[str, Any]) -> Volume:
-    """Return the volume of a ufunc on volumes, arrays and numbers."""
-    volumes = [own for own in operands if isinstance(own, Volume)]
-    # The result takes its axes and its voxel size from this one.
-    main = max(volumes, key=lambda own: (own.size, own.ndim, own.voxel_size is not None))
-    nodes = [main._node]
-    arguments: list[Any] = []
-    for operand in operands:
-        if isinstance(operand, (list, tuple, np.ndarray)):
-            operand = _broadcast(_arrays.to_numpy(operand), main.shape)
-        if len(getattr(operand, "shape", ())) == 0:
-            arguments.append(operand)
-            continue
-        node = main._other(operand)
-        if node not in nodes:
-            nodes.append(node)
-        arguments.append(Window(nodes.index(node)))
-    descriptions = [node.description for node in nodes]
-    _indexing.check_broadcast(descriptions[0], descriptions[1:])
-    function = Ufunc(ufunc, arguments, [np.dtype(own.dtype) for own in descriptions], keywords)
-    return main._then("function", function=function, others=nodes[1:])
-
-
-def _broadcast(array: Array, shape: tuple[int, ...]) -> Any:
-    """Return `array` as a number, or as a view of this `shape`."""
-    if array.ndim == 0:
-        return array[()]
-    if np.broadcast_shapes(array.shape, shape) != shape:
-        raise ValueError(f"an array of {array.shape} does not broadcast to the volume's {shape}")
-    return np.broadcast_to(array, shape)

@@ -5,6 +5,7 @@ mod node;
 mod report;
 mod selection;
 mod step;
+mod visit;
 mod walk;
 
 use std::path::PathBuf;
