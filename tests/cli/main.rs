@@ -134,11 +134,10 @@ impl Desk {
 #[track_caller]
 fn json_of(command: &mut Command) -> Value {
     let Output { status, stdout, stderr } = command.output().unwrap();
-    assert!(
-        status.success() && stderr.is_empty(),
-        "{command:?}: {}",
-        String::from_utf8_lossy(&stderr)
-    );
+    let stderr = String::from_utf8_lossy(&stderr);
+    // Open MPI's launcher says this when its own child is quicker than it is.
+    let is_silent = stderr.lines().all(|line| line.contains("plm:rsh: Warning: setpgid("));
+    assert!(status.success() && is_silent, "{command:?}: {stderr}");
     serde_json::from_slice(&stdout).unwrap()
 }
 
