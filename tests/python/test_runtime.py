@@ -55,9 +55,10 @@ def test_a_failure_on_one_rank_ends_the_others_and_is_raised():
     seen = []
 
     def work(world):
-        blocks = gabion.Blocks(world)
-        blocks.add_grid(gabion.Grid(6, 6), lambda cell: cell.id)
+        # The others hear of it in whichever call they have reached.
         try:
+            blocks = gabion.Blocks(world)
+            blocks.add_grid(gabion.Grid(6, 6), lambda cell: cell.id)
             blocks.for_each(lambda block, link: 1 / (block - 5))
             blocks.exchange()
         except gabion.RankError as error:

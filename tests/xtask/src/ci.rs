@@ -12,6 +12,8 @@ const SEED_COUNT: u64 = 20_000;
 /// The tests with MPI are small, so the two largest crates need no optimizing for them.
 const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
     --config profile.dev.package.gabion-cli.opt-level=0";
+/// The test that runs all of `tests/formats`.
+const FORMATS_TEST: &str = "each_format_agrees_with_its_python_library";
 
 pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
@@ -36,8 +38,13 @@ pub(crate) fn run() -> Result<()> {
     // Most of these start several processes, or take gigabytes, so they run one at a time. A test
     // has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
     let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1 --skip slow_";
-    shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi")))?;
-    test_on_mounts()?;
+    shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi --skip {FORMATS_TEST}")))?;
+    // Each of these two keeps about one core busy.
+    std::thread::scope(|scope| {
+        let formats = scope
+            .spawn(|| shell::run(&mut cargo(&format!("test --locked {tests} {FORMATS_TEST}"))));
+        test_on_mounts().and(formats.join().expect("it returns its errors"))
+    })?;
     shell::run(&mut cargo(&format!(
         "test --locked --features mpi {UNOPTIMIZED} --lib {tests} mpi"
     )))?;
