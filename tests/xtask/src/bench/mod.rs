@@ -71,9 +71,13 @@ enum Suite {
 }
 
 pub(crate) fn run(options: &Options) -> Result<()> {
-    shell::run(&mut cargo(
-        "build --locked --release -p gabion-cli -p gabion-capi --features mpi --target-dir target",
-    ))?;
+    // The Python suite needs only its wheel.
+    if !matches!(options.suites[..], [Suite::Python]) {
+        shell::run(&mut cargo(
+            "build --locked --release -p gabion-cli -p gabion-capi --features mpi \
+            --target-dir target",
+        ))?;
+    }
     let mut all = <Suite as clap::ValueEnum>::value_variants().to_vec();
     all.retain(|suite| !matches!(suite, Suite::Chains));
     for suite in if options.suites.is_empty() { &all } else { &options.suites } {
