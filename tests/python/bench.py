@@ -22,12 +22,23 @@ from scipy import ndimage
 
 HALO = 8
 BUDGET = "64MiB"
+WARM_BYTES = 3 << 30
 
 
 def timed(work: Callable[[], Any]) -> tuple[float, Any]:
     started = time.perf_counter()
     result = work()
     return time.perf_counter() - started, result
+
+
+def timed_on_warm_pages(work: Callable[[], Any]) -> tuple[float, Any]:
+    """Time `work` just after memory has been written and freed.
+
+    A virtual machine may give its host the pages that have been free for seconds. To get them back
+    can take many times as long as the work, for whichever program allocates next.
+    """
+    np.ones(WARM_BYTES, "u1")
+    return timed(work)
 
 
 def mark(is_met: bool) -> str:
@@ -79,7 +90,8 @@ def steps(folder: Path, peer_script: Path, run_count: int) -> None:
         inputs = [arrays[own] for own in names]
         rounds = []
         for _ in range(run_count):
-            results = [timed(partial(rival, *inputs)) for rival in rivals] + [timed(work)]
+            programs = [*(partial(rival, *inputs) for rival in rivals), work]
+            results = [timed_on_warm_pages(program) for program in programs]
             rounds.append([seconds for seconds, _ in results])
         theirs, ours = results[0][1], results[-1][1]
         compare = share_in_same_objects if name == "grains" else share_equal
