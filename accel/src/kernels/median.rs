@@ -12,6 +12,10 @@ use super::{Kernels, Sample};
 const STRIP_LEN: usize = 128;
 /// The places that a window of three reaches beyond its first.
 const REACH: usize = 2;
+/// The network of 27 takes this many windows at once, which fill whole vectors.
+const GROUP_LEN: usize = 32;
+/// A strip with its reach, in whole groups.
+const PADDED_LEN: usize = STRIP_LEN + GROUP_LEN;
 
 /// Orders the pairs at these places, one after the other.
 macro_rules! order {
@@ -55,6 +59,33 @@ fn median_of_sorted<T: Sample>(matrix: [[T; 3]; 9]) -> T {
     median
 }
 
+/// Fills `medians` from the windows of sorted `columns` that begin at `start`.
+///
+/// If the loop has any exit but a test at its bottom, the compiler computes its last vector with
+/// scalar code. So all lengths are constant, which leaves no bounds check. A `for` loop with so long
+/// a body would keep its test at the top.
+#[inline(always)]
+fn medians_of_group<T: Sample>(
+    columns: &[[T; PADDED_LEN]; 9],
+    start: usize,
+    medians: &mut [T; GROUP_LEN],
+) {
+    assert!(start <= STRIP_LEN - GROUP_LEN);
+    let mut lane = 0;
+    loop {
+        let mut matrix = [[T::default(); 3]; 9];
+        for (across, row) in matrix.iter_mut().zip(columns) {
+            let row = &row[start..start + GROUP_LEN + REACH];
+            *across = sort_3([row[lane], row[lane + 1], row[lane + 2]]);
+        }
+        medians[lane] = median_of_sorted(matrix);
+        lane += 1;
+        if lane == GROUP_LEN {
+            break;
+        }
+    }
+}
+
 /// Sets `out[i]` to the median of the values `i..i + 3` of all `rows`, or to NaN if one is NaN.
 ///
 /// # Panics
@@ -88,7 +119,6 @@ pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T])
         #[inline(always)]
         move || {
             // The rows are copied first, so that both loops run over whole vectors.
-            const PADDED_LEN: usize = STRIP_LEN + 32;
             let mut columns = [[T::default(); PADDED_LEN]; 9];
             let mut medians = [T::default(); STRIP_LEN];
             for (start, out) in (0..).step_by(STRIP_LEN).zip(out.chunks_mut(STRIP_LEN)) {
@@ -96,7 +126,7 @@ pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T])
                 for (copy, row) in columns.iter_mut().zip(rows) {
                     copy[..len + REACH].copy_from_slice(&row[start..][..len + REACH]);
                 }
-                for x in 0..(len + REACH).next_multiple_of(32).min(PADDED_LEN) {
+                for x in 0..(len + REACH).next_multiple_of(GROUP_LEN).min(PADDED_LEN) {
                     let mut column = [T::default(); 9];
                     for rank in 0..9 {
                         column[rank] = columns[rank][x];
@@ -106,21 +136,9 @@ pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T])
                         columns[rank][x] = column[rank];
                     }
                 }
-                // The exit test must stay at the bottom of this loop. In a `for` loop with so long
-                // a body, the compiler keeps the test at the top, and then computes the last vector
-                // of each strip with scalar code.
-                let end = len.next_multiple_of(32).clamp(1, STRIP_LEN);
-                let mut x = 0;
-                loop {
-                    let mut matrix = [[T::default(); 3]; 9];
-                    for (across, row) in matrix.iter_mut().zip(&columns) {
-                        *across = sort_3([row[x], row[x + 1], row[x + 2]]);
-                    }
-                    medians[x] = median_of_sorted(matrix);
-                    x += 1;
-                    if x >= end {
-                        break;
-                    }
+                let groups = medians.as_chunks_mut::<GROUP_LEN>().0;
+                for (x, group) in (0..len).step_by(GROUP_LEN).zip(groups) {
+                    medians_of_group(&columns, x, group);
                 }
                 out.copy_from_slice(&medians[..len]);
             }
