@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::borrow::Cow;
 use std::ffi::OsString;
+use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 
@@ -15,7 +16,9 @@ use serde::{Deserialize, Serialize};
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why a call failed. The message is one line, and includes the cause.
-#[derive(Debug, thiserror::Error)]
+///
+/// `Debug` prints the message too, because that is what a `main` that returns the error shows.
+#[derive(thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The world has ended, because a rank failed.
@@ -94,6 +97,12 @@ pub enum Error {
     Other(Box<dyn std::error::Error + Send + Sync>),
 }
 
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
 fn damage(blocks: &[BlockId]) -> String {
     let named = Vec::from_iter(blocks.iter().take(10).map(BlockId::to_string)).join(", ");
     match blocks.len() {
@@ -121,7 +130,7 @@ impl Error {
         Self::other(format!("cannot start a thread: {cause}"))
     }
 
-    pub(crate) fn transport(cause: impl std::fmt::Display) -> Self {
+    pub(crate) fn transport(cause: impl fmt::Display) -> Self {
         Self::Transport(cause.to_string())
     }
 

@@ -65,3 +65,9 @@ pub(crate) fn ranks_in_different_collectives_are_named(stage: &Stage) {
         });
     }
 }
+
+#[test]
+fn an_error_from_main_reads_as_its_message() {
+    let error = gabion::io::File::open(&World::builder().build().unwrap(), "/no/file").unwrap_err();
+    assert!(format!("{error:?}").starts_with(r#"cannot open "/no/file": No such file"#));
+}
