@@ -5,7 +5,7 @@
 
 use std::path::Path;
 
-use gabion::blocks::{Grid, Link, Master, Tally};
+use gabion::blocks::{Grid, Master, Tally};
 use gabion::io::File;
 use gabion::{Error, Result, World};
 
@@ -32,13 +32,8 @@ fn simulate(world: &World, checkpoint: &Path, last_step: u32) -> Result<Vec<f64>
         step = tiles.restore(File::open(world, checkpoint)?)?;
     } else {
         let grid = Grid::new([SIDE as u64; 2]).divisions([(SIDE / TILE) as u32; 2]);
-        let grid = grid.periodic([true; 2]).decompose()?;
-        let faces = |id| -> Link {
-            let all = grid.link(id);
-            all.neighbors().iter().filter(|to| to.direction::<2>().contains(&0)).copied().collect()
-        };
-        tiles.add_all(grid.block_count(), faces, |id| {
-            let [x, y] = grid.cell(id).core.min.map(|start| start as usize + SIDE - 1);
+        tiles.add_grid(&grid.periodic([true; 2]).faces_only(), |cell| {
+            let [x, y] = cell.core.min.map(|start| start as usize + SIDE - 1);
             Ok((0..WIDTH * WIDTH)
                 .map(|i| initial((x + i % WIDTH) % SIDE, (y + i / WIDTH) % SIDE))
                 .collect())

@@ -16,6 +16,7 @@
 //! An error or a panic on one rank ends every rank's current and later calls with
 //! [`Error::RankFailed`], which names that rank and the cause.
 
+mod background;
 pub mod blocks;
 mod codec;
 mod error;

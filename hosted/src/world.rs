@@ -8,6 +8,7 @@ use gabion_core::Rank;
 use gabion_core::group::Topology;
 use parking_lot::Mutex;
 
+use crate::background::BackgroundWriter;
 use crate::error::catch;
 use crate::group::{self, Assembly, Call, Overlay};
 use crate::transport::{Channel, Endpoint};
@@ -21,7 +22,14 @@ use crate::{Error, Result, WorldBuilder, io};
 /// Clones share the world, and every [`Master`](crate::blocks::Master) and [`File`](io::File) holds
 /// one. Dropping the last of them waits for the other ranks, as [`World::close`] does.
 #[derive(Clone)]
-pub struct World(Arc<Shared>);
+pub struct World(Handle);
+
+#[derive(Clone)]
+struct Handle {
+    shared: Arc<Shared>,
+    /// Where its collectives run, if not in the shared assembly.
+    own_assembly: Option<Arc<Assembly>>,
+}
 
 struct Shared {
     endpoint: Arc<Endpoint>,
@@ -29,6 +37,7 @@ struct Shared {
     /// With the I/O servers, which wait in it until the world closes.
     everyone: Assembly,
     launches: Mutex<Vec<Arc<Overlay>>>,
+    background_writer: BackgroundWriter,
     io: Arc<io::Service>,
     topology: Arc<Topology>,
     radix: u32,
@@ -63,17 +72,18 @@ impl World {
         let meet = || {
             let census = group::take_census(&endpoint, ranks_per_node, client_count)?;
             let topology = census.topology.clone();
-            Ok((census, Assembly::open(&endpoint, Channel::GROUP, topology, radix)?))
+            Ok((census, Assembly::open(&endpoint, Some(Channel::GROUP), topology, radix)?))
         };
         let (census, assembly) = catch(meet).inspect_err(|error| {
             endpoint.fail(error);
             endpoint.close();
         })?;
-        Ok(Self(Arc::new(Shared {
+        let shared = Arc::new(Shared {
             io: io::Service::open(&endpoint, endpoint.rank().0 >= client_count),
             endpoint,
             assembly,
             launches: Mutex::default(),
+            background_writer: BackgroundWriter::default(),
             radix,
             host_count: census.host_count,
             everyone: census.everyone,
@@ -81,43 +91,44 @@ impl World {
             core_count: census.core_count,
             host_rank_count: census.host_rank_count,
             is_closed: AtomicBool::new(false),
-        })))
+        });
+        Ok(Self(Handle { shared, own_assembly: None }))
     }
 
     /// This rank.
     pub fn rank(&self) -> Rank {
-        self.0.endpoint.rank()
+        self.0.shared.endpoint.rank()
     }
 
     /// The number of ranks, without any [I/O servers](WorldBuilder::io_servers).
     pub fn rank_count(&self) -> u32 {
-        self.0.topology.rank_count()
+        self.0.shared.topology.rank_count()
     }
 
     /// The number of nodes: hosts, or the groups that [`WorldBuilder::ranks_per_node`] makes.
     pub fn node_count(&self) -> u32 {
-        self.0.topology.node_count()
+        self.0.shared.topology.node_count()
     }
 
     /// The number of ranks, this one included, that share this host and so its memory.
     pub fn host_rank_count(&self) -> u32 {
-        self.0.host_rank_count
+        self.0.shared.host_rank_count
     }
 
     /// The number of ranks in this process: all of them for threads, and one under MPI.
     pub fn process_rank_count(&self) -> u32 {
-        self.0.endpoint.process_rank_count().min(self.rank_count())
+        self.0.shared.endpoint.process_rank_count().min(self.rank_count())
     }
 
     /// How many threads this rank should compute on: its share of the cores that it may use, or
     /// one if MPI allows no threads.
     pub fn thread_share(&self) -> usize {
-        self.0.core_count
+        self.0.shared.core_count
     }
 
     /// Ends the world because of `error`. Every rank's calls fail with its message from now on.
     pub fn abort(&self, error: &Error) {
-        self.0.endpoint.fail(error);
+        self.0.shared.endpoint.fail(error);
     }
 
     /// Says whether the world still stands. Call it now and then during long work of your own.
@@ -125,8 +136,8 @@ impl World {
     /// # Errors
     /// If a rank has failed, the world is closed, or the interrupt flag is raised.
     pub fn check(&self) -> Result<()> {
-        self.0.endpoint.progress();
-        self.0.endpoint.check()
+        self.0.shared.endpoint.progress();
+        self.0.shared.endpoint.check()
     }
 
     /// Waits for all ranks to finish, and ends the world for every clone. *Collective.*
@@ -134,35 +145,45 @@ impl World {
     /// # Errors
     /// If any rank has failed. A drop cannot report that.
     pub fn close(self) -> Result<()> {
-        self.0.close()
+        self.0.shared.background_writer.wait();
+        self.0.shared.close()
     }
 
     pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
-        &self.0.endpoint
+        &self.0.shared.endpoint
     }
 
     pub(crate) fn assembly(&self) -> &Assembly {
-        &self.0.assembly
+        self.0.own_assembly.as_deref().unwrap_or(&self.0.shared.assembly)
+    }
+
+    /// A clone whose collectives run in `assembly`, apart from those of the program.
+    pub(crate) fn with_assembly(&self, assembly: Arc<Assembly>) -> Self {
+        Self(Handle { shared: self.0.shared.clone(), own_assembly: Some(assembly) })
+    }
+
+    pub(crate) fn background_writer(&self) -> &BackgroundWriter {
+        &self.0.shared.background_writer
     }
 
     pub(crate) fn add_launch(&self, overlay: Arc<Overlay>) {
-        self.0.launches.lock().push(overlay);
+        self.0.shared.launches.lock().push(overlay);
     }
 
     pub(crate) fn radix(&self) -> u32 {
-        self.0.radix
+        self.0.shared.radix
     }
 
     pub(crate) fn spans_hosts(&self) -> bool {
-        self.0.host_count > 1
+        self.0.shared.host_count > 1
     }
 
     pub(crate) fn topology(&self) -> &Arc<Topology> {
-        &self.0.topology
+        &self.0.shared.topology
     }
 
     pub(crate) fn io(&self) -> &Arc<io::Service> {
-        &self.0.io
+        &self.0.shared.io
     }
 }
 

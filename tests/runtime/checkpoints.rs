@@ -1,4 +1,5 @@
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use gabion::blocks::{BlockId, Link, Master};
 use gabion::io::{File, Options};
@@ -8,7 +9,7 @@ use crate::Stage;
 use crate::migration::{prepare, verify};
 
 /// Runs `work` with a path in a new folder that all ranks know.
-fn with_path(world: &World, work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
+pub(crate) fn with_path(world: &World, work: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
     let folder = (world.rank() == Rank::HEAD).then(tempfile::tempdir).transpose()?;
     let path: PathBuf =
         world.broadcast(Rank::HEAD, || Ok(folder.as_ref().unwrap().path().join("saved")))?;
@@ -54,7 +55,7 @@ pub(crate) fn damage_is_reported_by_block(stage: &Stage) {
                 (vec![place(0)], whole.len(), "block 0 is damaged"),
                 (vec![], whole.len() - 20, "its index is damaged or cut off"),
                 (vec![30], whole.len(), "its header is damaged"),
-                (vec![17], whole.len(), "it has format version 257, and this Gabion reads 1"),
+                (vec![17], whole.len(), "it has format version 257, and this Gabion reads [1, 2]"),
                 (vec![], 0, "it is not a checkpoint"),
             ] {
                 let mut bytes = whole[..len].to_vec();
@@ -70,6 +71,124 @@ pub(crate) fn damage_is_reported_by_block(stage: &Stage) {
             Ok(())
         })
     });
+}
+
+/// Restores `path` into a new master, checks the blocks, and returns the state.
+fn restored_state(world: &World, path: &Path) -> Result<String> {
+    let mut blocks = Master::builder(world).build()?;
+    let state = blocks.restore(File::open(world, path)?)?;
+    verify(&mut blocks, 2500).map(|()| state)
+}
+
+pub(crate) fn a_started_checkpoint_holds_its_own_moment(stage: &Stage) {
+    stage.with_masters(|blocks| {
+        let world = &blocks.world().clone();
+        with_path(world, |path| {
+            let new_set =
+                || Options::new().subfiles(3).stripe_bytes(10_000).create_set(world, path);
+            prepare(blocks, 2500)?;
+            // The next one is created while the last is still being written.
+            blocks.start_checkpoint(File::create(world, path)?, &"first")?;
+            blocks.start_checkpoint(new_set()?, &"second")?;
+            blocks.start_checkpoint(new_set()?, &"third")?;
+            verify(blocks, 2500)?;
+            blocks.clear()?;
+            assert_eq!(restored_state(world, path)?, "third");
+            blocks.finish_checkpoint()
+        })
+    });
+}
+
+pub(crate) fn a_started_checkpoint_that_fails_ends_the_world(stage: &Stage) {
+    stage.fails_everywhere("cannot write", |world| {
+        let mut blocks = Master::builder(world).build()?;
+        prepare(&mut blocks, 10)?;
+        blocks.start_checkpoint(File::open(world, std::env::current_exe()?)?, &())?;
+        loop {
+            blocks.exchange()?;
+        }
+    });
+}
+
+#[test]
+fn a_started_checkpoint_gets_its_name_without_another_call() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("saved");
+    let run = |world: &World| {
+        let mut blocks = Master::builder(world).build()?;
+        prepare(&mut blocks, 2500)?;
+        blocks.start_checkpoint(File::create(world, path)?, &(7, 0.5))?;
+        let deadline = Instant::now() + Duration::from_secs(60);
+        while !path.exists() {
+            assert!(Instant::now() < deadline);
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(())
+    };
+    World::builder().ranks(5).ranks_per_node(2).radix(2).run(run).unwrap();
+    restore_on(2, path, 2500);
+}
+
+#[test]
+fn closing_the_world_or_dropping_the_master_finishes_a_checkpoint() {
+    let folder = tempfile::tempdir().unwrap();
+    for is_closed_first in [true, false] {
+        let path = &folder.path().join(is_closed_first.to_string());
+        let run = |can_write: bool| {
+            let world = World::builder().build()?;
+            let mut blocks = Master::builder(&world).build()?;
+            prepare(&mut blocks, 10)?;
+            let file =
+                if can_write { File::create(&world, path) } else { File::open(&world, path) };
+            blocks.start_checkpoint(file?, &(7, 0.5))?;
+            if !is_closed_first {
+                drop(blocks);
+                assert!(path.exists());
+            }
+            world.close()
+        };
+        run(true).unwrap();
+        assert!(run(false).unwrap_err().to_string().contains("cannot write"));
+        restore_on(2, path, 10);
+    }
+}
+
+#[test]
+fn a_started_checkpoint_does_not_replace_a_later_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = &folder.path().join("saved");
+    let run = |world: &World| {
+        let (mut large, mut small) =
+            (Master::builder(world).build()?, Master::builder(world).build()?);
+        prepare(&mut large, 100_000)?;
+        prepare(&mut small, 2500)?;
+        let (first, second) = (File::create(world, path)?, File::create(world, path)?);
+        large.start_checkpoint(first, &"first")?;
+        small.checkpoint(second, &"second")?;
+        restored_state(world, path)
+    };
+    assert_eq!(World::builder().ranks(2).run(run).unwrap(), ["second"; 2]);
+}
+
+#[test]
+fn a_rank_that_gives_up_after_starting_a_checkpoint_keeps_it_and_is_the_cause() {
+    for (culprit, panics) in [(0, false), (2, false), (1, true)] {
+        let folder = tempfile::tempdir().unwrap();
+        let path = &folder.path().join("saved");
+        let run = |world: &World| {
+            let mut blocks = Master::builder(world).build()?;
+            prepare(&mut blocks, 10)?;
+            blocks.start_checkpoint(File::create(world, path)?, &(7, 0.5))?;
+            if world.rank() == Rank(culprit) {
+                assert!(!panics, "it diverged");
+                return Err(Error::other("it diverged"));
+            }
+            blocks.exchange()
+        };
+        let message = World::builder().ranks(3).run(run).unwrap_err().to_string();
+        assert!(message.ends_with("it diverged"), "{message}");
+        restore_on(2, path, 10);
+    }
 }
 
 fn restore_on(rank_count: u32, path: &Path, scale: usize) {
@@ -132,7 +251,7 @@ fn a_kill_while_writing_leaves_the_previous_checkpoint_whole() {
             .arg("a_kill_while_writing")
             .stdout(std::process::Stdio::null());
         let mut victim = command.spawn().unwrap();
-        std::thread::sleep(std::time::Duration::from_millis(delay_ms));
+        std::thread::sleep(Duration::from_millis(delay_ms));
         victim.kill().unwrap();
         assert_eq!(victim.wait().unwrap().code(), None);
         restore_on(3, &path, 30_000);

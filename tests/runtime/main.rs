@@ -1,6 +1,7 @@
 //! One set of scenarios for both transports. Each is a test on ranks as threads, and `mpi.rs` runs
 //! the same list under `mpirun`.
 
+mod arrays;
 mod blocks;
 mod checkpoints;
 mod files;
@@ -189,6 +190,15 @@ scenarios! {
     checkpoints {
         a_checkpoint_changes_nothing_and_restores_everything,
         damage_is_reported_by_block,
+        a_started_checkpoint_holds_its_own_moment,
+        a_started_checkpoint_that_fails_ends_the_world,
+    }
+    arrays {
+        halos_fill_the_ghosts_that_the_links_reach,
+        a_grid_and_its_halos_survive_a_move_and_a_checkpoint,
+        wrong_halos_and_cells_are_named,
+        an_array_is_written_in_order_and_read_by_other_blocks,
+        an_array_that_cannot_be_moved_leaves_the_world_standing,
     }
     sets {
         every_placement_gives_the_bytes_of_a_serial_model,

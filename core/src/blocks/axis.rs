@@ -15,6 +15,51 @@ pub(super) struct Axis<C> {
     pub(super) division_count: u32,
 }
 
+impl<C: Copy> Axis<C> {
+    pub(super) fn map<T>(self, convert: impl Fn(C) -> T) -> Axis<T> {
+        let Self { min, max, ghost, periodic, shared_face, division_count } = self;
+        let [min, max, ghost] = [min, max, ghost].map(convert);
+        Axis { min, max, ghost, periodic, shared_face, division_count }
+    }
+}
+
+impl Axis<u64> {
+    /// The bits of an integer axis that is one point wide.
+    pub(super) const UNIT: Self =
+        Self { min: 0, max: 1, ghost: 0, periodic: false, shared_face: false, division_count: 1 };
+}
+
+impl Axis<i64> {
+    /// The ghosts of block `index` below its core or above it, or for a `step` of 0 the core.
+    pub(super) fn ghosts_toward(&self, index: u32, step: i8) -> Range<i64> {
+        let (core, all) = (self.core(index), self.with_ghosts(index));
+        match step {
+            ..0 => all.start..core.start,
+            0 => core,
+            1.. => core.end..all.end,
+        }
+    }
+
+    /// The part of the core of block `index` that the block one `step` away has as ghosts.
+    pub(super) fn core_for(&self, index: u32, step: i8) -> Range<i64> {
+        let (other, wrap) = self.step(index, step).expect("the block has that neighbour");
+        let theirs = self.ghosts_toward(other, -step);
+        let shift = i64::from(wrap) * self.period();
+        theirs.start + shift..theirs.end + shift
+    }
+
+    /// The blocks whose cores hold any of these `points` of the domain.
+    pub(super) fn owners(&self, points: Range<i64>) -> Range<i64> {
+        let first = self.lowest_owner(points.start);
+        let mut end = self.lowest_owner(points.end - 1) + 1;
+        // The last point may lie on a shared face.
+        if end < self.division_count && self.core(end).start < points.end {
+            end += 1;
+        }
+        first.into()..end.into()
+    }
+}
+
 impl<C: Coordinate> Axis<C> {
     pub(super) fn is_valid(&self) -> bool {
         [self.min, self.max, self.ghost].into_iter().all(C::is_moderate)
@@ -90,7 +135,11 @@ impl<C: Coordinate> Axis<C> {
 
     /// The lowest block whose core holds `point`.
     pub(super) fn locate(&self, point: C) -> Option<u32> {
-        let point = self.fold(point)?;
+        self.fold(point).map(|point| self.lowest_owner(point))
+    }
+
+    /// As [`Self::locate`], for a `point` of the domain, which does not wrap.
+    fn lowest_owner(&self, point: C) -> u32 {
         let (mut low, mut high) = (0, self.division_count - 1);
         while low < high {
             let middle = low + (high - low) / 2;
@@ -100,7 +149,7 @@ impl<C: Coordinate> Axis<C> {
                 low = middle + 1;
             }
         }
-        Some(low)
+        low
     }
 
     /// The blocks that hold `point` in their core or ghosts. A block may appear more than once.

@@ -1,4 +1,4 @@
-//! Integer and real coordinates, and boxes of them.
+//! Integer and real coordinates.
 
 use core::fmt::Debug;
 use core::ops::{Add, Range, Sub};
@@ -15,6 +15,7 @@ pub trait Arithmetic:
 {
     /// The width of one point.
     const POINT: Self;
+    const IS_REAL: bool;
 
     /// Whether the value is so far from overflow that sums of a few such values are safe.
     fn is_moderate(self) -> bool;
@@ -34,6 +35,7 @@ pub trait Arithmetic:
 
 impl Arithmetic for i64 {
     const POINT: Self = 1;
+    const IS_REAL: bool = false;
 
     fn is_moderate(self) -> bool {
         self.unsigned_abs() <= 1 << 60
@@ -64,6 +66,7 @@ impl Arithmetic for i64 {
 
 impl Arithmetic for f64 {
     const POINT: Self = 0.0;
+    const IS_REAL: bool = true;
 
     fn is_moderate(self) -> bool {
         self.abs() <= 1e290
@@ -88,37 +91,6 @@ impl Arithmetic for f64 {
     fn modulo(self, period: Self) -> Self {
         let rest = self % period;
         if rest < 0.0 { rest + period } else { rest }
-    }
-}
-
-/// A box. An integer box leaves out `max`, as a `Range` does; a real box holds both of its ends.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Bounds<C, const D: usize> {
-    /// The lower corner.
-    pub min: [C; D],
-    /// The upper corner.
-    pub max: [C; D],
-}
-
-impl<C: Coordinate, const D: usize> Bounds<C, D> {
-    /// The width along each axis.
-    pub fn shape(&self) -> [C; D] {
-        core::array::from_fn(|axis| self.max[axis] - self.min[axis])
-    }
-
-    /// The extent along one axis.
-    pub fn range(&self, axis: usize) -> Range<C> {
-        self.min[axis]..self.max[axis]
-    }
-
-    /// Whether the box holds `point`.
-    pub fn contains(&self, point: [C; D]) -> bool {
-        (0..D).all(|axis| holds(&self.range(axis), point[axis]))
-    }
-
-    pub(super) fn from_ranges(range: impl Fn(usize) -> Range<C>) -> Self {
-        let ranges: [_; D] = core::array::from_fn(range);
-        Self { min: ranges.each_ref().map(|r| r.start), max: ranges.each_ref().map(|r| r.end) }
     }
 }
 

@@ -9,6 +9,7 @@ use super::{BlockId, Bounds, Coordinate, Link, Neighbor, Patch};
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decomposition<C, const D: usize> {
     pub(super) axes: [Axis<C>; D],
+    pub(super) has_faces_only: bool,
 }
 
 /// One block's place in a grid.
@@ -26,6 +27,11 @@ pub struct Cell<C, const D: usize> {
 }
 
 impl<C: Coordinate, const D: usize> Decomposition<C, D> {
+    /// The box that the blocks' cores fill.
+    pub fn domain(&self) -> Bounds<C, D> {
+        Bounds::from_ranges(|axis| self.axes[axis].min..self.axes[axis].max)
+    }
+
     /// The number of blocks along each axis.
     pub fn divisions(&self) -> [u32; D] {
         self.axes.each_ref().map(|axis| axis.division_count)
@@ -47,8 +53,9 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         Cell { id, position, core, bounds }
     }
 
-    /// The edges from block `id` to each block that it touches, corners included. Their directions
-    /// count up from all -1, fastest along axis 0.
+    /// The edges from block `id` to each block that it touches, corners included unless the grid
+    /// has [faces only](super::Grid::faces_only). Their directions count up from all -1, fastest
+    /// along axis 0.
     ///
     /// # Panics
     /// If the grid has no such block.
@@ -56,13 +63,16 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         let position = self.position(id);
         let neighbor = |code: u32| {
             let direction = digits(code, [3; D]).map(|digit| digit as i8 - 1);
+            let step_count = direction.iter().filter(|&&step| step != 0).count();
+            if step_count == 0 || (step_count > 1 && self.has_faces_only) {
+                return None;
+            }
             let (mut place, mut wrap) = ([0; D], [0; D]);
             for axis in 0..D {
                 (place[axis], wrap[axis]) =
                     self.axes[axis].step(position[axis], direction[axis])?;
             }
-            let neighbor = Neighbor::new(self.id(place)).with_direction(direction).with_wrap(wrap);
-            (direction != [0; D]).then_some(neighbor)
+            Some(Neighbor::new(self.id(place)).with_direction(direction).with_wrap(wrap))
         };
         (0..3u32.pow(D as u32)).filter_map(neighbor).collect()
     }
@@ -104,12 +114,12 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         ids
     }
 
-    fn position(&self, id: BlockId) -> [u32; D] {
+    pub(super) fn position(&self, id: BlockId) -> [u32; D] {
         assert!(id.0 < self.block_count(), "the grid has no block {id}");
         digits(id.0, self.divisions())
     }
 
-    fn id(&self, position: [u32; D]) -> BlockId {
+    pub(super) fn id(&self, position: [u32; D]) -> BlockId {
         let places = self.divisions().into_iter().zip(position).rev();
         BlockId(places.fold(0, |id, (count, index)| id * count + index))
     }

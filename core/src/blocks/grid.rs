@@ -7,8 +7,9 @@ use super::{Bounds, Coordinate, Decomposition, MAX_AXES, divisions};
 #[derive(Clone, Debug, PartialEq)]
 #[must_use]
 pub struct Grid<C, const D: usize> {
-    axes: [Axis<C>; D],
-    block_count: Option<u32>,
+    pub(super) axes: [Axis<C>; D],
+    pub(super) block_count: Option<u32>,
+    pub(super) has_faces_only: bool,
 }
 
 /// Why a grid cannot be cut as asked.
@@ -63,7 +64,7 @@ impl<C: Coordinate, const D: usize> Grid<C, D> {
             shared_face: false,
             division_count: 0,
         });
-        Self { axes, block_count: None }
+        Self { axes, block_count: None, has_faces_only: false }
     }
 
     /// Sets the number of blocks. The default is the product of the divisions, or one.
@@ -97,6 +98,12 @@ impl<C: Coordinate, const D: usize> Grid<C, D> {
         self.set(axes, |axis, shared| axis.shared_face = shared)
     }
 
+    /// Links each block only to those across its faces, and not to those at its edges and corners.
+    /// That is all that a stencil along the axes needs: 6 neighbours in three dimensions, not 26.
+    pub fn faces_only(self) -> Self {
+        Self { has_faces_only: true, ..self }
+    }
+
     fn set<T>(mut self, values: [T; D], set: impl Fn(&mut Axis<C>, T)) -> Self {
         self.axes.iter_mut().zip(values).for_each(|(axis, value)| set(axis, value));
         self
@@ -123,7 +130,10 @@ impl<C: Coordinate, const D: usize> Grid<C, D> {
         }
         let fits = |axis: &Axis<C>, n| axis.has_room_for(n) && axis.keeps_ghosts_adjacent(n);
         match divisions::choose(&self.axes, rest, &fits) {
-            Some(counts) => Ok(Decomposition { axes: self.clone().divisions(counts).axes }),
+            Some(counts) => {
+                let Self { axes, has_faces_only, .. } = self.clone().divisions(counts);
+                Ok(Decomposition { axes, has_faces_only })
+            }
             None if divisions::choose(&self.axes, rest, &Axis::has_room_for).is_some() => {
                 Err(GridError::GhostsTooWide { block_count })
             }

@@ -12,6 +12,7 @@ pub const MAX_AXES: usize = 4;
 /// The global name of a block, the same on every rank.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize), serde(transparent))]
 pub struct BlockId(pub u32);
 
 impl fmt::Display for BlockId {

@@ -10,14 +10,17 @@
 //! # Ok::<(), gabion_core::blocks::GridError>(())
 //! ```
 
+mod any_grid;
 mod assigner;
 mod axis;
 mod balance;
+mod bounds;
 mod coordinate;
 mod decomposition;
 mod divisions;
 mod exchange;
 mod grid;
+mod halo;
 mod kdtree;
 mod link;
 mod patch;
@@ -25,9 +28,11 @@ mod quiescence;
 mod record;
 mod residency;
 mod schedule;
+mod slabs;
 
 pub use assigner::Assigner;
-pub use coordinate::{Bounds, Coordinate};
+pub use bounds::Bounds;
+pub use coordinate::Coordinate;
 pub use decomposition::{Cell, Decomposition};
 pub use grid::{Grid, GridError};
 pub use kdtree::KdTree;
@@ -37,9 +42,12 @@ pub use schedule::{Partners, Pattern, Schedule, Step};
 // These are for the `gabion` crate of the same version, and are no part of the API.
 #[doc(hidden)]
 pub use {
+    any_grid::AnyGrid,
     balance::plan_moves,
     exchange::{Exchange, ExchangeError, Notice, Turn},
+    halo::HaloEdge,
     quiescence::Quiescence,
     record::{Envelope, Record, Records},
     residency::{Admission, Limits, Residency},
+    slabs::Slabs,
 };

@@ -2,6 +2,7 @@
 
 #![cfg(feature = "alloc")]
 
+mod arrays;
 mod assigner;
 mod balance;
 mod diy;

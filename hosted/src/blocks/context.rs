@@ -5,7 +5,7 @@ use std::fmt;
 
 use bytemuck::Pod;
 use gabion_core::Rank;
-use gabion_core::blocks::{Assigner, BlockId, Envelope, Link, Neighbor, Schedule};
+use gabion_core::blocks::{AnyGrid, Assigner, BlockId, Envelope, Link, Neighbor, Schedule};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -17,6 +17,7 @@ pub struct Context<'a> {
     pub(super) id: BlockId,
     pub(super) local: usize,
     pub(super) link: &'a Link,
+    pub(super) grid: Option<&'a AnyGrid>,
     pub(super) assigner: &'a Assigner,
     pub(super) rank_count: u32,
     pub(super) sent_count: &'a mut u32,
@@ -156,13 +157,28 @@ impl<'a> Context<'a> {
 
     /// Passes on another block's message as that block's.
     pub(super) fn forward(&mut self, envelope: Envelope, bytes: &[u8]) -> Result<()> {
+        self.forward_with(envelope, bytes.len(), |payload| payload.copy_from_slice(bytes))
+    }
+
+    /// As [`Self::forward`], for a message of `bytes` that `fill` writes.
+    pub(super) fn forward_with(
+        &mut self,
+        envelope: Envelope,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
         let rank = self.assigner.rank_of(envelope.to, self.rank_count);
         let rank = rank.ok_or_else(|| refusal(envelope.from.block(), envelope.to, None))?;
-        self.outbox.send(rank, envelope, bytes.len(), |payload| payload.copy_from_slice(bytes))
+        self.outbox.send(rank, envelope, bytes, fill)
     }
 
     #[inline]
-    fn write(&mut self, to: Neighbor, bytes: usize, fill: impl FnOnce(&mut [u8])) -> Result<()> {
+    pub(super) fn write(
+        &mut self,
+        to: Neighbor,
+        bytes: usize,
+        fill: impl FnOnce(&mut [u8]),
+    ) -> Result<()> {
         let (rank, envelope) = self.address(to)?;
         let Some(schedule) = self.route else {
             return self.outbox.send(rank, envelope, bytes, fill);

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gabion_core::blocks::{Assigner, BlockId, Cell, Coordinate, Decomposition, Grid, Link};
+use gabion_core::blocks::{
+    AnyGrid, Assigner, BlockId, Cell, Coordinate, Decomposition, Grid, Link,
+};
 
 use super::keeper::Keeper;
 use super::mail::{Inbox, Post};
@@ -26,6 +28,9 @@ pub struct Master<B> {
     pub(super) post: Arc<Post>,
     pub(super) assigner: Assigner,
     pub(super) has_own_assigner: bool,
+    pub(super) grid: Option<AnyGrid>,
+    /// Whether the world's background writer may be at work for it.
+    pub(super) has_started_checkpoint: bool,
     /// The block that the caller last borrowed. It is measured again before the next call.
     lent_local: Option<usize>,
     round_count: u64,
@@ -68,6 +73,8 @@ impl<B: Send> Master<B> {
             post,
             assigner,
             has_own_assigner,
+            grid: None,
+            has_started_checkpoint: false,
             lent_local: None,
             round_count: 0,
             world,
@@ -122,6 +129,7 @@ impl<B: Send> Master<B> {
         if let Some(id) = self.assigner.first_unassigned(rank_count, block_count) {
             return Err(unassigned(id));
         }
+        self.grid = None;
         self.guard(|this| {
             let ids = this.assigner.blocks_of(rank, rank_count, block_count);
             ids.into_iter().for_each(|id| this.table.push(id, link(id)));
@@ -130,6 +138,7 @@ impl<B: Send> Master<B> {
     }
 
     /// As [`add_all`](Self::add_all), for the blocks of `grid`, each linked to all that it touches.
+    /// The master [keeps](Self::set_grid) the grid.
     ///
     /// # Errors
     /// Also if the grid cannot be cut as asked.
@@ -140,7 +149,15 @@ impl<B: Send> Master<B> {
     ) -> Result<Decomposition<C, D>> {
         let grid = grid.decompose()?;
         self.add_all(grid.block_count(), |id| grid.link(id), |id| make(&grid.cell(id)))?;
+        self.set_grid(&grid);
         Ok(grid)
+    }
+
+    /// Says which `grid` the blocks are the cells of, for [`Context::cell`], halos and whole
+    /// arrays. A checkpoint stores it. [`add_grid`](Self::add_grid) calls this, and
+    /// [`add_all`](Self::add_all), [`clear`](Self::clear) and [`partition`](Self::partition) undo it.
+    pub fn set_grid<C: Coordinate, const D: usize>(&mut self, grid: &Decomposition<C, D>) {
+        self.grid = Some(AnyGrid::new(grid));
     }
 
     /// Takes a block and its link out. Its delivered messages are dropped, and the last block takes
@@ -160,6 +177,7 @@ impl<B: Send> Master<B> {
     /// # Errors
     /// If the world has failed.
     pub fn clear(&mut self) -> Result<()> {
+        self.grid = None;
         self.guard(|this| (0..this.len()).rev().try_for_each(|local| this.remove(local).map(drop)))
     }
 
@@ -303,7 +321,8 @@ impl<B: Send> Master<B> {
     /// Runs `passes` on the blocks with these local indices, or on all.
     pub(super) fn run_on(&mut self, passes: &[Pass<'_, B>], only: Option<&[u32]>) -> Result<()> {
         let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
-        self.scheduler.run(&Run { table, keeper, assigner, passes, only })
+        let grid = self.grid.as_ref();
+        self.scheduler.run(&Run { table, keeper, grid, assigner, passes, only })
     }
 
     /// Lets the calling thread send in the name of block `id`, apart from that block's own messages.
@@ -319,6 +338,7 @@ impl<B: Send> Master<B> {
             id,
             local: 0,
             link,
+            grid: None,
             assigner,
             rank_count,
             sent_count,
@@ -334,6 +354,11 @@ impl<B: Send> Master<B> {
     pub(super) fn deliver(&mut self) -> Result<()> {
         let Self { table, world, post, .. } = self;
         table.inbox.get_mut().refill(world, &table.locals, |pile| post.end_round(world, pile))
+    }
+
+    /// Whether it has a budget, or a limit on the blocks in memory.
+    pub(super) fn has_limits(&self) -> bool {
+        self.keeper.is_some()
     }
 
     fn find(&self, id: BlockId) -> Result<usize> {
@@ -367,6 +392,9 @@ pub(super) fn unassigned(id: BlockId) -> Error {
 impl<B> Drop for Master<B> {
     fn drop(&mut self) {
         self.world.endpoint().close_channel(self.post.channel);
+        if self.has_started_checkpoint {
+            self.world.background_writer().wait();
+        }
     }
 }
 

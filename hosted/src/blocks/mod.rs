@@ -25,6 +25,8 @@
 mod builder;
 mod checkpoint;
 mod context;
+mod global_array;
+mod halo;
 mod iexchange;
 mod keeper;
 mod locals;
@@ -35,6 +37,7 @@ mod partition;
 mod pass;
 mod pending;
 mod reduce;
+mod region;
 mod scheduler;
 mod sort;
 mod spill;

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use gabion_core::blocks::Assigner;
+use gabion_core::blocks::{AnyGrid, Assigner};
 use parking_lot::Mutex;
 
 use super::keeper::Keeper;
@@ -48,6 +48,7 @@ struct Plan {
 pub(super) struct Run<'a, B> {
     pub(super) table: &'a Table<B>,
     pub(super) keeper: Option<&'a Keeper<B>>,
+    pub(super) grid: Option<&'a AnyGrid>,
     pub(super) assigner: &'a Assigner,
     pub(super) passes: &'a [Pass<'a, B>],
     /// The local indices to ask, if not all.
@@ -178,6 +179,7 @@ impl<B> Run<'_, B> {
             id: slot.id,
             local,
             link: &slot.link,
+            grid: self.grid,
             assigner: self.assigner,
             rank_count: world.rank_count(),
             sent_count,

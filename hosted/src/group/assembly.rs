@@ -30,9 +30,10 @@ pub(crate) struct Assembly {
 }
 
 impl Assembly {
+    /// Opens it on `channel`, or else on the next free one.
     pub(crate) fn open(
         endpoint: &Endpoint,
-        channel: Channel,
+        channel: Option<Channel>,
         topology: Arc<Topology>,
         radix: u32,
     ) -> Result<Self> {
@@ -45,7 +46,7 @@ impl Assembly {
         let directory = Directory::new(topology, (0..member_count).map(|_| Some(1)))?;
         let name = directory.name_at(endpoint.rank(), role);
         let shape = (Mode::Radix(radix).into(), false);
-        let overlay = Overlay::open(endpoint, Some(channel), directory, shape)?;
+        let overlay = Overlay::open(endpoint, channel, directory, shape)?;
         let join = |name: Name| {
             let group = overlay.act(endpoint, role, |own| own.group(Scope::job(name.job), 0));
             group.map(|group| (name, group))

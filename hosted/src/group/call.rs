@@ -36,6 +36,7 @@ calls! {
     SyncFile "closing and syncing file {}",
     DiscardFile "discarding file {}",
     Join "joining a launch",
+    Array "reading or writing an array",
 }
 
 impl Call {

@@ -29,7 +29,7 @@ pub(crate) fn take_census(
     client_count: u32,
 ) -> Result<Census> {
     let ranks = Arc::new(Topology::from_names(0..endpoint.rank_count()));
-    let everyone = Assembly::open(endpoint, Channel::CENSUS, ranks, Mode::DEFAULT_RADIX)?;
+    let everyone = Assembly::open(endpoint, Some(Channel::CENSUS), ranks, Mode::DEFAULT_RADIX)?;
 
     let mut cores = DefaultHasher::new();
     rustix::thread::sched_getaffinity(None).ok().hash(&mut cores);

@@ -103,6 +103,12 @@ impl File {
         if may_differ { world.agree(joined)? } else { joined }
     }
 
+    /// The same file, whose collective calls now go through this clone of its `world`.
+    pub(crate) fn with_world(mut self, world: World) -> Self {
+        self.route.world = world;
+        self
+    }
+
     /// The plain file, or the set's stub.
     pub fn path(&self) -> &Path {
         &self.route.path

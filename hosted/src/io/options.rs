@@ -100,6 +100,7 @@ impl Options {
     /// On every rank alike, if it cannot be opened, a subfile is missing or has the wrong size, or
     /// the stub holds other data than the set and is not clearly the newer.
     pub fn open(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
+        world.background_writer().wait_for_name(path.as_ref());
         File::start(world, |opener| opener.open(self, path.as_ref()))
     }
 
@@ -108,6 +109,7 @@ impl Options {
     /// # Errors
     /// On every rank alike, if no file can be made there.
     pub fn create(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
+        world.background_writer().wait_for_name(path.as_ref());
         File::start(world, |opener| opener.create(self, path.as_ref()))
     }
 
@@ -116,6 +118,7 @@ impl Options {
     /// # Errors
     /// On every rank alike, if an option is out of range or a file cannot be made.
     pub fn create_set(&self, world: &World, stub: impl AsRef<Path>) -> Result<File> {
+        world.background_writer().wait_for_name(stub.as_ref());
         File::start(world, |opener| opener.create_set(self, stub.as_ref()))
     }
 

@@ -33,7 +33,7 @@ pub const TARGETS: [Target; 17] = [
     Target { name: "journal", samples: stored::journal_samples, run: stored::journal },
     Target {
         name: "checkpoint",
-        samples: || vec![stored::data("checkpoint_v1")],
+        samples: || vec![stored::data("checkpoint_v1"), stored::data("checkpoint_v2")],
         run: stored::checkpoint,
     },
     Target { name: "npy", samples: || volumes::samples(&["npy", "npy.gz"]), run: volumes::file },

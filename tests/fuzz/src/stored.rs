@@ -85,12 +85,15 @@ fn seal(file: &mut [u8], at: usize) -> Option<std::ops::Range<usize>> {
 
 /// All checksums are renewed first, so that damage gets past them.
 pub(crate) fn checkpoint(input: &[u8]) -> bool {
+    const VERSION: usize = 16;
     const INDEX: usize = 24;
     const STATE: usize = 48;
     const HEADER_SUM: usize = 72;
+    const GRID_BYTES: usize = 216;
     const ENTRY_BYTES: usize = 112;
     let (folder, mut file) = (folder(), input.to_vec());
-    for entry in seal(&mut file, INDEX).unwrap_or_default().step_by(ENTRY_BYTES) {
+    let grid_bytes = if file.get(VERSION) == Some(&2) { GRID_BYTES } else { 0 };
+    for entry in seal(&mut file, INDEX).unwrap_or_default().skip(grid_bytes).step_by(ENTRY_BYTES) {
         (0..4).for_each(|section| _ = seal(&mut file, entry + 16 + 24 * section));
     }
     [INDEX, STATE].into_iter().for_each(|at| _ = seal(&mut file, at));
@@ -103,7 +106,12 @@ pub(crate) fn checkpoint(input: &[u8]) -> bool {
     accepts(World::builder().run(|world| {
         let mut blocks = Master::<Anything>::builder(world).threads(1).build()?;
         blocks.restore::<serde::de::IgnoredAny>(File::open(world, &path)?)?;
-        blocks.for_each(|_, link| link.concatenate::<u8>().map(drop))?;
+        blocks.for_each(|_, link| {
+            // These fail without a grid that suits them, and must not panic with any.
+            _ = link.cell::<f64, 2>();
+            _ = link.send_halo::<u8, 0>([]);
+            link.concatenate::<u8>().map(drop)
+        })?;
         blocks.exchange()
     }))
 }

@@ -1,6 +1,6 @@
 //! A grid of blocks. It always has four axes; the package gives those that it lacks one place.
 
-use gabion::blocks::{self, BlockId, Bounds, Decomposition, Neighbor};
+use gabion::blocks::{self, BlockId, Bounds, Decomposition};
 use pyo3::exceptions::PyIndexError;
 use pyo3::prelude::*;
 
@@ -15,19 +15,11 @@ type Ends = [(i64, i64); AXIS_COUNT];
 #[pyclass(frozen, module = "gabion._native")]
 pub(crate) struct Grid {
     decomposition: Decomposition<i64, AXIS_COUNT>,
-    has_faces_only: bool,
 }
 
 impl Grid {
     pub(super) fn link(&self, id: BlockId) -> blocks::Link {
-        let all = self.decomposition.link(id);
-        if !self.has_faces_only {
-            return all;
-        }
-        let is_face = |neighbor: &Neighbor| {
-            neighbor.direction::<AXIS_COUNT>().iter().filter(|&&step| step != 0).count() == 1
-        };
-        all.neighbors().iter().copied().filter(is_face).collect()
+        self.decomposition.link(id)
     }
 }
 
@@ -35,13 +27,16 @@ impl Grid {
 impl Grid {
     #[new]
     fn new(options: Options<'_>) -> PyResult<Self> {
-        let grid = blocks::Grid::new(options.required("shape")?)
+        let mut grid = blocks::Grid::new(options.required("shape")?)
             .divisions(options.required("divisions")?)
             .ghosts_by_axis(options.required("ghosts")?)
             .periodic(options.required("periodic")?)
             .with_some(options.optional("blocks")?, blocks::Grid::blocks);
+        if options.required("faces_only")? {
+            grid = grid.faces_only();
+        }
         let decomposition = grid.decompose().map_err(|error| exception(options.py(), error))?;
-        Ok(Self { decomposition, has_faces_only: options.required("faces_only")? })
+        Ok(Self { decomposition })
     }
 
     pub(super) fn block_count(&self) -> u32 {

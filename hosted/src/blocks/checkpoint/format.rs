@@ -1,10 +1,12 @@
-//! The checkpoint file, version 1. Its words are 64 bits, little-endian.
+//! The checkpoint file. Its words are 64 bits, little-endian.
 //!
 //! | Part | Content |
 //! |---|---|
 //! | Header | The magic, the version, the extents of the index and of the caller's state, a CRC-32 of all that |
 //! | Sections | Each rank's, in no fixed order, perhaps with gaps |
-//! | Index | For each block by id: its id, its count of sent messages, and the extents of its sections |
+//! | Index | In version 2 the master's grid, as `AnyGrid::to_words` has it. Then for each block by id: its id, its count of sent messages, and the extents of its sections |
+//!
+//! A master without a grid writes version 1, which lacks nothing else.
 //!
 //! An extent is an offset, a length and a CRC-32. A block's sections are its link, what its `save`
 //! wrote, its delivered messages, and those still to be delivered. A message is an envelope of 16
@@ -18,7 +20,9 @@ use crate::io::File;
 use crate::{Error, Result};
 
 const MAGIC: [u8; 16] = *b"\x89GabionBlocks\r\n\x1a";
-const VERSION: u64 = 1;
+const VERSION_WITHOUT_GRID: u64 = 1;
+const VERSION_WITH_GRID: u64 = 2;
+const VERSIONS: [u64; 2] = [VERSION_WITHOUT_GRID, VERSION_WITH_GRID];
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 pub(super) const MESSAGE_HEADER_BYTES: u64 = 24;
 
@@ -57,9 +61,14 @@ pub(super) struct Header {
 }
 
 impl Header {
-    pub(super) fn new(index: Extent, state: Extent) -> Self {
-        let header = Self { magic: MAGIC, version: VERSION, index, state, checksum: 0 };
+    pub(super) fn new(index: Extent, state: Extent, has_grid: bool) -> Self {
+        let version = if has_grid { VERSION_WITH_GRID } else { VERSION_WITHOUT_GRID };
+        let header = Self { magic: MAGIC, version, index, state, checksum: 0 };
         Self { checksum: header.sum(), ..header }
+    }
+
+    pub(super) fn has_grid(&self) -> bool {
+        self.version == VERSION_WITH_GRID
     }
 
     fn sum(&self) -> u64 {
@@ -71,9 +80,9 @@ impl Header {
         file.read_at(0, bytemuck::bytes_of_mut(&mut header))?;
         match header {
             Self { magic, .. } if magic != MAGIC => Err(refusal(file, "it is not a checkpoint")),
-            Self { version, .. } if version != VERSION => Err(refusal(
+            Self { version, .. } if !VERSIONS.contains(&version) => Err(refusal(
                 file,
-                &format!("it has format version {version}, and this Gabion reads {VERSION}"),
+                &format!("it has format version {version}, and this Gabion reads {VERSIONS:?}"),
             )),
             _ if header.checksum != header.sum() => Err(refusal(file, "its header is damaged")),
             _ => Ok(header),

@@ -2,7 +2,7 @@
 
 use std::io::{BufRead, Read};
 
-use gabion_core::blocks::{Assigner, BlockId, Envelope, Link};
+use gabion_core::blocks::{AnyGrid, Assigner, BlockId, Envelope, Link};
 use serde::de::DeserializeOwned;
 
 use super::format::{BLOCK, Entry, Extent, Header, LINK, MESSAGES, refusal};
@@ -17,6 +17,7 @@ use crate::{Error, Result, codec};
 /// What one rank has found in a checkpoint.
 struct Survey<S> {
     state: S,
+    grid: Option<AnyGrid>,
     assigner: Assigner,
     entries: Vec<Entry>,
     damaged: Vec<u32>,
@@ -28,9 +29,17 @@ impl Entry {
     }
 }
 
+/// The grid at the start of an `index`, and the rest.
+fn split_grid(index: &[u8]) -> Option<(Option<AnyGrid>, &[u8])> {
+    let (bytes, rest) = index.split_at_checked(AnyGrid::WORD_COUNT * size_of::<u64>())?;
+    let grid = AnyGrid::from_words(&bytemuck::pod_read_unaligned(bytes))?;
+    Some((Some(grid), rest))
+}
+
 impl<B: Send + Spill> Master<B> {
     /// Fills an empty master from a [checkpoint](Self::checkpoint) that any number of ranks wrote,
-    /// closes `file`, and returns the state that was saved with it. *Collective.*
+    /// closes `file`, and returns the state that was saved with it. The master gets its grid back
+    /// too. *Collective.*
     ///
     /// Unless the master has an assigner of its own, blocks that are numbered from 0 without a gap
     /// are assigned contiguously, and others in turn.
@@ -40,7 +49,7 @@ impl<B: Send + Spill> Master<B> {
     /// damaged. [`Error::Damaged`] lists the blocks that are.
     pub fn restore<S: DeserializeOwned>(&mut self, file: File) -> Result<S> {
         let _span = tracing::info_span!("restore", rank = self.world().rank().0).entered();
-        let Survey { state, assigner, entries, damaged } =
+        let Survey { state, grid, assigner, entries, damaged } =
             self.world().agree(self.survey(&file))??;
         let mut damaged = self.world().share(Call::Restore, &damaged)?.concat();
         if !damaged.is_empty() {
@@ -49,6 +58,7 @@ impl<B: Send + Spill> Master<B> {
             return Err(Error::Damaged { path: file.path().to_owned(), blocks });
         }
         self.assigner = assigner;
+        self.grid = grid;
         self.guard(|this| this.fill(&file, &entries))?;
         file.close().map(|()| state)
     }
@@ -63,7 +73,12 @@ impl<B: Send + Spill> Master<B> {
             false => Err(refusal(file, "its index is damaged or cut off")),
         };
         let state = codec::decode(&read(header.state)?)?;
-        let mut entries: Vec<Entry> = bytemuck::pod_collect_to_vec(&read(header.index)?);
+        let index = read(header.index)?;
+        let (grid, index) = match header.has_grid() {
+            true => split_grid(&index).ok_or_else(|| refusal(file, "its grid makes no sense"))?,
+            false => (None, &index[..]),
+        };
+        let mut entries: Vec<Entry> = bytemuck::pod_collect_to_vec(index);
         let end = entries.last().map_or(0, |last| last.id.saturating_add(1));
         if end > 1 << 32 || !entries.is_sorted_by(|a, b| a.id < b.id) {
             return Err(refusal(file, "its index is out of order"));
@@ -86,7 +101,7 @@ impl<B: Send + Spill> Master<B> {
                 (!entry.sections.iter().try_fold(true, is_whole)?).then_some(entry.block().0),
             );
         }
-        Ok(Survey { state, assigner, entries, damaged })
+        Ok(Survey { state, grid, assigner, entries, damaged })
     }
 
     fn fill(&mut self, file: &File, entries: &[Entry]) -> Result<()> {

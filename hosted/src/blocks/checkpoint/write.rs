@@ -13,9 +13,14 @@ use crate::group::Call;
 use crate::io::File;
 use crate::{Error, Result, codec};
 
+/// Two pieces of the file, each with its offset.
+pub(super) type Ranges<'a> = [(u64, &'a [u8]); 2];
+/// The file itself, or a copy that is written later.
+type Target<'a> = dyn FnMut(Ranges<'_>) -> Result<()> + 'a;
+
 /// After a failure it drops what it is given, so that the blocks get their messages back all the same.
 struct Writer<'a> {
-    file: &'a File,
+    target: &'a mut Target<'a>,
     /// Where the buffer goes.
     offset: u64,
     buffer: Vec<u8>,
@@ -43,29 +48,49 @@ impl Writer<'_> {
     fn flush(&mut self, more: &[u8]) {
         let (start, end) = (self.offset, self.end());
         if self.outcome.is_ok() {
-            self.outcome = self.file.write_vectored_at([(start, &self.buffer[..]), (end, more)]);
+            self.outcome = (self.target)([(start, &self.buffer[..]), (end, more)]);
         }
         self.offset = end + more.len() as u64;
         self.buffer.clear();
     }
 }
 
+/// Gives a `file` its name if it has been `written`, and else drops it. *Collective.*
+pub(super) fn publish(file: File, written: Result<()>) -> Result<()> {
+    match written {
+        Ok(()) => file.close_synced(),
+        Err(error) => file.discard().and(Err(error)),
+    }
+}
+
 impl<B: Send + Spill> Master<B> {
-    /// Writes all ranks' blocks, links and pending messages, and rank 0's `state`, to a `file` or
-    /// set that has just been created. It is closed, and takes the place of an older one only once
-    /// it is whole and on the medium. No block is loaded. *Collective.*
+    /// Writes all ranks' blocks, links and pending messages, and rank 0's grid and `state`, to a
+    /// `file` or set that has just been created. It is closed, and takes the place of an older one
+    /// only once it is whole and on the medium. No block is loaded. *Collective.*
     ///
     /// # Errors
     /// On every rank alike, if the file cannot be written. The blocks and the world stay as they were.
     pub fn checkpoint(&mut self, file: File, state: &impl Serialize) -> Result<()> {
+        self.world().background_writer().wait_for_name(file.path());
+        let written = self.save_all(state, &mut |ranges| file.write_vectored_at(ranges))?;
+        publish(file, written)
+    }
+
+    /// Gives `target` this rank's part of the file. The inner error is a target's, on all ranks
+    /// alike, and leaves the world standing. *Collective.*
+    pub(super) fn save_all<'a>(
+        &mut self,
+        state: &impl Serialize,
+        target: &'a mut Target<'a>,
+    ) -> Result<Result<()>> {
         let _span = tracing::info_span!("checkpoint", rank = self.world().rank().0).entered();
-        let written = self.guard(|this| {
+        self.guard(|this| {
             let (state, world) = (codec::encode(state)?, this.world().clone());
             let pending = this.take_pending()?;
             let sizes = world.share(Call::Checkpoint, &this.checkpoint_bytes(&pending)?)?;
             let start = |rank| size_of::<Header>() as u64 + sizes[..rank].iter().sum::<u64>();
             let (rank, buffer) = (world.rank().index(), Vec::new());
-            let mut writer = Writer { file: &file, offset: start(rank), buffer, outcome: Ok(()) };
+            let mut writer = Writer { target, offset: start(rank), buffer, outcome: Ok(()) };
             let entries = this.write_sections(pending, &mut writer)?;
             if writer.offset > start(rank + 1) {
                 writer.outcome = Err(Error::usage("a block's `save` wrote more the second time"));
@@ -75,11 +100,14 @@ impl<B: Send + Spill> Master<B> {
                 index.sort_unstable_by_key(|entry| entry.id);
                 let mut extents = [Extent::default(); 2];
                 writer.offset = start(sizes.len());
+                if let Some(grid) = &this.grid {
+                    writer.write(&mut extents[0], cast_slice(&grid.to_words()));
+                }
                 writer.write(&mut extents[0], cast_slice(&index));
                 writer.write(&mut extents[1], &state);
                 writer.flush(&[]);
                 writer.offset = 0;
-                writer.flush(bytes_of(&Header::new(extents[0], extents[1])));
+                writer.flush(bytes_of(&Header::new(extents[0], extents[1], this.grid.is_some())));
                 Ok(Vec::new())
             };
             world.assembly().decide(
@@ -90,11 +118,7 @@ impl<B: Send + Spill> Master<B> {
                 finish,
             )?;
             world.agree(writer.outcome)
-        })?;
-        match written {
-            Ok(()) => file.close_synced(),
-            Err(error) => file.discard().and(Err(error)),
-        }
+        })
     }
 
     /// At most what this rank will write.

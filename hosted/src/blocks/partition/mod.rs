@@ -144,6 +144,7 @@ impl<B: Send> Master<B> {
         let cuts = cuts.all_gather(self.world())?.into_iter().map(|(_, cut)| cut);
         let tree = KdTree::new(domain, periodic, cuts.collect()).with_ghosts(ghost_width);
         self.table.slots.iter_mut().for_each(|slot| slot.link = tree.link(slot.id));
+        self.grid = None;
         Ok(tree)
     }
 }

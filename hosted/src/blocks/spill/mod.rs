@@ -1,5 +1,6 @@
 //! Moving blocks and queues out of memory and back.
 
+mod fields;
 mod heap;
 mod policy;
 mod storage;
@@ -17,6 +18,9 @@ pub use stream::{Loader, Saver};
 use crate::Result;
 
 /// A block that can leave memory. A master with a budget or a limit needs this of its blocks.
+///
+/// [`spill_fields!`](crate::spill_fields) implements it for a struct in one line.
+/// By hand it reads:
 ///
 /// ```
 /// use gabion::Result;

@@ -1,0 +1,157 @@
+//! A block's cell in its master's grid, and the exchange that fills the ghosts of its arrays.
+
+use std::any::type_name;
+
+use bytemuck::{Pod, cast_slice, cast_slice_mut};
+use gabion_core::blocks::{AnyGrid, BlockId, Cell, Coordinate, Decomposition, HaloEdge, MAX_AXES};
+
+use super::region::{ArrayLayout, Region};
+use super::{Context, Master, Pass};
+use crate::{Error, Result};
+
+/// The grid of a master, for work that needs one.
+fn required(grid: Option<&AnyGrid>) -> Result<&AnyGrid> {
+    grid.ok_or_else(|| Error::usage("the master has no grid; `add_grid` or `set_grid` gives one"))
+}
+
+/// The grid of a master, for work on its blocks' arrays.
+pub(super) fn integer_grid(grid: Option<&AnyGrid>) -> Result<Decomposition<i64, MAX_AXES>> {
+    let refusal = || Error::usage("the blocks of a grid of real numbers have no arrays");
+    required(grid)?.padded().ok_or_else(refusal)
+}
+
+/// An *array* of a block has one value for each point of its cell's `bounds`, in the order of
+/// [`Bounds::points`](super::Bounds::points).
+impl Context<'_> {
+    /// The block's place in the master's grid.
+    ///
+    /// # Errors
+    /// If the master has no grid, or one of another type, or one without this block.
+    pub fn cell<C: Coordinate, const D: usize>(&self) -> Result<Cell<C, D>> {
+        let grid = self.own_grid()?;
+        let Some(typed) = grid.typed() else {
+            let (axis_count, coordinate) = grid.kind();
+            return Err(Error::Usage(format!(
+                "the grid is a Grid<{coordinate}, {axis_count}>, and not a Grid<{}, {D}>",
+                type_name::<C>()
+            )));
+        };
+        Ok(typed.cell(self.id))
+    }
+
+    /// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts.
+    /// A round carries the halos of one such call, and no other messages.
+    ///
+    /// # Errors
+    /// If the master has no integer grid, or an array has the wrong length.
+    pub fn send_halo<T: Pod, const N: usize>(&mut self, arrays: [&[T]; N]) -> Result<()> {
+        let (bounds, edges) = self.halo()?;
+        for values in arrays {
+            let layout = ArrayLayout::of_block(self.id, bounds, values)?;
+            for &HaloEdge { neighbor, outgoing, .. } in &edges {
+                let fill = |packed: &mut [u8]| layout.pack(cast_slice(values), outgoing, packed);
+                self.write(neighbor, layout.bytes_of(outgoing), fill)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes the [messages](Self::messages), and fills the ghosts of `arrays` with what the
+    /// neighbours' [`send_halo`](Self::send_halo) sent before the last exchange.
+    ///
+    /// # Errors
+    /// As for `send_halo`. Also if a halo is missing, or a message is not one of them.
+    pub fn receive_halo<T: Pod, const N: usize>(&mut self, arrays: [&mut [T]; N]) -> Result<()> {
+        let (bounds, edges) = self.halo()?;
+        for values in &arrays {
+            ArrayLayout::of_block(self.id, bounds, values)?;
+        }
+        let layout = ArrayLayout { bounds, value_bytes: size_of::<T>() };
+        // An edge delivers the arrays in order, so its count is the index of the next one.
+        let mut counts = vec![0; edges.len()];
+        for message in self.messages()? {
+            let message = message?;
+            let (sender, packed) = (message.sender(), message.bytes());
+            let refusal = || not_a_halo(self.id, sender.block());
+            let index =
+                edges.iter().position(|edge| edge.neighbor == sender).ok_or_else(refusal)?;
+            let incoming = edges[index].incoming;
+            if counts[index] == N {
+                return Err(refusal());
+            }
+            if packed.len() != layout.bytes_of(incoming) {
+                return Err(Error::Usage(format!(
+                    "block {} needs a halo of {} bytes from block {}, which sent {}",
+                    self.id,
+                    layout.bytes_of(incoming),
+                    sender.block(),
+                    packed.len()
+                )));
+            }
+            layout.unpack(packed, incoming, cast_slice_mut(arrays[counts[index]]));
+            counts[index] += 1;
+        }
+        match counts.iter().position(|&count| count < N) {
+            None => Ok(()),
+            Some(index) => Err(Error::Usage(format!(
+                "block {} lacks a halo from block {}; every block must send its halo before the \
+                 exchange",
+                self.id,
+                edges[index].neighbor.block()
+            ))),
+        }
+    }
+
+    fn own_grid(&self) -> Result<&AnyGrid> {
+        let grid = required(self.grid)?;
+        if self.id.0 >= grid.block_count() {
+            return Err(Error::Usage(format!("the grid has no block {}", self.id)));
+        }
+        Ok(grid)
+    }
+
+    /// The block's bounds, and what crosses each of its edges.
+    fn halo(&self) -> Result<(Region, Vec<HaloEdge<MAX_AXES>>)> {
+        let grid = integer_grid(Some(self.own_grid()?))?;
+        Ok((grid.cell(self.id).bounds, grid.halo(self.id)))
+    }
+}
+
+fn not_a_halo(receiver: BlockId, sender: BlockId) -> Error {
+    Error::Usage(format!(
+        "block {receiver} has a message from block {sender} besides the halos of its arrays; a \
+         round carries the halos of one call, and nothing else"
+    ))
+}
+
+impl<B: Send> Master<B> {
+    /// Fills the ghosts of the [`arrays`](Context::send_halo) of every block from its neighbours'
+    /// cores. It is two passes with an [exchange](Self::exchange) between them. *Collective.*
+    ///
+    /// ```
+    /// # use gabion::blocks::{BlockId, Grid, Master};
+    /// # let mut blocks = Master::builder(&gabion::World::from_env()?).build()?;
+    /// let ring = Grid::new([6]).blocks(2).ghosts(1).periodic([true]);
+    /// blocks.add_grid(&ring, |cell| Ok(Vec::from_iter(cell.bounds.range(0))))?;
+    /// blocks.exchange_halo(|values| [values])?;
+    /// assert_eq!(blocks.get(BlockId(0))?, &[5, 0, 1, 2, 3]);
+    /// # Ok::<(), gabion::Error>(())
+    /// ```
+    ///
+    /// Blocks that spill are loaded less often if the pass that computes on them also calls
+    /// [`Context::receive_halo`] and [`Context::send_halo`].
+    ///
+    /// # Errors
+    /// As for those two.
+    pub fn exchange_halo<T: Pod, const N: usize>(
+        &mut self,
+        arrays: impl Fn(&mut B) -> [&mut [T]; N] + Sync,
+    ) -> Result<()> {
+        let send = |block: &mut B, link: &mut Context<'_>| {
+            link.send_halo(arrays(block).map(|values| &*values))
+        };
+        self.run([Pass::unchanging(send)])?;
+        self.exchange()?;
+        self.for_each(|block, link| link.receive_halo(arrays(block)))
+    }
+}
