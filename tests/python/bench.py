@@ -90,8 +90,8 @@ def steps(folder: Path, peer_script: Path, run_count: int) -> None:
         inputs = [arrays[own] for own in names]
         rounds = []
         for _ in range(run_count):
-            programs = [*(partial(rival, *inputs) for rival in rivals), work]
-            results = [timed_on_warm_pages(program) for program in programs]
+            results = [timed_on_warm_pages(partial(rival, *inputs)) for rival in rivals]
+            results.append(timed_on_warm_pages(work))
             rounds.append([seconds for seconds, _ in results])
         theirs, ours = results[0][1], results[-1][1]
         compare = share_in_same_objects if name == "grains" else share_equal
