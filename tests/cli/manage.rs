@@ -125,6 +125,8 @@ fn rm_takes_only_what_was_named() {
     let desk = Desk::new();
     desk.make_set("set", "text");
     desk.make_set("orphan", "text");
+    // It is made now so that it cannot get the inode number of the orphan's stub.
+    desk.write("empty", "");
     fs::remove_file(desk.path("orphan")).unwrap();
     fs::create_dir(desk.path("folder")).unwrap();
     let subfile = desk.find("", "1_of_2");
@@ -139,7 +141,6 @@ fn rm_takes_only_what_was_named() {
     ] {
         desk.changes_nothing(line, cause);
     }
-    desk.write("empty", "");
     symlink("set", desk.path("link")).unwrap();
     assert_eq!(desk.json("rm empty link")["file_count"], 2);
     assert_eq!(desk.json("rm orphan")["file_count"], 3);
@@ -147,6 +148,25 @@ fn rm_takes_only_what_was_named() {
     fs::remove_file(desk.find("", "1_of_2")).unwrap();
     json_of(&mut desk.after("true", "rm set* --json"));
     assert_eq!(desk.file_count(), 0);
+}
+
+#[test]
+#[ignore = "needs root, bindfs and mergerfs"]
+fn without_times_of_birth_a_newer_empty_file_does_not_take_a_set_with_it() {
+    let mounts = gabion_tests::Mounts::start();
+    let desk = Desk(tempfile::tempdir_in(mounts.host(0)).unwrap());
+    desk.make_set("orphan", "text");
+    // This leaves what a new file leaves that gets the inode number of the removed stub.
+    fs::rename(desk.path("orphan"), desk.path("empty")).unwrap();
+    let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
+    fs::File::open(desk.path("empty")).unwrap().set_modified(later).unwrap();
+    for line in ["rm empty", "mv empty other"] {
+        desk.changes_nothing(line, "it may be a new empty file, or the renamed stub of");
+    }
+    let config = desk.find("", "config");
+    desk.write("plain", "new");
+    desk.json("mv plain empty");
+    assert_eq!(Desk::new().fused(&config), b"text");
 }
 
 #[test]

@@ -66,6 +66,16 @@ impl Candidate {
         !self.has_named_stub(home) || (stamp.born.is_some() && !has_own_config())
     }
 
+    /// Whether `file` may as well be a new empty file with the inode number of this config's
+    /// removed stub, as that stub under another name. Only a time of birth would tell them apart.
+    pub(super) fn may_mistake(&self, file: &Path) -> bool {
+        let Ok(stamp) = Stamp::at(file) else { return false };
+        let has_only_inode =
+            stamp.inode == self.name.id && Some(&*self.name.stub) != file.file_name();
+        let is_newer = Some(stamp.modified) > self.arrived();
+        has_only_inode && stamp.born.is_none() && stamp.bytes == 0 && is_newer
+    }
+
     /// Whether the config's original still lies where it was written.
     fn is_copy(&self) -> bool {
         let recorded = Config::read(&self.path()).ok().and_then(|config| config.subfile_dir);

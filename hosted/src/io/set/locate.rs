@@ -68,6 +68,15 @@ impl Set {
     /// this file's does not.
     pub(crate) fn owned_by(stub: &Path, options: &Options) -> Result<Option<Self>> {
         let Some(set) = Self::search(stub, options, false)? else { return Ok(None) };
+        let config = Candidate { folder: set.config_dir.clone(), name: set.name.clone() };
+        if config.may_mistake(&set.stub) {
+            let problem = format!(
+                "it may be a new empty file, or the renamed stub of {:?}; name that config if you \
+                 mean the set",
+                config.path()
+            );
+            return Err(Error::file("open", stub, io::Error::other(problem)));
+        }
         let is_beside = set.config_dir == folder_of(&set.stub);
         let is_named = Some(&*set.name.stub) == set.stub.file_name();
         let is_owned = set.is_linked() || (is_named && is_beside) || set.has_bare_stub()?;
