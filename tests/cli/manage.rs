@@ -159,7 +159,7 @@ fn without_times_of_birth_a_newer_empty_file_does_not_take_a_set_with_it() {
     // This leaves what a new file leaves that gets the inode number of the removed stub.
     fs::rename(desk.path("orphan"), desk.path("empty")).unwrap();
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
-    fs::File::open(desk.path("empty")).unwrap().set_modified(later).unwrap();
+    gabion_tests::set_time(&desk.path("empty"), later);
     for line in ["rm empty", "mv empty other"] {
         desk.changes_nothing(line, "it may be a new empty file, or the renamed stub of");
     }
