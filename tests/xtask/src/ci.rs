@@ -72,9 +72,9 @@ fn test_on_mounts() -> Result<()> {
     let mounts = gabion_tests::Mounts::start();
     let chosen = "bcast:: changes:: convert:: errors:: kills:: manage:: sets:: stale:: \
         a_kill_at_any_moment checkpoint _file_ _set_ a_folder_appears every_placement";
-    // These need holes that can be found, a lock that all hosts see, or tools of their own.
+    // These need holes that can be found, a lock that all hosts see, or their own tools or mounts.
     let skipped = "holes_stay on_a_local_disk version_1_of a_large_file spill_file \
-        formats:: python_library hdf5:: shared:: offload mpi slow_";
+        formats:: python_library hdf5:: shared:: without_times_of_birth offload mpi slow_";
     // These rename or link a file, and expect its inode number to tell.
     let needs_inodes = "paths_that_cannot_work stub_that_was_renamed stub_was_renamed";
     for (folder, more) in [(mounts.host(0), ""), (mounts.renumbering(), needs_inodes)] {
