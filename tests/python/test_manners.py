@@ -84,6 +84,8 @@ def test_a_warning_points_at_the_users_line(scan):
 def test_ctrl_c_raises_within_a_second_and_leaves_the_old_output(work, tmp_path):
     script = f"""
         import os, signal, sys, threading, time, gabion, numpy as np
+        # A shell starts a background job with this signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         out, blocks = sys.argv[1], gabion.Blocks()
         blocks.add_grid(gabion.Grid(9999, 9999), lambda cell: 0)
         gabion.asvolume([7]).write(out)
