@@ -156,7 +156,7 @@ fn without_times_of_birth_a_newer_empty_file_does_not_take_a_set_with_it() {
     let mounts = gabion_tests::Mounts::start();
     let desk = Desk(tempfile::tempdir_in(mounts.host(0)).unwrap());
     desk.make_set("orphan", "text");
-    // This leaves what a new file leaves that gets the inode number of the removed stub.
+    // With a later time, the renamed stub looks like a new file that has reused its inode number.
     fs::rename(desk.path("orphan"), desk.path("empty")).unwrap();
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
     gabion_tests::set_time(&desk.path("empty"), later);

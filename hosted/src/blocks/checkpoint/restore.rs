@@ -30,10 +30,10 @@ impl Entry {
 }
 
 /// The grid at the start of an `index`, and the rest.
-fn split_grid(index: &[u8]) -> Option<(Option<AnyGrid>, &[u8])> {
+fn split_grid(index: &[u8]) -> Option<(AnyGrid, &[u8])> {
     let (bytes, rest) = index.split_at_checked(AnyGrid::WORD_COUNT * size_of::<u64>())?;
     let grid = AnyGrid::from_words(&bytemuck::pod_read_unaligned(bytes))?;
-    Some((Some(grid), rest))
+    Some((grid, rest))
 }
 
 impl<B: Send + Spill> Master<B> {
@@ -74,9 +74,12 @@ impl<B: Send + Spill> Master<B> {
         };
         let state = codec::decode(&read(header.state)?)?;
         let index = read(header.index)?;
-        let (grid, index) = match header.has_grid() {
-            true => split_grid(&index).ok_or_else(|| refusal(file, "its grid makes no sense"))?,
-            false => (None, &index[..]),
+        let (grid, index) = if header.has_grid() {
+            let bad_grid = || refusal(file, "its grid makes no sense");
+            let (grid, rest) = split_grid(&index).ok_or_else(bad_grid)?;
+            (Some(grid), rest)
+        } else {
+            (None, &index[..])
         };
         let mut entries: Vec<Entry> = bytemuck::pod_collect_to_vec(index);
         let end = entries.last().map_or(0, |last| last.id.saturating_add(1));

@@ -66,9 +66,9 @@ impl Candidate {
         !self.has_named_stub(home) || (stamp.born.is_some() && !has_own_config())
     }
 
-    /// Whether `file` may as well be a new empty file with the inode number of this config's
-    /// removed stub, as that stub under another name. Only a time of birth would tell them apart.
-    pub(super) fn may_mistake(&self, file: &Path) -> bool {
+    /// Whether `file` may be a new empty file that got the inode number of this config's removed
+    /// stub. Without a time of birth, such a file looks the same as the renamed stub.
+    pub(super) fn inode_may_be_reused_by(&self, file: &Path) -> bool {
         let Ok(stamp) = Stamp::at(file) else { return false };
         let has_only_inode =
             stamp.inode == self.name.id && Some(&*self.name.stub) != file.file_name();

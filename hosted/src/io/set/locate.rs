@@ -69,7 +69,7 @@ impl Set {
     pub(crate) fn owned_by(stub: &Path, options: &Options) -> Result<Option<Self>> {
         let Some(set) = Self::search(stub, options, false)? else { return Ok(None) };
         let config = Candidate { folder: set.config_dir.clone(), name: set.name.clone() };
-        if config.may_mistake(&set.stub) {
+        if config.inode_may_be_reused_by(&set.stub) {
             let problem = format!(
                 "it may be a new empty file, or the renamed stub of {:?}; name that config if you \
                  mean the set",
