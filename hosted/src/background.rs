@@ -10,8 +10,8 @@ use std::thread::{self, JoinHandle};
 
 use parking_lot::Mutex;
 
+use crate::collective::Assembly;
 use crate::error::catch;
-use crate::group::Assembly;
 use crate::io::File;
 use crate::{Error, Result, World};
 
@@ -42,14 +42,8 @@ impl BackgroundWriter {
     ) -> Result<()> {
         let mut state = self.0.lock();
         state.join();
-        let assembly = match state.assembly.clone() {
-            Some(assembly) => assembly,
-            None => {
-                let topology = world.topology().clone();
-                Arc::new(Assembly::open(world.endpoint(), None, topology, world.radix())?)
-            }
-        };
-        state.assembly = Some(assembly.clone());
+        let open = || Assembly::open(world.endpoint(), None, world.rank_count());
+        let assembly = state.assembly.get_or_insert_with(open).clone();
         let (path, world) = (file.path().to_owned(), world.with_assembly(assembly));
         let file = file.with_world(world.clone());
         let run = move || {

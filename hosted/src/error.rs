@@ -30,6 +30,14 @@ pub enum Error {
         /// That rank's error.
         message: String,
     },
+    /// A rank has died, and the others live on. [`World::shrink`](crate::World::shrink) gives them
+    /// a new world.
+    #[error("rank {rank} has died")]
+    #[non_exhaustive]
+    RankLost {
+        /// The first rank whose death this one has learned of.
+        rank: Rank,
+    },
     /// The flag of [`WorldBuilder::interrupt`](crate::WorldBuilder::interrupt) was raised.
     #[error("interrupted")]
     Interrupted,

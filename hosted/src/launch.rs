@@ -4,8 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::thread;
 
-use gabion_core::group::Mode;
-
 use crate::error::catch;
 use crate::launcher::Launch;
 use crate::transport::{self, Endpoint, Transport};
@@ -18,11 +16,11 @@ const MAX_THREAD_RANKS: u32 = 4096;
 #[must_use]
 pub struct WorldBuilder {
     rank_count: Option<u32>,
-    ranks_per_node: Option<u32>,
-    radix: Option<u32>,
-    server_count: u32,
+    pub(crate) ranks_per_node: Option<u32>,
+    pub(crate) radix: Option<u32>,
+    pub(crate) server_count: u32,
     is_local: bool,
-    interrupt: Option<Arc<AtomicBool>>,
+    pub(crate) interrupt: Option<Arc<AtomicBool>>,
 }
 
 impl WorldBuilder {
@@ -42,7 +40,8 @@ impl WorldBuilder {
         Self { ranks_per_node: Some(rank_count), ..self }
     }
 
-    /// Sets the fan-out of the tree that joins the nodes. The default is 64.
+    /// Sets the fan-out of the tree that joins the nodes of a [launch](crate::group). The default
+    /// is 64.
     pub fn radix(self, radix: u32) -> Self {
         Self { radix: Some(radix), ..self }
     }
@@ -107,10 +106,7 @@ impl WorldBuilder {
     /// # Errors
     /// If `work` fails or panics on any rank. Every process then gets that rank's message.
     pub fn run<T: Send>(self, work: impl Fn(&World) -> Result<T> + Sync) -> Result<Vec<T>> {
-        let rank = |transport| match self.join(transport)? {
-            server if server.rank().0 >= server.rank_count() => server.close().map(|()| None),
-            world => world.run(&work).map(Some),
-        };
+        let rank = |transport| self.run_rank(transport, &work);
         let mut transports = self.transports()?.into_iter();
         let head = transports.next().expect("a world has a rank");
         thread::scope(|scope| {
@@ -139,6 +135,18 @@ impl WorldBuilder {
             }
             outcome
         })
+    }
+
+    /// Runs `work` on one rank, unless that is an I/O server.
+    pub(crate) fn run_rank<T>(
+        &self,
+        transport: Box<dyn Transport>,
+        work: impl FnOnce(&World) -> Result<T>,
+    ) -> Result<Option<T>> {
+        match self.join(transport)? {
+            server if server.rank().0 >= server.rank_count() => server.close().map(|()| None),
+            world => world.run(work).map(Some),
+        }
     }
 
     fn validate(&self) -> Result<()> {
@@ -186,16 +194,12 @@ impl WorldBuilder {
     }
 
     fn join(&self, transport: Box<dyn Transport>) -> Result<World> {
-        let client_count = transport.rank_count().saturating_sub(self.server_count);
-        if client_count == 0 {
+        if transport.rank_count() <= self.server_count {
             transport.close(false);
             return Err(Error::Usage("not all ranks can be I/O servers".into()));
         }
-        let (endpoint, radix) = (
-            Endpoint::new(transport, self.interrupt.clone()),
-            self.radix.unwrap_or(Mode::DEFAULT_RADIX),
-        );
-        World::join(endpoint, self.ranks_per_node, radix, client_count)
+        let endpoint = Endpoint::new(transport, self.interrupt.clone());
+        World::join(endpoint.clone(), self).inspect_err(|_| endpoint.close())
     }
 }
 

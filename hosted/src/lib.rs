@@ -19,6 +19,7 @@
 mod background;
 pub mod blocks;
 mod codec;
+mod collective;
 mod error;
 pub mod group;
 pub mod io;

@@ -5,12 +5,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use gabion_core::Rank;
-use gabion_core::group::Topology;
+use gabion_core::group::{Mode, Topology};
 use parking_lot::Mutex;
 
 use crate::background::BackgroundWriter;
+use crate::collective::{Assembly, Call, take_census};
 use crate::error::catch;
-use crate::group::{self, Assembly, Call, Overlay};
+use crate::group::Overlay;
 use crate::transport::{Channel, Endpoint};
 use crate::{Error, Result, WorldBuilder, io};
 
@@ -33,18 +34,20 @@ struct Handle {
 
 struct Shared {
     endpoint: Arc<Endpoint>,
-    assembly: Assembly,
+    /// An I/O server has none.
+    assembly: Option<Arc<Assembly>>,
     /// With the I/O servers, which wait in it until the world closes.
-    everyone: Assembly,
+    everyone: Arc<Assembly>,
     launches: Mutex<Vec<Arc<Overlay>>>,
     background_writer: BackgroundWriter,
     io: Arc<io::Service>,
     topology: Arc<Topology>,
-    radix: u32,
+    options: WorldBuilder,
     host_count: u32,
     core_count: usize,
     host_rank_count: u32,
     is_closed: AtomicBool,
+    has_shrunk: AtomicBool,
 }
 
 impl World {
@@ -61,36 +64,29 @@ impl World {
         WorldBuilder::default()
     }
 
-    /// The ranks from `client_count` on are I/O servers. Their handle is only good for closing.
-    pub(crate) fn join(
-        endpoint: Endpoint,
-        ranks_per_node: Option<u32>,
-        radix: u32,
-        client_count: u32,
-    ) -> Result<Self> {
-        let endpoint = Arc::new(endpoint);
-        let meet = || {
-            let census = group::take_census(&endpoint, ranks_per_node, client_count)?;
-            let topology = census.topology.clone();
-            Ok((census, Assembly::open(&endpoint, Some(Channel::GROUP), topology, radix)?))
-        };
-        let (census, assembly) = catch(meet).inspect_err(|error| {
-            endpoint.fail(error);
-            endpoint.close();
-        })?;
+    /// Meets the other ranks. After an error the caller must close `endpoint`.
+    pub(crate) fn join(endpoint: Arc<Endpoint>, options: &WorldBuilder) -> Result<Self> {
+        let client_count = endpoint.rank_count() - options.server_count;
+        let meet = || take_census(&endpoint, options.ranks_per_node, client_count);
+        let census = catch(meet).inspect_err(|error| endpoint.fail(error))?;
+        // A server's handle is only good for closing.
+        let is_server = endpoint.rank().0 >= client_count;
+        let open = || Assembly::open(&endpoint, Some(Channel::COLLECTIVES), client_count);
+        let assembly = (!is_server).then(open);
         let shared = Arc::new(Shared {
-            io: io::Service::open(&endpoint, endpoint.rank().0 >= client_count),
+            io: io::Service::open(&endpoint, is_server),
             endpoint,
             assembly,
             launches: Mutex::default(),
             background_writer: BackgroundWriter::default(),
-            radix,
+            options: options.clone(),
             host_count: census.host_count,
             everyone: census.everyone,
             topology: census.topology,
             core_count: census.core_count,
             host_rank_count: census.host_rank_count,
             is_closed: AtomicBool::new(false),
+            has_shrunk: AtomicBool::new(false),
         });
         Ok(Self(Handle { shared, own_assembly: None }))
     }
@@ -143,18 +139,69 @@ impl World {
     /// Waits for all ranks to finish, and ends the world for every clone. *Collective.*
     ///
     /// # Errors
-    /// If any rank has failed. A drop cannot report that.
+    /// If any rank has failed, or has died and the world has not [shrunk](Self::shrink). A drop
+    /// cannot report that.
     pub fn close(self) -> Result<()> {
         self.0.shared.background_writer.wait();
         self.0.shared.close()
     }
 
+    /// The ranks that this one knows to have died, in ascending order. Only Open MPI 5, with
+    /// `mpirun --with-ft ulfm`, lets a rank outlive another.
+    pub fn lost_ranks(&self) -> Vec<Rank> {
+        self.0.shared.endpoint.progress();
+        self.0.shared.endpoint.lost_ranks()
+    }
+
+    /// After an [`Error::RankLost`], closes this world for every clone, and makes a new one of the
+    /// ranks that live. They keep their order, and are numbered from 0 again. Masters, files and
+    /// launches stay with the old world, so drop them, and [restore](crate::blocks::Master::restore)
+    /// a checkpoint. *Collective* among the ranks that live.
+    ///
+    /// # Errors
+    /// If no rank is lost or the world has I/O servers, which leaves it as it was. Also if another
+    /// rank closes the world in place of this call.
+    pub fn shrink(&self) -> Result<Self> {
+        let shared = &self.0.shared;
+        if shared.options.server_count > 0 {
+            return Err(Error::usage("a world with I/O servers cannot shrink"));
+        }
+        if self.lost_ranks().is_empty() {
+            return Err(Error::usage("no rank is lost, so the world cannot shrink"));
+        }
+        shared.background_writer.wait();
+        if shared.is_closed.swap(true, Ordering::AcqRel) {
+            return Err(Error::usage("the world is closed"));
+        }
+        shared.leave_launches();
+        shared.stop_threads();
+        shared.has_shrunk.store(true, Ordering::Release);
+        let mut old = shared.endpoint.clone();
+        // Another rank may die before the new world stands.
+        loop {
+            let endpoint = Endpoint::new(old.shrink()?, shared.options.interrupt.clone());
+            match Self::join(endpoint.clone(), &shared.options) {
+                Err(Error::RankLost { .. }) => old = endpoint,
+                outcome => return outcome.inspect_err(|_| endpoint.close()),
+            }
+        }
+    }
+
+    /// How many packets this rank has sent and received. The benchmarks ask.
+    #[doc(hidden)]
+    pub fn packet_count(&self) -> u64 {
+        self.0.shared.endpoint.packet_count()
+    }
+
+    #[inline]
     pub(crate) fn endpoint(&self) -> &Arc<Endpoint> {
         &self.0.shared.endpoint
     }
 
+    #[inline]
     pub(crate) fn assembly(&self) -> &Assembly {
-        self.0.own_assembly.as_deref().unwrap_or(&self.0.shared.assembly)
+        let assembly = self.0.own_assembly.as_ref().or(self.0.shared.assembly.as_ref());
+        assembly.expect("an I/O server makes no collective call")
     }
 
     /// A clone whose collectives run in `assembly`, apart from those of the program.
@@ -171,7 +218,7 @@ impl World {
     }
 
     pub(crate) fn radix(&self) -> u32 {
-        self.0.shared.radix
+        self.0.shared.options.radix.unwrap_or(Mode::DEFAULT_RADIX)
     }
 
     pub(crate) fn spans_hosts(&self) -> bool {
@@ -190,22 +237,32 @@ impl World {
 impl Shared {
     fn close(&self) -> Result<()> {
         if self.is_closed.swap(true, Ordering::AcqRel) {
-            return self.endpoint.failure().map_or(Ok(()), Err);
+            let has_shrunk = self.has_shrunk.load(Ordering::Acquire);
+            return self.endpoint.failure().filter(|_| !has_shrunk).map_or(Ok(()), Err);
         }
-        // Others may wait in a fence for a process whose handle is still held.
-        let launches = std::mem::take(&mut *self.launches.lock());
-        launches.iter().for_each(|overlay| overlay.leave_all(&self.endpoint));
+        self.leave_launches();
         let meet = |ranks: &Assembly| ranks.meet(&self.endpoint, Call::Close, 0);
         let client_count = self.topology.rank_count();
-        let mut outcome =
-            if self.endpoint.rank().0 < client_count { meet(&self.assembly) } else { Ok(()) };
+        let mut outcome = self.assembly.as_deref().map_or(Ok(()), meet);
         if client_count < self.endpoint.rank_count() {
             outcome = outcome.and_then(|()| meet(&self.everyone));
         }
-        self.endpoint.stop_listener();
-        self.io.stop();
+        self.stop_threads();
         self.endpoint.close();
         outcome
+    }
+
+    /// Others may wait in a fence for a process whose handle is still held.
+    fn leave_launches(&self) {
+        let launches = std::mem::take(&mut *self.launches.lock());
+        launches.iter().for_each(|overlay| overlay.leave_all(&self.endpoint));
+    }
+
+    /// The helper may start the others, so it stops first.
+    fn stop_threads(&self) {
+        self.endpoint.stop_helper();
+        self.endpoint.stop_listener();
+        self.io.stop();
     }
 }
 

@@ -4,6 +4,7 @@
 mod arrays;
 mod blocks;
 mod checkpoints;
+mod collectives;
 mod files;
 mod group;
 mod losses;
@@ -15,6 +16,7 @@ mod points;
 mod reductions;
 mod sets;
 mod spilling;
+mod steps;
 mod threads;
 mod world;
 
@@ -131,6 +133,17 @@ scenarios! {
         a_panic_on_one_rank_ends_all_with_its_message,
         a_rank_that_leaves_early_is_named,
         ranks_in_different_collectives_are_named,
+    }
+    collectives {
+        slices_of_any_length_combine_in_the_same_pairs,
+        a_root_that_runs_ahead_loses_no_broadcast,
+        many_long_values_fold_from_the_left,
+        any_two_different_collectives_are_an_error_and_no_hang,
+    }
+    steps {
+        steps_without_a_barrier_give_the_results_of_exchanges,
+        a_reduction_without_a_barrier_gives_the_results_of_one_with,
+        steps_that_would_hang_or_lose_messages_are_refused,
     }
     group {
         broadcasts_reach_their_job_in_one_order_in_every_mode,

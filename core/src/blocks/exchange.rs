@@ -27,7 +27,24 @@ pub enum Notice {
         /// Its addresses.
         envelope: Envelope,
     },
-    /// The acknowledgement of a chunk or parcel.
+    /// A chunk for blocks that take steps without a barrier.
+    StepChunk {
+        /// The step that gets the messages.
+        step: u32,
+    },
+    /// One large message for such a block.
+    StepParcel {
+        /// The step that gets it.
+        step: u32,
+        /// Its addresses.
+        envelope: Envelope,
+    },
+    /// A list of such blocks, as little-endian ids. One more source of each has sent all.
+    Sources {
+        /// The step that they wait to take.
+        step: u32,
+    },
+    /// The acknowledgement of any of the others.
     Receipt {
         /// The size of what arrived.
         bytes: u64,
@@ -44,6 +61,12 @@ impl Notice {
                 [2, round, order, target]
             }
             Self::Receipt { bytes } => [3, bytes, 0, 0],
+            Self::StepChunk { step } => [4, step.into(), 0, 0],
+            Self::StepParcel { step, envelope } => {
+                let [order, target] = envelope.encode(0);
+                [5, step.into(), order, target]
+            }
+            Self::Sources { step } => [6, step.into(), 0, 0],
         }
     }
 
@@ -58,6 +81,12 @@ impl Notice {
                 Ok(Self::Parcel { round, envelope: Envelope::decode([order, target]).0 })
             }
             [3, bytes, ..] => Ok(Self::Receipt { bytes }),
+            [4, step, ..] => Ok(Self::StepChunk { step: step as u32 }),
+            [5, step, order, target] => {
+                let envelope = Envelope::decode([order, target]).0;
+                Ok(Self::StepParcel { step: step as u32, envelope })
+            }
+            [6, step, ..] => Ok(Self::Sources { step: step as u32 }),
             [kind, ..] => Err(ExchangeError::UnknownKind { kind }),
         }
     }

@@ -16,6 +16,7 @@ mod axis;
 mod balance;
 mod bounds;
 mod coordinate;
+mod dataflow;
 mod decomposition;
 mod divisions;
 mod exchange;
@@ -43,7 +44,8 @@ pub use schedule::{Partners, Pattern, Schedule, Step};
 #[doc(hidden)]
 pub use {
     any_grid::AnyGrid,
-    balance::plan_moves,
+    balance::{Balancer, BlockMove},
+    dataflow::{Course, Dataflow, NextStep, link_imbalance},
     exchange::{Exchange, ExchangeError, Notice, Turn},
     halo::HaloEdge,
     quiescence::Quiescence,

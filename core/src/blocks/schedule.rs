@@ -128,6 +128,13 @@ impl Schedule {
         Some(Step { id, round, is_last: round == last, incoming, outgoing, swapped })
     }
 
+    /// Where `id` comes in an order that keeps the blocks of each group together, round by round.
+    pub(super) fn place_among_partners(&self, id: BlockId) -> u64 {
+        let append =
+            |place, stage: &Stage| place * u64::from(stage.size) + u64::from(stage.digit(id));
+        self.stages.iter().rev().fold(0, append)
+    }
+
     /// In an all-to-all, the block to which `at` passes a message for `to` in step `round`.
     ///
     /// # Panics

@@ -8,6 +8,8 @@
 //! are therefore totally ordered, and a race between a fence and a death has the same winner
 //! everywhere. The price is that everything passes through the head, and that its loss is final.
 //!
+//! The collectives of a world need neither that order nor a head. They run along a hypercube.
+//!
 //! Routing needs no allocator:
 //!
 //! ```
@@ -17,6 +19,8 @@
 //! assert!(tree.children(DaemonIndex(1)).eq([DaemonIndex(3), DaemonIndex(5)]));
 //! ```
 
+mod call_log;
+mod hypercube;
 mod mode;
 mod name;
 #[cfg(feature = "alloc")]
@@ -32,3 +36,9 @@ pub use protocol::*;
 #[cfg(feature = "alloc")]
 pub use topology::Topology;
 pub use tree::{DaemonIndex, Tree};
+// These are for the `gabion` crate of the same version, and are no part of the API.
+#[doc(hidden)]
+pub use {
+    call_log::{CallLog, Comparison, Intent, Stamp},
+    hypercube::{Action, Edge, Hypercube, Move},
+};

@@ -14,7 +14,7 @@ pub struct Credit {
 
 impl Credit {
     const MAX_REQUEST_COUNT: u32 = 512;
-    const MIN_BYTES: u64 = 64 << 10;
+    pub(super) const MIN_BYTES: u64 = 64 << 10;
     /// A client can keep this many of its largest requests in flight, so that the transfer of
     /// one overlaps the storage call of another.
     const PIPELINE_DEPTH: u64 = 4;

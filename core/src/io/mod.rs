@@ -1,5 +1,5 @@
 //! Striped I/O: where a byte lies, and in which order an I/O concentrator (IOC) may serve
-//! requests. Nothing but [`Placement`] allocates, so hosts and firmware run the same code.
+//! requests. Only [`Placement`] and grants allocate, so hosts and firmware run the same code.
 //!
 //! ```
 //! use gabion_core::io::{Op, Queue, Request, Target};
@@ -19,6 +19,8 @@
 //! ```
 
 mod credit;
+#[cfg(feature = "alloc")]
+mod grants;
 mod interval;
 mod layout;
 pub mod offload;
@@ -31,6 +33,10 @@ mod statistics;
 mod transfer;
 
 pub use credit::Credit;
+// These are for the `gabion` crate of the same version, and are no part of the API.
+#[cfg(feature = "alloc")]
+#[doc(hidden)]
+pub use grants::{Grants, grant_bytes, needs_grants};
 pub use layout::{Extent, Layout, LayoutError, MAX_FILE_BYTES, SubfileIndex};
 #[cfg(feature = "alloc")]
 pub use placement::Placement;

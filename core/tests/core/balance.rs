@@ -1,5 +1,29 @@
-use gabion_core::blocks::{BlockId, plan_moves};
+use gabion_core::Rank;
+use gabion_core::blocks::{Balancer, BlockId};
 use proptest::prelude::*;
+
+/// Runs the balancers of all ranks.
+fn plan_moves(work_by_rank: &[Vec<(BlockId, u64)>]) -> Vec<(BlockId, Rank)> {
+    let load = |blocks: &Vec<(BlockId, u64)>| blocks.iter().map(|own| u128::from(own.1)).sum();
+    let loads = Vec::from_iter(work_by_rank.iter().map(load));
+    let start = |(rank, blocks): (u32, &Vec<_>)| Balancer::new(Rank(rank), blocks, loads.clone());
+    let (mut ranks, mut plan) = (Vec::from_iter((0..).zip(work_by_rank).map(start)), Vec::new());
+    while let Some(round) = ranks.iter_mut().map(Balancer::poll_moves).collect::<Option<Vec<_>>>() {
+        ranks.iter_mut().for_each(|rank| rank.handle_round(&round));
+        plan.extend(round.iter().flatten().map(|one| (one.block, one.to)));
+    }
+    plan
+}
+
+#[test]
+fn one_busy_rank_feeds_a_thousand_idle_ones_and_the_reverse() {
+    let blocks =
+        |rank: u32, count| Vec::from_iter((0..count).map(|at| (BlockId(rank << 16 | at), 1)));
+    let one_busy = (0..1000).map(|rank| blocks(rank, if rank == 7 { 3000 } else { 0 }));
+    assert_eq!(plan_moves(&Vec::from_iter(one_busy)).len(), 2997);
+    let one_idle = (0..20).map(|rank| blocks(rank, if rank == 7 { 0 } else { 20 }));
+    assert_eq!(plan_moves(&Vec::from_iter(one_idle)).len(), 19);
+}
 
 proptest! {
     #![proptest_config(crate::seeded(500))]

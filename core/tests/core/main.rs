@@ -8,6 +8,7 @@ mod balance;
 mod diy;
 mod exchange;
 mod grid;
+mod hypercube;
 mod kdtree;
 mod layout;
 mod offload;

@@ -58,7 +58,7 @@ impl Failure {
                 Self { errno: cause.raw_os_error().unwrap_or(0), ..failure(GABION_ERROR_STORAGE) }
             }
             Error::Usage(_) | Error::Grid(_) | Error::Encoding(_) => failure(GABION_ERROR_USAGE),
-            Error::RankFailed { .. } => failure(GABION_ERROR_RANK_FAILED),
+            Error::RankFailed { .. } | Error::RankLost { .. } => failure(GABION_ERROR_RANK_FAILED),
             Error::Budget { .. } => failure(GABION_ERROR_BUDGET),
             Error::Group(GroupError::TimedOut { .. }) => failure(GABION_ERROR_TIMEOUT),
             Error::Group(

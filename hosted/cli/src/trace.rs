@@ -85,7 +85,7 @@ impl Recorder {
     pub(crate) fn record<T>(&self, world: &World, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let file = File::create(world, &self.0.path)?;
         let value = work()?;
-        let origin = world.all_reduce(self.0.epoch, Duration::min)?;
+        let origin = world.all_reduce_pairwise(self.0.epoch, Duration::min)?;
         let events: Vec<_> =
             self.0.events.lock().extract_if(.., |event| event.rank == world.rank().0).collect();
         let texts =

@@ -56,7 +56,7 @@ fn classify(error: &Error) -> (&'static str, Option<&Path>) {
         Error::Damaged { path, .. } => ("file", Some(path)),
         Error::Budget { .. } => ("memory", None),
         Error::Interrupted => ("interrupt", None),
-        Error::RankFailed { .. } => ("rank", None),
+        Error::RankFailed { .. } | Error::RankLost { .. } => ("rank", None),
         Error::Other(cause) => match cause.downcast_ref() {
             Some(VolumeError::Argument(_)) => ("value", None),
             Some(VolumeError::Format { path, .. } | VolumeError::Output { path, .. }) => {

@@ -125,6 +125,10 @@ impl<B: Send> MasterBuilder<B> {
         let store = Store::new(self.storage.unwrap_or_else(|| Box::new(FileStorage::new(folder))));
         let settings = Settings { budget_bytes: limits.budget_bytes, window_bytes, store, policy };
         let post = Post::open(world.endpoint(), settings);
+        if world.spans_hosts() {
+            // MPI advances a long message only inside its calls, and all threads may be computing.
+            world.endpoint().listen_for("blocks", || true)?;
+        }
         let has_threads = world.endpoint().threading() > Threading::Forbidden;
         let thread_count = if has_threads { self.thread_count } else { 1 };
         let outboxes =

@@ -23,6 +23,10 @@ pub struct Context<'a> {
     pub(super) sent_count: &'a mut u32,
     pub(super) outbox: &'a mut Outbox,
     pub(super) inbox: &'a Inbox,
+    /// Where the block's messages are in that.
+    pub(super) inbox_index: usize,
+    /// The only blocks that it may send to, in ascending order.
+    pub(super) targets: Option<&'a [BlockId]>,
     /// Gone once the messages have been taken.
     pub(super) tray: Option<&'a mut Tray>,
     pub(super) route: Option<&'a Schedule>,
@@ -102,7 +106,7 @@ impl<'a> Context<'a> {
     /// If spilled messages cannot be loaded.
     pub fn messages(&mut self) -> Result<Messages<'a>> {
         match self.tray.take() {
-            Some(tray) => self.inbox.take(self.local, tray),
+            Some(tray) => self.inbox.take(self.inbox_index, tray),
             None => Ok(Messages::none(self.inbox)),
         }
     }
@@ -148,11 +152,11 @@ impl<'a> Context<'a> {
     }
 
     pub(super) fn has_messages(&self) -> bool {
-        self.inbox.count(self.local).0 > 0
+        self.inbox.count(self.inbox_index).0 > 0
     }
 
     pub(super) fn message_bytes(&self) -> u64 {
-        self.inbox.count(self.local).1
+        self.inbox.count(self.inbox_index).1
     }
 
     /// Passes on another block's message as that block's.
@@ -196,6 +200,9 @@ impl<'a> Context<'a> {
 
     #[inline]
     fn address(&mut self, to: Neighbor) -> Result<(Rank, Envelope)> {
+        if self.targets.is_some_and(|targets| targets.binary_search(&to.block()).is_err()) {
+            return Err(not_a_target(self.id, to.block()));
+        }
         let sequence = *self.sent_count;
         match (self.assigner.rank_of(to.block(), self.rank_count), sequence.checked_add(1)) {
             (Some(rank), Some(sent_count)) => {
@@ -205,6 +212,14 @@ impl<'a> Context<'a> {
             (rank, _) => Err(refusal(self.id, to.block(), rank)),
         }
     }
+}
+
+#[cold]
+fn not_a_target(from: BlockId, to: BlockId) -> Error {
+    Error::Usage(format!(
+        "block {from} sent to block {to}, which does not wait for it; without a barrier a block can \
+         send only to its neighbours, or to the outgoing blocks of its step in a reduction"
+    ))
 }
 
 #[cold]

@@ -18,7 +18,7 @@ use super::halo::integer_grid;
 use super::pass::Work;
 use super::region::ArrayLayout;
 use super::{Context, Master, Message, Messages, Pass, Peek};
-use crate::group::Call;
+use crate::collective::Call;
 use crate::io::{File, MAX_FILE_BYTES};
 use crate::{Error, Result};
 
@@ -108,8 +108,7 @@ impl<B: Send> Master<B> {
             slab_bytes: self.post.open_chunk_bytes() / self.thread_count() as u64,
             has_budget: self.post.has_budget(),
         };
-        let merge = |all: Vec<Terms>| Ok(all.into_iter().reduce(Terms::merge));
-        let terms = self.world().combine(Call::Array, 0, &own, merge)?.expect("a world has a rank");
+        let terms = self.world().decide(Call::Array.about(0), own, Terms::merge, Ok)?;
         if !terms.do_ranks_agree {
             return Err(Error::usage("the ranks' arrays differ in their grids, offsets or types"));
         }

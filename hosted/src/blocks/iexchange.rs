@@ -6,10 +6,11 @@
 
 use parking_lot::Mutex;
 
+use super::mail::Post;
 use super::pass::Work;
 use super::{Context, Master, Pass};
-use crate::group::Call;
-use crate::{Error, Result};
+use crate::collective::{Call, Wave};
+use crate::{Error, Result, World};
 
 /// What a block says after its turn in [`Master::iexchange`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,32 +48,14 @@ impl<B: Send> Master<B> {
         let passes = [Pass { keeps_order: true, ..Pass::of(Work::ChangeBorrowed(&turn)) }];
         self.guard(|this| {
             let (world, post) = (this.world().clone(), this.post.clone());
-            let (endpoint, ranks) = (world.endpoint(), world.assembly());
+            let endpoint = world.endpoint();
             let (mut due, mut wave) = (Vec::from_iter(0..this.len() as u32), None);
             loop {
                 this.run_on(&passes, Some(&due))?;
                 due.clear();
                 due.append(&mut busy.lock());
                 endpoint.progress();
-                let mut is_over = || {
-                    if let Some(votes) = wave.and_then(|wave| ranks.poll_share(wave)) {
-                        wave = None;
-                        if post.handle_wave(!votes?.0.is_empty()) {
-                            return Ok(Some(true));
-                        }
-                    }
-                    if let Some(was_disturbed) = post.poll_vote(due.is_empty()) {
-                        let vote: &[u8] = if was_disturbed { &[1] } else { &[] };
-                        wave = Some(ranks.start_share(
-                            endpoint,
-                            Call::Iexchange,
-                            post.channel.0,
-                            vote,
-                        )?);
-                    }
-                    Ok::<_, Error>((!due.is_empty() || post.has_arrivals()).then_some(false))
-                };
-                let is_over = endpoint.wait_for(|| is_over().transpose())??;
+                let is_over = await_work(&world, &post, &mut wave, due.is_empty())?;
                 let inbox = this.table.inbox.get_mut();
                 inbox.refill(&world, &this.table.locals, |pile| match is_over {
                     true => post.turn_over(pile),
@@ -87,5 +70,41 @@ impl<B: Send> Master<B> {
                 due.dedup();
             }
         })
+    }
+}
+
+/// Votes in waves until the rank has something to do, or all work has ended. Says whether it has.
+fn await_work<'a>(
+    world: &'a World,
+    post: &Post,
+    wave: &mut Option<Wave<'a>>,
+    are_idle: bool,
+) -> Result<bool> {
+    let endpoint = world.endpoint();
+    let poll = |wave: &mut Option<Wave<'a>>| loop {
+        if let Some(was_disturbed) = post.poll_vote(are_idle) {
+            let (call, object) = (Call::Iexchange, post.channel.0);
+            *wave = Some(world.assembly().start_wave(endpoint, call, object, was_disturbed)?);
+        }
+        let outcome = wave.as_mut().map_or(Ok(None), Wave::poll)?;
+        let Some(was_any_disturbed) = outcome else {
+            return Ok::<_, Error>((!are_idle || post.has_arrivals()).then_some(false));
+        };
+        *wave = None;
+        if post.handle_wave(was_any_disturbed) {
+            return Ok(Some(true));
+        }
+    };
+    let probe_time = |wave: &Option<Wave<'_>>| wave.as_ref()?.probe_time;
+    loop {
+        // The wait starts anew whenever the wave wants another alarm.
+        let alarm = probe_time(wave);
+        let outcome = endpoint.wait_until(alarm, || match poll(wave) {
+            Ok(None) if probe_time(wave) == alarm => None,
+            outcome => Some(outcome),
+        })?;
+        if let Some(is_over) = outcome.transpose()?.flatten() {
+            return Ok(is_over);
+        }
     }
 }

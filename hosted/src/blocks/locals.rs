@@ -4,7 +4,7 @@ use gabion_core::blocks::BlockId;
 use hashbrown::HashMap;
 
 /// A rank's blocks mostly are one run of ids, which needs no table.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Locals {
     /// The id at local index 0, and how many blocks count up from it.
     first: u32,
@@ -13,6 +13,11 @@ pub(crate) struct Locals {
 }
 
 impl Locals {
+    /// One block alone.
+    pub(super) fn of(id: BlockId) -> Self {
+        Self { first: id.0, run_count: 1, others: HashMap::new() }
+    }
+
     #[inline]
     pub(super) fn get(&self, id: BlockId) -> Option<usize> {
         match id.0.wrapping_sub(self.first) {

@@ -9,9 +9,9 @@ use gabion_core::blocks::{
 };
 
 use super::keeper::Keeper;
-use super::mail::{Inbox, Post};
+use super::mail::{Inbox, Pile, Post};
 use super::pass::Work;
-use super::scheduler::{Run, Scheduler};
+use super::scheduler::{Desk, Run, Scheduler};
 use super::table::Table;
 use super::{Context, MasterBuilder, Pass};
 use crate::error::catch;
@@ -325,6 +325,30 @@ impl<B: Send> Master<B> {
         self.scheduler.run(&Run { table, keeper, grid, assigner, passes, only })
     }
 
+    /// Calls `job` once on each worker, with all that it needs to run blocks but the passes.
+    pub(super) fn work_on_all(
+        &mut self,
+        job: impl Fn(&Run<'_, B>, &mut Desk) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
+        let run =
+            Run { table, keeper, grid: self.grid.as_ref(), assigner, passes: &[], only: None };
+        self.scheduler.employ(|desk| job(&run, desk))
+    }
+
+    /// Does to this rank what `count` exchanges would have done, whose messages have gone another
+    /// way. Those of the last one that no block has taken are `untaken`.
+    pub(super) fn skip_exchanges(&mut self, count: u32, untaken: Pile) -> Result<()> {
+        self.round_count += u64::from(count);
+        if count == 0 {
+            return Ok(());
+        }
+        self.table.inbox.get_mut().refill(&self.world, &self.table.locals, |pile| {
+            *pile = untaken;
+            Ok(())
+        })
+    }
+
     /// Lets the calling thread send in the name of block `id`, apart from that block's own messages.
     pub(super) fn send_as(
         &mut self,
@@ -344,6 +368,8 @@ impl<B: Send> Master<B> {
             sent_count,
             outbox,
             inbox,
+            inbox_index: 0,
+            targets: None,
             tray: None,
             route: None,
         };

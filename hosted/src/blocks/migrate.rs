@@ -4,13 +4,13 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use gabion_core::Rank;
-use gabion_core::blocks::{BlockId, Link, plan_moves};
+use gabion_core::blocks::{Balancer, BlockId, BlockMove, Link};
 use parking_lot::Mutex;
 
 use super::pass::Work;
 use super::spill::{Loader, Spill};
 use super::{Context, Master, Pass};
-use crate::group::Call;
+use crate::collective::Call;
 use crate::{Error, Result};
 
 impl<B: Send + Spill> Master<B> {
@@ -34,29 +34,33 @@ impl<B: Send + Spill> Master<B> {
     /// [moving](Self::move_blocks) few of them. Returns how many moved. *Collective.*
     pub fn balance(&mut self) -> Result<usize> {
         let slots = self.table.slots.iter();
-        let work = slots.map(|slot| (slot.id.0, slot.work_ns.swap(0, Relaxed))).collect();
-        self.even_out(work)
+        let work = slots.map(|slot| (slot.id, slot.work_ns.swap(0, Relaxed)));
+        self.even_out(&Vec::from_iter(work))
     }
 
     /// As [`balance`](Self::balance), for the `work` that each block declares, in any unit.
     pub fn balance_by(&mut self, work: impl Fn(&B) -> u64 + Sync) -> Result<usize> {
         let all = Mutex::new(Vec::new());
         self.run([Pass::read_only(|block, link| {
-            let own = (link.id().0, work(block));
+            let own = (link.id(), work(block));
             all.lock().push(own);
             Ok(())
         })])?;
-        self.even_out(all.into_inner())
+        self.even_out(&all.into_inner())
     }
 
-    fn even_out(&mut self, work: Vec<(u32, u64)>) -> Result<usize> {
-        let moves: Vec<(u32, u32)> = self.world().combine(Call::Balance, 0, &work, |by_rank| {
-            let blocks =
-                |own: Vec<_>| own.into_iter().map(|(id, work)| (BlockId(id), work)).collect();
-            let moves = plan_moves(&Vec::from_iter(by_rank.into_iter().map(blocks)));
-            Ok(moves.into_iter().map(|(id, rank)| (id.0, rank.0)).collect())
-        })?;
-        let moves = Vec::from_iter(moves.into_iter().map(|(id, rank)| (BlockId(id), Rank(rank))));
+    fn even_out(&mut self, work: &[(BlockId, u64)]) -> Result<usize> {
+        let (world, mut moves) = (self.world(), Vec::new());
+        let load: u128 = work.iter().map(|&(_, work)| u128::from(work)).sum();
+        let mut balancer = Balancer::new(world.rank(), work, world.share(Call::Balance, &load)?);
+        while let Some(own) = balancer.poll_moves() {
+            let own = Vec::from_iter(own.iter().map(|one| (one.block, one.work, one.to.0)));
+            let unpack = |(block, work, to)| BlockMove { block, work, to: Rank(to) };
+            let by_rank = world.share(Call::Balance, &own)?.into_iter();
+            let round = Vec::from_iter(by_rank.map(|own| own.into_iter().map(unpack).collect()));
+            balancer.handle_round(&round);
+            moves.extend(round.iter().flatten().map(|one| (one.block, one.to)));
+        }
         self.guard(|this| this.carry_out(&moves)).map(|()| moves.len())
     }
 
@@ -72,7 +76,7 @@ impl<B: Send + Spill> Master<B> {
             rank.is_none_or(|rank| rank == world.rank() && self.local_index(id).is_none())
         };
         let missing = moves.iter().map(|&(id, _)| id).find(is_missing).map(|id| id.0);
-        let missing = world.all_reduce(missing, Option::or)?;
+        let missing = world.all_reduce_pairwise(missing, Option::or)?;
         missing.map_or(Ok(()), |id| Err(Error::Usage(format!("there is no block {id} to move"))))
     }
 

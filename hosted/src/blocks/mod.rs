@@ -28,6 +28,7 @@ mod context;
 mod global_array;
 mod halo;
 mod iexchange;
+mod iterate;
 mod keeper;
 mod locals;
 mod mail;

@@ -94,7 +94,7 @@ impl<B: Send> Master<B> {
         Ok(())
     }
 
-    fn begin_reduction(&mut self, schedule: &Schedule) -> Result<()> {
+    pub(super) fn begin_reduction(&mut self, schedule: &Schedule) -> Result<()> {
         let (count, expected) = (self.dense_count()?, schedule.block_count());
         let problem = || format!("the schedule is for {expected} blocks, but there are {count}");
         if count == expected { Ok(()) } else { Err(Error::Usage(problem())) }
@@ -107,7 +107,7 @@ impl<B: Send> Master<B> {
         let own = (self.len() as u64, end, self.table.has_sent());
         let combine =
             |a: (u64, u64, bool), b: (u64, u64, bool)| (a.0 + b.0, a.1.max(b.1), a.2 || b.2);
-        match self.world().all_reduce(own, combine)? {
+        match self.world().all_reduce_pairwise(own, combine)? {
             (_, _, true) => Err(Error::usage("what the blocks have sent must be exchanged first")),
             (count, end, _) if count == end => Ok(count as u32),
             (count, end, _) => Err(Error::Usage(format!(

@@ -3,11 +3,11 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use gabion_core::blocks::{AnyGrid, Assigner};
+use gabion_core::blocks::{AnyGrid, Assigner, BlockId};
 use parking_lot::Mutex;
 
 use super::keeper::Keeper;
-use super::mail::{Outbox, Tray};
+use super::mail::{Inbox, Outbox, Tray};
 use super::pass::Work;
 use super::table::{Held, Table};
 use super::workers::Workers;
@@ -22,9 +22,19 @@ const MIN_CLAIMS_PER_WORKER: usize = 64;
 
 /// What one worker keeps from block to block.
 #[repr(align(128))]
-struct Desk {
-    outbox: Outbox,
+pub(super) struct Desk {
+    pub(super) outbox: Outbox,
     tray: Tray,
+    pub(super) worker_count: usize,
+}
+
+/// What is different for a block that takes a step without a barrier.
+#[derive(Clone, Copy)]
+pub(super) struct StepView<'a> {
+    /// Its messages, unless they are the last exchange's.
+    pub(super) inbox: Option<&'a Inbox>,
+    /// The blocks that it may send to, in ascending order.
+    pub(super) targets: &'a [BlockId],
 }
 
 pub(super) struct Scheduler {
@@ -58,7 +68,8 @@ pub(super) struct Run<'a, B> {
 impl Scheduler {
     pub(super) fn start(world: &World, outboxes: Vec<Outbox>) -> Result<Self> {
         let workers = Workers::start(world, outboxes.len())?;
-        let desk = |outbox| Mutex::new(Desk { outbox, tray: Tray::default() });
+        let worker_count = outboxes.len();
+        let desk = |outbox| Mutex::new(Desk { outbox, tray: Tray::default(), worker_count });
         let desks = outboxes.into_iter().map(desk).collect();
         Ok(Self { world: world.clone(), workers, desks, plan: Plan::default() })
     }
@@ -72,6 +83,12 @@ impl Scheduler {
         &mut self.desks[0].get_mut().outbox
     }
 
+    /// Calls `job` once on each worker.
+    pub(super) fn employ(&mut self, job: impl Fn(&mut Desk) -> Result<()> + Sync) -> Result<()> {
+        let desks = &self.desks;
+        self.workers.run(true, &|worker| job(&mut desks[worker].lock()))
+    }
+
     pub(super) fn run<B: Send>(&mut self, run: &Run<'_, B>) -> Result<()> {
         run.draw_up(&mut self.plan);
         let Self { world, workers, desks, plan } = self;
@@ -81,6 +98,7 @@ impl Scheduler {
                 .clamp(1, MAX_CLAIM_COUNT),
         };
         let next = AtomicUsize::new(0);
+        let progress_interval = world.endpoint().interval(PROGRESS_INTERVAL);
         workers.run(plan.locals.len() > 1, &|worker| {
             let (mut desk, mut polled) = (desks[worker].lock(), Instant::now());
             desk.outbox.keeps_order = run.passes.iter().any(|pass| pass.keeps_order);
@@ -98,9 +116,9 @@ impl Scheduler {
                 for &[local, row] in plan.locals[first..].iter().take(claim_count) {
                     world.endpoint().check()?;
                     let wanted = &plan.wanted[row as usize * run.passes.len()..];
-                    now = run.visit(world, local as usize, wanted, &mut desk)?;
+                    now = run.visit(world, local as usize, wanted, None, &mut desk)?;
                 }
-                if world.rank_count() > 1 && now - polled > PROGRESS_INTERVAL {
+                if world.rank_count() > 1 && now - polled >= progress_interval {
                     world.endpoint().progress();
                     polled = now;
                 }
@@ -152,29 +170,36 @@ impl<B> Run<'_, B> {
     }
 
     /// Returns the time at which the passes ended.
-    fn visit(
+    pub(super) fn visit(
         &self,
         world: &World,
         local: usize,
         wanted: &[bool],
+        step: Option<StepView<'_>>,
         desk: &mut Desk,
     ) -> Result<Instant> {
         let passes =
             self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
         let slot = &self.table.slots[local];
-        let mut spare = None;
+        let (own_inbox, mut spare) = (step.and_then(|step| step.inbox), None);
+        let reload_bytes = || match own_inbox {
+            Some(inbox) => inbox.reload_bytes(0),
+            None => self.table.inbox.read().reload_bytes(local),
+        };
         if let Some(keeper) = self.keeper() {
             let scratch = passes.clone().filter_map(|pass| pass.scratch_bytes.as_ref());
             let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
             let is_unmade = slot.held.lock().is_unmade();
             spare = keeper.admit(self.table, slot.id, || match is_unmade {
                 true => keeper.estimate_bytes(scratch_bytes),
-                false => scratch_bytes.saturating_add(self.table.inbox.read().reload_bytes(local)),
+                false => scratch_bytes.saturating_add(reload_bytes()),
             })?;
         }
         let mut held = slot.held.lock();
         self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held, spare))?;
-        let (Held { block, spilled, sent_count }, inbox) = (&mut *held, self.table.inbox.read());
+        let (Held { block, spilled, sent_count }, delivered) =
+            (&mut *held, self.table.inbox.read());
+        let (inbox, inbox_index) = own_inbox.map_or((&*delivered, local), |inbox| (inbox, 0));
         let mut context = Context {
             id: slot.id,
             local,
@@ -184,7 +209,9 @@ impl<B> Run<'_, B> {
             rank_count: world.rank_count(),
             sent_count,
             outbox: &mut desk.outbox,
-            inbox: &inbox,
+            inbox,
+            inbox_index,
+            targets: step.map(|step| step.targets),
             tray: Some(&mut desk.tray),
             route: None,
         };
@@ -209,7 +236,7 @@ impl<B> Run<'_, B> {
             slot.work_ns.fetch_add((ended - started).as_nanos() as u64, Relaxed);
         }
         inbox.clear(&mut desk.tray);
-        drop((span, inbox, held));
+        drop((span, delivered, held));
         self.keeper().map_or(Ok(()), |keeper| keeper.release(self.table, slot)).map(|()| ended)
     }
 }

@@ -2,29 +2,37 @@
 //!
 //! An item's key is its value, then its block, then its place there. No two keys are equal, so
 //! duplicates spread as evenly as anything else, and the sort is stable.
+//!
+//! The samples are themselves sorted across the blocks, by splitters from one sample of each block.
+//! No rank therefore holds more than its share of them, and one key for each block.
 
 use std::cmp::Ordering;
 
 use bytemuck::{Pod, bytes_of, pod_read_unaligned};
 use gabion_core::blocks::BlockId;
-use gabion_core::group::Contributions;
+use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::{Master, Pass};
+use super::pass::Work;
+use super::{Context, Master, Pass, Peek};
 use crate::Result;
-use crate::group::Call;
+use crate::collective::Call;
 
 /// Each block's share of the samples. The sizes of the result vary by about one over its root.
 const SAMPLES_PER_BLOCK: u64 = 256;
-/// Rank 0 holds all samples, so many blocks get fewer each.
+/// Many blocks get fewer samples each.
 const MAX_SAMPLE_COUNT: u64 = 1 << 22;
 
 /// An item, and its block and place.
 type Key<T> = (T, [u64; 2]);
 
-fn encode<T: Pod>((item, place): &Key<T>, bytes: &mut Vec<u8>) {
-    bytes.extend_from_slice(bytes_of(item));
-    bytes.extend_from_slice(bytes_of(place));
+fn encode<T: Pod>(keys: &[Key<T>]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for (item, place) in keys {
+        bytes.extend_from_slice(bytes_of(item));
+        bytes.extend_from_slice(bytes_of(place));
+    }
+    bytes
 }
 
 fn decode<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = Key<T>> {
@@ -56,7 +64,7 @@ impl<B: Send> Master<B> {
             Ok(())
         });
         self.run([sort.scratch_bytes(|peek| peek.block_bytes)])?;
-        let len = self.world().all_reduce(len.into_inner(), |a, b| a + b)?;
+        let len = self.world().all_reduce_pairwise(len.into_inner(), |a, b| a + b)?;
         if len == 0 {
             return Ok(());
         }
@@ -108,22 +116,75 @@ impl<B: Send> Master<B> {
         let (step, samples) = (len.div_ceil(sample_count) as usize, Mutex::new(Vec::new()));
         let sample = Pass::unchanging(|block, link| {
             let first = (stagger(link.id()) * step as f64) as usize;
-            let mut samples = samples.lock();
-            for (index, item) in items(block).iter().enumerate().skip(first).step_by(step) {
-                encode(&(*item, [link.id().0.into(), index as u64]), &mut samples);
-            }
+            let chosen = items(block).iter().enumerate().skip(first).step_by(step);
+            let key = |(index, item): (usize, &T)| (*item, [link.id().0.into(), index as u64]);
+            samples.lock().extend(chosen.map(key));
             Ok(())
         });
         self.run([sample])?;
-        let choose = |all: Contributions| {
-            let (mut keys, mut chosen) = (Vec::from_iter(all.iter().flat_map(decode)), Vec::new());
-            keys.sort_unstable_by(|a: &Key<T>, b| compare(&a.0, &b.0).then(a.1.cmp(&b.1)));
-            let key = |block| keys.get((block * keys.len() as u64 / block_count) as usize);
-            (1..block_count).filter_map(key).for_each(|key| encode(key, &mut chosen));
-            Ok(chosen)
+        let order = |a: &Key<T>, b: &Key<T>| compare(&a.0, &b.0).then(a.1.cmp(&b.1));
+        let runs = self.sort_samples(samples.into_inner(), block_count, &order)?;
+
+        // Each run learns where it starts among all samples, and picks the splitters within it.
+        let lengths = Vec::from_iter(runs.iter().map(|(id, run)| (*id, run.len() as u64)));
+        let mut lengths = self.world().share(Call::Sort, &lengths)?.concat();
+        lengths.sort_unstable();
+        let total: u64 = lengths.iter().map(|(_, len)| len).sum();
+        let mut places = (1..block_count).map(|block| block * total / block_count).peekable();
+        let (mut start, mut chosen) = (0, Vec::new());
+        for (id, len) in lengths {
+            while let Some(place) = places.next_if(|&place| place < start + len) {
+                chosen.extend(runs.get(&id).map(|run| run[(place - start) as usize]));
+            }
+            start += len;
+        }
+        self.share_sorted(&chosen, &order)
+    }
+
+    /// Sorts all ranks' `samples` into one run for each block. Returns the runs of this rank.
+    fn sort_samples<T: Pod + Send + Sync>(
+        &mut self,
+        mut samples: Vec<Key<T>>,
+        block_count: u64,
+        order: &(impl Fn(&Key<T>, &Key<T>) -> Ordering + Sync),
+    ) -> Result<HashMap<BlockId, Vec<Key<T>>>> {
+        samples.sort_unstable_by(order);
+        let step = samples.len().div_ceil(self.len().max(1)).max(1);
+        let first = (stagger(BlockId(self.world().rank().0)) * step as f64) as usize;
+        let few = Vec::from_iter(samples.iter().skip(first).step_by(step).copied());
+        let limits = self.share_sorted(&few, order)?;
+        let block_of = |key: &Key<T>| {
+            let below_count = limits.partition_point(|limit| order(limit, key).is_le());
+            BlockId((below_count as u64).min(block_count - 1) as u32)
         };
-        let (world, samples) = (self.world(), samples.into_inner());
-        Ok(decode(&world.assembly().decide(world.endpoint(), Call::Sort, 0, &samples, choose)?)
-            .collect())
+        self.guard(|this| {
+            this.send_as(BlockId(0), |_, link| {
+                let mut parts = samples.chunk_by(|a, b| block_of(a) == block_of(b));
+                parts.try_for_each(|part| link.send(block_of(&part[0]), encode(part)))
+            })?;
+            this.deliver()
+        })?;
+        let runs = Mutex::new(HashMap::new());
+        let collect = |link: &mut Context<'_>| {
+            let mut run = Vec::from_iter(decode(&link.concatenate()?));
+            run.sort_unstable_by(order);
+            runs.lock().insert(link.id(), run);
+            Ok(())
+        };
+        self.run([Pass::of(Work::Mail(&collect)).skip(Peek::has_no_messages)])?;
+        Ok(runs.into_inner())
+    }
+
+    /// Gives every rank all ranks' `keys`, sorted.
+    fn share_sorted<T: Pod>(
+        &self,
+        keys: &[Key<T>],
+        order: &impl Fn(&Key<T>, &Key<T>) -> Ordering,
+    ) -> Result<Vec<Key<T>>> {
+        let world = self.world();
+        let all = world.assembly().share(world.endpoint(), Call::Sort, &encode(keys))?;
+        let mut all = Vec::from_iter(all.iter().flat_map(decode));
+        all.sort_unstable_by(order);
+        Ok(all)
     }
 }

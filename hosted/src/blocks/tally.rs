@@ -5,13 +5,13 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::group::Call;
-use crate::{Result, World};
+use crate::collective::{Call, Item};
+use crate::{Result, World, codec};
 
 /// Values that blocks contribute during passes, to be combined in block order afterwards.
 ///
 /// The order makes the result independent of threads and ranks, also for floating-point sums and
-/// for operations that do not commute. The values stay in memory, and all pass through rank 0.
+/// for operations that do not commute. Each rank keeps its own values in memory.
 #[derive(Debug)]
 pub struct Tally<T> {
     values: Mutex<Vec<(u32, T)>>,
@@ -34,15 +34,16 @@ impl<T: Serialize + DeserializeOwned> Tally<T> {
         self.values.lock().push((block.0, value));
     }
 
-    /// Folds the values of all ranks from the left, in block order. *Collective.*
+    /// Folds the values of all ranks from the left, in block order. Rank 0 does so as they arrive,
+    /// and holds few of them at once. *Collective.*
     ///
     /// # Errors
     /// If the world has failed. No values at all are no error, but `None`.
     pub fn all_reduce(self, world: &World, combine: impl FnMut(T, T) -> T) -> Result<Option<T>> {
-        // A list keeps an empty tally apart from a value that is itself `None`.
-        let fold =
-            |all: Vec<_>| Vec::from_iter(all.into_iter().map(|(_, value)| value).reduce(combine));
-        Ok(self.combine(world, fold)?.pop())
+        let mut own = self.values.into_inner();
+        own.sort_by_key(|(block, _)| *block);
+        let item = |(key, value)| Ok(Item { key, bytes: codec::encode(&value)? });
+        world.fold_items(Call::Tally, own.into_iter().map(item), combine)
     }
 
     /// Gives every rank the values of all ranks, in block order. *Collective.*
@@ -50,19 +51,10 @@ impl<T: Serialize + DeserializeOwned> Tally<T> {
     /// # Errors
     /// If the world has failed.
     pub fn all_gather(self, world: &World) -> Result<Vec<(BlockId, T)>> {
-        let all = self.combine(world, |all| all)?;
-        Ok(all.into_iter().map(|(block, value)| (BlockId(block), value)).collect())
-    }
-
-    fn combine<R: Serialize + DeserializeOwned>(
-        self,
-        world: &World,
-        verdict: impl FnOnce(Vec<(u32, T)>) -> R,
-    ) -> Result<R> {
-        world.combine(Call::Tally, 0, &self.values.into_inner(), |by_rank| {
-            let mut all: Vec<_> = by_rank.into_iter().flatten().collect();
-            all.sort_by_key(|(block, _)| *block);
-            Ok(verdict(all))
-        })
+        let by_rank = world.share(Call::GatherTally, &self.values.into_inner())?;
+        let named = by_rank.into_iter().flatten().map(|(block, value)| (BlockId(block), value));
+        let mut all = Vec::from_iter(named);
+        all.sort_by_key(|(block, _)| *block);
+        Ok(all)
     }
 }

@@ -7,7 +7,7 @@ use std::thread::{self, JoinHandle};
 use parking_lot::Mutex;
 
 use crate::error::catch;
-use crate::transport::Signal;
+use crate::transport::{Role, Signal};
 use crate::{Error, Result, World};
 
 type Job<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
@@ -67,7 +67,10 @@ impl Workers {
         shared.generation.fetch_add(1, SeqCst);
         shared.started.notify();
         shared.work(job, 0);
-        shared.world.endpoint().wait_through_failure(|| loan.has_ended().then_some(()));
+        shared
+            .world
+            .endpoint()
+            .wait_through_failure(Role::Waiter, || loan.has_ended().then_some(()));
         drop(loan);
         shared.error.lock().take().map_or(Ok(()), Err)
     }

@@ -2,9 +2,10 @@
 
 use gabion_core::group::{Mode, ModeRule};
 
+use super::Process;
 use super::directory::{Directory, Role};
 use super::overlay::Overlay;
-use super::{Call, Process};
+use crate::collective::Call;
 use crate::{Error, Result, World};
 
 /// The description of one rank's [`Process`].
@@ -62,7 +63,7 @@ impl ProcessBuilder {
             )));
         }
         let directory = Directory::new(world.topology().clone(), all.iter().map(|(job, _)| *job))?;
-        let overlay = Overlay::open(world.endpoint(), None, directory, (rule, compresses))?;
+        let overlay = Overlay::open(world.endpoint(), directory, (rule, compresses))?;
         world.add_launch(overlay.clone());
         // Daemons relay, and all processes acknowledge, while the program is busy elsewhere.
         world.endpoint().listen_for("group", || true)?;

@@ -17,11 +17,7 @@
 //! # Ok::<(), gabion::Error>(())
 //! ```
 
-mod assembly;
 mod builder;
-mod call;
-mod census;
-mod collectives;
 mod directory;
 mod fence;
 mod file;
@@ -29,11 +25,8 @@ mod forecast;
 mod overlay;
 mod process;
 
-pub(crate) use assembly::Assembly;
 pub use builder::ProcessBuilder;
 pub use bytes::Bytes;
-pub(crate) use call::Call;
-pub(crate) use census::take_census;
 pub use fence::{Fence, Group, PendingFence};
 pub use file::{Copied, FileBroadcast};
 pub use forecast::{Forecast, forecast};

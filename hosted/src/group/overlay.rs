@@ -37,7 +37,6 @@ pub(crate) struct Overlay {
 impl Overlay {
     pub(super) fn open(
         endpoint: &Endpoint,
-        channel: Option<Channel>,
         directory: Directory,
         (rule, compresses): (ModeRule, bool),
     ) -> Result<Arc<Self>> {
@@ -49,7 +48,7 @@ impl Overlay {
         };
         let seats = Mutex::new([seat(Role::Client)?, seat(Role::Daemon)?]);
         let (pool, epoch) = (Pool::new(IDLE_POOL_BYTES), Instant::now());
-        Ok(endpoint.open(channel, |channel| {
+        Ok(endpoint.open(None, |channel| {
             Arc::new(Self {
                 directory,
                 pool,
@@ -104,7 +103,7 @@ impl Overlay {
             let mut seen = self.change_count.load(Acquire);
             drop(seats);
             let alarm = alarm.and_then(|alarm| self.epoch.checked_add(alarm));
-            let value = endpoint.wait_until(alarm, || {
+            let value = endpoint.wait_while(Endpoint::check_despite_losses, alarm, || {
                 let now = self.change_count.load(Acquire);
                 (replace(&mut seen, now) != now).then(|| self.poll(role, &mut poll))?
             })?;
@@ -209,7 +208,17 @@ impl Handler for Overlay {
         Ok(())
     }
 
-    fn buffer(&self, bytes: usize) -> Buffer {
-        if bytes < MIN_POOLED_BYTES { Buffer::with_capacity(bytes) } else { self.pool.take(bytes) }
+    fn handle_loss(&self, endpoint: &Endpoint, rank: Rank) {
+        let mut seats = self.seats.lock();
+        for role in [Role::Daemon, Role::Client] {
+            let Some(lost) = self.directory.name_at(rank, role) else { continue };
+            seats.iter_mut().flatten().for_each(|process| process.handle_loss(lost));
+        }
+        self.transmit(endpoint, &mut seats);
+    }
+
+    fn buffer(&self, bytes: usize) -> Option<Buffer> {
+        let is_short = bytes < MIN_POOLED_BYTES;
+        Some(if is_short { Buffer::with_capacity(bytes) } else { self.pool.take(bytes) })
     }
 }

@@ -90,7 +90,7 @@ impl Process {
     ///
     /// It waits only while 8 MiB or 1,024 pieces of this process's are not yet everywhere.
     pub fn xcast(&self, job: JobId, tag: Tag, bytes: impl Into<Bytes>) -> Result<()> {
-        self.world.endpoint().check()?;
+        self.world.endpoint().check_despite_losses()?;
         let bytes = bytes.into();
         if self.act(|own| own.xcast(job, tag, bytes).map(|()| own.is_sent()))? {
             return Ok(());

@@ -3,14 +3,14 @@
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::io::{Credit, Fault, Kind, Reply, Request};
-use hashbrown::HashMap;
+use gabion_core::io::{Credit, Fault, Kind, Reply, Request, grant_bytes};
+use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 
 use super::completion::{Completion, Loan};
 use super::packet::{self, Label};
 use crate::Result;
-use crate::transport::{Endpoint, Pool};
+use crate::transport::{Buffer, Endpoint, Pool, Role};
 
 /// A packet is sent once it holds this much, so that the concentrator can start on it.
 const BATCH_BYTES: u64 = 256 << 10;
@@ -35,17 +35,21 @@ struct State {
     pending: Vec<Option<Pending>>,
     free_ids: Vec<u32>,
     credits: HashMap<Rank, Credit>,
+    ask_count: u64,
+    /// The serial numbers of the grants that no thread has picked up yet.
+    grants: HashSet<u64>,
 }
 
 pub(super) struct Client {
     pool: Arc<Pool>,
     credit: Credit,
+    needs_grants: bool,
     state: Mutex<State>,
 }
 
 impl Client {
-    pub(super) fn new(pool: &Arc<Pool>, credit: Credit) -> Self {
-        Self { pool: pool.clone(), credit, state: Mutex::default() }
+    pub(super) fn new(pool: &Arc<Pool>, credit: Credit, needs_grants: bool) -> Self {
+        Self { pool: pool.clone(), credit, needs_grants, state: Mutex::default() }
     }
 
     /// The longest transfer that one request may ask for.
@@ -62,12 +66,16 @@ impl Client {
         mut pieces: &mut [Piece],
     ) -> Result<()> {
         while !pieces.is_empty() {
-            let count =
-                endpoint.wait_for(|| Some(self.register(completion, pieces)).filter(|&n| n > 0))?;
+            let register = || Some(self.register(completion, pieces)).filter(|&count| count > 0);
+            let count = endpoint.wait_as(Role::Server, register)?;
             let batch = &*pieces.split_off_mut(..count).expect("no more are registered than given");
+            if self.needs_grants {
+                self.await_grant(endpoint, batch)?;
+            }
             let writes = batch.iter().filter(|piece| piece.request.kind() == Kind::Write);
             let write_bytes: usize = writes.clone().map(|piece| piece.loan.len()).sum();
-            let mut body = self.pool.take(count * Request::WIRE_BYTES + write_bytes);
+            let body_bytes = count * Request::WIRE_BYTES + write_bytes;
+            let mut body = endpoint.buffer_to(batch[0].ioc, &self.pool, body_bytes);
             batch.iter().for_each(|piece| body.extend(&piece.request.encode()));
             // SAFETY: The caller's loans stand during this call.
             writes.for_each(|piece| body.extend(unsafe { piece.loan.bytes() }));
@@ -76,9 +84,23 @@ impl Client {
         Ok(())
     }
 
+    fn await_grant(&self, endpoint: &Endpoint, batch: &[Piece]) -> Result<()> {
+        let mut state = self.state.lock();
+        state.ask_count += 1;
+        let serial = state.ask_count;
+        drop(state);
+        let bytes = batch.iter().map(|piece| grant_bytes(&piece.request)).sum();
+        endpoint.send(batch[0].ioc, Label::Ask { serial, bytes }.on(Buffer::default()));
+        endpoint.wait_as(Role::Server, || self.state.lock().grants.take(&serial).map(drop))
+    }
+
+    pub(super) fn handle_grant(&self, serial: u64) {
+        self.state.lock().grants.insert(serial);
+    }
+
     /// Pays for and names the first pieces, and says how many.
     fn register(&self, completion: &Arc<Completion>, pieces: &mut [Piece]) -> usize {
-        let State { pending, free_ids, credits } = &mut *self.state.lock();
+        let State { pending, free_ids, credits, .. } = &mut *self.state.lock();
         let credit = credits.entry(pieces[0].ioc).or_insert(self.credit);
         let (mut count, mut bytes) = (0, 0);
         for piece in pieces {

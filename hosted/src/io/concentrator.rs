@@ -1,14 +1,18 @@
 //! One rank's I/O concentrator: the core's queue, and the subfiles that it serves.
 //!
 //! Any thread may serve. A caller on this rank serves until its own requests are done, so its I/O
-//! costs neither a copy nor a change of thread. Workers serve the other ranks.
+//! costs neither a copy nor a change of thread. Workers serve the other ranks, and so do
+//! such callers where that is quick.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 use gabion_core::Rank;
-use gabion_core::io::{Credit, Fault, FileId, Kind, Queue, Reply, Request, Statistics, Target};
+use gabion_core::io::{
+    Credit, Fault, FileId, Grants, Kind, Queue, Reply, Request, Statistics, Target,
+};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
@@ -34,14 +38,20 @@ pub(super) struct Concentrator {
     epoch: Instant,
     state: Mutex<State>,
     has_work: Signal,
+    /// Whether other ranks use any of its files.
+    is_shared: AtomicBool,
 }
 
 struct State {
     queue: Box<Queue<Job, QUEUE_CAPACITY>>,
-    /// Arrivals that found the queue full, in order. The clients' credits bound them.
+    /// Arrivals that found the queue full, in order. Credits or grants bound them.
     overflow: VecDeque<(Request, Job)>,
     credits: HashMap<Rank, Credit>,
+    /// For a client and its serial number, if clients must ask.
+    grants: Option<Grants<(Rank, u64)>>,
     sets: HashMap<FileId, OpenSet>,
+    /// The work that other ranks have sent since no request was waiting.
+    arrived_bytes: u64,
     /// How long the last shift took.
     shift_ns: u64,
     is_stopped: bool,
@@ -52,20 +62,24 @@ struct OpenSet {
     subfiles: HashMap<u32, Arc<Subfile>>,
     /// The ranks that have not dropped their handle.
     holder_count: u32,
+    is_shared: bool,
 }
 
 impl Concentrator {
-    pub(super) fn new(pool: &Arc<Pool>, credit: Credit) -> Self {
+    pub(super) fn new(pool: &Arc<Pool>, credit: Credit, grant_bytes: Option<u64>) -> Self {
         let state = State {
             queue: Box::default(),
             overflow: VecDeque::new(),
             credits: HashMap::new(),
+            grants: grant_bytes.map(Grants::new),
             sets: HashMap::new(),
+            arrived_bytes: 0,
             shift_ns: 0,
             is_stopped: false,
         };
         let (state, has_work) = (Mutex::new(state), Signal::default());
-        Self { pool: pool.clone(), credit, epoch: Instant::now(), state, has_work }
+        let is_shared = AtomicBool::new(false);
+        Self { pool: pool.clone(), credit, epoch: Instant::now(), state, has_work, is_shared }
     }
 
     pub(super) fn host(
@@ -73,32 +87,36 @@ impl Concentrator {
         file: FileId,
         subfiles: HashMap<u32, Arc<Subfile>>,
         holder_count: u32,
+        is_shared: bool,
     ) {
-        self.state.lock().sets.insert(file, OpenSet { subfiles, holder_count });
+        let mut state = self.state.lock();
+        state.sets.insert(file, OpenSet { subfiles, holder_count, is_shared });
+        self.is_shared.fetch_or(is_shared, Relaxed);
     }
 
-    /// Notes that a rank has dropped `file`, and stops serving it after the last.
-    pub(super) fn let_go(&self, file: FileId) {
+    /// Notes that a rank has dropped `file`, and [evicts](Self::evict) it after the last.
+    pub(super) fn let_go(&self, file: FileId) -> Option<HashMap<u32, Arc<Subfile>>> {
         let is_last = self.state.lock().sets.get_mut(&file).is_some_and(|set| {
             set.holder_count -= 1;
             set.holder_count == 0
         });
-        if is_last {
-            self.evict(file);
-        }
+        is_last.then(|| self.evict(file))
     }
 
     /// Stops serving `file`. Its subfiles are handed out, because closing one can take long.
     pub(super) fn evict(&self, file: FileId) -> HashMap<u32, Arc<Subfile>> {
-        self.state.lock().sets.remove(&file).map(|set| set.subfiles).unwrap_or_default()
+        let mut state = self.state.lock();
+        let evicted = state.sets.remove(&file);
+        self.is_shared.store(state.sets.values().any(|set| set.is_shared), Relaxed);
+        evicted.map(|set| set.subfiles).unwrap_or_default()
     }
 
     pub(super) fn statistics(&self) -> Statistics {
         self.state.lock().queue.statistics()
     }
 
-    pub(super) fn is_hosting(&self) -> bool {
-        !self.state.lock().sets.is_empty()
+    pub(super) fn is_shared(&self) -> bool {
+        self.is_shared.load(Relaxed)
     }
 
     /// Queues requests of this rank. Their loans must stand until they are answered.
@@ -128,20 +146,44 @@ impl Concentrator {
         self.has_work.notify_one();
     }
 
-    /// Queues a packet of requests from another rank, and answers bad ones at once. Returns whether
-    /// they are so little work that the caller had better serve them than wake a worker.
+    /// Changes whenever a worker is woken.
+    pub(super) fn work_epoch(&self) -> u64 {
+        self.has_work.epoch()
+    }
+
+    pub(super) fn has_work(&self) -> bool {
+        self.state.lock().queue.has_candidates()
+    }
+
+    /// Whether the caller had better serve what has arrived than wake a worker.
+    pub(super) fn has_little_work(&self) -> bool {
+        let state = self.state.lock();
+        state.shift_ns < MAX_QUICK_NS && state.arrived_bytes <= MAX_QUICK_BYTES
+    }
+
+    /// Grants a client's wish to send a batch of `bytes`, now or when there is room.
+    pub(super) fn ask(&self, endpoint: &Endpoint, client: Rank, serial: u64, bytes: u64) {
+        let mut state = self.state.lock();
+        if let Some(grants) = &mut state.grants {
+            grants.handle_ask((client, serial), bytes);
+        }
+        state.send_grants(endpoint);
+    }
+
+    /// Queues a packet of requests from another rank, and answers bad ones at once.
     pub(super) fn accept(
         &self,
         endpoint: &Endpoint,
         from: Rank,
         count: usize,
         body: Buffer,
-    ) -> Result<bool> {
+    ) -> Result<()> {
         let body = Arc::new(body);
         let (headers, mut data) = packet::split(&body, count)?;
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
-        let (is_idle, mut work_bytes) =
-            (!state.queue.has_candidates() && state.shift_ns < MAX_QUICK_NS, 0);
+        if !state.queue.has_candidates() {
+            state.arrived_bytes = 0;
+        }
         for header in headers {
             let admitted = Request::decode(header).and_then(|request| {
                 let bytes = request.transfer_bytes();
@@ -152,7 +194,7 @@ impl Concentrator {
             });
             match admitted {
                 Ok((request, payload)) => {
-                    work_bytes += weight(&request);
+                    state.arrived_bytes += weight(&request);
                     let origin = Origin::Remote(from, body.clone());
                     state.enqueue(request, Job { origin, loan: Loan::shared(payload) }, now_ns);
                 }
@@ -162,7 +204,7 @@ impl Concentrator {
                 }
             }
         }
-        Ok(is_idle && work_bytes <= MAX_QUICK_BYTES)
+        Ok(())
     }
 
     /// Serves one shift, and says whether there was one. `own` is what the caller waits for.
@@ -176,7 +218,7 @@ impl Concentrator {
             self.has_work.notify_one();
         }
         drop(state);
-        let packets = shift::work(&mut tasks, &self.pool);
+        let packets = shift::work(&mut tasks, endpoint, &self.pool);
 
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
         state.shift_ns = now_ns - start_ns;
@@ -194,10 +236,14 @@ impl Concentrator {
                         .credits
                         .entry(client)
                         .and_modify(|credit| credit.refund(request.transfer_bytes()));
+                    if let Some(grants) = &mut state.grants {
+                        grants.handle_answer(&request);
+                    }
                 }
             }
         }
         state.refill(now_ns);
+        state.send_grants(endpoint);
         if state.queue.has_candidates() {
             concerns_others = true;
             self.has_work.notify_one();
@@ -236,6 +282,12 @@ impl Concentrator {
 }
 
 impl State {
+    fn send_grants(&mut self, endpoint: &Endpoint) {
+        while let Some((client, serial)) = self.grants.as_mut().and_then(Grants::poll_grant) {
+            endpoint.send(client, Label::Grant(serial).on(Buffer::default()));
+        }
+    }
+
     fn enqueue(&mut self, request: Request, job: Job, now_ns: u64) {
         self.overflow.push_back((request, job));
         self.refill(now_ns);

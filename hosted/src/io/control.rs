@@ -4,20 +4,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gabion_core::Rank;
 use gabion_core::io::FileId;
 use hashbrown::HashMap;
-use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::descriptor::{Access, Subfile};
 use super::draft::create_scratch;
-use super::packet::Label;
 use super::stamp::Stamp;
 use crate::error::Cause;
-use crate::transport::{Buffer, Endpoint};
+use crate::transport::Endpoint;
 use crate::{Result, codec};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -40,39 +36,8 @@ pub(super) enum Order {
     Statistics,
 }
 
-/// The answers that this rank's threads wait for, by a serial number.
-#[derive(Default)]
-pub(super) struct Answers(Mutex<(u64, HashMap<u64, Buffer>)>);
-
-impl Answers {
-    pub(super) fn put(&self, serial: u64, body: Buffer) {
-        self.0.lock().1.insert(serial, body);
-    }
-}
-
 impl Service {
-    /// Gives each rank its order, all at once, and returns their answers.
-    pub(super) fn command<T: DeserializeOwned>(
-        &self,
-        endpoint: &Endpoint,
-        orders: impl Iterator<Item = (Rank, Order)>,
-    ) -> Result<Vec<T>> {
-        endpoint.check()?;
-        let send = |(rank, order): (Rank, Order)| {
-            let mut answers = self.answers.0.lock();
-            answers.0 += 1;
-            let serial = answers.0;
-            drop(answers);
-            endpoint.send(rank, Label::Order(serial).on(Buffer::from_vec(codec::encode(&order)?)));
-            Ok(serial)
-        };
-        let serials = orders.map(send).collect::<Result<Vec<_>>>()?;
-        let answer =
-            |serial| codec::decode(&endpoint.wait_for(|| self.answers.0.lock().1.remove(&serial))?);
-        serials.into_iter().map(answer).collect()
-    }
-
-    pub(super) fn obey(&self, order: Order) -> Result<Vec<u8>> {
+    pub(super) fn obey(&self, _endpoint: &Endpoint, order: Order) -> Result<Vec<u8>> {
         match order {
             Order::Open { file, subfiles, access, holder_count, worker_count } => {
                 let mut opened = HashMap::new();

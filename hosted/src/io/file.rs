@@ -18,12 +18,12 @@ use super::duty::Duty;
 use super::offload::Offload;
 use super::opener::Opener;
 use super::packet::{self, Label};
-use super::pending::{Orphans, Transfer};
+use super::pending::{Failures, Orphans, Transfer};
 use super::route::{Route, Way};
 use super::watch::FileWatch;
 use super::{Cursor, Options, Pending};
+use crate::collective::Call;
 use crate::error::{Cause, Echo};
-use crate::group::Call;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
 
@@ -72,18 +72,25 @@ impl File {
             Vec<_>,
             _,
             Option<Direct>,
-        ) = at_head(world, Call::OpenFile, id, &(), |_| {
-            let (Route { path, layout, iocs, offload, direct, .. }, _) =
-                own.insert(open(Opener { world, id })?);
-            Ok((
-                path.clone().into(),
-                layout.stripe_bytes(),
-                layout.subfile_count(),
-                iocs.iter().map(|rank| rank.0).collect(),
-                offload.as_ref().map(|offload| offload.listing.clone()),
-                direct.clone(),
-            ))
-        })?;
+        ) = at_head(
+            world,
+            Call::OpenFile,
+            id,
+            (),
+            |(), ()| (),
+            |()| {
+                let (Route { path, layout, iocs, offload, direct, .. }, _) =
+                    own.insert(open(Opener { world, id })?);
+                Ok((
+                    path.clone().into(),
+                    layout.stripe_bytes(),
+                    layout.subfile_count(),
+                    iocs.iter().map(|rank| rank.0).collect(),
+                    offload.as_ref().map(|offload| offload.listing.clone()),
+                    direct.clone(),
+                ))
+            },
+        )?;
         let may_differ = listing.is_some() || direct.is_some();
         let join = || {
             let layout = Layout::new(stripe_bytes, subfile_count).map_err(Error::transport)?;
@@ -335,47 +342,54 @@ impl File {
         let closed = self.leave(call == Call::SyncFile).err();
         self.is_closed = true;
         let own = (failures, closed.as_ref().map(Cause::from));
-        at_head(&route.world, call, route.id, &own, |all| {
-            let (all, closed): (Vec<_>, Vec<_>) = all.into_iter().unzip();
-            let (duty, count) = (
-                mem::replace(&mut self.duty, Duty::None),
-                all.iter().map(|own| own.0).sum::<u64>(),
-            );
-            if let Some(cause) = closed.into_iter().flatten().next() {
-                return duty.discard(route).and(Err(Error::file(
-                    "close",
-                    &route.path,
-                    cause.into(),
-                )));
-            } else if count == 0 {
-                return settle(duty, route);
-            }
-            duty.discard(route)?;
-            let named = all.into_iter().flat_map(|own| own.1).collect::<Vec<_>>().join("; ");
-            let cause = io::Error::other(format!(
-                "{count} transfers failed that nobody waited for: {named}"
-            ));
-            Err(Error::file("close", &route.path, cause))
-        })
+        let combine = |(a, a_closed): (Failures, Option<Cause>), (b, b_closed)| {
+            (a.merge(b), a_closed.or(b_closed))
+        };
+        at_head(
+            &route.world,
+            call,
+            route.id,
+            own,
+            combine,
+            |(Failures { count, named }, closed)| {
+                let duty = mem::replace(&mut self.duty, Duty::None);
+                if let Some(cause) = closed {
+                    return duty.discard(route).and(Err(Error::file(
+                        "close",
+                        &route.path,
+                        cause.into(),
+                    )));
+                } else if count == 0 {
+                    return settle(duty, route);
+                }
+                duty.discard(route)?;
+                let named = named.join("; ");
+                let cause = io::Error::other(format!(
+                    "{count} transfers failed that nobody waited for: {named}"
+                ));
+                Err(Error::file("close", &route.path, cause))
+            },
+        )
     }
 }
 
-/// Runs `step` on the head with every rank's `value`, and gives all ranks its result. An error of
-/// `step` leaves the world standing.
+/// Runs `step` on the head with the combination of every rank's `value`, and gives all ranks its
+/// result. An error of `step` leaves the world standing.
 pub(super) fn at_head<V, T>(
     world: &World,
     call: Call,
     id: FileId,
-    value: &V,
-    step: impl FnOnce(Vec<V>) -> Result<T>,
+    value: V,
+    combine: impl FnMut(V, V) -> V,
+    step: impl FnOnce(V) -> Result<T>,
 ) -> Result<T>
 where
     V: Serialize + DeserializeOwned,
     T: Serialize + DeserializeOwned,
 {
     let mut original = None;
-    let outcome = world.combine(call, id.0, value, |values| {
-        Ok(step(values).map_err(|error| Echo::of(original.insert(error))))
+    let outcome = world.decide(call.about(id.0), value, combine, |all| {
+        Ok(step(all).map_err(|error| Echo::of(original.insert(error))))
     })?;
     outcome.map_err(|echo| original.unwrap_or_else(|| echo.into()))
 }
@@ -390,7 +404,7 @@ impl Drop for File {
         let Route { id, world, .. } = &self.route;
         for host in self.route.hosts() {
             if host == world.rank() {
-                world.io().concentrator().let_go(*id);
+                drop(world.io().concentrator().let_go(*id));
             } else {
                 world.endpoint().send(host, Label::Dropped(*id).on(Buffer::default()));
             }

@@ -13,8 +13,8 @@ use super::descriptor;
 use super::draft::{FolderDraft, explain_loss};
 use super::file::at_head;
 use super::stamp::Stamp;
+use crate::collective::Call;
 use crate::error::Cause;
-use crate::group::Call;
 use crate::{Error, Result, World};
 
 /// Says why the folder at a path may not be replaced, if that is so.
@@ -54,25 +54,32 @@ impl Folder {
         let path = path.as_ref().to_owned();
         let mut draft = None;
         let id = world.io().next_file_id();
-        let hidden: OsString = at_head(world, Call::OpenFile, id, &(), |_| {
-            let created = FolderDraft::create(&path).and_then(|created| {
-                let old = created.destination();
-                if old.is_file() {
-                    return Err(rustix::io::Errno::NOTDIR.into());
-                }
-                // A folder that another run is just replacing is judged at the close.
-                let before = Stamp::at(old).ok();
-                if created.is_occupied()
-                    && let Err(cause) = may_replace(old)
-                    && Stamp::at(old).ok() == before
-                {
-                    return Err(cause);
-                }
-                Ok(created)
-            });
-            let created = created.map_err(|cause| Error::file("write", &path, cause))?;
-            Ok(draft.insert(created).path().into())
-        })?;
+        let hidden: OsString = at_head(
+            world,
+            Call::OpenFile,
+            id,
+            (),
+            |(), ()| (),
+            |()| {
+                let created = FolderDraft::create(&path).and_then(|created| {
+                    let old = created.destination();
+                    if old.is_file() {
+                        return Err(rustix::io::Errno::NOTDIR.into());
+                    }
+                    // A folder that another run is just replacing is judged at the close.
+                    let before = Stamp::at(old).ok();
+                    if created.is_occupied()
+                        && let Err(cause) = may_replace(old)
+                        && Stamp::at(old).ok() == before
+                    {
+                        return Err(cause);
+                    }
+                    Ok(created)
+                });
+                let created = created.map_err(|cause| Error::file("write", &path, cause))?;
+                Ok(draft.insert(created).path().into())
+            },
+        )?;
         let (world, file_count) = (world.clone(), AtomicU64::new(0));
         let hidden = hidden.into();
         Ok(Self { world, path, hidden, is_adopted: false, draft, may_replace, file_count })
@@ -170,13 +177,14 @@ impl Folder {
         let is_durable = call == Call::SyncFile;
         let synced = if is_durable { self.sync_file_system() } else { Ok(()) };
         let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
-        at_head(&self.world, call, self.world.io().next_file_id(), &own, |all| {
+        let sum = |a: Result<u64, Cause>, b: Result<u64, Cause>| Ok(a? + b?);
+        at_head(&self.world, call, self.world.io().next_file_id(), own, sum, |file_count| {
             let draft = self.draft.take().expect("the head has the draft");
             let publish = || {
                 if self.is_adopted {
                     fs::rename(&self.hidden, draft.path()).map_err(explain_loss)?;
                 }
-                draft.require_whole(all.into_iter().sum::<Result<u64, Cause>>()?)?;
+                draft.require_whole(file_count?)?;
                 draft.publish(self.may_replace, is_durable)
             };
             publish().map_err(|cause| Error::file("write", &self.path, cause))

@@ -29,6 +29,7 @@ mod descriptor;
 mod direct;
 mod draft;
 mod duty;
+mod errand;
 mod file;
 mod folder;
 mod offload;

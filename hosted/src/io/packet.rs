@@ -3,6 +3,7 @@
 use gabion_core::Head;
 use gabion_core::io::FileId;
 
+use super::errand::Run;
 use crate::transport::{Buffer, Channel, Packet};
 use crate::{Error, Result};
 
@@ -14,10 +15,14 @@ pub(super) enum Label {
     Replies(usize),
     /// The sender has dropped its handle on the file without closing it.
     Dropped(FileId),
-    /// An [`Order`](super::control::Order) with this serial number.
-    Order(u64),
-    /// The answer to that order.
-    Answer(u64),
+    /// A run of [`Order`](super::control::Order)s, each with its rank. The first is the receiver's.
+    Orders(Run),
+    /// The answers to that run.
+    Answers(Run),
+    /// The sender has a batch of requests that takes these bytes, and waits for a grant.
+    Ask { serial: u64, bytes: u64 },
+    /// The sender has room for the batch of that serial number.
+    Grant(u64),
 }
 
 impl Label {
@@ -26,8 +31,10 @@ impl Label {
             Self::Requests(count) => [1, count as u64, 0, 0],
             Self::Replies(count) => [2, count as u64, 0, 0],
             Self::Dropped(file) => [3, file.0.into(), 0, 0],
-            Self::Order(serial) => [4, serial, 0, 0],
-            Self::Answer(serial) => [5, serial, 0, 0],
+            Self::Orders(Run { errand, index }) => [4, errand, index as u64, 0],
+            Self::Answers(Run { errand, index }) => [5, errand, index as u64, 0],
+            Self::Ask { serial, bytes } => [6, serial, bytes, 0],
+            Self::Grant(serial) => [7, serial, 0, 0],
         };
         Packet { channel: Channel::IO, head, body: body.into() }
     }
@@ -37,8 +44,10 @@ impl Label {
             [1, count, ..] => Ok(Self::Requests(count as usize)),
             [2, count, ..] => Ok(Self::Replies(count as usize)),
             [3, file, ..] => Ok(Self::Dropped(FileId(file as u32))),
-            [4, serial, ..] => Ok(Self::Order(serial)),
-            [5, serial, ..] => Ok(Self::Answer(serial)),
+            [4, errand, index, _] => Ok(Self::Orders(Run { errand, index: index as usize })),
+            [5, errand, index, _] => Ok(Self::Answers(Run { errand, index: index as usize })),
+            [6, serial, bytes, _] => Ok(Self::Ask { serial, bytes }),
+            [7, serial, ..] => Ok(Self::Grant(serial)),
             _ => Err(damaged()),
         }
     }

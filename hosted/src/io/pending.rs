@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use gabion_core::io::Fault;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::File;
 use super::completion::Completion;
@@ -12,8 +13,9 @@ use super::offload::Offload;
 use super::route::{Route, Way};
 use crate::Result;
 
-/// A close names this many failures, and counts the rest.
+/// A close names this many failures of a rank, as if of this many ranks, and counts the rest.
 const MAX_NAMED_COUNT: usize = 16;
+const NAMED_RANK_COUNT: usize = 16;
 
 /// A read or write under way. It owns its buffer, unless that was lent.
 ///
@@ -65,6 +67,23 @@ impl Drop for Pending<'_> {
     }
 }
 
+/// The transfers that failed while nobody waited for them.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Failures {
+    pub(super) count: u64,
+    /// What the first of them were.
+    pub(super) named: Vec<String>,
+}
+
+impl Failures {
+    pub(super) fn merge(mut self, later: Self) -> Self {
+        self.count += later.count;
+        self.named.extend(later.named);
+        self.named.truncate(MAX_NAMED_COUNT * NAMED_RANK_COUNT);
+        self
+    }
+}
+
 /// The transfers of one file that nobody will wait for.
 #[derive(Debug, Default)]
 pub(super) struct Orphans(Mutex<State>);
@@ -83,8 +102,8 @@ impl Orphans {
         state.reap();
     }
 
-    /// Waits for all of them. Returns how many have failed, and what the first of those were.
-    pub(super) fn drain(&mut self, route: &Route) -> Result<(u64, Vec<String>)> {
+    /// Waits for all of them.
+    pub(super) fn drain(&mut self, route: &Route) -> Result<Failures> {
         let state = self.0.get_mut();
         let finish = |transfer: &Transfer| route.finish(&transfer.completion);
         // Every loan must end, also after the first error.
@@ -98,7 +117,10 @@ impl Orphans {
                 route.cause(fault)
             )
         };
-        Ok((state.failure_count, state.failures.iter().map(describe).collect()))
+        Ok(Failures {
+            count: state.failure_count,
+            named: state.failures.iter().map(describe).collect(),
+        })
     }
 }
 

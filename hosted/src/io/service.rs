@@ -1,41 +1,47 @@
 //! All I/O of one rank: it routes requests to a concentrator, and owns the threads that serve.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 
 use gabion_core::Rank;
-use gabion_core::io::{Credit, Fault, FileId, Layout};
+use gabion_core::io::{Credit, Fault, FileId, Layout, needs_grants};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
 use super::client::{Client, Piece};
 use super::completion::Completion;
 use super::concentrator::Concentrator;
-use super::control::Answers;
 use super::descriptor::Subfile;
+use super::errand::Errands;
 use super::packet::Label;
-use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Threading};
+use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Role, Threading};
 use crate::{Error, Result, codec};
 
 /// What all clients together may have outstanding at one concentrator.
 const CONCENTRATOR_BYTES: u64 = 4 << 20;
+/// With this, a simulation of five ranks has too many for credit alone.
+const SIMULATED_CONCENTRATOR_BYTES: u64 = 256 << 10;
 const IDLE_POOL_BYTES: u64 = 4 << 20;
 /// Requests are routed this many at a time, so a call's memory does not grow with its length.
 const GROUP_COUNT: usize = 256;
 
 pub(crate) struct Service {
-    pub(super) answers: Answers,
+    pub(super) errands: Errands,
     own: Weak<Self>,
     endpoint: Weak<Endpoint>,
     pool: Arc<Pool>,
     credit: Credit,
+    /// The room of a concentrator, if its clients must ask for grants.
+    grant_bytes: Option<u64>,
     client: Client,
     concentrator: OnceLock<Concentrator>,
     file_count: AtomicU32,
     workers: Mutex<Vec<JoinHandle<()>>>,
     /// The most workers that a file has asked for.
     worker_count: AtomicUsize,
+    /// Whether a worker is looking for packets.
+    is_lingering: AtomicBool,
     /// Whether this rank holds no file itself.
     is_server: bool,
 }
@@ -43,18 +49,26 @@ pub(crate) struct Service {
 impl Service {
     pub(crate) fn open(endpoint: &Arc<Endpoint>, is_server: bool) -> Arc<Self> {
         let pool = Pool::new(IDLE_POOL_BYTES);
-        let credit = Credit::share(CONCENTRATOR_BYTES, endpoint.rank_count());
+        let bytes = match endpoint.is_simulated() {
+            true => SIMULATED_CONCENTRATOR_BYTES,
+            false => CONCENTRATOR_BYTES,
+        };
+        let grant_bytes = needs_grants(bytes, endpoint.rank_count()).then_some(bytes);
+        // Where grants bound the sum, any one client may have much.
+        let credit = Credit::share(bytes, grant_bytes.map_or(endpoint.rank_count(), |_| 1));
         let service = Arc::new_cyclic(|own| Self {
-            answers: Answers::default(),
+            errands: Errands::default(),
             own: own.clone(),
             worker_count: AtomicUsize::new(0),
             endpoint: Arc::downgrade(endpoint),
-            client: Client::new(&pool, credit),
+            client: Client::new(&pool, credit, grant_bytes.is_some()),
             pool,
             credit,
+            grant_bytes,
             concentrator: OnceLock::new(),
             file_count: AtomicU32::new(0),
             workers: Mutex::default(),
+            is_lingering: AtomicBool::new(false),
             is_server,
         });
         endpoint.open(Some(Channel::IO), |_| service)
@@ -70,7 +84,8 @@ impl Service {
     }
 
     pub(super) fn concentrator(&self) -> &Concentrator {
-        self.concentrator.get_or_init(|| Concentrator::new(&self.pool, self.credit))
+        self.concentrator
+            .get_or_init(|| Concentrator::new(&self.pool, self.credit, self.grant_bytes))
     }
 
     /// Starts to serve `subfiles` of a file that `holder_count` ranks have open.
@@ -81,15 +96,16 @@ impl Service {
         holder_count: u32,
         worker_count: u32,
     ) -> Result<()> {
-        self.concentrator().host(file, subfiles, holder_count);
+        let is_shared = holder_count > 1 || self.is_server;
+        self.concentrator().host(file, subfiles, holder_count, is_shared);
         self.worker_count.fetch_max(worker_count as usize, SeqCst);
-        if holder_count == 1 && !self.is_server {
+        if !is_shared {
             return Ok(());
         }
         let (own, endpoint) = (self.own.clone(), self.endpoint.upgrade());
         let endpoint = endpoint.expect("a file holds its world");
         // Other ranks' requests must be taken in while this rank's own threads are busy.
-        let is_hosting = move || own.upgrade().is_some_and(|own| own.concentrator().is_hosting());
+        let is_hosting = move || own.upgrade().is_some_and(|own| own.concentrator().is_shared());
         endpoint.listen_for("io", is_hosting)?;
         self.start_threads()
     }
@@ -112,8 +128,17 @@ impl Service {
     }
 
     fn work(&self, endpoint: &Endpoint) {
-        while self.concentrator().await_work() {
-            while self.concentrator().serve(endpoint, None) {}
+        let concentrator = self.concentrator();
+        while concentrator.await_work() {
+            while concentrator.serve(endpoint, None) {}
+            // More requests are likely, and a thread that takes them in itself need not be woken.
+            if concentrator.is_shared() && !self.is_lingering.swap(true, SeqCst) {
+                let epoch = concentrator.work_epoch();
+                if !concentrator.has_work() {
+                    endpoint.linger_as_server(|| concentrator.work_epoch() != epoch);
+                }
+                self.is_lingering.store(false, SeqCst);
+            }
         }
     }
 
@@ -136,10 +161,15 @@ impl Service {
         let _loans = Withdrawal { client: &self.client, completion: &remote };
         // A local loan cannot be withdrawn, so its requests are served even if the world fails.
         self.dispatch(endpoint, [&local, &remote], pieces, |concentrator| {
-            endpoint.wait_through_failure(|| concentrator.help(endpoint, &local).then_some(()));
+            // A rank that makes call after call takes in the others' requests along with its own.
+            if concentrator.is_shared() {
+                endpoint.poll_as_server();
+            }
+            let is_done = || concentrator.help(endpoint, &local).then_some(());
+            endpoint.wait_through_failure(Role::Server, is_done);
             Ok(())
         })?;
-        endpoint.wait_for(|| remote.is_done().then_some(()))?;
+        endpoint.wait_as(Role::Server, || remote.is_done().then_some(()))?;
         Ok(local.outcome().and_then(|bytes| Ok(bytes.max(remote.outcome()?))))
     }
 
@@ -155,7 +185,7 @@ impl Service {
             concentrator.wake_worker();
             let must_help =
                 || endpoint.threading() == Threading::Forbidden || concentrator.is_full();
-            endpoint.wait_for(|| {
+            endpoint.wait_as(Role::Server, || {
                 while must_help() && concentrator.serve(endpoint, None) {}
                 (!concentrator.is_full()).then_some(())
             })
@@ -166,13 +196,13 @@ impl Service {
     /// Waits for what [`Self::start`] began, and ends its loans even if the world fails.
     pub(super) fn finish(&self, endpoint: &Endpoint, completion: &Arc<Completion>) -> Result<()> {
         endpoint
-            .wait_for(|| self.help(endpoint, completion))
+            .wait_as(Role::Server, || self.help(endpoint, completion))
             .inspect_err(|_| self.recall(endpoint, completion))
     }
 
     fn recall(&self, endpoint: &Endpoint, completion: &Arc<Completion>) {
         self.client.withdraw(completion);
-        endpoint.wait_through_failure(|| self.help(endpoint, completion));
+        endpoint.wait_through_failure(Role::Server, || self.help(endpoint, completion));
     }
 
     fn help(&self, endpoint: &Endpoint, completion: &Arc<Completion>) -> Option<()> {
@@ -229,31 +259,49 @@ impl Drop for Withdrawal<'_> {
 
 impl Handler for Service {
     fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
+        let own = || self.own.upgrade().expect("the endpoint holds its handlers");
         match Label::of(packet.head)? {
             Label::Replies(count) => self.client.accept(from, count, &packet.body)?,
             Label::Requests(count) => {
-                let concentrator = self.concentrator();
-                let is_quick =
-                    concentrator.accept(endpoint, from, count, packet.body.into_buffer())?;
-                if endpoint.threading() == Threading::Forbidden {
-                    while concentrator.serve(endpoint, None) {}
-                } else if is_quick {
-                    concentrator.serve(endpoint, None);
-                } else {
-                    concentrator.wake_worker();
+                self.concentrator().accept(endpoint, from, count, packet.body.into_buffer())?
+            }
+            Label::Ask { serial, bytes } => self.concentrator().ask(endpoint, from, serial, bytes),
+            Label::Grant(serial) => self.client.handle_grant(serial),
+            Label::Dropped(file) => {
+                // Closing a subfile can take long.
+                if let Some(subfiles) = self.concentrator().let_go(file) {
+                    endpoint.defer(move |_| {
+                        drop(subfiles);
+                        Ok(())
+                    })?;
                 }
             }
-            Label::Dropped(file) => self.concentrator().let_go(file),
-            Label::Order(serial) => {
-                let answer = self.obey(codec::decode(&packet.body)?)?;
-                endpoint.send(from, Label::Answer(serial).on(Buffer::from_vec(answer)));
+            Label::Orders(run) => {
+                let (this, orders) = (own(), codec::decode(&packet.body)?);
+                endpoint
+                    .defer(move |end| this.run_errand(end, Some((from, run)), orders).map(drop))?;
             }
-            Label::Answer(serial) => self.answers.put(serial, packet.body.into_buffer()),
+            Label::Answers(run) => self.put_answers(endpoint, run, codec::decode(&packet.body)?)?,
         }
         Ok(())
     }
 
-    fn buffer(&self, bytes: usize) -> Buffer {
-        self.pool.take(bytes)
+    fn is_request(&self, packet: &Packet) -> bool {
+        matches!(Label::of(packet.head), Ok(Label::Requests(_)))
+    }
+
+    fn serve(&self, endpoint: &Endpoint, role: Role) {
+        let concentrator = self.concentrator();
+        if endpoint.threading() == Threading::Forbidden {
+            while concentrator.serve(endpoint, None) {}
+        } else if role == Role::Server && concentrator.has_little_work() {
+            concentrator.serve(endpoint, None);
+        } else {
+            concentrator.wake_worker();
+        }
+    }
+
+    fn buffer(&self, bytes: usize) -> Option<Buffer> {
+        Some(self.pool.take(bytes))
     }
 }

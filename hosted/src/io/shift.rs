@@ -10,7 +10,7 @@ use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
 use super::packet::Label;
 use super::subfile::{self, ReadTarget};
-use crate::transport::{Buffer, Packet, Pool};
+use crate::transport::{Buffer, Endpoint, Packet, Pool};
 
 /// Who is owed the answer.
 pub(super) enum Origin {
@@ -53,7 +53,11 @@ impl Task {
 }
 
 /// Serves `tasks` and sets their outcomes. Returns the packets that answer the remote ones.
-pub(super) fn work(tasks: &mut [Task], pool: &Arc<Pool>) -> Vec<(Rank, Packet)> {
+pub(super) fn work(
+    tasks: &mut [Task],
+    endpoint: &Endpoint,
+    pool: &Arc<Pool>,
+) -> Vec<(Rank, Packet)> {
     let mut packets = Vec::new();
     for tasks in tasks.chunk_by_mut(|a, b| a.client() == b.client()) {
         let Some(client) = tasks[0].client() else {
@@ -62,7 +66,7 @@ pub(super) fn work(tasks: &mut [Task], pool: &Arc<Pool>) -> Vec<(Rank, Packet)> 
         };
         let header_bytes = tasks.len() * Reply::WIRE_BYTES;
         let body_bytes = header_bytes + tasks.iter().map(Task::read_bytes).sum::<usize>();
-        let mut body = pool.take(body_bytes);
+        let mut body = endpoint.buffer_to(client, pool, body_bytes);
         let (headers, data) = body.grow(body_bytes).split_at_mut(header_bytes);
         let mut data = Loan::exclusive(data);
         for task in tasks.iter_mut().filter(|task| task.read_bytes() > 0) {

@@ -14,7 +14,7 @@ const WRITE: Op = Op::Write { offset: 0, bytes: 1 };
 
 struct Bench {
     concentrator: Concentrator,
-    endpoint: Endpoint,
+    endpoint: Arc<Endpoint>,
     client: Box<dyn Transport>,
 }
 
@@ -23,9 +23,9 @@ impl Bench {
     fn new() -> Self {
         let mut transports = threads::connect(2);
         let (client, endpoint) = (transports.remove(1), Endpoint::new(transports.remove(0), None));
-        let concentrator = Concentrator::new(&Pool::new(0), Credit::share(0, 1));
+        let concentrator = Concentrator::new(&Pool::new(0), Credit::share(0, 1), None);
         let subfile = Subfile::pinned(Arc::new(tempfile::tempfile().unwrap()), false);
-        concentrator.host(FileId(0), [(0, subfile)].into_iter().collect(), 2);
+        concentrator.host(FileId(0), [(0, subfile)].into_iter().collect(), 2, true);
         Self { concentrator, endpoint, client }
     }
 

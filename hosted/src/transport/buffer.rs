@@ -9,6 +9,7 @@ use std::sync::Arc;
 use bytemuck::Pod;
 
 use super::Pool;
+use super::window::SharedBuffer;
 
 const ALIGNMENT: usize = 16;
 
@@ -31,12 +32,14 @@ pub fn prepare_to_fill(bytes: &mut [u8]) {
     }
 }
 
-/// Memory from the global allocator, whose first `capacity` bytes are initialized.
+/// Memory from the global allocator or from a window, whose first `capacity` bytes are initialized.
 #[derive(Debug)]
 pub(super) struct Allocation {
     start: NonNull<u8>,
     capacity: usize,
+    /// Of size zero, if the memory is not the allocator's.
     layout: Layout,
+    shared: Option<Box<SharedBuffer>>,
 }
 
 // SAFETY: An allocation owns its bytes, as a `Box<[u8]>` does.
@@ -49,6 +52,7 @@ impl Allocation {
         start: NonNull::without_provenance(std::num::NonZero::new(ALIGNMENT).unwrap()),
         capacity: 0,
         layout: Layout::new::<()>(),
+        shared: None,
     };
 
     pub(super) fn new(capacity: usize) -> Self {
@@ -61,23 +65,28 @@ impl Allocation {
         let start = start.unwrap_or_else(|| alloc::handle_alloc_error(layout));
         // SAFETY: The memory has just been allocated, and is initialized.
         prepare_to_fill(unsafe { std::slice::from_raw_parts_mut(start.as_ptr(), capacity) });
-        Self { start, capacity, layout }
+        Self { start, capacity, layout, shared: None }
     }
 
-    /// What it takes from the allocator.
+    pub(super) fn shared(buffer: SharedBuffer) -> Self {
+        let (start, capacity) = (buffer.start(), buffer.capacity());
+        Self { start, capacity, layout: Layout::new::<()>(), shared: Some(Box::new(buffer)) }
+    }
+
+    /// The memory that it takes.
     pub(super) fn size(&self) -> usize {
-        self.layout.size()
+        self.layout.size().max(self.capacity)
     }
 
     /// Whether all of it can serve as a buffer again.
     pub(super) fn is_whole(&self) -> bool {
-        self.capacity == self.size()
+        self.capacity == self.layout.size()
     }
 }
 
 impl Drop for Allocation {
     fn drop(&mut self) {
-        if self.size() > 0 {
+        if self.layout.size() > 0 {
             // SAFETY: The global allocator gave `start` for this layout, here or to a `Vec`.
             unsafe { alloc::dealloc(self.start.as_ptr(), self.layout) }
         }
@@ -119,7 +128,11 @@ impl Buffer {
         let layout = Layout::array::<T>(values.capacity()).expect("the vector has this layout");
         let start = NonNull::new(ManuallyDrop::new(values).as_mut_ptr().cast());
         let start = start.expect("a vector's pointer is not null");
-        Self { allocation: Allocation { start, capacity: len, layout }, len, home: None }
+        Self {
+            allocation: Allocation { start, capacity: len, layout, shared: None },
+            len,
+            home: None,
+        }
     }
 
     /// Gives the memory to a `Vec`, if one could have allocated it and the bytes are whole values.
@@ -148,7 +161,15 @@ impl Buffer {
         }
     }
 
-    /// What it takes from the allocator.
+    /// Gives up its memory, if that lies in `window`.
+    #[cfg(feature = "mpi")]
+    pub(super) fn take_shared(&mut self, window: &Arc<super::Window>) -> Option<SharedBuffer> {
+        let shared = self.allocation.shared.take_if(|shared| shared.lies_in(window))?;
+        *self = Self::default();
+        Some(*shared)
+    }
+
+    /// The memory that it takes.
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.allocation.size() as u64
     }

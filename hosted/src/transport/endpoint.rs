@@ -1,42 +1,44 @@
-//! One rank's end of the transport: it hands each packet to its channel's handler, and turns a
-//! failure anywhere into an error in every wait.
+//! One rank's end of the transport: it hands each packet to its channel's handler.
 //!
 //! Whichever thread waits also moves packets, for all channels, so a rank that sits in a barrier
-//! still serves I/O and acknowledges messages. One thread does so at a time. Handlers therefore see
-//! packets in order; they may send, but must not wait.
+//! still takes in requests and acknowledges messages. One thread does so at a time. Handlers
+//! therefore see packets in order. They may send, but must neither wait nor touch a disk.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use gabion_core::Rank;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::failure::Health;
+use super::helper::Helper;
 use super::listener::Listener;
-use super::signal::Patience;
-use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
+use super::wait::{Role, Waiters};
+use super::{Activity, Buffer, Channel, Packet, Pool, Ring, Signal, Threading, Transport};
+use crate::Result;
 use crate::error::{catch, drop_quietly};
-use crate::{Error, Result};
-
-/// MPI has no call that sleeps, so a waiter naps between polls, for this part of its wait so far.
-const NAP_PARTS: u32 = 8;
-const MAX_QUIET_NAP: Duration = Duration::from_millis(25);
-const MAX_TRANSFER_NAP: Duration = Duration::from_micros(200);
-/// A flood of packets must not keep a rank from its own work for ever.
-const MAX_STEPS_PER_PROGRESS: usize = 256;
-/// How long the listener leaves the packets to other waiters before it looks again.
-const RELIEF_NAP: Duration = Duration::from_millis(1);
-/// A signal handler can set a flag, but cannot wake a sleeper.
-const INTERRUPT_NAP: Duration = Duration::from_millis(50);
 
 pub(crate) trait Handler: Send + Sync {
     /// Takes one packet. An error ends the world.
     fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()>;
 
-    /// An empty buffer for a body that is about to arrive.
-    fn buffer(&self, bytes: usize) -> Buffer {
-        Buffer::with_capacity(bytes)
+    /// Learns that `rank` has died, so that nothing more will come from it.
+    fn handle_loss(&self, _endpoint: &Endpoint, _rank: Rank) {}
+
+    /// Whether `packet` brings only work for [`Self::serve`], and no news for a waiter.
+    fn is_request(&self, _packet: &Packet) -> bool {
+        false
+    }
+
+    /// Sees to it that the requests that have come are served. Other threads can move packets
+    /// meanwhile. The calling one may touch a disk only if its `role` is that of a server.
+    fn serve(&self, _endpoint: &Endpoint, _role: Role) {}
+
+    /// An empty buffer for a body that is about to arrive, unless that had better wait.
+    fn buffer(&self, bytes: usize) -> Option<Buffer> {
+        Some(Buffer::with_capacity(bytes))
     }
 }
 
@@ -50,38 +52,46 @@ struct Switchboard {
     arrived: Vec<(Rank, Packet)>,
 }
 
+/// What is left to do about some packets, once the switchboard is free again.
+#[derive(Default)]
+struct Aftermath {
+    has_news: bool,
+    server: Option<Arc<dyn Handler>>,
+}
+
 pub(crate) struct Endpoint {
-    transport: Box<dyn Transport>,
+    pub(super) transport: Box<dyn Transport>,
+    pub(super) own: Weak<Self>,
     rank: Rank,
     rank_count: u32,
-    signal: Arc<Signal>,
+    pub(super) signal: Arc<Signal>,
     switchboard: Mutex<Switchboard>,
-    failure: OnceLock<(Rank, String)>,
-    interrupt: Option<Arc<AtomicBool>>,
-    is_closed: AtomicBool,
-    is_crowded: AtomicBool,
-    /// How many waits have begun to move packets. Those that have ended are the epoch of `relief`.
-    wait_count: AtomicU64,
-    relief: Signal,
+    /// The packets that it has sent or received.
+    packet_count: AtomicU64,
+    pub(super) health: Health,
+    pub(super) waiters: Waiters,
     pub(super) listener: Listener,
+    pub(super) helper: Helper,
 }
 
 impl Endpoint {
-    pub(crate) fn new(transport: Box<dyn Transport>, interrupt: Option<Arc<AtomicBool>>) -> Self {
-        Self {
+    pub(crate) fn new(
+        transport: Box<dyn Transport>,
+        interrupt: Option<Arc<AtomicBool>>,
+    ) -> Arc<Self> {
+        Arc::new_cyclic(|own| Self {
+            own: own.clone(),
             rank: transport.rank(),
             rank_count: transport.rank_count(),
             signal: transport.signal().clone(),
             transport,
             switchboard: Mutex::default(),
-            failure: OnceLock::new(),
-            interrupt,
-            is_closed: AtomicBool::new(false),
-            is_crowded: AtomicBool::new(false),
-            wait_count: AtomicU64::new(0),
-            relief: Signal::default(),
+            packet_count: AtomicU64::new(0),
+            health: Health::new(interrupt),
+            waiters: Waiters::default(),
             listener: Listener::default(),
-        }
+            helper: Helper::default(),
+        })
     }
 
     #[inline]
@@ -102,9 +112,22 @@ impl Endpoint {
         self.transport.threading()
     }
 
-    /// Says that there are more ranks than cores here.
-    pub(crate) fn set_crowded(&self, is_crowded: bool) {
-        self.is_crowded.store(is_crowded, Ordering::Relaxed);
+    pub(crate) fn is_simulated(&self) -> bool {
+        self.transport.is_simulated()
+    }
+
+    /// The time between two steps that a clock triggers. A simulation must not depend on a clock.
+    pub(crate) fn interval(&self, usual: Duration) -> Duration {
+        if self.is_simulated() { Duration::ZERO } else { usual }
+    }
+
+    pub(crate) fn packet_count(&self) -> u64 {
+        self.packet_count.load(Relaxed)
+    }
+
+    /// The number of ranks, this one included, that pass bodies to it through shared memory.
+    pub(crate) fn window_rank_count(&self) -> Option<usize> {
+        self.transport.window().map(|window| window.rank_count())
     }
 
     /// Wakes this rank's waiters, after a change that one of them may be waiting for.
@@ -113,7 +136,32 @@ impl Endpoint {
     }
 
     pub(crate) fn send(&self, to: Rank, packet: Packet) {
+        self.packet_count.fetch_add(1, Relaxed);
         self.transport.send(to, packet);
+    }
+
+    /// An empty buffer of `pool` for a body that will go to rank `to`. Where that saves a copy, it
+    /// lies in memory that the two ranks share.
+    #[inline]
+    pub(crate) fn buffer_to(&self, to: Rank, pool: &Arc<Pool>, bytes: usize) -> Buffer {
+        match self.transport.window() {
+            Some(window) if to != self.rank && window.reaches(to) => {
+                pool.take_shared(window, bytes)
+            }
+            _ => pool.take(bytes),
+        }
+    }
+
+    /// As [`Transport::rings`].
+    #[inline]
+    pub(crate) fn rings(&self, reader: Rank, writer: Rank) -> Option<&[Ring]> {
+        self.transport.rings(reader, writer)
+    }
+
+    /// As [`Transport::wake`].
+    #[inline]
+    pub(crate) fn wake(&self, rank: Rank) {
+        self.transport.wake(rank);
     }
 
     /// Opens `channel`, or else the next free one, with the handler that `make` returns.
@@ -126,11 +174,16 @@ impl Endpoint {
         let channel = channel.unwrap_or(Channel(board.next_channel.max(Channel::FIRST_FREE.0)));
         assert!(channel.0 >= board.next_channel, "channels open in ascending order");
         board.next_channel = channel.0.checked_add(1).expect("fewer than 2^32 channels");
-        let handler = make(channel);
+        let (handler, mut aftermath) = (make(channel), Aftermath::default());
         board.handlers.insert(channel, handler.clone());
         for (from, packet) in std::mem::take(&mut board.early) {
-            self.dispatch(&mut board, from, packet);
+            self.dispatch(&mut board, from, packet, &mut aftermath);
         }
+        for rank in self.lost_ranks() {
+            handler.handle_loss(self, rank);
+        }
+        drop(board);
+        self.conclude(aftermath, Role::Waiter);
         handler
     }
 
@@ -139,180 +192,91 @@ impl Endpoint {
     }
 
     /// Moves the packets that are there, unless another thread is doing so.
-    pub(crate) fn progress(&self) {
-        (0..MAX_STEPS_PER_PROGRESS).all(|_| self.step() == Activity::Moved);
-    }
-
-    fn step(&self) -> Activity {
+    pub(super) fn step(&self, role: Role) -> Activity {
         // The other thread may have polled before our packet came, and then leave: no signal.
         let Some(mut board) = self.switchboard.try_lock() else { return Activity::Transferring };
         let mut arrived = std::mem::take(&mut board.arrived);
         let buffer_for = |channel, bytes| match board.handlers.get(&channel) {
             Some(handler) => handler.buffer(bytes),
-            None => Buffer::with_capacity(bytes),
+            None => Some(Buffer::with_capacity(bytes)),
         };
         let activity = self.transport.poll(&buffer_for, &mut arrived).unwrap_or_else(|error| {
             self.fail(&error);
             Activity::Quiet
         });
-        let has_news = !arrived.is_empty();
+        let mut aftermath = Aftermath::default();
         for (from, packet) in arrived.drain(..) {
-            self.dispatch(&mut board, from, packet);
+            self.packet_count.fetch_add(1, Relaxed);
+            self.dispatch(&mut board, from, packet, &mut aftermath);
         }
         board.arrived = arrived;
         drop(board);
-        if has_news {
-            self.notify();
-        }
+        self.conclude(aftermath, role);
         activity
     }
 
-    fn dispatch(&self, board: &mut Switchboard, from: Rank, packet: Packet) {
+    fn dispatch(&self, board: &mut Switchboard, from: Rank, packet: Packet, after: &mut Aftermath) {
         if packet.channel == Channel::FAILURE {
-            let message = String::from_utf8_lossy(&packet.body).into_owned();
-            self.record_failure(Rank(packet.head[0] as u32), message);
+            self.handle_failure_notice(&packet);
+        } else if packet.channel == Channel::LOSS {
+            self.record_loss(from);
+            board.handlers.values().for_each(|handler| handler.handle_loss(self, from));
+            after.has_news = true;
         } else if let Some(handler) = board.handlers.get(&packet.channel) {
-            // A handler may call the user's storage or policy, which may panic.
-            if let Err(error) = catch(|| handler.handle(self, from, packet)) {
-                self.fail(&error);
-                drop_quietly(error);
+            if !handler.is_request(&packet) {
+                after.has_news = true;
+            } else if after.server.is_none() {
+                after.server = Some(handler.clone());
             }
+            self.guard(|| handler.handle(self, from, packet));
         } else if packet.channel.0 >= board.next_channel {
             board.early.push((from, packet));
         }
     }
 
-    /// Moves packets until `poll` yields, or the world ends.
-    pub(crate) fn wait_for<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
-        self.wait_through_failure(|| match poll() {
-            Some(value) => Some(Ok(value)),
-            None => self.check().err().map(Err),
-        })
+    fn conclude(&self, Aftermath { has_news, server }: Aftermath, role: Role) {
+        if has_news {
+            self.notify();
+        }
+        if let Some(server) = server {
+            server.serve(self, role);
+        }
+        self.run_chores_without_helper();
     }
 
-    /// As [`Self::wait_for`], but gives up at `deadline`.
-    pub(crate) fn wait_until<T>(
-        &self,
-        deadline: Option<Instant>,
-        mut poll: impl FnMut() -> Option<T>,
-    ) -> Result<Option<T>> {
-        self.take_over(deadline, || match poll() {
-            Some(value) => Some(Ok(Some(value))),
-            None if deadline.is_some_and(|at| at <= Instant::now()) => {
-                Some(self.check().map(|()| None))
-            }
-            None => self.check().err().map(Err),
-        })
-    }
-
-    /// Moves packets until `poll` yields. It must depend on this rank's own threads alone.
-    pub(crate) fn wait_through_failure<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
-        poll().unwrap_or_else(|| self.take_over(None, poll))
-    }
-
-    /// Relieves the listener until `poll` yields, which is asked at `alarm` at the latest.
-    fn take_over<T>(&self, alarm: Option<Instant>, poll: impl FnMut() -> Option<T>) -> T {
-        self.wait_count.fetch_add(1, Ordering::SeqCst);
-        let value = self.pump(alarm, poll);
-        self.relief.notify();
-        value
-    }
-
-    /// Moves packets until `is_over`, but only while no other thread waits. Two threads that poll
-    /// would only take the core and the lock from each other.
-    pub(super) fn listen(&self, is_over: impl Fn() -> bool) {
-        let is_relieved = |ended_count| self.wait_count.load(Ordering::SeqCst) > ended_count;
-        while self.pump(None, || {
-            if is_over() { Some(false) } else { is_relieved(self.relief.epoch()).then_some(true) }
-        }) {
-            // A rank that waits often and briefly must not pay for waking this thread each time.
-            let ended_count = self.relief.epoch();
-            std::thread::sleep(RELIEF_NAP);
-            if is_relieved(ended_count) {
-                self.relief.sleep(ended_count, None, || false);
-            }
+    /// Runs work for other ranks. It may call the user's storage or policy, which may panic.
+    pub(super) fn guard(&self, work: impl FnOnce() -> Result<()>) {
+        if let Err(error) = catch(work) {
+            self.fail(&error);
+            drop_quietly(error);
         }
     }
 
-    fn pump<T>(&self, alarm: Option<Instant>, mut poll: impl FnMut() -> Option<T>) -> T {
-        let is_crowded = self.is_crowded.load(Ordering::Relaxed);
-        let fresh = if is_crowded { Patience::without_spinning } else { Patience::default };
-        let mut patience = fresh();
-        loop {
-            let epoch = self.signal.epoch();
-            if let Some(value) = poll() {
-                return value;
-            }
-            let activity = self.step();
-            if activity == Activity::Moved {
-                patience = fresh();
-            } else if let Some(waited) = patience.spin() {
-                let nap = match activity {
-                    Activity::Signalled => self.interrupt.as_ref().map(|_| INTERRUPT_NAP),
-                    Activity::Quiet => Some(MAX_QUIET_NAP.min(waited / NAP_PARTS)),
-                    _ => Some(MAX_TRANSFER_NAP.min(waited / NAP_PARTS)),
-                };
-                let left = alarm.map(|alarm| alarm.saturating_duration_since(Instant::now()));
-                let nap = nap.into_iter().chain(left).min();
-                self.signal.sleep(epoch, nap, || self.transport.has_packets());
-            }
-        }
-    }
-
-    pub(crate) fn failure(&self) -> Option<Error> {
-        let (rank, message) = self.failure.get()?;
-        Some(Error::RankFailed { rank: *rank, message: message.clone() })
-    }
-
-    #[inline]
-    pub(crate) fn check(&self) -> Result<()> {
-        if self.interrupt.as_ref().is_some_and(|flag| flag.load(Ordering::Relaxed)) {
-            self.fail(&Error::Interrupted);
-            return Err(Error::Interrupted);
-        }
-        match self.failure() {
-            Some(error) => Err(error),
-            None if self.is_closed.load(Ordering::Relaxed) => {
-                Err(Error::Usage("the world is closed".into()))
-            }
-            None => Ok(()),
-        }
-    }
-
-    /// Ends the world, unless it has already failed.
-    pub(crate) fn fail(&self, error: &Error) {
-        if self.failure.get().is_none() {
-            self.record_failure(self.rank, error.message());
-        }
-    }
-
-    /// A failure goes to the head, and from there directly to every rank. No relay can hold it up,
-    /// and if all ranks fail at once, the notices still number only twice the ranks.
-    fn record_failure(&self, rank: Rank, message: String) {
-        if self.failure.set((rank, message.clone())).is_err() {
-            return;
-        }
-        let receivers = match self.rank {
-            Rank::HEAD => 1..self.rank_count,
-            own if own == rank => 0..1,
-            _ => 0..0,
-        };
-        for to in receivers.map(Rank) {
-            let body = Buffer::from_vec(message.clone().into_bytes()).into();
-            self.send(
-                to,
-                Packet { channel: Channel::FAILURE, head: [rank.0.into(), 0, 0, 0], body },
-            );
-        }
-        self.notify();
-    }
-
+    /// Lets go of the other ranks.
     pub(crate) fn close(&self) {
-        self.is_closed.store(true, Ordering::Relaxed);
+        self.take_leave(false);
+        self.shut();
+    }
+
+    /// Closes, and returns a transport among the ranks that live, if they all ask for one.
+    pub(crate) fn shrink(&self) -> Result<Box<dyn Transport>> {
+        let successor = match self.take_leave(true) {
+            true => self.transport.successor(),
+            false => {
+                Err(crate::Error::usage("another rank has closed the world, and not shrunk it"))
+            }
+        };
+        self.shut();
+        successor
+    }
+
+    fn shut(&self) {
+        self.stop_helper();
+        self.health.is_closed.store(true, Relaxed);
         let mut board = self.switchboard.lock();
         board.handlers.clear();
         board.early.clear();
-        self.transport.close(self.failure.get().is_some());
+        self.transport.close(self.failure().is_some());
         self.notify();
     }
 }

@@ -1,19 +1,29 @@
 //! Packets between ranks: one small trait, with threads and MPI behind it.
 //!
-//! Sending never blocks, and packets from one rank to another arrive in order. Flow control
+//! Sending never blocks, and packets from one rank to another arrive in order on each channel.
+//! Flow control
 //! belongs to the protocols above, each of which bounds what it has in flight.
 
+#[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI has windows"))]
+mod arena;
 mod body;
 mod buffer;
 mod endpoint;
+mod failure;
+mod helper;
 mod listener;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 mod pool;
+mod ring;
 mod signal;
 pub(crate) mod threads;
+mod wait;
+#[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI has windows"))]
+mod window;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use body::Body;
 pub(crate) use buffer::Buffer;
@@ -21,9 +31,20 @@ pub use buffer::prepare_to_fill;
 pub(crate) use endpoint::{Endpoint, Handler};
 use gabion_core::{Head, Rank};
 pub(crate) use pool::Pool;
+pub(crate) use ring::{MAX_RING_BYTES, Ring, RingReader, RingWriter};
 pub(crate) use signal::Signal;
+pub(crate) use wait::Role;
+use window::Window;
 
-use crate::Result;
+use crate::{Error, Result};
+
+/// How long a rank of a failed world waits for the others. One that is stuck outside Gabion must
+/// not keep the error from the caller.
+const FAILED_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Gives an empty buffer of some capacity for a body on a channel. If it gives none, a long body
+/// waits at its sender.
+pub(crate) type BufferFor<'a> = &'a dyn Fn(Channel, usize) -> Option<Buffer>;
 
 /// Picks the handler of a packet at its receiver.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,10 +53,12 @@ pub(crate) struct Channel(pub(crate) u32);
 impl Channel {
     const FAILURE: Self = Self(0);
     pub(crate) const CENSUS: Self = Self(1);
-    pub(crate) const GROUP: Self = Self(2);
+    pub(crate) const COLLECTIVES: Self = Self(2);
     pub(crate) const IO: Self = Self(3);
     /// Masters and launches get this and the following channels, in the order in which they are built.
     const FIRST_FREE: Self = Self(4);
+    /// The transport's own word that the sender is dead. Nothing follows from that rank.
+    pub(crate) const LOSS: Self = Self(u32::MAX);
 }
 
 #[derive(Debug)]
@@ -43,6 +66,13 @@ pub(crate) struct Packet {
     pub(crate) channel: Channel,
     pub(crate) head: Head,
     pub(crate) body: Body,
+}
+
+impl Packet {
+    #[cfg(any(feature = "mpi", feature = "simulation"))]
+    pub(crate) fn loss() -> Self {
+        Self { channel: Channel::LOSS, head: [0; 4], body: Buffer::default().into() }
+    }
 }
 
 /// What threads may do.
@@ -91,13 +121,47 @@ pub(crate) trait Transport: Send + Sync {
         false
     }
 
+    /// The rings that `reader` reads, one for each edge of the hypercube, if it shares its memory
+    /// with `writer`. One of the two is this rank.
+    fn rings(&self, _reader: Rank, _writer: Rank) -> Option<&[Ring]> {
+        None
+    }
+
+    /// Tells `rank` of a message in one of its rings, if it can sleep without a timeout.
+    fn wake(&self, _rank: Rank) {}
+
+    /// The memory through which it passes bodies to the ranks of this host.
+    fn window(&self) -> Option<&Arc<Window>> {
+        None
+    }
+
     /// Advances transfers, and appends what has arrived. A transport that must copy a body asks
-    /// `buffer_for` for an empty buffer of that capacity.
+    /// `buffer_for` for the room.
     fn poll(
         &self,
-        buffer_for: &dyn Fn(Channel, usize) -> Buffer,
+        buffer_for: BufferFor<'_>,
         arrived: &mut Vec<(Rank, Packet)>,
     ) -> Result<Activity>;
+
+    /// Whether nothing but a seed may decide what happens next.
+    fn is_simulated(&self) -> bool {
+        false
+    }
+
+    /// In a simulation, lets the other ranks run until there may be a packet for this one. A waiter
+    /// that `is_restless` has some other reason to look again.
+    fn await_event(&self, _is_restless: bool) {}
+
+    /// Where ranks outlive each other, yields once all that live have started to call this, and says
+    /// whether all want a successor. Any other transport says no at once.
+    fn poll_leave(&self, _wants_successor: bool) -> Option<bool> {
+        Some(false)
+    }
+
+    /// A new transport among the ranks that live, once they have all wanted one.
+    fn successor(&self) -> Result<Box<dyn Transport>> {
+        Err(Error::usage("these ranks cannot outlive each other"))
+    }
 
     /// Lets go of the medium, and drops whatever is sent later. After a failure, other ranks may
     /// never get this far.

@@ -2,15 +2,19 @@
 //!
 //! Fresh memory costs a page fault for each page, which is several times the cost of filling it.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::Window;
+use super::arena::Account;
 use super::buffer::{Allocation, Buffer};
 
 const MIN_CAPACITY: usize = 256;
+/// A shorter body is copied faster than a buffer in a window is passed on and given back.
+const MIN_SHARED_BYTES: usize = 2 << 10;
 
 #[derive(Debug)]
 pub(crate) struct Pool {
@@ -20,14 +24,38 @@ pub(crate) struct Pool {
     idle_bytes: AtomicU64,
     live_bytes: AtomicU64,
     peak_bytes: AtomicU64,
+    shared_limit_bytes: u64,
+    /// It is opened for the first buffer in a window.
+    account: OnceLock<Option<(Arc<Window>, Account)>>,
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        if let Some((window, account)) = self.account.take().flatten() {
+            window.close_account(account);
+        }
+    }
 }
 
 impl Pool {
     /// A pool that keeps at most `idle_limit_bytes` idle, and at most twice what was ever in use.
+    /// It may take as much again of a window.
     pub(crate) fn new(idle_limit_bytes: u64) -> Arc<Self> {
+        Self::with_limits(idle_limit_bytes, idle_limit_bytes)
+    }
+
+    pub(crate) fn with_limits(idle_limit_bytes: u64, shared_limit_bytes: u64) -> Arc<Self> {
         let [idle_bytes, live_bytes, peak_bytes] = [0; 3].map(AtomicU64::new);
-        let shelves = Mutex::default();
-        Arc::new(Self { shelves, idle_limit_bytes, idle_bytes, live_bytes, peak_bytes })
+        let (shelves, account) = Default::default();
+        Arc::new(Self {
+            shelves,
+            idle_limit_bytes,
+            idle_bytes,
+            live_bytes,
+            peak_bytes,
+            shared_limit_bytes,
+            account,
+        })
     }
 
     /// The memory of all its buffers, idle or in use.
@@ -46,6 +74,19 @@ impl Pool {
         });
         self.charge(size);
         Buffer::new(idle.unwrap_or_else(|| Allocation::new(size)), Some(self.clone()))
+    }
+
+    /// As [`Self::take`], from `window` if the body is long and the pool's share has room.
+    pub(super) fn take_shared(self: &Arc<Self>, window: &Arc<Window>, bytes: usize) -> Buffer {
+        let open = || Some((window.clone(), window.open_account(self.shared_limit_bytes)?));
+        if bytes >= MIN_SHARED_BYTES
+            && let Some((window, account)) = self.account.get_or_init(open)
+            && let Some(shared) = window.take(*account, size_class(bytes))
+        {
+            self.charge(shared.capacity());
+            return Buffer::new(Allocation::shared(shared), Some(self.clone()));
+        }
+        self.take(bytes)
     }
 
     pub(crate) fn copy_of(self: &Arc<Self>, bytes: &[u8]) -> Buffer {

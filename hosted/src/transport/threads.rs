@@ -5,27 +5,39 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam_queue::ArrayQueue;
 use gabion_core::Rank;
+use gabion_core::group::Hypercube;
 use parking_lot::Mutex;
 
-use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
+use super::{Activity, BufferFor, Packet, Ring, Signal, Threading, Transport};
 use crate::Result;
 
-const RING_COUNT: usize = 64;
+const QUEUE_COUNT: usize = 64;
+/// More threads than this spend their time waiting for a core, and rings would only cost memory.
+const MAX_RANKS_WITH_RINGS: u32 = 256;
 
-/// A ring takes no lock, so a packet costs few transfers of a cache line. What does not fit waits
+/// The queue takes no lock, so a packet costs few transfers of a cache line. What does not fit waits
 /// in the overflow, and so does all that follows it until the receiver has emptied both.
 struct Mailbox {
-    ring: ArrayQueue<(Rank, Packet)>,
+    queue: ArrayQueue<(Rank, Packet)>,
     overflow: Mutex<Vec<(Rank, Packet)>>,
     has_overflow: AtomicBool,
     is_closed: AtomicBool,
     signal: Arc<Signal>,
+    rings: Vec<Ring>,
 }
 
-impl Default for Mailbox {
-    fn default() -> Self {
+impl Mailbox {
+    fn new(ring_count: usize) -> Self {
         let (overflow, has_overflow, is_closed, signal) = Default::default();
-        Self { ring: ArrayQueue::new(RING_COUNT), overflow, has_overflow, is_closed, signal }
+        let rings = (0..ring_count).map(|_| Ring::default()).collect();
+        Self {
+            queue: ArrayQueue::new(QUEUE_COUNT),
+            overflow,
+            has_overflow,
+            is_closed,
+            signal,
+            rings,
+        }
     }
 }
 
@@ -36,7 +48,9 @@ struct Threads {
 
 /// One transport for each of `rank_count` ranks.
 pub(crate) fn connect(rank_count: u32) -> Vec<Box<dyn Transport>> {
-    let mailboxes: Arc<[Mailbox]> = (0..rank_count).map(|_| Mailbox::default()).collect();
+    let has_rings = (2..=MAX_RANKS_WITH_RINGS).contains(&rank_count);
+    let ring_count = if has_rings { Hypercube::edge_count(rank_count) } else { 0 };
+    let mailboxes: Arc<[Mailbox]> = (0..rank_count).map(|_| Mailbox::new(ring_count)).collect();
     let transport =
         |rank| Box::new(Threads { rank: Rank(rank), mailboxes: mailboxes.clone() }) as _;
     (0..rank_count).map(transport).collect()
@@ -76,7 +90,7 @@ impl Transport for Threads {
         }
         let refused = match mailbox.has_overflow.load(Ordering::Acquire) {
             true => Err((self.rank, packet)),
-            false => mailbox.ring.push((self.rank, packet)),
+            false => mailbox.queue.push((self.rank, packet)),
         };
         if let Err(packet) = refused {
             let mut overflow = mailbox.overflow.lock();
@@ -87,19 +101,23 @@ impl Transport for Threads {
     }
 
     fn has_packets(&self) -> bool {
-        !self.own().ring.is_empty() || self.own().has_overflow.load(Ordering::SeqCst)
+        !self.own().queue.is_empty() || self.own().has_overflow.load(Ordering::SeqCst)
     }
 
-    fn poll(
-        &self,
-        _: &dyn Fn(Channel, usize) -> Buffer,
-        arrived: &mut Vec<(Rank, Packet)>,
-    ) -> Result<Activity> {
+    fn rings(&self, reader: Rank, _: Rank) -> Option<&[Ring]> {
+        Some(&self.mailboxes[reader.index()].rings)
+    }
+
+    fn wake(&self, rank: Rank) {
+        self.mailboxes[rank.index()].signal.notify();
+    }
+
+    fn poll(&self, _: BufferFor<'_>, arrived: &mut Vec<(Rank, Packet)>) -> Result<Activity> {
         let (mailbox, old_count) = (self.own(), arrived.len());
         let overflow =
             mailbox.has_overflow.load(Ordering::Acquire).then(|| mailbox.overflow.lock());
-        // The bound keeps busy senders from holding the receiver here. It covers the whole ring.
-        arrived.extend(std::iter::from_fn(|| mailbox.ring.pop()).take(RING_COUNT));
+        // The bound keeps busy senders from holding the receiver here. It covers the whole queue.
+        arrived.extend(std::iter::from_fn(|| mailbox.queue.pop()).take(QUEUE_COUNT));
         if let Some(mut overflow) = overflow {
             arrived.append(&mut overflow);
             mailbox.has_overflow.store(false, Ordering::Release);
@@ -109,6 +127,6 @@ impl Transport for Threads {
 
     fn close(&self, _: bool) {
         self.own().is_closed.store(true, Ordering::Relaxed);
-        drop(self.poll(&|_, _| Buffer::default(), &mut Vec::new()));
+        drop(self.poll(&|_, _| None, &mut Vec::new()));
     }
 }

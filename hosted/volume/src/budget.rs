@@ -36,7 +36,7 @@ impl Budget {
             core_count: world.thread_share(),
             process_rank_count: world.process_rank_count().into(),
         };
-        world.all_reduce(own, |a, b| Self {
+        world.all_reduce_pairwise(own, |a, b| Self {
             process_bytes: a.process_bytes.min(b.process_bytes),
             thread_count: a.thread_count.max(b.thread_count),
             core_count: a.core_count.max(b.core_count),

@@ -138,7 +138,7 @@ impl<'a> Job<'a> {
         if self.world.rank_count() == 1 {
             return self.world.check().map(|()| value);
         }
-        self.world.all_reduce(value, combine)
+        self.world.all_reduce_pairwise(value, combine)
     }
 
     /// Makes `outcome` an error on every rank if it is one on any. *Collective.*

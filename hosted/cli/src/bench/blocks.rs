@@ -133,7 +133,8 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     let ((), cost) = timed(world, || match workload {
         Workload::SwapReduce if arguments.bare => setup.bare_swap(&mut blocks, &copies),
         _ if arguments.bare => setup.bare_halo(&mut blocks, &copies),
-        Workload::HaloSmall | Workload::HaloLarge => setup.halo(&mut blocks, len, len),
+        Workload::HaloSmall => setup.halo(&mut blocks, len, len),
+        Workload::HaloLarge => setup.iterated_halo(&mut blocks),
         Workload::OutOfCore => setup.halo(&mut blocks, len / 128, 1),
         Workload::SwapReduce => setup.swap_reduce(&mut blocks),
         Workload::AllToAll => setup.all_to_all(&mut blocks),

@@ -8,7 +8,8 @@ use gabion::{Error, Rank, Result, World};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{mix, rival, timed};
+use super::rival::Rival;
+use super::{mix, timed};
 use crate::arguments::RankArguments;
 
 /// What to time, its bytes, and how often it is repeated in one turn.
@@ -17,6 +18,14 @@ const WORKS: [(Collective, usize, u32); 4] = [
     (Collective::Broadcast, 8, 4000),
     (Collective::Allgather, 64, 2000),
     (Collective::Broadcast, 64 << 20, 4),
+];
+/// The same for the collectives of the world.
+const WORLD_WORKS: [(Collective, usize, u32); 5] = [
+    (Collective::Barrier, 0, 2000),
+    (Collective::Broadcast, 8, 4000),
+    (Collective::Allgather, 64, 2000),
+    (Collective::Sum, 8, 2000),
+    (Collective::Sum, 8 << 20, 8),
 ];
 const MODES: [Mode; 7] = [
     Mode::Direct,
@@ -34,6 +43,9 @@ pub(crate) struct Arguments {
     /// How many turns each collective gets. The median counts
     #[arg(long, value_name = "N", default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
     turns: u32,
+    /// Time only the collectives of the world, and not those of a launch
+    #[arg(long)]
+    world_only: bool,
     /// Time nothing, but count each mode's rounds and messages in a simulation of N daemons
     #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "65536")]
     simulate: Option<u32>,
@@ -53,40 +65,96 @@ pub(crate) enum Collective {
     Barrier,
     Broadcast,
     Allgather,
+    Sum,
 }
 
 pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     if let Some(daemon_count) = arguments.simulate {
         return if world.rank() == Rank::HEAD { simulate(daemon_count) } else { Ok(Value::Null) };
     }
-    let process = Process::builder(world).join()?;
-    let mut results = Vec::new();
-    for (collective, len, count) in WORKS {
-        let words = (0..len as u64 / 8).flat_map(|index| mix(index).to_le_bytes());
-        let (bytes, mut turns) = (Bytes::from_iter(words), [Vec::new(), Vec::new()]);
-        let mut mpi_bytes = bytes.to_vec();
-        // The first turn warms both up, and checks every byte that Gabion delivers.
-        for turn in 0..=arguments.turns {
-            let ours = timed(world, || repeat(&process, collective, &bytes, count, turn == 0))?.1;
-            let theirs = || {
-                rival::repeat(collective, &mut mpi_bytes, count);
-                Ok(())
-            };
-            let theirs = arguments.wants_mpi().then(|| timed(world, theirs)).transpose()?;
-            if turn > 0 {
-                turns[0].push(ours.seconds);
-                turns[1].extend(theirs.map(|((), cost)| cost.seconds));
-            }
-        }
-        let [seconds, mpi_seconds] = turns.map(|mut turns| {
-            turns.sort_by(f64::total_cmp);
-            turns.get(turns.len() / 2).map(|seconds| seconds / f64::from(count))
-        });
-        results.push(json!({
-            "collective": collective, "bytes": len, "seconds": seconds, "mpi_seconds": mpi_seconds,
-        }));
+    let mut world_results = Vec::new();
+    for work @ (collective, len, count) in WORLD_WORKS {
+        let mut values = vec![0.0; len / size_of::<f64>()];
+        let ours = |checks| repeat_on_world(world, collective, &mut values, count, checks);
+        world_results.push(take_turns(world, arguments, work, ours)?);
     }
-    Ok(json!({ "ranks": world.rank_count(), "nodes": world.node_count(), "results": results }))
+    let mut results = Vec::new();
+    if !arguments.world_only {
+        let process = Process::builder(world).join()?;
+        for work @ (collective, len, count) in WORKS {
+            let words = (0..len as u64 / 8).flat_map(|index| mix(index).to_le_bytes());
+            let bytes = Bytes::from_iter(words);
+            let ours = |checks| repeat(&process, collective, &bytes, count, checks);
+            results.push(take_turns(world, arguments, work, ours)?);
+        }
+    }
+    Ok(json!({
+        "ranks": world.rank_count(), "nodes": world.node_count(), "results": results, "world_results": world_results,
+    }))
+}
+
+/// Times `ours` and MPI's own in turns. The first turn warms both up, and has `ours` check every
+/// value that it gets.
+fn take_turns(
+    world: &World,
+    arguments: &Arguments,
+    (collective, len, count): (Collective, usize, u32),
+    mut ours: impl FnMut(bool) -> Result<()>,
+) -> Result<Value> {
+    let mut rival = arguments.wants_mpi().then(|| Rival::new(collective, len));
+    let mut turns = [Vec::new(), Vec::new()];
+    for turn in 0..=arguments.turns {
+        let ((), own_cost) = timed(world, || ours(turn == 0))?;
+        let theirs =
+            rival.as_mut().map(|rival| timed(world, || rival.repeat(count))).transpose()?;
+        if turn > 0 {
+            turns[0].push(own_cost.seconds);
+            turns[1].extend(theirs.map(|((), cost)| cost.seconds));
+        }
+    }
+    let [seconds, mpi_seconds] = turns.map(|mut turns| {
+        turns.sort_by(f64::total_cmp);
+        turns.get(turns.len() / 2).map(|seconds| seconds / f64::from(count))
+    });
+    Ok(
+        json!({ "collective": collective, "bytes": len, "seconds": seconds, "mpi_seconds": mpi_seconds }),
+    )
+}
+
+fn repeat_on_world(
+    world: &World,
+    collective: Collective,
+    values: &mut [f64],
+    count: u32,
+    checks: bool,
+) -> Result<()> {
+    let rank_count = f64::from(world.rank_count());
+    let gathered_count = if matches!(collective, Collective::Allgather) { values.len() } else { 0 };
+    let mut all = vec![0.0; gathered_count * world.rank_count() as usize];
+    for _ in 0..count {
+        if checks {
+            values.fill(f64::from(world.rank().0 + 1));
+        }
+        match collective {
+            Collective::Barrier => world.barrier(),
+            Collective::Broadcast => world.broadcast_slice(Rank::HEAD, values),
+            Collective::Allgather => world.all_gather_slice(values, &mut all),
+            Collective::Sum => world.all_reduce_slice(values, |a, b| a + b),
+        }?;
+        let is_right = || match collective {
+            Collective::Barrier | Collective::Broadcast => values.iter().all(|&own| own == 1.0),
+            Collective::Allgather => {
+                (0..).zip(&all).all(|(at, &own)| own == (at / values.len() + 1) as f64)
+            }
+            Collective::Sum => {
+                values.iter().all(|&own| own == rank_count * (rank_count + 1.0) / 2.0)
+            }
+        };
+        if checks && !is_right() {
+            return Err(Error::other(format!("{collective:?} delivered the wrong values")));
+        }
+    }
+    Ok(())
 }
 
 fn repeat(
@@ -111,6 +179,7 @@ fn repeat(
                 let received = process.receive(root, TAG)?.bytes;
                 !checks || received == bytes
             }
+            Collective::Sum => unreachable!("a launch has no sum"),
         };
         if !is_right {
             return Err(Error::other(format!("{collective:?} delivered the wrong bytes")));

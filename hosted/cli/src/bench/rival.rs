@@ -1,18 +1,33 @@
 //! MPI's own collectives, for `bench group` to take turns with in the same processes.
 
 #[cfg(feature = "mpi")]
-pub(crate) use with_mpi::{repeat, start};
+pub(crate) use with_mpi::start;
 
 use super::group::{Arguments, Collective};
 
+#[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only a build with MPI runs it"))]
+pub(crate) struct Rival {
+    collective: Collective,
+    values: Vec<f64>,
+    results: Vec<f64>,
+}
+
+impl Rival {
+    pub(crate) fn new(collective: Collective, bytes: usize) -> Self {
+        Self { collective, values: vec![1.0; bytes / size_of::<f64>()], results: Vec::new() }
+    }
+}
+
 #[cfg(feature = "mpi")]
 mod with_mpi {
+    use gabion::Result;
+    use gabion::mpi::collective::SystemOperation;
     use gabion::mpi::environment::Universe;
     use gabion::mpi::topology::SimpleCommunicator;
     use gabion::mpi::traits::{Communicator, CommunicatorCollectives, Root};
     use gabion::mpi::{Threading, initialize_with_threading};
 
-    use super::{Arguments, Collective};
+    use super::{Arguments, Collective, Rival};
 
     /// Starts MPI as a program that calls it must: before Gabion, which then adopts it.
     pub(crate) fn start(arguments: &Arguments) -> Option<Universe> {
@@ -20,16 +35,26 @@ mod with_mpi {
         started.flatten().map(|(universe, _)| universe)
     }
 
-    pub(crate) fn repeat(collective: Collective, bytes: &mut [u8], count: u32) {
-        let world = SimpleCommunicator::world();
-        let root = world.process_at_rank(0);
-        let mut all = vec![0u8; bytes.len().min(1 << 10) * world.size() as usize];
-        for _ in 0..count {
+    impl Rival {
+        pub(crate) fn repeat(&mut self, count: u32) -> Result<()> {
+            let (world, Self { collective, values, results }) = (SimpleCommunicator::world(), self);
+            let root = world.process_at_rank(0);
             match collective {
-                Collective::Barrier => world.barrier(),
-                Collective::Broadcast => root.broadcast_into(bytes),
-                Collective::Allgather => world.all_gather_into(&*bytes, &mut all[..]),
+                Collective::Allgather => results.resize(values.len() * world.size() as usize, 0.0),
+                Collective::Sum => results.resize(values.len(), 0.0),
+                _ => {}
             }
+            for _ in 0..count {
+                match collective {
+                    Collective::Barrier => world.barrier(),
+                    Collective::Broadcast => root.broadcast_into(&mut values[..]),
+                    Collective::Allgather => world.all_gather_into(&values[..], &mut results[..]),
+                    Collective::Sum => {
+                        world.all_reduce_into(&values[..], &mut results[..], SystemOperation::sum())
+                    }
+                }
+            }
+            Ok(())
         }
     }
 }
@@ -40,6 +65,8 @@ pub(crate) fn start(_: &Arguments) -> Option<()> {
 }
 
 #[cfg(not(feature = "mpi"))]
-pub(crate) fn repeat(_: Collective, _: &mut [u8], _: u32) {
-    unreachable!("only a build with MPI wants it")
+impl Rival {
+    pub(crate) fn repeat(&mut self, _: u32) -> gabion::Result<()> {
+        unreachable!("only a build with MPI wants it")
+    }
 }

@@ -1,7 +1,7 @@
 //! The workloads of `bench blocks` that have no peer. Each times one program in several ways.
 
 use gabion::Result;
-use gabion::blocks::Master;
+use gabion::blocks::{Context, Master};
 use serde_json::{Value, json};
 
 use super::workloads::{Block, Setup, send_faces};
@@ -51,18 +51,16 @@ pub(super) fn balance(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value
 
 /// Times computing alone, sending alone, and both. Without overlap the last is the sum of the others.
 pub(super) fn overlap(setup: &Setup, blocks: &mut Master<Block>) -> Result<Value> {
-    let world = blocks.world().clone();
+    let (world, step_count) = (blocks.world().clone(), setup.step_count(0)?);
     let mut seconds = |sweep_count: u32, face_len: usize| {
-        let round = |_| {
-            blocks.for_each(|block, link| {
-                compute(block, sweep_count);
-                block.absorb(link, setup.len)?;
-                let face = &block.words[..face_len];
-                link.neighbors().iter().try_for_each(|&to| link.send(to, face))
-            })?;
-            blocks.exchange()
+        let step = |block: &mut Block, link: &mut Context<'_>, _| {
+            compute(block, sweep_count);
+            block.absorb(link, setup.len)?;
+            let face = &block.words[..face_len];
+            link.neighbors().iter().try_for_each(|&to| link.send(to, face))
         };
-        timed(&world, || (0..setup.round_count).try_for_each(round)).map(|((), cost)| cost.seconds)
+        let run = || blocks.iterate(step_count, step).and_then(|()| blocks.exchange());
+        timed(&world, run).map(|((), cost)| cost.seconds)
     };
     let (computing, sending) = (seconds(OVERLAP_SWEEP_COUNT, 1)?, seconds(0, setup.len)?);
     let both = seconds(OVERLAP_SWEEP_COUNT, setup.len)?;

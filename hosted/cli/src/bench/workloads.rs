@@ -1,9 +1,10 @@
 //! The workloads of `bench blocks`. Their arithmetic is that of the DIY peer, so the checksums agree.
 
-use gabion::Result;
 use gabion::blocks::{
     BlockId, Context, Loader, Master, Pattern, Progress, Saver, Schedule, Spill, Step,
 };
+
+use gabion::{Error, Result};
 
 use super::mix;
 
@@ -77,6 +78,12 @@ pub(super) fn send_faces(block: &Block, link: &mut Context<'_>, face_len: usize)
 }
 
 impl Setup {
+    /// The rounds and `extra_count` more, as steps.
+    pub(super) fn step_count(&self, extra_count: u64) -> Result<u32> {
+        let too_many = |_| Error::Usage("--rounds is too large for this workload".into());
+        self.round_count.saturating_add(extra_count).try_into().map_err(too_many)
+    }
+
     /// One pass ends a round and starts the next, so a spilled block is loaded once a round.
     pub(super) fn halo(
         &self,
@@ -96,6 +103,17 @@ impl Setup {
             }
         }
         Ok(())
+    }
+
+    /// The same without a barrier.
+    pub(super) fn iterated_halo(&self, blocks: &mut Master<Block>) -> Result<()> {
+        let step_count = self.step_count(1)?;
+        blocks.iterate(step_count, |block, link, step| {
+            if step > 0 {
+                block.absorb(link, self.len)?;
+            }
+            if step + 1 < step_count { send_faces(block, link, self.len) } else { Ok(()) }
+        })
     }
 
     /// What a halo must do in any runtime: copy each face, and read the copy a round later.
@@ -159,7 +177,8 @@ impl Setup {
         let step = |block: &mut Block, link: &mut Context<'_>, step: &Step<'_>| {
             self.swap(block, link, step)
         };
-        (0..self.round_count).try_for_each(|_| blocks.reduce(Pattern::Swap, &schedule, step))
+        (0..self.round_count)
+            .try_for_each(|_| blocks.iterate_reduction(Pattern::Swap, &schedule, step))
     }
 
     /// The half that leaves is computed straight into its message.

@@ -187,7 +187,8 @@ impl Blocks {
             }
         };
         self.with(py, |master| {
-            let block_count = master.world().all_reduce(master.len() as u32, |a, b| a + b)?;
+            let block_count =
+                master.world().all_reduce_pairwise(master.len() as u32, |a, b| a + b)?;
             if block_count == 0 {
                 return Ok(());
             }

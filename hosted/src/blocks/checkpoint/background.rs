@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::snapshot::Snapshot;
 use super::write::publish;
 use crate::blocks::{Master, Spill};
-use crate::group::Call;
+use crate::collective::Call;
 use crate::io::File;
 use crate::transport::Threading;
 use crate::{Result, World};
@@ -41,8 +41,7 @@ impl<B: Send + Spill> Master<B> {
     fn hand_over(&mut self, world: &World, file: File, state: &impl Serialize) -> Result<()> {
         self.finish_checkpoint()?;
         let has_thread = world.endpoint().threading() == Threading::Background;
-        let on_all = |all: Vec<bool>| Ok(!all.contains(&false));
-        if !world.combine(Call::Checkpoint, 0, &has_thread, on_all)? {
+        if !world.decide(Call::Checkpoint.about(0), has_thread, |a, b| a && b, Ok)? {
             return self.checkpoint(file, state);
         }
         let mut snapshot = Snapshot::new(self.has_limits().then_some(&self.post.store));

@@ -10,7 +10,7 @@ use crate::blocks::master::unassigned;
 use crate::blocks::pass::Work;
 use crate::blocks::spill::Loader;
 use crate::blocks::{Context, Master, Pass, Peek, Spill};
-use crate::group::Call;
+use crate::collective::Call;
 use crate::io::File;
 use crate::{Error, Result, codec};
 

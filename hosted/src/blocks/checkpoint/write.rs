@@ -1,7 +1,6 @@
 //! Writes a checkpoint. Each rank streams into a range of its own, and the head adds the index.
 
-use bytemuck::{bytes_of, cast_slice, pod_collect_to_vec};
-use gabion_core::group::Contributions;
+use bytemuck::{bytes_of, cast_slice};
 use serde::Serialize;
 
 use super::format::{
@@ -9,9 +8,9 @@ use super::format::{
 };
 use crate::blocks::pending::Pending;
 use crate::blocks::{Master, Spill};
-use crate::group::Call;
+use crate::collective::{Call, Item};
 use crate::io::File;
-use crate::{Error, Result, codec};
+use crate::{Error, Rank, Result, codec};
 
 /// Two pieces of the file, each with its offset.
 pub(super) type Ranges<'a> = [(u64, &'a [u8]); 2];
@@ -91,34 +90,48 @@ impl<B: Send + Spill> Master<B> {
             let start = |rank| size_of::<Header>() as u64 + sizes[..rank].iter().sum::<u64>();
             let (rank, buffer) = (world.rank().index(), Vec::new());
             let mut writer = Writer { target, offset: start(rank), buffer, outcome: Ok(()) };
-            let entries = this.write_sections(pending, &mut writer)?;
+            let mut entries = this.write_sections(pending, &mut writer)?;
+            entries.sort_unstable_by_key(|entry| entry.id);
             if writer.offset > start(rank + 1) {
                 writer.outcome = Err(Error::usage("a block's `save` wrote more the second time"));
             }
-            let finish = |all: Contributions| {
-                let mut index: Vec<Entry> = all.iter().flat_map(pod_collect_to_vec).collect();
-                index.sort_unstable_by_key(|entry| entry.id);
-                let mut extents = [Extent::default(); 2];
-                writer.offset = start(sizes.len());
-                if let Some(grid) = &this.grid {
-                    writer.write(&mut extents[0], cast_slice(&grid.to_words()));
-                }
-                writer.write(&mut extents[0], cast_slice(&index));
-                writer.write(&mut extents[1], &state);
-                writer.flush(&[]);
-                writer.offset = 0;
-                writer.flush(bytes_of(&Header::new(extents[0], extents[1], this.grid.is_some())));
-                Ok(Vec::new())
-            };
-            world.assembly().decide(
-                world.endpoint(),
-                Call::Checkpoint,
-                0,
-                cast_slice(&entries),
-                finish,
-            )?;
+            this.write_index(&entries, &state, start(sizes.len()), &mut writer)?;
             world.agree(writer.outcome)
         })
+    }
+
+    /// Has the head write all ranks' `entries` from `offset` on, and then the `state` and the
+    /// header. *Collective.*
+    fn write_index(
+        &self,
+        entries: &[Entry],
+        state: &[u8],
+        offset: u64,
+        writer: &mut Writer<'_>,
+    ) -> Result<()> {
+        let (world, mut index) = (self.world(), Extent::default());
+        writer.offset = offset;
+        if let Some(grid) = &self.grid
+            && world.rank() == Rank::HEAD
+        {
+            writer.write(&mut index, cast_slice(&grid.to_words()));
+        }
+        let item = |entry: &Entry| Ok(Item { key: entry.id as u32, bytes: bytes_of(entry).into() });
+        let append = |(), entry: &[u8]| {
+            writer.write(&mut index, entry);
+            Ok(())
+        };
+        world.fold_at_head(Call::Checkpoint, entries.iter().map(item), (), append, Ok)?;
+        if world.rank() == Rank::HEAD {
+            let mut state_extent = Extent::default();
+            // An index without entries still has its place.
+            writer.write(&mut index, &[]);
+            writer.write(&mut state_extent, state);
+            writer.flush(&[]);
+            writer.offset = 0;
+            writer.flush(bytes_of(&Header::new(index, state_extent, self.grid.is_some())));
+        }
+        Ok(())
     }
 
     /// At most what this rank will write.

@@ -4,9 +4,11 @@
 //! by itself as a *parcel*. The [`Post`] sends these to their rank while other blocks still
 //! compute, and heaps what arrives on a `Pile`. The exchange indexes that pile by block, which
 //! makes it the [`Inbox`] of the next round. A payload is copied at most once on its own rank, and
-//! is read where it lies.
+//! is read where it lies. Only steps without a barrier copy a small one again, into a [`Flow`].
 
+mod arrivals;
 mod chain;
+mod flow;
 mod inbox;
 mod message;
 mod outbox;
@@ -15,9 +17,11 @@ mod post;
 
 use std::sync::Arc;
 
+pub(super) use flow::Flow;
 pub(super) use inbox::{Inbox, Tray};
 pub use message::{Message, Messages};
 pub(super) use outbox::Outbox;
+pub(super) use pile::Pile;
 pub(super) use post::{Post, Settings};
 
 use super::spill::{Blob, Store};

@@ -9,10 +9,11 @@ use super::chain::{STAGING_BYTES, Spilled};
 use super::{Body, Post};
 use crate::Result;
 use crate::blocks::spill::Store;
-use crate::transport::Buffer;
+use crate::transport::{Buffer, Pool};
 
 /// What it will cost to index a record, for a spill or for the inbox.
 const INDEX_BYTES_PER_RECORD: u64 = 16;
+const MIN_CHUNK_BYTES: usize = 512;
 
 #[derive(Default)]
 pub(crate) struct Pile {
@@ -34,9 +35,31 @@ impl Pile {
         self.chunks.push(chunk);
     }
 
+    /// Copies one record into the pile. Each chunk for that is twice as long as those before.
+    #[inline]
+    pub(super) fn add_record(&mut self, record: &Record<'_>, pool: &Arc<Pool>) {
+        let bytes = record.bytes();
+        if self.chunks.last().is_none_or(|last| last.spare_bytes() < bytes.len()) {
+            let capacity = (2 * self.chunk_bytes as usize).clamp(MIN_CHUNK_BYTES, STAGING_BYTES);
+            self.add_chunk(pool.take(capacity.max(bytes.len())), 0);
+        }
+        self.chunks.last_mut().expect("there is room now").extend(bytes);
+        self.record_count += 1;
+    }
+
     pub(super) fn add_parcel(&mut self, envelope: Envelope, body: Buffer) {
         self.parcel_bytes += body.memory_bytes();
         self.parcels.push((envelope, Body::Resident(body)));
+    }
+
+    /// Takes over the messages of `other`, which are for other blocks than its own.
+    pub(super) fn append(&mut self, other: Self) {
+        self.chunks.extend(other.chunks);
+        self.chains.extend(other.chains);
+        self.parcels.extend(other.parcels);
+        self.record_count += other.record_count;
+        self.chunk_bytes += other.chunk_bytes;
+        self.parcel_bytes += other.parcel_bytes;
     }
 
     pub(super) fn is_empty(&self) -> bool {

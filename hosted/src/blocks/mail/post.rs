@@ -4,21 +4,22 @@
 //! sender therefore never waits for a receiver's blocks; a queue that grows too long is spilled.
 
 use std::mem;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use gabion_core::Rank;
-use gabion_core::blocks::{Exchange, Notice, Quiescence, Turn};
+use gabion_core::blocks::{BlockId, Exchange, Notice, Quiescence, Turn};
 use parking_lot::Mutex;
 
-use super::Body;
 use super::pile::Pile;
+use super::{Body, Flow};
 use crate::blocks::spill::{QueueKind, QueueLoad, SpillPolicy, Store};
-use crate::group::Call;
-use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool};
+use crate::collective::Call;
+use crate::transport::{Buffer, Channel, Endpoint, Packet, Pool};
 use crate::{Error, Result, World};
 
-/// Idle buffers, bytes in flight and unfilled chunks each get one part in this many of a budget.
+/// Idle buffers, bytes in flight, unfilled chunks and the host's shared window each get one part in
+/// this many of a budget.
 const BUFFER_PARTS: u64 = 32;
 const MAX_WINDOW_BYTES: u64 = 64 << 20;
 
@@ -39,16 +40,24 @@ pub(crate) struct Post {
     rank: Rank,
     budget_bytes: u64,
     promised_bytes: AtomicU64,
-    queues: Mutex<Queues>,
+    /// What the buffers of all ranks in the host's window may add to this rank's resident memory.
+    window_share_bytes: u64,
+    /// The packets that wait for the endpoint's helper.
+    pub(super) deferred_bytes: AtomicU64,
+    pub(super) queues: Mutex<Queues>,
+    pub(super) own: Weak<Self>,
 }
 
-struct Queues {
-    exchange: Exchange<(Rank, Notice, Body)>,
+pub(super) struct Queues {
+    pub(super) exchange: Exchange<(Rank, Notice, Body)>,
     /// The memory of the exchange's backlog.
     outgoing_bytes: u64,
+    /// How many packets of that backlog are in the storage.
+    pub(super) spilled_outgoing_count: usize,
     /// For this round and for the next.
     piles: [Pile; 2],
-    quiescence: Quiescence,
+    flow: Option<Flow>,
+    pub(super) quiescence: Quiescence,
 }
 
 impl Post {
@@ -56,20 +65,29 @@ impl Post {
         let Settings { budget_bytes, window_bytes, store, policy } = settings;
         let share_bytes = budget_bytes / BUFFER_PARTS;
         let exchange = Exchange::new(window_bytes.unwrap_or(share_bytes.min(MAX_WINDOW_BYTES)));
+        let sharer_count = endpoint.window_rank_count().filter(|_| budget_bytes < u64::MAX);
         endpoint.open(None, |channel| {
-            Arc::new(Self {
+            Arc::new_cyclic(|own| Self {
                 channel,
-                pool: Pool::new(share_bytes),
+                pool: Pool::with_limits(
+                    share_bytes,
+                    share_bytes / sharer_count.unwrap_or(1) as u64,
+                ),
                 store,
                 policy,
                 block_bytes: AtomicU64::new(0),
                 rank: endpoint.rank(),
                 budget_bytes,
                 promised_bytes: AtomicU64::new(0),
+                window_share_bytes: sharer_count.map_or(0, |_| share_bytes),
+                deferred_bytes: AtomicU64::new(0),
+                own: own.clone(),
                 queues: Mutex::new(Queues {
                     exchange,
                     outgoing_bytes: 0,
+                    spilled_outgoing_count: 0,
                     piles: Default::default(),
+                    flow: None,
                     quiescence: Quiescence::default(),
                 }),
             })
@@ -83,7 +101,7 @@ impl Post {
 
     /// All that queues and buffers take of the budget.
     pub(crate) fn queue_bytes(&self) -> u64 {
-        self.pool.memory_bytes() + self.promised_bytes.load(Relaxed)
+        self.pool.memory_bytes() + self.promised_bytes.load(Relaxed) + self.window_share_bytes
     }
 
     pub(crate) fn has_budget(&self) -> bool {
@@ -96,7 +114,7 @@ impl Post {
     }
 
     /// Sends a chunk or parcel on its way. `notice` gets the round.
-    pub(super) fn submit(
+    pub(crate) fn submit(
         &self,
         endpoint: &Endpoint,
         to: Rank,
@@ -107,7 +125,7 @@ impl Post {
         let mut queues = self.queues.lock();
         let notice = notice(queues.exchange.round());
         if to == self.rank {
-            queues.heap(notice, body)?;
+            queues.heap(notice, body, &self.pool)?;
         } else {
             queues.outgoing_bytes += body.memory_bytes();
             let bytes = body.len() as u64;
@@ -120,10 +138,24 @@ impl Post {
     /// Waits until the round's messages have arrived on all ranks, and swaps them into the empty
     /// `pile`.
     pub(crate) fn end_round(&self, world: &World, pile: &mut Pile) -> Result<()> {
-        let endpoint = world.endpoint();
-        endpoint.wait_for(|| self.queues.lock().exchange.is_drained().then_some(()))?;
-        world.assembly().meet(endpoint, Call::Exchange, self.channel.0)?;
+        self.await_receipts(world)?;
+        world.assembly().meet(world.endpoint(), Call::Exchange, self.channel.0)?;
         self.turn_over(pile)
+    }
+
+    /// Waits until all that this rank has sent has arrived. No worker may be sending.
+    pub(crate) fn await_receipts(&self, world: &World) -> Result<()> {
+        // Whoever holds the queues may be at the storage, and will notify.
+        world.endpoint().wait_for(|| self.queues.try_lock()?.exchange.is_drained().then_some(()))
+    }
+
+    /// Starts or ends steps without a barrier.
+    pub(crate) fn set_flow(&self, flow: Option<Flow>) {
+        self.queues.lock().flow = flow;
+    }
+
+    pub(crate) fn with_flow<T>(&self, work: impl FnOnce(&mut Flow) -> T) -> T {
+        work(self.queues.lock().flow.as_mut().expect("it is set while the steps run"))
     }
 
     /// Starts the next round, once nothing of this one is in flight anywhere.
@@ -177,33 +209,42 @@ impl Post {
         Ok(freed_bytes)
     }
 
-    fn transmit(&self, endpoint: &Endpoint, queues: &mut Queues) -> Result<()> {
+    pub(super) fn transmit(&self, endpoint: &Endpoint, queues: &mut Queues) -> Result<()> {
         while let Some((to, notice, body)) = queues.exchange.poll_transmit() {
             queues.outgoing_bytes -= body.memory_bytes();
+            queues.spilled_outgoing_count -= usize::from(matches!(body, Body::Spilled(_)));
             let body = body.load(&self.pool)?.into();
             endpoint.send(to, Packet { channel: self.channel, head: notice.encode(), body });
         }
         Ok(())
     }
 
-    fn relieve(&self, queues: &mut Queues) -> Result<()> {
+    pub(super) fn relieve(&self, queues: &mut Queues) -> Result<()> {
+        self.overfull_kinds(queues).into_iter().try_for_each(|kind| self.spill(queues, kind))
+    }
+
+    /// The queues to spill, now that one has grown.
+    pub(super) fn overfull_kinds(&self, queues: &Queues) -> Vec<QueueKind> {
         self.promised_bytes.store(queues.promised_bytes(), Relaxed);
+        let (mut kinds, mut freed_bytes) = (Vec::new(), 0);
         for kind in [QueueKind::Outgoing, QueueKind::Incoming] {
+            let used_bytes = self.block_bytes.load(Relaxed) + self.queue_bytes();
             let load = QueueLoad {
                 kind,
                 queue_bytes: queues.bytes_of(kind),
-                used_bytes: self.block_bytes.load(Relaxed) + self.queue_bytes(),
+                used_bytes: used_bytes.saturating_sub(freed_bytes),
                 budget_bytes: self.budget_bytes,
             };
             let is_full = load.used_bytes > load.budget_bytes;
             if load.queue_bytes > 0 && (is_full || self.policy.should_spill(&load)) {
-                self.spill(queues, kind)?;
+                kinds.push(kind);
+                freed_bytes += load.queue_bytes;
             }
         }
-        Ok(())
+        kinds
     }
 
-    fn spill(&self, queues: &mut Queues, kind: QueueKind) -> Result<()> {
+    pub(super) fn spill(&self, queues: &mut Queues, kind: QueueKind) -> Result<()> {
         if queues.bytes_of(kind) == 0 {
             return Ok(());
         }
@@ -214,7 +255,9 @@ impl Post {
             while queues.outgoing_bytes > 0
                 && let Some((.., body)) = backlog.next()
             {
-                queues.outgoing_bytes -= body.spill(&self.store)?;
+                let freed_bytes = body.spill(&self.store)?;
+                queues.outgoing_bytes -= freed_bytes;
+                queues.spilled_outgoing_count += usize::from(freed_bytes > 0);
             }
             return Ok(());
         }
@@ -223,7 +266,7 @@ impl Post {
             pile.spill_chunks(self)?;
         }
         self.promised_bytes.store(0, Relaxed);
-        Ok(())
+        queues.flow.as_mut().map_or(Ok(()), |flow| flow.spill(self))
     }
 }
 
@@ -233,7 +276,8 @@ impl Queues {
     }
 
     fn incoming_bytes(&self) -> u64 {
-        self.piles.iter().map(Pile::memory_bytes).sum()
+        let flow_bytes = self.flow.as_ref().map_or(0, |flow| flow.memory_bytes);
+        self.piles.iter().map(Pile::memory_bytes).sum::<u64>() + flow_bytes
     }
 
     fn bytes_of(&self, kind: QueueKind) -> u64 {
@@ -248,37 +292,26 @@ impl Queues {
         Ok(&mut self.piles[usize::from(turn == Turn::Next)])
     }
 
-    fn heap(&mut self, notice: Notice, body: Buffer) -> Result<()> {
+    fn flow(&mut self) -> Result<&mut Flow> {
+        self.flow.as_mut().ok_or_else(|| Error::transport("a step's packet came outside its steps"))
+    }
+
+    pub(super) fn heap(&mut self, notice: Notice, body: Buffer, pool: &Arc<Pool>) -> Result<()> {
         match notice {
             Notice::Chunk { round, record_count } => {
                 self.pile(round)?.add_chunk(body, record_count)
             }
             Notice::Parcel { round, envelope } => self.pile(round)?.add_parcel(envelope, body),
+            Notice::StepChunk { step } => self.flow()?.add_chunk(step, &body, pool)?,
+            Notice::StepParcel { step, envelope } => {
+                self.flow()?.add_parcel(step, envelope, body)?
+            }
+            Notice::Sources { step } => {
+                let targets = body.as_chunks().0.iter().map(|&id| BlockId(u32::from_le_bytes(id)));
+                self.flow()?.handle_sources(step, targets)?;
+            }
             Notice::Receipt { .. } => unreachable!("a receipt carries no message"),
         }
         Ok(())
-    }
-}
-
-impl Handler for Post {
-    fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
-        let notice = Notice::decode(packet.head).map_err(Error::transport)?;
-        let mut queues = self.queues.lock();
-        if let Notice::Receipt { bytes } = notice {
-            queues.exchange.handle_receipt(bytes).map_err(Error::transport)?;
-            return self.transmit(endpoint, &mut queues);
-        }
-        let head = Notice::Receipt { bytes: packet.body.len() as u64 }.encode();
-        let mut body = packet.body.into_buffer();
-        body.set_home(Some(&self.pool));
-        queues.heap(notice, body)?;
-        queues.quiescence.handle_arrival();
-        self.relieve(&mut queues)?;
-        endpoint.send(from, Packet { channel: self.channel, head, body: Buffer::default().into() });
-        Ok(())
-    }
-
-    fn buffer(&self, bytes: usize) -> Buffer {
-        self.pool.take(bytes)
     }
 }

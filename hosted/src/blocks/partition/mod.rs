@@ -197,7 +197,7 @@ impl<B: Send, T: Pod + Send + Sync, const D: usize> Builder<'_, B, T, D> {
                 },
                 store,
             )?;
-            if !self.master.world().all_reduce(is_open.into_inner(), |a, b| a || b)? {
+            if !self.master.world().all_reduce_pairwise(is_open.into_inner(), |a, b| a || b)? {
                 break;
             }
         }

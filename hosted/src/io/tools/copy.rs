@@ -86,7 +86,7 @@ impl Copier {
             pieces.into_iter().flatten().skip(world.rank().index()).step_by(rank_count as usize);
         let own = parking_lot::Mutex::new(own);
         let mut workers = Master::builder(world).threads(self.thread_count).build()?;
-        let worker_count = world.all_reduce(workers.thread_count() as u32, u32::max)?;
+        let worker_count = world.all_reduce_pairwise(workers.thread_count() as u32, u32::max)?;
         workers.add_all(worker_count * world.rank_count(), |_| Link::new(), |_| Ok(()))?;
         workers.for_each(|(), _| {
             let mut buffer = vec![0; PIECE_BYTES as usize];

@@ -3,22 +3,33 @@
 //! Every function needs MPI to be running, and a thread that its level allows to call it.
 
 use std::ffi::c_int;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
 
 use gabion_core::Rank;
 use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
 
 use super::runtime::{COMMUNICATOR_COUNT, call};
+use super::ulfm::Ulfm;
+use crate::transport::Channel;
 use crate::transport::signal::Patience;
 use crate::{Error, Result};
 
 /// MPI counts with an `int`, so a longer body travels in pieces of this size.
 pub(super) const PIECE_BYTES: usize = 1 << 30;
 
-#[derive(Clone, Copy)]
-pub(super) enum Tag {
-    Header = 1,
-    Body = 2,
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Tag(c_int);
+
+impl Tag {
+    pub(super) const HEADER: Self = Self(0);
+    /// Every MPI has at least this many tags above that.
+    const BODY_COUNT: u32 = 32_767;
+
+    pub(super) fn of_bodies(channel: Channel) -> Self {
+        Self((1 + channel.0 % Self::BODY_COUNT) as c_int)
+    }
 }
 
 /// A transfer that MPI has under way. Its memory must stay untouched until a test says it is done.
@@ -27,6 +38,24 @@ pub(super) struct Request(MPI_Request);
 
 // SAFETY: A handle only names an object inside MPI, and `call` serializes every use of it.
 unsafe impl Send for Request {}
+
+/// An agreement under way. Its flags are leaked unless it ends, as MPI may write to them later.
+pub(super) struct Agreement {
+    request: Request,
+    flags: ManuallyDrop<Box<c_int>>,
+}
+
+impl Agreement {
+    /// Yields the flags that all living ranks have set.
+    pub(super) fn poll(&mut self) -> Option<c_int> {
+        // It reports deaths that some rank had not known of as an error, but ends all the same.
+        let outcome = self.request.test();
+        if self.request.is_done() {
+            return Some(**self.flags);
+        }
+        outcome.is_err().then_some(0)
+    }
+}
 
 pub(super) struct Communicator(MPI_Comm);
 
@@ -41,6 +70,18 @@ fn null_request() -> MPI_Request {
 fn start(function: impl FnOnce(&mut MPI_Request) -> c_int) -> Result<Request> {
     let mut request = null_request();
     call(|| function(&mut request)).map(|()| Request(request))
+}
+
+/// Passes the time between the tests of one wait, and never gives up.
+pub(super) fn napping() -> impl FnMut() -> Result<bool> {
+    const NAP: Duration = Duration::from_micros(200);
+    let mut patience = Patience::default();
+    move || {
+        if patience.spin().is_some() {
+            std::thread::sleep(NAP);
+        }
+        Ok(true)
+    }
 }
 
 fn count(bytes: usize) -> c_int {
@@ -61,18 +102,36 @@ impl Communicator {
         let cell = Box::into_raw(Box::new(original));
         // SAFETY: The caller's communicator is alive, and so is the cell until the request is done.
         let mut request = start(|request| unsafe { ffi::MPI_Comm_idup(original, cell, request) })?;
-        let mut patience = Patience::default();
+        let mut nap = napping();
         while request.test()?.is_none() {
-            if patience.spin().is_some() {
-                std::thread::sleep(super::NAP);
-            }
+            nap()?;
         }
         // SAFETY: MPI is done with the cell, which came from a box.
-        let own = *unsafe { Box::from_raw(cell) };
+        Self::own(*unsafe { Box::from_raw(cell) })
+    }
+
+    /// Takes a communicator that MPI has just made for us.
+    pub(super) fn own(own: MPI_Comm) -> Result<Self> {
         COMMUNICATOR_COUNT.fetch_add(1, SeqCst);
-        // SAFETY: The duplicate is ours, so the caller's error handler stays as it is.
+        // SAFETY: The communicator is ours, so the caller's error handler stays as it is.
         call(|| unsafe { ffi::MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN) })?;
         Ok(Self(own))
+    }
+
+    pub(super) fn handle(&self) -> MPI_Comm {
+        self.0
+    }
+
+    pub(super) fn outlives_deaths(&self) -> bool {
+        Ulfm::get().is_some()
+    }
+
+    /// Starts to agree on `flags` with all ranks that live.
+    pub(super) fn start_agreement(&self, ulfm: &Ulfm, flags: c_int) -> Result<Agreement> {
+        let mut flags = ManuallyDrop::new(Box::new(flags));
+        // SAFETY: The communicator is alive, and the flags are never freed.
+        let request = start(|request| unsafe { (ulfm.iagree)(self.0, &mut **flags, request) })?;
+        Ok(Agreement { request, flags })
     }
 
     /// This rank, and the number of ranks.
@@ -91,7 +150,7 @@ impl Communicator {
         let (data, count, to) = (bytes.as_ptr().cast(), count(bytes.len()), to.0 as c_int);
         // SAFETY: The caller keeps the bytes, and `count` is their length.
         start(|request| unsafe {
-            ffi::MPI_Isend(data, count, ffi::RSMPI_UINT8_T, to, tag as c_int, self.0, request)
+            ffi::MPI_Isend(data, count, ffi::RSMPI_UINT8_T, to, tag.0, self.0, request)
         })
     }
 
@@ -109,7 +168,7 @@ impl Communicator {
         // SAFETY: The caller keeps the bytes, and `count` is their length.
         start(|request| unsafe {
             let from = from.map_or(ffi::RSMPI_ANY_SOURCE, |rank| rank.0 as c_int);
-            ffi::MPI_Irecv(data, count, ffi::RSMPI_UINT8_T, from, tag as c_int, self.0, request)
+            ffi::MPI_Irecv(data, count, ffi::RSMPI_UINT8_T, from, tag.0, self.0, request)
         })
     }
 
@@ -117,6 +176,27 @@ impl Communicator {
     pub(super) fn sum(
         &self,
         term: i64,
+        keep_waiting: impl FnMut() -> Result<bool>,
+    ) -> Result<Option<i64>> {
+        // SAFETY: The bindings' constants are initialized before `main`, and never written.
+        self.reduce(term, unsafe { ffi::RSMPI_SUM }, keep_waiting)
+    }
+
+    /// As [`Self::sum`], for however long it takes.
+    pub(super) fn await_sum(&self, term: i64) -> Result<i64> {
+        Ok(self.sum(term, napping())?.expect("it never gives up"))
+    }
+
+    /// The least `term` of all ranks.
+    pub(super) fn await_least(&self, term: i64) -> Result<i64> {
+        // SAFETY: The bindings' constants are initialized before `main`, and never written.
+        Ok(self.reduce(term, unsafe { ffi::RSMPI_MIN }, napping())?.expect("it never gives up"))
+    }
+
+    fn reduce(
+        &self,
+        term: i64,
+        operation: ffi::MPI_Op,
         mut keep_waiting: impl FnMut() -> Result<bool>,
     ) -> Result<Option<i64>> {
         // The cells are leaked if we give up, because MPI may write to them later.
@@ -124,7 +204,7 @@ impl Communicator {
         // SAFETY: Both cells stay alive until the request is done.
         let mut request = start(|request| unsafe {
             let (term, sum) = (cells.cast(), cells.cast::<i64>().add(1).cast());
-            ffi::MPI_Iallreduce(term, sum, 1, ffi::RSMPI_INT64_T, ffi::RSMPI_SUM, self.0, request)
+            ffi::MPI_Iallreduce(term, sum, 1, ffi::RSMPI_INT64_T, operation, self.0, request)
         })?;
         while request.test()?.is_none() {
             if !keep_waiting()? {
@@ -133,6 +213,11 @@ impl Communicator {
         }
         // SAFETY: MPI is done with the cells, which came from a box.
         Ok(Some(unsafe { Box::from_raw(cells) }[1]))
+    }
+
+    /// Leaves the communicator to MPI's end, once all ranks that live are done with it.
+    pub(super) fn abandon(self) {
+        COMMUNICATOR_COUNT.fetch_sub(1, SeqCst);
     }
 
     /// Frees the communicator, on which nothing may be under way.
@@ -145,6 +230,10 @@ impl Communicator {
 }
 
 impl Request {
+    pub(super) fn none() -> Self {
+        Self(null_request())
+    }
+
     pub(super) fn is_done(&self) -> bool {
         self.0 == null_request()
     }

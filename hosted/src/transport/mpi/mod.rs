@@ -5,29 +5,29 @@
 //! that they only borrowed.
 
 mod communicator;
+mod host;
+mod link;
 mod runtime;
 mod traffic;
+mod ulfm;
 
 use std::sync::Arc;
 use std::thread::{self, ThreadId};
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use gabion_core::Rank;
 use mpi::ffi::{self, MPI_Comm};
 use parking_lot::Mutex;
 
-use self::communicator::Communicator;
+use self::communicator::{Communicator, napping};
+use self::host::HostWindow;
 use self::runtime::Level;
 pub(crate) use self::runtime::is_running;
 use self::traffic::Traffic;
-use super::signal::Patience;
-use super::{Activity, Buffer, Channel, Packet, Signal, Threading, Transport};
+use super::{
+    Activity, BufferFor, FAILED_CLOSE_TIMEOUT, Packet, Ring, Signal, Threading, Transport, Window,
+};
 use crate::{Error, Result};
-
-/// How long a rank of a failed world waits for the others. One that is stuck outside Gabion must
-/// not keep the error from the caller.
-const FAILED_CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
-const NAP: Duration = Duration::from_micros(200);
 
 struct Mpi {
     rank: Rank,
@@ -36,6 +36,7 @@ struct Mpi {
     /// The only thread that may call MPI, at the levels that have one.
     funnel: Option<ThreadId>,
     signal: Arc<Signal>,
+    window: Option<Arc<Window>>,
     /// `None` once closed.
     traffic: Mutex<Option<Traffic>>,
 }
@@ -56,13 +57,17 @@ pub(crate) unsafe fn adopt_fortran(handle: i32) -> Result<Box<dyn Transport>> {
 }
 
 pub(crate) fn adopt(original: MPI_Comm) -> Result<Box<dyn Transport>> {
-    let level = runtime::level()?;
+    runtime::level()?;
     // SAFETY: The bindings' constants are initialized before `main`, and a handle is plain bits.
     // Open MPI turns a number that it does not know into zero.
     if unsafe { [ffi::RSMPI_COMM_NULL, std::mem::zeroed()] }.contains(&original) {
         return Err(Error::usage("the communicator is null, or unknown to MPI"));
     }
-    let communicator = Communicator::duplicate(original)?;
+    connect(Communicator::duplicate(original)?)
+}
+
+fn connect(communicator: Communicator) -> Result<Box<dyn Transport>> {
+    let level = runtime::level()?;
     let (rank, rank_count) = communicator.place()?;
     let threading = match level {
         Level::Single => Threading::Forbidden,
@@ -72,8 +77,10 @@ pub(crate) fn adopt(original: MPI_Comm) -> Result<Box<dyn Transport>> {
         Level::Funneled | Level::Serialized => Threading::InsideCalls,
     };
     let funnel = (level <= Level::Funneled).then(|| thread::current().id());
-    let traffic = Mutex::new(Some(Traffic::new(communicator)?));
-    Ok(Box::new(Mpi { rank, rank_count, threading, funnel, signal: Arc::default(), traffic }))
+    let host = HostWindow::open(&communicator)?;
+    let (signal, window) = (Arc::default(), host.as_ref().map(|host| host.window.clone()));
+    let traffic = Mutex::new(Some(Traffic::new(communicator, host)));
+    Ok(Box::new(Mpi { rank, rank_count, threading, funnel, signal, window, traffic }))
 }
 
 impl Mpi {
@@ -106,17 +113,29 @@ impl Transport for Mpi {
     fn send(&self, to: Rank, packet: Packet) {
         let mut traffic = self.traffic.lock();
         let Some(traffic) = traffic.as_mut() else { return };
+        let was_transferring = traffic.is_transferring();
         traffic.enqueue(to, packet);
         if self.may_call() {
             traffic.flush();
-        } else {
+        }
+        // A thread that naps must now poll, or poll more often.
+        if !self.may_call() || (traffic.is_transferring() && !was_transferring) {
             self.signal.notify();
         }
     }
 
+    #[inline]
+    fn rings(&self, reader: Rank, writer: Rank) -> Option<&[Ring]> {
+        self.window.as_ref().filter(|window| window.reaches(writer))?.rings(reader)
+    }
+
+    fn window(&self) -> Option<&Arc<Window>> {
+        self.window.as_ref()
+    }
+
     fn poll(
         &self,
-        buffer_for: &dyn Fn(Channel, usize) -> Buffer,
+        buffer_for: BufferFor<'_>,
         arrived: &mut Vec<(Rank, Packet)>,
     ) -> Result<Activity> {
         match self.traffic.lock().as_mut() {
@@ -125,14 +144,23 @@ impl Transport for Mpi {
         }
     }
 
+    fn poll_leave(&self, wants_successor: bool) -> Option<bool> {
+        match self.traffic.lock().as_mut() {
+            Some(traffic) if self.may_call() && is_running() => traffic.poll_leave(wants_successor),
+            _ => Some(false),
+        }
+    }
+
+    fn successor(&self) -> Result<Box<dyn Transport>> {
+        let traffic = self.traffic.lock();
+        connect(traffic.as_ref().expect("it is closed only afterwards").shrink()?)
+    }
+
     fn close(&self, has_failed: bool) {
         let Some(traffic) = self.traffic.lock().take() else { return };
         let deadline = has_failed.then(|| Instant::now() + FAILED_CLOSE_TIMEOUT);
-        let mut patience = Patience::default();
-        let mut keep_waiting = || {
-            patience.spin().inspect(|_| thread::sleep(NAP));
-            deadline.is_none_or(|deadline| Instant::now() < deadline)
-        };
+        let mut nap = napping();
+        let mut keep_waiting = || nap().is_ok() && deadline.is_none_or(|at| Instant::now() < at);
         if self.may_call() && is_running() {
             // The world has ended, so nobody is left to hear of an error.
             let _ = traffic.close(&mut keep_waiting);

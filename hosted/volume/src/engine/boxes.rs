@@ -259,7 +259,7 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
                 has_run.store(true, Relaxed);
                 work(index, block, link)
             })?;
-            if !job.world.all_reduce(has_run.into_inner(), |a, b| a || b)? {
+            if !job.world.all_reduce_pairwise(has_run.into_inner(), |a, b| a || b)? {
                 return Ok(());
             }
         }

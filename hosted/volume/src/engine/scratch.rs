@@ -198,7 +198,7 @@ fn free_bytes(job: &Job<'_>) -> u64 {
 /// Whether `bytes` would leave half of the room in the nodes' spill folders. *Collective.*
 pub(super) fn has_room(job: &Job<'_>, bytes: u64) -> Result<bool> {
     let own_bytes = bytes.div_ceil(job.world.node_count().into());
-    job.world.all_reduce(own_bytes <= free_bytes(job) / 2, |a, b| a && b)
+    job.world.all_reduce_pairwise(own_bytes <= free_bytes(job) / 2, |a, b| a && b)
 }
 
 /// Fails unless the spill folders of the nodes have room for `bytes` together. *Collective.*

@@ -210,7 +210,7 @@ fn open_on_every_rank(job: &Job<'_>, file: &File) -> Result<Option<File>> {
         .metadata()
         .ok()
         .map(|found| (found.ino(), found.len(), found.ctime(), found.ctime_nsec()));
-    if job.world.all_reduce(own, |a, b| a.filter(|_| a == b))?.is_none() {
+    if job.world.all_reduce_pairwise(own, |a, b| a.filter(|_| a == b))?.is_none() {
         return Ok(None);
     }
     // Where that fails, it does so on all ranks, and rank 0 serves them.

@@ -114,7 +114,7 @@ impl<'a> Rounds<'a> {
         })?;
         self.number_leaders()?;
         self.hand_out_labels()?;
-        self.job.world.all_reduce(totals.into_inner(), |mut all, other| {
+        self.job.world.all_reduce_pairwise(totals.into_inner(), |mut all, other| {
             all.merge(other);
             all
         })
@@ -190,7 +190,7 @@ impl<'a> Rounds<'a> {
             Ok(())
         });
         self.run_round(visit, pass)?;
-        self.job.world.all_reduce(has_sent.into_inner(), |a, b| a || b)
+        self.job.world.all_reduce_pairwise(has_sent.into_inner(), |a, b| a || b)
     }
 
     /// As [`round`](Self::round), for a `step` that changes no forest, so that none spills again.

@@ -161,7 +161,7 @@ pub(super) fn run(
     boxes.run(Round::of_all(PAGE), |_, text, link| {
         table.write(&offsets, link.id(), &std::mem::take(text))
     })?;
-    job.world.all_reduce(object_count.into_inner(), |a, b| a + b)
+    job.world.all_reduce_pairwise(object_count.into_inner(), |a, b| a + b)
 }
 
 /// Has a box keep `parts` as a message to itself, in order of their keys.
@@ -177,7 +177,7 @@ fn send_sorted(parts: &[Part], sent_bytes: usize, link: &mut Context<'_>) -> Res
 
 /// The keys at which the pages after the first start. *Collective.*
 fn page_starts(job: &Job<'_>, samples: BTreeSet<u64>) -> Result<Vec<u64>> {
-    let all = job.world.all_reduce(samples, |mut all, others| {
+    let all = job.world.all_reduce_pairwise(samples, |mut all, others| {
         all.extend(others);
         all
     })?;

@@ -145,7 +145,7 @@ impl MaximaPass {
             drop(least);
             terrain.send_changes(&rules, link)
         })?;
-        let least = job.world.all_reduce(least.into_inner(), f64::min)?;
+        let least = job.world.all_reduce_pairwise(least.into_inner(), f64::min)?;
 
         boxes.run(
             Round::of_all(0).scratch_bytes(needs.flooding_bytes),

@@ -67,7 +67,7 @@ impl FileDraft {
             let is_one_host = world.host_rank_count() >= world.rank_count();
             let is_coherent =
                 is_one_host || kind.is_some_and(|kind| !INCOHERENT_FILE_SYSTEMS.contains(&kind));
-            if world.all_reduce(is_coherent, |a, b| a && b)?
+            if world.all_reduce_pairwise(is_coherent, |a, b| a && b)?
                 && let Ok(file) = open(&options.clone().placement(Placement::Direct))
             {
                 return Ok(file);

@@ -1,6 +1,6 @@
 //! The kinds of collective call, so that ranks that disagree can be told how.
 
-use gabion_core::group::{FenceKind, Purpose};
+use gabion_core::group::Intent;
 
 macro_rules! calls {
     ($($call:ident $text:literal,)*) => {
@@ -21,11 +21,17 @@ calls! {
     Gather "in a gather",
     AllGather "in an allgather",
     AllReduce "in an all-reduce",
+    AllReducePairwise "in a pairwise all-reduce",
     Broadcast "in a broadcast from rank {}",
+    AllGatherSlice "in an allgather of a slice",
+    AllReduceSlice "in an all-reduce of a slice",
+    BroadcastSlice "in rank {}'s broadcast of a slice",
     Agree "comparing outcomes",
     Exchange "in an exchange on channel {}",
     Iexchange "in an iexchange on channel {}",
+    Iterate "starting to iterate on channel {}",
     Tally "combining a tally",
+    GatherTally "gathering a tally",
     Sort "sorting",
     Move "moving blocks",
     Balance "balancing",
@@ -40,12 +46,14 @@ calls! {
 }
 
 impl Call {
-    pub(super) fn purpose(self, kind: FenceKind, object: u32) -> Purpose {
-        Purpose { kind, call: self as u16, object }
+    #[inline]
+    pub(crate) fn about(self, object: u32) -> Intent {
+        Intent { call: self as u16, object, bytes: 0 }
     }
+}
 
-    pub(super) fn describe(purpose: Purpose) -> String {
-        let text = DESCRIPTIONS.get(usize::from(purpose.call)).unwrap_or(&"in an unknown call");
-        text.replace("{}", &purpose.object.to_string())
-    }
+pub(super) fn describe(Intent { call, object, bytes }: Intent) -> String {
+    let text = DESCRIPTIONS.get(usize::from(call)).unwrap_or(&"in an unknown call");
+    let text = text.replace("{}", &object.to_string());
+    if bytes == 0 { text } else { format!("{text} of {bytes} bytes") }
 }

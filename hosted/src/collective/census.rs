@@ -1,12 +1,10 @@
 //! Start-up: which ranks share a host, and which share cores.
-//!
-//! Nodes are not known yet, so this one allgather runs along a tree in which every rank is a node.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::group::{Mode, Topology};
+use gabion_core::group::Topology;
 
 use super::{Assembly, Call};
 use crate::Result;
@@ -14,7 +12,7 @@ use crate::transport::{Channel, Endpoint, Threading};
 
 pub(crate) struct Census {
     /// All ranks, the I/O servers included.
-    pub(crate) everyone: Assembly,
+    pub(crate) everyone: Arc<Assembly>,
     /// Of the ranks that are not I/O servers.
     pub(crate) topology: Arc<Topology>,
     /// This rank's share of the cores that it may run on.
@@ -28,15 +26,14 @@ pub(crate) fn take_census(
     ranks_per_node: Option<u32>,
     client_count: u32,
 ) -> Result<Census> {
-    let ranks = Arc::new(Topology::from_names(0..endpoint.rank_count()));
-    let everyone = Assembly::open(endpoint, Some(Channel::CENSUS), ranks, Mode::DEFAULT_RADIX)?;
+    let everyone = Assembly::open(endpoint, Some(Channel::CENSUS), endpoint.rank_count());
 
     let mut cores = DefaultHasher::new();
     rustix::thread::sched_getaffinity(None).ok().hash(&mut cores);
     let cores = cores.finish().to_le_bytes();
     let system = rustix::system::uname();
     let own = [&cores, system.nodename().to_bytes()].concat();
-    let all = everyone.share(endpoint, Call::Census, 0, &own)?;
+    let all = everyone.share(endpoint, Call::Census, &own)?;
 
     let hosts = Topology::from_names(all.iter().map(|place| place.get(cores.len()..)));
     let host_rank_count = hosts.ranks_of(hosts.node_of(endpoint.rank())).count() as u32;
