@@ -25,6 +25,9 @@ pub mod group;
 pub mod io;
 mod launch;
 mod launcher;
+#[cfg(feature = "simulation")]
+#[doc(hidden)]
+pub mod simulation;
 mod transport;
 mod world;
 

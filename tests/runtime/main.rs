@@ -5,6 +5,7 @@ mod arrays;
 mod blocks;
 mod checkpoints;
 mod collectives;
+mod deaths;
 mod files;
 mod group;
 mod losses;

@@ -60,7 +60,7 @@ impl Hosts {
         self.home.join("local")
     }
 
-    /// As [`mpirun`](crate::mpirun), with this many ranks on each host, and TCP between them.
+    /// Starts `program` under the system's MPI, with this many ranks on each host, and TCP between them.
     pub fn mpirun(&self, ranks_per_host: u32, program: impl AsRef<OsStr>) -> Command {
         let hosts = Vec::from_iter(
             (1..=self.count).map(|host| format!("{SUBNET}.{host}:{ranks_per_host}")),
@@ -85,7 +85,7 @@ impl Hosts {
         ] {
             command.args(["--mca", key, value]);
         }
-        command.args(crate::mpirun(self.count * ranks_per_host, program).get_args());
+        command.args(crate::Mpi::System.launch(self.count * ranks_per_host, program).get_args());
         command
     }
 }

@@ -14,6 +14,7 @@ struct GroupManual;
 
 mod hosts;
 mod mounts;
+mod mpi;
 mod releases;
 mod service;
 
@@ -23,6 +24,7 @@ use std::process::Command;
 
 pub use hosts::Hosts;
 pub use mounts::{Mounts, is_unlinked};
+pub use mpi::{Mpi, mpirun};
 pub use releases::releases;
 pub use service::Service;
 
@@ -113,31 +115,18 @@ pub fn oldest_python() -> PathBuf {
 }
 
 fn conda_program(name: &str, package: &str) -> PathBuf {
+    conda_environment(name, package).join("bin").join(name)
+}
+
+fn conda_environment(name: &str, package: &str) -> PathBuf {
     let home = workspace().join("target").join(name);
-    let program = home.join("bin").join(name);
-    if !program.exists() {
+    if !home.join("bin").exists() {
         let mut install = Command::new("micromamba");
         install.args(["create", "--yes", "--quiet", "--channel", "conda-forge", package]);
         install.arg("--prefix").arg(&home);
         assert!(install.status().is_ok_and(|status| status.success()), "{install:?}");
     }
-    program
-}
-
-/// A command that starts `program` as `rank_count` MPI ranks, however few cores there are. A job
-/// that hangs is killed after five minutes.
-pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {
-    let mut command = Command::new("mpirun");
-    command.args([
-        "--allow-run-as-root",
-        "--oversubscribe",
-        "--bind-to",
-        "none",
-        "--timeout",
-        "300",
-    ]);
-    command.args(["--mca", "mpi_yield_when_idle", "1", "-n", &rank_count.to_string()]).arg(program);
-    command
+    home
 }
 
 /// Runs `command` under GNU time. Returns its stdout, and its peak resident memory in bytes.

@@ -135,6 +135,7 @@ impl<'a> Turn<'a> {
             let Progress { links, ring_payload, ring_bytes, .. } = &mut *self.progress;
             *ring_bytes = links[edge.index()].reader.read(ring, ring_payload);
             self.packet_body = None;
+            self.endpoint.count_packet();
         } else if let Some(body) = self.take_packet(edge, number)? {
             self.packet_body = Some(body);
         } else {

@@ -65,6 +65,11 @@ impl ProcessBuilder {
         let directory = Directory::new(world.topology().clone(), all.iter().map(|(job, _)| *job))?;
         let overlay = Overlay::open(world.endpoint(), directory, (rule, compresses))?;
         world.add_launch(overlay.clone());
+        // A death can fail the call above on some ranks only. Nobody must wait for their processes.
+        if let Err(error) = world.assembly().meet(world.endpoint(), Call::Join, 1) {
+            overlay.halt_all(world.endpoint());
+            return Err(error);
+        }
         // Daemons relay, and all processes acknowledge, while the program is busy elsewhere.
         world.endpoint().listen_for("group", || true)?;
         let daemon = Process::new(&world, &overlay, Role::Daemon, None);

@@ -154,9 +154,17 @@ impl Overlay {
     }
 
     pub(crate) fn leave_all(&self, endpoint: &Endpoint) {
+        self.roles(endpoint).for_each(|role| self.leave(endpoint, role));
+    }
+
+    pub(super) fn halt_all(&self, endpoint: &Endpoint) {
+        self.roles(endpoint).for_each(|role| self.act(endpoint, role, group::Process::halt));
+    }
+
+    /// The roles of this rank's processes.
+    fn roles(&self, endpoint: &Endpoint) -> impl Iterator<Item = Role> {
         let is_here = |&role: &Role| self.directory.name_at(endpoint.rank(), role).is_some();
-        let roles = [Role::Client, Role::Daemon].into_iter().filter(is_here);
-        roles.for_each(|role| self.leave(endpoint, role));
+        [Role::Client, Role::Daemon].into_iter().filter(is_here)
     }
 
     /// Empties the processes' queues.

@@ -74,9 +74,10 @@ impl Client {
             }
             let writes = batch.iter().filter(|piece| piece.request.kind() == Kind::Write);
             let write_bytes: usize = writes.clone().map(|piece| piece.loan.len()).sum();
-            let body_bytes = count * Request::WIRE_BYTES + write_bytes;
-            let mut body = endpoint.buffer_to(batch[0].ioc, &self.pool, body_bytes);
+            let data_offset = packet::data_offset(count, Request::WIRE_BYTES);
+            let mut body = endpoint.buffer_to(batch[0].ioc, &self.pool, data_offset + write_bytes);
             batch.iter().for_each(|piece| body.extend(&piece.request.encode()));
+            body.grow(data_offset - body.len());
             // SAFETY: The caller's loans stand during this call.
             writes.for_each(|piece| body.extend(unsafe { piece.loan.bytes() }));
             endpoint.send(batch[0].ioc, Label::Requests(count).on(body));

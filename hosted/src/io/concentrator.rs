@@ -111,6 +111,10 @@ impl Concentrator {
         evicted.map(|set| set.subfiles).unwrap_or_default()
     }
 
+    pub(super) fn subfile(&self, target: Target) -> Result<Arc<Subfile>, Fault> {
+        self.state.lock().subfile(target)
+    }
+
     pub(super) fn statistics(&self) -> Statistics {
         self.state.lock().queue.statistics()
     }
@@ -181,9 +185,6 @@ impl Concentrator {
         let body = Arc::new(body);
         let (headers, mut data) = packet::split(&body, count)?;
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
-        if !state.queue.has_candidates() {
-            state.arrived_bytes = 0;
-        }
         for header in headers {
             let admitted = Request::decode(header).and_then(|request| {
                 let bytes = request.transfer_bytes();
@@ -199,7 +200,9 @@ impl Concentrator {
                     state.enqueue(request, Job { origin, loan: Loan::shared(payload) }, now_ns);
                 }
                 Err((id, fault)) => {
-                    let reply = self.pool.copy_of(&Reply { id, outcome: Err(fault) }.encode());
+                    let mut reply = self.pool.take(packet::data_offset(1, Reply::WIRE_BYTES));
+                    reply.extend(&Reply { id, outcome: Err(fault) }.encode());
+                    reply.grow(packet::data_offset(1, Reply::WIRE_BYTES) - Reply::WIRE_BYTES);
                     endpoint.send(from, Label::Replies(1).on(reply));
                 }
             }
@@ -216,9 +219,11 @@ impl Concentrator {
         }
         if state.queue.has_candidates() {
             self.has_work.notify_one();
+        } else {
+            state.arrived_bytes = 0;
         }
         drop(state);
-        let packets = shift::work(&mut tasks, endpoint, &self.pool);
+        let mut packets = shift::work(&mut tasks, endpoint, &self.pool);
 
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
         state.shift_ns = now_ns - start_ns;
@@ -247,6 +252,10 @@ impl Concentrator {
         if state.queue.has_candidates() {
             concerns_others = true;
             self.has_work.notify_one();
+        }
+        // The files are closed after a failure, whose notice tells a client more than a reply would.
+        if state.is_stopped {
+            packets.clear();
         }
         drop(state);
         // Only now is the credit back, which a client may spend as soon as it has its answer.

@@ -1,19 +1,20 @@
-//! Orders to a concentrator that are not about bytes: open, close, look and report.
+//! Orders to a concentrator that are not about bytes: open, measure, close and report.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use gabion_core::io::FileId;
+use gabion_core::io::{Fault, FileId, SubfileIndex, Target};
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
 use super::descriptor::{Access, Subfile};
 use super::draft::create_scratch;
+use super::route::cause;
 use super::stamp::Stamp;
+use super::subfile;
 use crate::error::Cause;
-use crate::transport::Endpoint;
 use crate::{Result, codec};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -30,6 +31,9 @@ pub(super) enum Order {
     Scratch { file: u32, subfile: u32, folder: OsString, holder_count: u32, worker_count: u32 },
     /// Answered with the subfiles that reported an error, and those errors.
     Close { file: u32, removes: bool },
+    /// Answered with the length of each of these subfiles, after cutting or extending it to the
+    /// length beside it, if there is one. No request may be under way.
+    Measure { file: u32, subfiles: Vec<(u32, Option<u64>)> },
     /// Answered with the stamp of each file that is there.
     Stamp { paths: Vec<OsString> },
     /// Answered with the concentrator's counters.
@@ -37,7 +41,7 @@ pub(super) enum Order {
 }
 
 impl Service {
-    pub(super) fn obey(&self, _endpoint: &Endpoint, order: Order) -> Result<Vec<u8>> {
+    pub(super) fn obey(&self, order: Order) -> Result<Vec<u8>> {
         match order {
             Order::Open { file, subfiles, access, holder_count, worker_count } => {
                 let mut opened = HashMap::new();
@@ -71,11 +75,28 @@ impl Service {
                 }
                 codec::encode(&errors)
             }
+            Order::Measure { file, subfiles } => {
+                let measure = |(index, wanted_bytes)| {
+                    let target = Target { file: FileId(file), subfile: SubfileIndex(index) };
+                    let bytes = self.measure(target, wanted_bytes);
+                    bytes.map_err(|fault| Cause::from(&cause(fault)))
+                };
+                codec::encode(&Vec::from_iter(subfiles.into_iter().map(measure)))
+            }
             Order::Stamp { paths } => {
                 let stamps = paths.iter().map(|path| Stamp::at(path.as_ref()).ok());
                 codec::encode(&Vec::from_iter(stamps))
             }
             Order::Statistics => codec::encode(&self.concentrator().statistics().to_bytes()[..]),
+        }
+    }
+
+    fn measure(&self, target: Target, wanted_bytes: Option<u64>) -> Result<u64, Fault> {
+        let subfile = self.concentrator().subfile(target)?;
+        let descriptor = subfile.descriptor()?;
+        match wanted_bytes {
+            Some(bytes) => subfile::truncate(&descriptor, bytes).map(|_| bytes),
+            None => subfile::size(&descriptor),
         }
     }
 }

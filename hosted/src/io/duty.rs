@@ -1,5 +1,9 @@
 //! The head's part in closing a file.
 
+use std::collections::BTreeMap;
+
+use gabion_core::io::{Fault, SubfileIndex};
+
 use super::Options;
 use super::control::Order;
 use super::draft::FileDraft;
@@ -8,7 +12,7 @@ use super::set::{Length, Set, SetDraft};
 use super::stamp::is_there;
 use super::watch::{FileWatch, Pin, removed};
 use crate::error::Cause;
-use crate::{Error, Result};
+use crate::{Error, Rank, Result};
 
 /// What the head must do when the file is closed.
 pub(super) enum Duty {
@@ -72,6 +76,41 @@ pub(super) fn release(route: &Route, removes: bool) -> Result<()> {
     first.map_or(Ok(()), |(_, cause)| Err(Error::file("write", &route.path, cause.into())))
 }
 
+/// Gives each subfile the length that it has in a file without holes, because a hole at its end
+/// would look like a loss. Returns the file's length.
+fn even_out(route: &Route) -> Result<u64> {
+    if route.offload.is_some() {
+        let bytes = route.size()?;
+        return route.set_size(bytes).map(|()| bytes);
+    }
+    let mut bytes = 0;
+    for (subfile, subfile_bytes) in measure(route, "measure", |_| None)? {
+        let end = route.layout.logical_bytes(subfile, subfile_bytes);
+        bytes = bytes.max(end.ok_or_else(|| route.error("measure", Fault::Range))?);
+    }
+    measure(route, "resize", |subfile| Some(route.layout.subfile_bytes(subfile, bytes)))?;
+    Ok(bytes)
+}
+
+/// Has the concentrators measure all subfiles, and first give each its `wanted_bytes`, if any.
+fn measure(
+    route: &Route,
+    action: &'static str,
+    wanted_bytes: impl Fn(SubfileIndex) -> Option<u64>,
+) -> Result<Vec<(SubfileIndex, u64)>> {
+    let mut shares = BTreeMap::<Rank, Vec<_>>::new();
+    for subfile in (0..route.layout.subfile_count()).map(SubfileIndex) {
+        shares.entry(route.ioc_of(subfile)).or_default().push((subfile.0, wanted_bytes(subfile)));
+    }
+    let indices = Vec::from_iter(shares.values().flatten().map(|&(index, _)| SubfileIndex(index)));
+    let order = |(host, subfiles)| (host, Order::Measure { file: route.id.0, subfiles });
+    let answers: Vec<Vec<Result<u64, Cause>>> =
+        route.world.io().command(route.world.endpoint(), shares.into_iter().map(order))?;
+    let lengths: Result<Vec<u64>, Cause> = answers.into_iter().flatten().collect();
+    let lengths = lengths.map_err(|cause| Error::file(action, &route.path, cause.into()))?;
+    Ok(indices.into_iter().zip(lengths).collect())
+}
+
 impl Duty {
     /// Closes the file at its concentrators, and drops what was created.
     pub(super) fn discard(self, route: &Route) -> Result<()> {
@@ -117,9 +156,7 @@ impl Duty {
     fn flush(&self, route: &Route, is_durable: bool) -> Result<u64> {
         let mut bytes = 0;
         if matches!(self, Self::NewSet { .. } | Self::Rewritten(_)) {
-            // A hole at the end of a subfile would look like a loss.
-            bytes = route.size()?;
-            route.set_size(bytes)?;
+            bytes = even_out(route)?;
         }
         if is_durable {
             route.sync()?;

@@ -89,11 +89,7 @@ impl Service {
             endpoint.send(Rank(run[0].0), Label::Orders(Run { errand, index }).on(body));
         }
         if let Some(order) = own {
-            self.put_answers(
-                endpoint,
-                Run { errand, index: 0 },
-                vec![self.obey(endpoint, order)?],
-            )?;
+            self.put_answers(endpoint, Run { errand, index: 0 }, vec![self.obey(order)?])?;
         }
         Ok(errand)
     }

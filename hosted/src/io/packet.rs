@@ -53,10 +53,19 @@ impl Label {
     }
 }
 
+/// Where the bytes behind `count` headers of `size` start.
+///
+/// That is on a cache line. Some AMD processors copy between the page cache and an address just
+/// after the start of a page at a fraction of their speed.
+pub(super) fn data_offset(count: usize, size: usize) -> usize {
+    const LINE_BYTES: usize = 64;
+    count.saturating_mul(size).checked_next_multiple_of(LINE_BYTES).unwrap_or(usize::MAX)
+}
+
 /// Cuts a body into its `count` headers and the bytes after them.
 pub(super) fn split<const N: usize>(body: &[u8], count: usize) -> Result<(&[[u8; N]], &[u8])> {
-    let (headers, rest) = body.split_at_checked(count.saturating_mul(N)).ok_or_else(damaged)?;
-    Ok((headers.as_chunks().0, rest))
+    let (headers, rest) = body.split_at_checked(data_offset(count, N)).ok_or_else(damaged)?;
+    Ok((&headers.as_chunks().0[..count], rest))
 }
 
 pub(super) fn damaged() -> Error {

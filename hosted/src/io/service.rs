@@ -157,14 +157,14 @@ impl Service {
         layout: Layout,
         pieces: impl Iterator<Item = Piece>,
     ) -> Result<Result<u64, Fault>> {
+        // A rank that makes call after call serves the others' requests between its own.
+        if self.concentrator.get().is_some_and(Concentrator::is_shared) {
+            endpoint.poll_as_server();
+        }
         let (local, remote) = (Completion::new(layout), Completion::new(layout));
         let _loans = Withdrawal { client: &self.client, completion: &remote };
         // A local loan cannot be withdrawn, so its requests are served even if the world fails.
         self.dispatch(endpoint, [&local, &remote], pieces, |concentrator| {
-            // A rank that makes call after call takes in the others' requests along with its own.
-            if concentrator.is_shared() {
-                endpoint.poll_as_server();
-            }
             let is_done = || concentrator.help(endpoint, &local).then_some(());
             endpoint.wait_through_failure(Role::Server, is_done);
             Ok(())

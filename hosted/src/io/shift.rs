@@ -8,7 +8,7 @@ use gabion_core::io::{Fault, Kind, Op, Reply, Request, Ticket, share_outcome};
 
 use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
-use super::packet::Label;
+use super::packet::{self, Label};
 use super::subfile::{self, ReadTarget};
 use crate::transport::{Buffer, Endpoint, Packet, Pool};
 
@@ -64,7 +64,7 @@ pub(super) fn work(
             serve(tasks);
             continue;
         };
-        let header_bytes = tasks.len() * Reply::WIRE_BYTES;
+        let header_bytes = packet::data_offset(tasks.len(), Reply::WIRE_BYTES);
         let body_bytes = header_bytes + tasks.iter().map(Task::read_bytes).sum::<usize>();
         let mut body = endpoint.buffer_to(client, pool, body_bytes);
         let (headers, data) = body.grow(body_bytes).split_at_mut(header_bytes);

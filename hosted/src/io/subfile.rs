@@ -10,6 +10,15 @@ use std::time::Duration;
 use gabion_core::io::{Fault, Step, Transfer};
 use rustix::io::{Errno, pread, pwrite, pwritev, retry_on_intr};
 
+#[cfg(feature = "simulation")]
+use crate::simulation::disturb;
+
+/// Makes a read or write `call`. Only the simulator does more.
+#[cfg(not(feature = "simulation"))]
+fn disturb(_is_write: bool, call: impl FnOnce() -> Result<usize, Errno>) -> Result<usize, Errno> {
+    call()
+}
+
 fn fault(errno: Errno) -> Fault {
     Fault::Storage(errno.raw_os_error() as u16)
 }
@@ -66,7 +75,7 @@ pub(super) fn read(
 ) -> Result<(), (u64, Fault)> {
     let transfer = Transfer::read(targets.iter().map(|target| target.0.iov_len as u64).sum());
     let has_ended = drive(transfer, |done_bytes| {
-        let bytes = read_once(file, offset + done_bytes, targets)?;
+        let bytes = disturb(false, || read_once(file, offset + done_bytes, targets))?;
         ReadTarget::advance(&mut targets, bytes);
         Ok(bytes)
     })?;
@@ -84,10 +93,10 @@ pub(super) fn write(
 ) -> Result<(), (u64, Fault)> {
     let transfer = Transfer::write(slices.iter().map(|slice| slice.len() as u64).sum());
     let call = |done_bytes| {
-        let bytes = match slices {
+        let bytes = disturb(true, || match &*slices {
             [only] => pwrite(file, only, offset + done_bytes),
-            _ => pwritev(file, slices, offset + done_bytes),
-        }?;
+            all => pwritev(file, all, offset + done_bytes),
+        })?;
         IoSlice::advance_slices(&mut slices, bytes);
         Ok(bytes)
     };

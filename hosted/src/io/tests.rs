@@ -35,7 +35,9 @@ impl Bench {
         requests: &[[u8; Request::WIRE_BYTES]],
         payload: &[u8],
     ) -> Vec<Result<u64, Fault>> {
-        let body = Buffer::from_vec([requests.as_flattened(), payload].concat());
+        let mut headers = requests.as_flattened().to_vec();
+        headers.resize(packet::data_offset(requests.len(), Request::WIRE_BYTES), 0);
+        let body = Buffer::from_vec([&headers, payload].concat());
         self.concentrator.accept(&self.endpoint, Rank(1), requests.len(), body).unwrap();
         while self.concentrator.serve(&self.endpoint, None) {}
         let (mut packets, mut replies) = (Vec::new(), Vec::new());

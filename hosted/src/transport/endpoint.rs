@@ -66,7 +66,7 @@ pub(crate) struct Endpoint {
     rank_count: u32,
     pub(super) signal: Arc<Signal>,
     switchboard: Mutex<Switchboard>,
-    /// The packets that it has sent or received.
+    /// The packets that it has sent or received, and the messages through its rings.
     packet_count: AtomicU64,
     pub(super) health: Health,
     pub(super) waiters: Waiters,
@@ -121,6 +121,11 @@ impl Endpoint {
         if self.is_simulated() { Duration::ZERO } else { usual }
     }
 
+    #[inline]
+    pub(crate) fn count_packet(&self) {
+        self.packet_count.fetch_add(1, Relaxed);
+    }
+
     pub(crate) fn packet_count(&self) -> u64 {
         self.packet_count.load(Relaxed)
     }
@@ -136,7 +141,7 @@ impl Endpoint {
     }
 
     pub(crate) fn send(&self, to: Rank, packet: Packet) {
-        self.packet_count.fetch_add(1, Relaxed);
+        self.count_packet();
         self.transport.send(to, packet);
     }
 
@@ -161,6 +166,7 @@ impl Endpoint {
     /// As [`Transport::wake`].
     #[inline]
     pub(crate) fn wake(&self, rank: Rank) {
+        self.count_packet();
         self.transport.wake(rank);
     }
 
@@ -206,7 +212,7 @@ impl Endpoint {
         });
         let mut aftermath = Aftermath::default();
         for (from, packet) in arrived.drain(..) {
-            self.packet_count.fetch_add(1, Relaxed);
+            self.count_packet();
             self.dispatch(&mut board, from, packet, &mut aftermath);
         }
         board.arrived = arrived;

@@ -148,9 +148,8 @@ pub(crate) trait Transport: Send + Sync {
         false
     }
 
-    /// In a simulation, lets the other ranks run until there may be a packet for this one. A waiter
-    /// that `is_restless` has some other reason to look again.
-    fn await_event(&self, _is_restless: bool) {}
+    /// In a simulation, lets the other ranks run until something has happened for this one.
+    fn await_event(&self) {}
 
     /// Where ranks outlive each other, yields once all that live have started to call this, and says
     /// whether all want a successor. Any other transport says no at once.

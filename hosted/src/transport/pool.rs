@@ -89,12 +89,6 @@ impl Pool {
         self.take(bytes)
     }
 
-    pub(crate) fn copy_of(self: &Arc<Self>, bytes: &[u8]) -> Buffer {
-        let mut buffer = self.take(bytes.len());
-        buffer.extend(bytes);
-        buffer
-    }
-
     pub(super) fn charge(&self, size: usize) {
         let live_bytes = self.live_bytes.fetch_add(size as u64, Relaxed) + size as u64;
         self.peak_bytes.fetch_max(live_bytes, Relaxed);

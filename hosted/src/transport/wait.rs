@@ -19,8 +19,8 @@ const RELIEF_NAP: Duration = Duration::from_millis(1);
 const SERVER_NAP: Duration = Duration::from_micros(200);
 /// A signal handler can set a flag, but cannot wake a sleeper.
 const INTERRUPT_NAP: Duration = Duration::from_millis(50);
-/// These last a few microseconds, on a core of one's own and on a shared one.
-const BRIEF_SPIN_COUNT: u32 = 100;
+/// These spins take as long as a message between two cores. The yields help if there is only one.
+const BRIEF_SPIN_COUNT: u32 = 24;
 const BRIEF_YIELD_COUNT: u32 = 4;
 
 /// What a thread that moves packets is there for.
@@ -58,13 +58,18 @@ impl Endpoint {
         self.step_as(Role::Server) == Activity::Moved
     }
 
-    /// Polls as a server for as long as packets keep coming, or until `has_work`.
+    /// Polls as a server while packets keep coming, until it `has_work` or another server polls.
     pub(crate) fn linger_as_server(&self, has_work: impl Fn() -> bool) {
-        let mut patience = self.patience();
-        while !has_work() {
-            if self.threading() == Threading::Background && self.poll_as_server() {
-                patience = self.patience();
-            } else if patience.spin().is_some() {
+        let (poll_count, mut patience) = (&self.waiters.server_poll_count, self.patience());
+        let mut expected_count = poll_count.load(Relaxed);
+        while !has_work() && poll_count.load(Relaxed) == expected_count {
+            if self.threading() == Threading::Background {
+                expected_count = expected_count.wrapping_add(1);
+                if self.poll_as_server() {
+                    patience = self.patience();
+                }
+            }
+            if patience.spin().is_some() {
                 return;
             }
         }
@@ -74,11 +79,12 @@ impl Endpoint {
     #[inline]
     pub(crate) fn spin_until(&self, is_done: impl Fn() -> bool) {
         let is_crowded = self.waiters.is_crowded.load(Relaxed);
-        for _ in 0..if is_crowded { BRIEF_YIELD_COUNT } else { BRIEF_SPIN_COUNT } {
+        let spin_count = if is_crowded { 0 } else { BRIEF_SPIN_COUNT };
+        for count in 0..spin_count + BRIEF_YIELD_COUNT {
             if is_done() {
                 return;
             }
-            if is_crowded { std::thread::yield_now() } else { std::hint::spin_loop() }
+            if count < spin_count { std::hint::spin_loop() } else { std::thread::yield_now() }
         }
     }
 
@@ -200,7 +206,9 @@ impl Endpoint {
             if activity == Activity::Moved {
                 patience = self.patience();
             } else if self.transport.is_simulated() {
-                self.transport.await_event(alarm.is_some() || self.signal.epoch() != epoch);
+                if self.signal.epoch() == epoch {
+                    self.transport.await_event();
+                }
             } else if let Some(waited) = patience.spin() {
                 let nap = match activity {
                     Activity::Signalled => self.health.interrupt.as_ref().map(|_| INTERRUPT_NAP),

@@ -19,6 +19,9 @@ use super::arena::{Account, Arena, Place};
 
 /// A multiple of any page size.
 pub(super) const SEGMENT_ALIGNMENT: usize = 64 << 10;
+/// A buffer's bytes start this far into its first page. Some AMD processors copy slowly from the
+/// very start of a page to where `malloc` puts a long array.
+const LEAD_BYTES: usize = 128;
 /// A rank adds its number to this, to show that its peers really see its memory.
 const SIGNATURE: u64 = 0x6761_6269_0000_0000;
 
@@ -174,7 +177,7 @@ impl Window {
     pub(super) fn take(self: &Arc<Self>, account: Account, bytes: usize) -> Option<SharedBuffer> {
         let mut arena = self.arena.lock();
         let arena = arena.as_mut()?;
-        let bytes = bytes.next_multiple_of(rustix::param::page_size());
+        let bytes = (LEAD_BYTES + bytes).next_multiple_of(rustix::param::page_size());
         self.take_back(arena);
         if let Some(place) = arena.reuse(account, bytes) {
             return Some(self.hold(place));
@@ -194,7 +197,8 @@ impl Window {
     pub(super) fn adopt(self: &Arc<Self>, place: Place) -> Option<SharedBuffer> {
         let end = place.offset.checked_add(place.bytes)?;
         let is_aligned = place.offset.is_multiple_of(rustix::param::page_size());
-        (is_aligned && place.bytes > 0 && end <= self.mapping.len).then(|| self.hold(place))
+        (is_aligned && place.bytes > LEAD_BYTES && end <= self.mapping.len)
+            .then(|| self.hold(place))
     }
 
     /// Gives out no more buffers. Returns how many this process still holds.
@@ -263,11 +267,13 @@ pub(super) struct SharedBuffer {
 
 impl SharedBuffer {
     pub(super) fn start(&self) -> NonNull<u8> {
-        self.window.mapping.at(self.place)
+        self.window
+            .mapping
+            .at(Place { offset: self.place.offset + LEAD_BYTES, bytes: self.capacity() })
     }
 
     pub(super) fn capacity(&self) -> usize {
-        self.place.bytes
+        self.place.bytes - LEAD_BYTES
     }
 
     pub(super) fn lies_in(&self, window: &Arc<Window>) -> bool {

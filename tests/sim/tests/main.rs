@@ -1,4 +1,4 @@
-//! The core's real state machines on a simulated network. Each run follows from its seed.
+//! The real drivers and state machines on a simulated network. Each run follows from its seed.
 
 mod group;
 mod job;

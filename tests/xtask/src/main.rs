@@ -80,7 +80,8 @@ fn main() -> anyhow::Result<()> {
 }
 
 fn simulate(seeds: std::ops::Range<u64>) -> anyhow::Result<()> {
-    let tally = gabion_sim::sweep(seeds).map_err(anyhow::Error::msg)?;
-    tally.iter().for_each(|(note, count)| println!("{count:9}  {note}"));
-    Ok(())
+    let mut command =
+        shell::cargo("test --locked --test sim -- --ignored --nocapture the_chosen_seeds");
+    command.env("GABION_FIRST_SEED", seeds.start.to_string());
+    shell::run(command.env("GABION_END_SEED", seeds.end.to_string()))
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
-use gabion::io::File;
-use gabion::{Error, Result, World};
+use gabion::io::{File, remove};
+use gabion::{Error, Rank, Result, World};
 use serde_json::{Value, json};
 
 use super::{GOLDEN_STEP, mix, timed};
@@ -76,11 +76,9 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         )));
     }
     let mut data = vec![0; bytes as usize];
-    // The set is never closed, so it never gets its name, and a killed run's files go with the next.
-    let (file, opening) = timed(world, || {
-        offloaded(stripes(&arguments.stripes), &arguments.offload)
-            .create_set(world, arguments.dir.join("gabion-bench"))
-    })?;
+    let options = offloaded(stripes(&arguments.stripes), &arguments.offload);
+    let stub = arguments.dir.join(format!("gabion-bench-{}", std::process::id()));
+    let (file, opening) = timed(world, || options.create_set(world, &stub))?;
     if arguments.idle {
         let ((), cost) = timed(world, || {
             std::thread::sleep(IDLE_TIME);
@@ -107,7 +105,8 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
             return Err(Error::other("the bytes that were read are not those that were written"));
         }
     }
-    let (((), closing), cost) = (timed(world, || file.discard())?, &costs[op as usize]);
+    let (((), closing), cost) = (timed(world, || file.close())?, &costs[op as usize]);
+    world.broadcast(Rank::HEAD, || remove(&stub, &options).map(drop))?;
     let rate = (requests * u64::from(world.rank_count())) as f64 / cost.seconds;
     Ok(json!({
         "backend": "gabion",

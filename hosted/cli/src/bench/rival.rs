@@ -20,12 +20,11 @@ impl Rival {
 
 #[cfg(feature = "mpi")]
 mod with_mpi {
-    use gabion::Result;
-    use gabion::mpi::collective::SystemOperation;
-    use gabion::mpi::environment::Universe;
+    use gabion::mpi::environment::{Universe, library_version};
     use gabion::mpi::topology::SimpleCommunicator;
     use gabion::mpi::traits::{Communicator, CommunicatorCollectives, Root};
-    use gabion::mpi::{Threading, initialize_with_threading};
+    use gabion::mpi::{Threading, ffi, initialize_with_threading};
+    use gabion::{Error, Result};
 
     use super::{Arguments, Collective, Rival};
 
@@ -35,23 +34,31 @@ mod with_mpi {
         started.flatten().map(|(universe, _)| universe)
     }
 
+    fn sum_in_place(values: &mut [f64], in_place: usize) {
+        let (source, count) = (std::ptr::without_provenance(in_place), values.len() as i32);
+        // SAFETY: MPI is running, and `count` is the number of values.
+        unsafe {
+            let (values, world) = (values.as_mut_ptr().cast(), ffi::RSMPI_COMM_WORLD);
+            ffi::MPI_Allreduce(source, values, count, ffi::RSMPI_DOUBLE, ffi::RSMPI_SUM, world);
+        }
+    }
+
     impl Rival {
         pub(crate) fn repeat(&mut self, count: u32) -> Result<()> {
             let (world, Self { collective, values, results }) = (SimpleCommunicator::world(), self);
             let root = world.process_at_rank(0);
-            match collective {
-                Collective::Allgather => results.resize(values.len() * world.size() as usize, 0.0),
-                Collective::Sum => results.resize(values.len(), 0.0),
-                _ => {}
+            if let Collective::Allgather = collective {
+                results.resize(values.len() * world.size() as usize, 0.0);
             }
+            // The bindings lack `MPI_IN_PLACE`. It is 1 in Open MPI, and -1 in MPICH and its kin.
+            let is_open_mpi = library_version().map_err(Error::other)?.starts_with("Open MPI");
+            let in_place = if is_open_mpi { 1 } else { usize::MAX };
             for _ in 0..count {
                 match collective {
                     Collective::Barrier => world.barrier(),
                     Collective::Broadcast => root.broadcast_into(&mut values[..]),
                     Collective::Allgather => world.all_gather_into(&values[..], &mut results[..]),
-                    Collective::Sum => {
-                        world.all_reduce_into(&values[..], &mut results[..], SystemOperation::sum())
-                    }
+                    Collective::Sum => sum_in_place(values, in_place),
                 }
             }
             Ok(())

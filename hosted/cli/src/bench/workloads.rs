@@ -1,10 +1,13 @@
 //! The workloads of `bench blocks`. Their arithmetic is that of the DIY peer, so the checksums agree.
 
+use std::sync::LazyLock;
+
 use gabion::blocks::{
     BlockId, Context, Loader, Master, Pattern, Progress, Saver, Schedule, Spill, Step,
 };
 
 use gabion::{Error, Result};
+use gabion_accel::Kernels;
 
 use super::mix;
 
@@ -30,8 +33,42 @@ fn seed(id: BlockId, index: usize) -> u64 {
     mix((u64::from(id.0) << 32) + index as u64)
 }
 
+/// Runs a loop with the processor's widest vectors. The peer is built with `-march=native`.
+#[inline(always)]
+fn vectorized<T>(work: impl FnOnce() -> T) -> T {
+    static KERNELS: LazyLock<Kernels> = LazyLock::new(Kernels::best);
+    KERNELS.vectorize(work)
+}
+
 pub(super) fn digest(words: &[u64]) -> u64 {
-    words.iter().zip(0..).fold(0, |sum, (word, index): (_, u64)| sum.wrapping_add(word ^ index))
+    let term = |sum: u64, (word, index): (u64, u64)| sum.wrapping_add(word ^ index);
+    vectorized(
+        #[inline(always)]
+        || words.iter().copied().zip(0..).fold(0, term),
+    )
+}
+
+/// Fills `words` with `sum` mixed with each one's index, which starts at `first`.
+fn count(words: &mut [u64], sum: u64, first: usize) {
+    vectorized(
+        #[inline(always)]
+        || words.iter_mut().zip(first as u64..).for_each(|(word, index)| *word = sum ^ index),
+    );
+}
+
+fn add_to(sums: &mut [u64], terms: &[u64]) {
+    vectorized(
+        #[inline(always)]
+        || sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum = sum.wrapping_add(*term)),
+    );
+}
+
+fn add(sums: &mut [u64], left: &[u64], right: &[u64]) {
+    let terms = left.iter().zip(right);
+    vectorized(
+        #[inline(always)]
+        || sums.iter_mut().zip(terms).for_each(|(sum, (a, b))| *sum = a.wrapping_add(*b)),
+    );
 }
 
 impl Block {
@@ -142,10 +179,8 @@ impl Setup {
                 let (mut copy, part) =
                     (copies[link.local_index()].lock(), &mut words[..self.len >> round]);
                 match (round, *sum) {
-                    (0, sum) => {
-                        part.iter_mut().zip(0..).for_each(|(word, index)| *word = sum ^ index)
-                    }
-                    _ => part.iter_mut().zip(&*copy).for_each(|(a, b)| *a = a.wrapping_add(*b)),
+                    (0, sum) => count(part, sum, 0),
+                    _ => add_to(part, &copy),
                 }
                 let half = part.len() / 2;
                 match round == last {
@@ -193,19 +228,11 @@ impl Setup {
         {
             let theirs = theirs.map(|theirs| &theirs[half.start - part.start..]);
             let ours = &mut block.words[half.clone()];
-            let count = |out: &mut [u64]| {
-                out.iter_mut().zip(half.start as u64..).for_each(|(o, i)| *o = sum ^ i)
-            };
             match theirs {
-                None if to == own => count(ours),
-                None => link.send_with(to, half.len(), count)?,
-                Some(theirs) if to == own => {
-                    ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = a.wrapping_add(*b))
-                }
-                Some(theirs) => link.send_with(to, half.len(), |out: &mut [u64]| {
-                    let terms = ours.iter().zip(theirs);
-                    out.iter_mut().zip(terms).for_each(|(out, (a, b))| *out = a.wrapping_add(*b));
-                })?,
+                None if to == own => count(ours, sum, half.start),
+                None => link.send_with(to, half.len(), |out| count(out, sum, half.start))?,
+                Some(theirs) if to == own => add_to(ours, theirs),
+                Some(theirs) => link.send_with(to, half.len(), |out| add(out, ours, theirs))?,
             }
         }
         if step.is_last() {

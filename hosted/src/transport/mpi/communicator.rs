@@ -122,10 +122,6 @@ impl Communicator {
         self.0
     }
 
-    pub(super) fn outlives_deaths(&self) -> bool {
-        Ulfm::get().is_some()
-    }
-
     /// Starts to agree on `flags` with all ranks that live.
     pub(super) fn start_agreement(&self, ulfm: &Ulfm, flags: c_int) -> Result<Agreement> {
         let mut flags = ManuallyDrop::new(Box::new(flags));
@@ -213,11 +209,6 @@ impl Communicator {
         }
         // SAFETY: MPI is done with the cells, which came from a box.
         Ok(Some(unsafe { Box::from_raw(cells) }[1]))
-    }
-
-    /// Leaves the communicator to MPI's end, once all ranks that live are done with it.
-    pub(super) fn abandon(self) {
-        COMMUNICATOR_COUNT.fetch_sub(1, SeqCst);
     }
 
     /// Frees the communicator, on which nothing may be under way.

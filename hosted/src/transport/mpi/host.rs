@@ -13,6 +13,7 @@ use rustix::process::{Resource, getrlimit};
 
 use super::communicator::Communicator;
 use super::runtime::{blocking_call, call};
+use super::ulfm::Ulfm;
 use crate::transport::window::{Mapping, SEGMENT_ALIGNMENT, Window};
 use crate::{Error, Result};
 
@@ -35,8 +36,13 @@ impl HostWindow {
     /// Makes one for this rank and the others of its host, if all ranks allow it. *Collective.*
     pub(super) fn open(world: &Communicator) -> Result<Option<Self>> {
         let (rank, rank_count) = world.place()?;
-        let is_wanted = is_switched_on()? && !world.outlives_deaths();
-        if rank_count == 1 || world.await_sum(i64::from(!is_wanted))? > 0 {
+        // Open MPI warns that its windows are untested where ranks can die.
+        if rank_count == 1 || Ulfm::get().is_some() {
+            return Ok(None);
+        }
+        let is_on = is_switched_on();
+        let refusal_count = world.await_sum(i64::from(!matches!(is_on, Ok(true))))?;
+        if !is_on? || refusal_count > 0 {
             return Ok(None);
         }
         let mut host = world.handle();

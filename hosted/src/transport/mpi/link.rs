@@ -336,8 +336,8 @@ impl Link {
     fn adopt(&self, [offset, bytes]: [u64; 2], len: usize) -> Result<Buffer> {
         fence(Acquire);
         let place = Place { offset: offset as usize, bytes: bytes as usize };
-        let window = self.window.as_ref().filter(|_| len <= place.bytes);
-        let shared = window.and_then(|window| window.adopt(place));
+        let shared = self.window.as_ref().and_then(|window| window.adopt(place));
+        let shared = shared.filter(|shared| len <= shared.capacity());
         let shared = shared.ok_or_else(|| Error::transport("a body lies outside the window"))?;
         let mut body = Buffer::new(Allocation::shared(shared), None);
         body.grow(len);

@@ -86,7 +86,8 @@ pub(super) fn start() -> Result<()> {
 }
 
 /// With a world still open, other ranks may be waiting for this one, and finalizing would wait for
-/// them in turn. Exiting without it makes the launcher end the job.
+/// them in turn. Exiting without it makes the launcher end the job. A world that has lost a rank
+/// stays open in this sense, because Open MPI 5.0 can hang in `MPI_Finalize` after a death.
 extern "C" fn finalize() {
     if is_running() && COMMUNICATOR_COUNT.load(SeqCst) == 0 {
         // SAFETY: MPI is running, and none of our requests is pending.

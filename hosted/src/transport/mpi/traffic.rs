@@ -90,20 +90,18 @@ impl Traffic {
     /// Receives and drops packets until none is in flight anywhere, and frees the communicator. A
     /// stray message could otherwise reach the next communicator that gets the same context.
     pub(super) fn close(mut self, keep_waiting: &mut dyn FnMut() -> bool) -> Result<()> {
-        let drained = match self.leave {
-            Leave::Started(_) => return Ok(()),
-            // What the dead have sent cannot be counted.
-            Leave::Agreed(flags) if flags & KNOWS_NO_DEATH == 0 => Ok(false),
-            _ => self.drain(keep_waiting),
+        // After a death the packets in flight cannot be counted, and the communicator stays.
+        let may_drain = match self.leave {
+            Leave::NotStarted => true,
+            Leave::Started(_) => false,
+            Leave::Agreed(flags) => flags & KNOWS_NO_DEATH != 0,
         };
-        if let Ok(true) = drained {
+        if may_drain && self.drain(keep_waiting)? {
             self.link.stop_listening()?;
             self.communicator.free()?;
             drop(ManuallyDrop::into_inner(self.link));
-        } else if let Leave::Agreed(_) = self.leave {
-            self.communicator.abandon();
         }
-        drained.map(drop)
+        Ok(())
     }
 
     /// Returns false if `keep_waiting` gave up.

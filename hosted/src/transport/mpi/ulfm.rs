@@ -65,7 +65,9 @@ impl Ulfm {
         // SAFETY: The bindings' constants are initialized before `main`, and never written.
         let (mut count, [mut dead, mut all]) = (0, [unsafe { ffi::RSMPI_GROUP_NULL }; 2]);
         // SAFETY: The communicator is alive, and MPI only stores the answer.
-        call(|| unsafe { (self.ack_failed)(communicator, c_int::MAX, &mut count) })?;
+        call(|| unsafe { ffi::MPI_Comm_size(communicator, &mut count) })?;
+        // SAFETY: As above.
+        call(|| unsafe { (self.ack_failed)(communicator, count, &mut count) })?;
         // SAFETY: As above. The group starts with the ranks that have just been acknowledged.
         call(|| unsafe { (self.get_failed)(communicator, &mut dead) })?;
         // SAFETY: As above.

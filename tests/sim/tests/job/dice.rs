@@ -2,41 +2,37 @@
 
 use gabion_tests::mix;
 
-pub(crate) struct Dice(u64);
+pub(super) struct Dice(u64);
 
 impl Dice {
-    pub(crate) fn new(seed: u64) -> Self {
+    pub(super) fn new(seed: u64) -> Self {
         Self(mix(seed))
     }
 
-    pub(crate) fn roll(&mut self) -> u64 {
+    pub(super) fn roll(&mut self) -> u64 {
         self.0 = mix(self.0);
         self.0
     }
 
-    pub(crate) fn below(&mut self, bound: u64) -> u64 {
+    pub(super) fn below(&mut self, bound: u64) -> u64 {
         self.roll() % bound
     }
 
-    pub(crate) fn index(&mut self, len: usize) -> usize {
+    pub(super) fn index(&mut self, len: usize) -> usize {
         self.below(len as u64) as usize
     }
 
     /// Never, if `count` is 0.
-    pub(crate) fn one_in(&mut self, count: u64) -> bool {
+    pub(super) fn one_in(&mut self, count: u64) -> bool {
         count > 0 && self.below(count) == 0
     }
 
-    pub(crate) fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
+    pub(super) fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
         choices[self.index(choices.len())].clone()
     }
 
-    pub(crate) fn shuffle<T>(&mut self, items: &mut [T]) {
-        (1..items.len()).for_each(|last| items.swap(last, self.index(last + 1)));
-    }
-
     /// Bytes that repeat only after a prime number of them, so that none fits another's place.
-    pub(crate) fn bytes(&mut self, len: u64) -> Vec<u8> {
+    pub(super) fn bytes(&mut self, len: u64) -> Vec<u8> {
         let mut unit = Vec::new();
         (0..len.min(61).div_ceil(8)).for_each(|_| unit.extend(self.roll().to_le_bytes()));
         unit.truncate(61);

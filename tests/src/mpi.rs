@@ -1,0 +1,84 @@
+//! The MPIs that the tests run under.
+
+use std::ffi::OsStr;
+use std::path::PathBuf;
+use std::process::Command;
+
+/// Names the MPI of [`mpirun`], unless that is the system's.
+const CHOICE: &str = "GABION_TEST_MPI";
+/// A job that hangs is killed after this many seconds.
+const TIMEOUT_SECONDS: &str = "300";
+
+/// An MPI and its launcher.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mpi {
+    /// The system's, which is Open MPI 4.
+    System,
+    /// conda-forge's. It runs programs that were built with the system's.
+    OpenMpi5,
+    /// The same, where ranks outlive each other.
+    OpenMpi5WithUlfm,
+    /// conda-forge's. Programs must be [built](Self::choose_for) with it.
+    Mpich,
+}
+
+impl Mpi {
+    /// The one that this test run is for.
+    pub fn chosen() -> Self {
+        match std::env::var(CHOICE).as_deref() {
+            Ok("OpenMpi5") => Self::OpenMpi5,
+            Ok("Mpich") => Self::Mpich,
+            Ok(other) => panic!("{CHOICE} is OpenMpi5 or Mpich, not {other:?}"),
+            Err(_) => Self::System,
+        }
+    }
+
+    /// Has the tests that `cargo` builds and runs use this one.
+    pub fn choose_for(self, cargo: &mut Command) {
+        cargo.env(CHOICE, format!("{self:?}"));
+        if self == Self::Mpich {
+            cargo.env("MPICC", self.home().join("bin/mpicc")).env("MPICH_CC", "cc");
+        }
+    }
+
+    /// Where it is installed. It is fetched on first use.
+    ///
+    /// # Panics
+    /// If there is no `micromamba`, or it fails.
+    pub fn home(self) -> PathBuf {
+        match self {
+            Self::System => "/usr".into(),
+            Self::Mpich => crate::conda_environment("mpich", "mpich"),
+            _ => crate::conda_environment("openmpi5", "openmpi=5"),
+        }
+    }
+
+    /// A command that starts `program` as `rank_count` ranks, however few cores there are.
+    pub fn launch(self, rank_count: u32, program: impl AsRef<OsStr>) -> Command {
+        let mut command = match self {
+            Self::System => Command::new("mpirun"),
+            _ => Command::new(self.home().join("bin/mpirun")),
+        };
+        let libraries = self.home().join("lib");
+        if self == Self::Mpich {
+            command.args(["-genv", "LD_LIBRARY_PATH"]).arg(libraries);
+            command.env("MPIEXEC_TIMEOUT", TIMEOUT_SECONDS);
+        } else {
+            command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
+            command.args(["--timeout", TIMEOUT_SECONDS, "--mca", "mpi_yield_when_idle", "1"]);
+            if self != Self::System {
+                command.arg("-x").arg(format!("LD_LIBRARY_PATH={}", libraries.display()));
+            }
+        }
+        if self == Self::OpenMpi5WithUlfm {
+            command.args(["--with-ft", "ulfm"]);
+        }
+        command.args(["-n", &rank_count.to_string()]).arg(program);
+        command
+    }
+}
+
+/// As [`Mpi::launch`], for the [chosen](Mpi::chosen) one.
+pub fn mpirun(rank_count: u32, program: impl AsRef<OsStr>) -> Command {
+    Mpi::chosen().launch(rank_count, program)
+}
