@@ -11,6 +11,9 @@ fn launch(test: &str, rank_counts: &[u32]) {
             Some(hosts) => hosts.mpirun(rank_count / 4, &program),
             None => gabion_tests::mpirun(rank_count, &program),
         };
+        if test.contains("without_a_window") {
+            command.env("GABION_SHARED_MEMORY", "off");
+        }
         command.env(RANK_MARK, rank_count.to_string()).args(["--ignored", "--exact", test]);
         let output = command.output().expect("mpirun starts");
         let report =
@@ -47,6 +50,8 @@ mpi_tests! {
     ranks_of_their_own_only_serve on [3, 5] => crate::sets::with_servers;
     two_processes_share_a_service on [2] => |n| crate::offload::with_processes(n, crate::offload::on_threads);
     two_processes_share_the_firmware on [2] => |n| crate::offload::with_processes(n, crate::offload::on_firmware);
+    long_messages_pass_through_a_window_within_the_budget on [2] => ranks::window;
+    all_scenarios_pass_without_a_window on [2] => ranks::launched;
     a_part_of_the_job_can_be_a_world on [5] => ranks::split;
     a_panic_that_drops_the_world_ends_every_rank on [2, 5] => ranks::unwinding;
     a_rank_serves_a_file_while_it_waits_to_make_a_second_world on [2] => ranks::second_world;
@@ -55,7 +60,7 @@ mpi_tests! {
 #[cfg(feature = "mpi")]
 mod ranks {
     use gabion::World;
-    use gabion::blocks::Master;
+    use gabion::blocks::{BlockId, Link, Master};
     pub(super) use gabion::mpi::Threading;
     use gabion::mpi::topology::{Color, SimpleCommunicator};
     use gabion::mpi::traits::{Communicator, CommunicatorCollectives};
@@ -92,6 +97,48 @@ mod ranks {
         });
         // MPI is still running, and the caller's communicator still works.
         universe.world().barrier();
+    }
+
+    /// The shared memory that this process has touched.
+    fn shared_mib() -> u64 {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+    }
+
+    pub(super) fn window(_: u32) {
+        let world = World::from_env().unwrap();
+        let before_mib = shared_mib();
+        // Each of two blocks sends the other 40 MiB.
+        let send = |budget_bytes| {
+            let mut blocks = Master::builder(&world).memory_bytes(budget_bytes).build().unwrap();
+            blocks.add_all(2, |_| Link::new(), |_| Ok(0u8)).unwrap();
+            let to_other = |link: &mut gabion::blocks::Context<'_>, byte| {
+                link.send(BlockId(1 - link.id().0), &vec![byte; 1 << 20])
+            };
+            blocks
+                .for_each(|_, link| (0..40).try_for_each(|byte: u8| to_other(link, byte)))
+                .unwrap();
+            blocks.exchange().map(|()| blocks).unwrap()
+        };
+        for (budget_bytes, expected_mib) in [(u64::MAX, 80..=90), (256 << 20, 4..=10)] {
+            let mut blocks = send(budget_bytes);
+            let check = |count: &mut u8, bytes: &[u8]| {
+                assert!(bytes == vec![*count; 1 << 20]);
+                *count += 1;
+            };
+            blocks.for_each(|count, link| link.receive(|_, bytes| check(count, bytes))).unwrap();
+            let grown_mib = shared_mib() - before_mib;
+            assert!(expected_mib.contains(&grown_mib), "{grown_mib} MiB");
+            world.barrier().unwrap();
+            drop(blocks);
+            world.barrier().unwrap();
+            assert!(shared_mib() - before_mib <= 2, "a master has not given its pages back");
+        }
+        // These messages outlive the world.
+        let blocks = send(u64::MAX);
+        world.close().unwrap();
+        drop(blocks);
     }
 
     pub(super) fn huge(rank_count: u32) {

@@ -61,7 +61,7 @@ pub fn shared(name: &str) -> PathBuf {
     path
 }
 
-/// The folder of the `io` or the `blocks` peers, which are built on first use. They go to
+/// The folder of the `io`, `adios` or `blocks` peers, which are built on first use. They go to
 /// `target/peers`, or to `GABION_PEERS` if that is set.
 ///
 /// # Panics

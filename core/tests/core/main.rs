@@ -5,8 +5,10 @@
 mod arrays;
 mod assigner;
 mod balance;
+mod dataflow;
 mod diy;
 mod exchange;
+mod grants;
 mod grid;
 mod hypercube;
 mod kdtree;

@@ -4,3 +4,4 @@ mod group;
 mod job;
 mod network;
 mod offload;
+mod slow_disks;

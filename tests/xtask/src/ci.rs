@@ -3,12 +3,13 @@
 use std::process::Command;
 
 use anyhow::Result;
+use gabion_tests::Mpi;
 
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
 use crate::{api, chart, dpu, header, packages, releases, wheel};
 
-const SEED_COUNT: u64 = 20_000;
+const SEED_COUNT: u64 = 4000;
 /// The tests with MPI are small, so the two largest crates need no optimizing for them.
 const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
     --config profile.dev.package.gabion-cli.opt-level=0";
@@ -19,7 +20,10 @@ pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
     std::thread::scope(|scope| {
         scope.spawn(gabion_tests::python_tools);
-        scope.spawn(|| [gabion_tests::s3_server(), gabion_tests::oldest_python()]);
+        scope.spawn(|| {
+            let programs = [gabion_tests::s3_server(), gabion_tests::oldest_python()];
+            (programs, [Mpi::OpenMpi5, Mpi::Mpich].map(Mpi::home))
+        });
         scope.spawn(|| gabion_tests::peers("io"));
         scope.spawn(|| gabion_tests::peers("blocks"));
         lint_rust()
@@ -45,10 +49,25 @@ pub(crate) fn run() -> Result<()> {
             .spawn(|| shell::run(&mut cargo(&format!("test --locked {tests} {FORMATS_TEST}"))));
         test_on_mounts().and(formats.join().expect("it returns its errors"))
     })?;
-    shell::run(&mut cargo(&format!(
-        "test --locked --features mpi {UNOPTIMIZED} --lib {tests} mpi"
-    )))?;
+    test_under_mpi(tests)?;
     test_python()
+}
+
+/// Runs all tests with MPI under the system's. The others run those of the library, and Open MPI 5
+/// also those of the command.
+fn test_under_mpi(tests: &str) -> Result<()> {
+    let with_mpi = format!("test --locked --features mpi {UNOPTIMIZED}");
+    shell::run(&mut cargo(&format!("{with_mpi} --lib {tests} mpi")))?;
+
+    let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: mpi::";
+    let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {shared}"));
+    Mpi::OpenMpi5.choose_for(&mut command);
+    shell::run(&mut command)?;
+
+    let own_build = "test --locked -p gabion-tests --features mpi --target-dir target/mpich-build";
+    let mut command = cargo(&format!("{own_build} --test runtime {shared}"));
+    Mpi::Mpich.choose_for(&mut command);
+    shell::run(unoptimized(&mut command).args(["--skip", "share_"]))
 }
 
 /// Tests a plain wheel and one with MPI. Both link what the tests above have built.

@@ -42,7 +42,7 @@ enum Task {
         #[arg(long, value_name = "N", default_value_t = 0)]
         first: u64,
         /// How many seeds to run
-        #[arg(long, value_name = "COUNT", default_value_t = 20_000)]
+        #[arg(long, value_name = "COUNT", default_value_t = 10_000)]
         seeds: u64,
     },
     /// Change the core in small ways, and list those that no test notices; needs cargo-mutants

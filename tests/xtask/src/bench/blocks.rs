@@ -9,13 +9,13 @@ use serde_json::Value;
 
 use super::{GABION, Options, figure, mark, medians};
 
-/// Each with its goal, and whether coming within 15 % of its bare work also meets that.
+/// Each with its goal, and whether it can also be timed without its messages.
 const WORKLOADS: [(&str, f64, bool); 6] = [
     ("halo-small", 20.0, false),
-    ("all-to-all", 5.0, false),
+    ("all-to-all", 8.0, false),
     ("iexchange", 3.0, false),
-    ("halo-large", 1.5, true),
-    ("swap-reduce", 1.5, true),
+    ("halo-large", 2.0, true),
+    ("swap-reduce", 2.0, true),
     ("out-of-core", 2.0, false),
 ];
 
@@ -54,8 +54,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
                 peak,
             ])
         })?;
-        let is_met = (diy >= goal * seconds || seconds <= 1.15 * bare)
-            && (name != "out-of-core" || peak <= diy_peak);
+        let is_met = diy >= goal * seconds && (name != "out-of-core" || peak <= diy_peak);
         let over = if has_bare { format!("{:.2}", seconds / bare) } else { String::new() };
         println!(
             "| {name} | {ranks} | {diy:.2} | {seconds:.3} | {:.1}{} | {goal} | {over} | {diy_peak:.0} | {peak:.0} |",

@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use gabion_tests::{Hosts, mix};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, medians};
+use super::{GABION, Options, figure, mark, medians};
 use crate::shell;
 
 const HOST_COUNT: u32 = 4;
@@ -27,8 +27,11 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let hidden = 100.0 * (computing + sending - both) / computing.min(sending);
     println!(
         "Computing {computing:.2} s, sending {sending:.2} s, both {both:.2} s: \
-         {hidden:.0} % of the shorter is hidden\n"
+         {hidden:.0} % of the shorter is hidden{}\n",
+        mark(hidden >= 85.0)
     );
+    super::group::compare_world(options, 1.5, || hosts.mpirun(1, &gabion))?;
+    println!();
 
     // Noise does not shrink on its way. The empty file shows what a launch costs.
     let (noise, empty) = (folder.join("noise"), folder.join("empty"));

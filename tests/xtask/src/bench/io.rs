@@ -12,8 +12,8 @@ use crate::shell;
 /// A name, the flags, and the goal: a multiple of the driver's rate, or else of the plain one.
 const WORKS: [(&str, &str, f64, f64); 3] = [
     ("4 KiB", "--requests 4096", 10.0, f64::INFINITY),
-    ("4 KiB x 256", "--requests 4096 --depth 256", 40.0, 1.0),
-    ("16 MiB", "--requests 8 --request-size 16777216", 2.0, 0.8),
+    ("4 KiB x 256", "--requests 4096 --depth 256", f64::INFINITY, 1.0),
+    ("16 MiB", "--requests 8 --request-size 16777216", f64::INFINITY, 0.9),
 ];
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {

@@ -1,12 +1,14 @@
 //! Gabion beside its peers. The programs take turns, so that a noisy moment hits all alike, and
 //! each figure is a median.
 
+mod adios;
 mod blocks;
 mod capi;
 mod chains;
 mod dispatch;
 mod fuse;
 mod group;
+mod head;
 mod hosts;
 mod io;
 mod model;
@@ -54,6 +56,8 @@ enum Suite {
     Blocks,
     /// Striped I/O beside HDF5's Subfiling driver and plain system calls
     Io,
+    /// Writes from open to close, beside ADIOS2's BP5; needs micromamba
+    Adios,
     /// The C interface beside Rust, and the HDF5 driver beside HDF5's Subfiling driver
     Capi,
     /// Small writes through `gabion serve` beside a hosted concentrator
@@ -64,7 +68,9 @@ enum Suite {
     Dispatch,
     /// Collectives beside Open MPI's, and the simulation of 65,536 daemons
     Group,
-    /// Overlap, and trees beside a linear broadcast, on four network namespaces; needs root
+    /// Rank 0's memory and packets beside other ranks', on up to 1,024 threads
+    Head,
+    /// Overlap, collectives, and trees beside a linear broadcast, on four network namespaces; needs root
     Hosts,
     /// A model of collectives on 10,000 nodes, from simulated counts
     Model,
@@ -90,11 +96,13 @@ pub(crate) fn run(options: &Options) -> Result<()> {
             Suite::Python => python::run,
             Suite::Blocks => blocks::run,
             Suite::Io => io::run,
+            Suite::Adios => adios::run,
             Suite::Capi => capi::run,
             Suite::Offload => offload::run,
             Suite::Fuse => fuse::run,
             Suite::Dispatch => dispatch::run,
             Suite::Group => group::run,
+            Suite::Head => head::run,
             Suite::Hosts => hosts::run,
             Suite::Model => model::run,
         };

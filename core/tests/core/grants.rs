@@ -1,0 +1,26 @@
+use gabion_core::io::{Grants, Op, Request, Target, grant_bytes, needs_grants};
+
+#[test]
+fn ten_thousand_clients_take_turns_within_the_room() {
+    const ROOM_BYTES: u64 = 4 << 20;
+    assert_eq!([64, 65].map(|count| needs_grants(ROOM_BYTES, count)), [false, true]);
+    let request = |client: u64| {
+        // One of them is larger than the whole room.
+        let bytes = if client == 77 { 2 * ROOM_BYTES } else { 1 + client % 5 * 60_000 };
+        Request::new(0, Target::default(), Op::Write { offset: 0, bytes }).unwrap()
+    };
+    let mut grants = Grants::new(ROOM_BYTES);
+    (0..10_000).for_each(|client| grants.handle_ask(client, grant_bytes(&request(client))));
+    let (mut running, mut next) = (std::collections::VecDeque::new(), 0);
+    while next < 10_000 {
+        while let Some(client) = grants.poll_grant() {
+            assert_eq!(client, next);
+            running.push_back(request(client));
+            next += 1;
+        }
+        let held_bytes: u64 = running.iter().map(|own| own.transfer_bytes() + 1024).sum();
+        assert!(held_bytes <= ROOM_BYTES || running.len() == 1);
+        assert!(next == 10_000 || held_bytes + grant_bytes(&request(next)) > ROOM_BYTES);
+        grants.handle_answer(&running.pop_front().unwrap());
+    }
+}
