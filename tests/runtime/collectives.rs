@@ -84,6 +84,25 @@ pub(crate) fn many_long_values_fold_from_the_left(stage: &Stage) {
     });
 }
 
+pub(crate) fn a_rank_that_always_comes_last_to_a_collective_still_serves(stage: &Stage) {
+    stage.run(|world| {
+        let file = stage.scratch(world)?;
+        let write =
+            (world.rank() != Rank::HEAD).then(|| file.start_write(0, vec![1])).transpose()?;
+        loop {
+            if world.rank() == Rank::HEAD {
+                std::thread::sleep(std::time::Duration::from_millis(2));
+            }
+            let mut is_done = [u8::from(write.as_ref().is_none_or(|write| write.is_done()))];
+            world.all_reduce_slice(&mut is_done, u8::min)?;
+            if is_done == [1] {
+                drop(write);
+                return file.discard();
+            }
+        }
+    });
+}
+
 pub(crate) fn any_two_different_collectives_are_an_error_and_no_hang(stage: &Stage) {
     let calls: [fn(&World) -> Result<()>; 8] = [
         World::barrier,

@@ -139,11 +139,13 @@ scenarios! {
         slices_of_any_length_combine_in_the_same_pairs,
         a_root_that_runs_ahead_loses_no_broadcast,
         many_long_values_fold_from_the_left,
+        a_rank_that_always_comes_last_to_a_collective_still_serves,
         any_two_different_collectives_are_an_error_and_no_hang,
     }
     steps {
         steps_without_a_barrier_give_the_results_of_exchanges,
         a_reduction_without_a_barrier_gives_the_results_of_one_with,
+        a_master_can_be_dropped_right_after_its_last_step_has_sent,
         steps_that_would_hang_or_lose_messages_are_refused,
     }
     group {

@@ -107,6 +107,19 @@ pub(crate) fn a_reduction_without_a_barrier_gives_the_results_of_one_with(stage:
     });
 }
 
+pub(crate) fn a_master_can_be_dropped_right_after_its_last_step_has_sent(stage: &Stage) {
+    stage.run(|world| {
+        let mut blocks = Master::builder(world).build()?;
+        blocks.add_grid(&Grid::new([60]).blocks(6), |_| Ok(()))?;
+        blocks.iterate(2, |(), link, step| {
+            if step == 1 && world.rank().0 == 0 {
+                std::thread::sleep(std::time::Duration::from_millis(5));
+            }
+            link.neighbors().iter().try_for_each(|&to| link.send(to, &[1u8]))
+        })
+    });
+}
+
 pub(crate) fn steps_that_would_hang_or_lose_messages_are_refused(stage: &Stage) {
     let line = |world: &World| {
         let mut blocks = Master::builder(world).build()?;

@@ -126,8 +126,7 @@ impl<B: Send> MasterBuilder<B> {
         let settings = Settings { budget_bytes: limits.budget_bytes, window_bytes, store, policy };
         let post = Post::open(world.endpoint(), settings);
         if world.spans_hosts() {
-            // MPI advances a long message only inside its calls, and all threads may be computing.
-            world.endpoint().listen_for("blocks", || true)?;
+            world.endpoint().advance_in_background()?;
         }
         let has_threads = world.endpoint().threading() > Threading::Forbidden;
         let thread_count = if has_threads { self.thread_count } else { 1 };

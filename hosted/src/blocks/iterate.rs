@@ -31,7 +31,8 @@ type StepWork<'f, B> = dyn Fn(&mut B, &mut Context<'_>, u32) -> Result<()> + Syn
 /// Each of these is *collective*. Whatever was sent before must have been exchanged.
 impl<B: Send> Master<B> {
     /// Runs `work` on every block for each step from 0 to `step_count - 1`, with the results of an
-    /// [exchange](Self::exchange) between any two steps. There is no barrier, though. A block takes
+    /// [exchange](Self::exchange) between any two steps. There is no barrier before the end, though. A
+    /// block takes
     /// its next step as soon as its neighbours have finished this one, so a slow block or rank delays
     /// only those near it.
     ///
@@ -92,7 +93,8 @@ impl<B: Send> Master<B> {
                 this.work_on_all(|run, desk| {
                     Stepper::new(&world, &post, course, run, work).run(desk)
                 })?;
-                post.await_receipts(&world)?;
+                // No rank may leave while another still needs its receipts.
+                post.await_arrival(&world)?;
                 let untaken = post.with_flow(Flow::take_all);
                 this.skip_exchanges(course.step_count().saturating_sub(1), untaken)
             })
@@ -221,16 +223,10 @@ impl<'a, B> Stepper<'a, B> {
     }
 
     fn visit(&mut self, local: usize, step: u32, desk: &mut Desk) -> Result<()> {
-        let Self { world, post, course, run, work, inbox, targets, .. } = self;
+        let Self { world, course, run, work, inbox, targets, .. } = self;
         let slot = &run.table.slots[local];
         course.list_targets(slot.id, &slot.link, step, targets);
-        if step > 0 {
-            inbox.refill(world, &Locals::of(slot.id), |pile| {
-                *pile = post.with_flow(|flow| flow.take(local, step));
-                Ok(())
-            })?;
-        }
-        let view = StepView { inbox: (step > 0).then_some(&*inbox), targets };
+        let view = StepView { step, inbox, targets };
         let turn = |block: &mut B, link: &mut Context<'_>| work(block, link, step);
         let passes = &[Pass::of(Work::ChangeBorrowed(&turn))];
         Run { passes, ..**run }.visit(world, local, &[true], Some(view), desk)?;

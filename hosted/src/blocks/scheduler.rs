@@ -29,12 +29,19 @@ pub(super) struct Desk {
 }
 
 /// What is different for a block that takes a step without a barrier.
-#[derive(Clone, Copy)]
 pub(super) struct StepView<'a> {
-    /// Its messages, unless they are the last exchange's.
-    pub(super) inbox: Option<&'a Inbox>,
+    pub(super) step: u32,
+    /// Gets its messages. Those of step 0 are the last exchange's, and stay where they are.
+    pub(super) inbox: &'a mut Inbox,
     /// The blocks that it may send to, in ascending order.
     pub(super) targets: &'a [BlockId],
+}
+
+impl<'a> StepView<'a> {
+    fn refill(self, world: &World, id: BlockId, local: usize) -> Result<&'a Inbox> {
+        self.inbox.refill_for_step(world, id, local, self.step)?;
+        Ok(self.inbox)
+    }
 }
 
 pub(super) struct Scheduler {
@@ -175,15 +182,16 @@ impl<B> Run<'_, B> {
         world: &World,
         local: usize,
         wanted: &[bool],
-        step: Option<StepView<'_>>,
+        view: Option<StepView<'_>>,
         desk: &mut Desk,
     ) -> Result<Instant> {
         let passes =
             self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
         let slot = &self.table.slots[local];
-        let (own_inbox, mut spare) = (step.and_then(|step| step.inbox), None);
-        let reload_bytes = || match own_inbox {
-            Some(inbox) => inbox.reload_bytes(0),
+        let (targets, mut spare) = (view.as_ref().map(|view| view.targets), None);
+        let view = view.filter(|view| view.step > 0);
+        let reload_bytes = || match &view {
+            Some(view) => view.inbox.step_reload_bytes(local, view.step),
             None => self.table.inbox.read().reload_bytes(local),
         };
         if let Some(keeper) = self.keeper() {
@@ -195,6 +203,9 @@ impl<B> Run<'_, B> {
                 false => scratch_bytes.saturating_add(reload_bytes()),
             })?;
         }
+        // Until now, these messages could be spilled to make room for their block.
+        let refill = |view| StepView::refill(view, world, slot.id, local);
+        let own_inbox = view.map(refill).transpose()?;
         let mut held = slot.held.lock();
         self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held, spare))?;
         let (Held { block, spilled, sent_count }, delivered) =
@@ -211,7 +222,7 @@ impl<B> Run<'_, B> {
             outbox: &mut desk.outbox,
             inbox,
             inbox_index,
-            targets: step.map(|step| step.targets),
+            targets,
             tray: Some(&mut desk.tray),
             route: None,
         };

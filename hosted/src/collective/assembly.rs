@@ -94,6 +94,7 @@ impl Assembly {
 
     #[inline]
     pub(super) fn enter<'a>(&'a self, endpoint: &'a Endpoint, intent: Intent) -> Result<Turn<'a>> {
+        endpoint.stand_in_for_listener();
         endpoint.check()?;
         let overlap = || Error::usage("a rank is in two collective calls at once");
         let progress = self.progress.try_lock().ok_or_else(overlap)?;

@@ -27,6 +27,7 @@ struct Pending {
     piece: Piece,
     /// `None` once the caller has given up, and taken its buffer back.
     completion: Option<Arc<Completion>>,
+    uses_allowance: bool,
 }
 
 #[derive(Default)]
@@ -35,6 +36,8 @@ struct State {
     pending: Vec<Option<Pending>>,
     free_ids: Vec<u32>,
     credits: HashMap<Rank, Credit>,
+    /// What may still go to each concentrator without a grant.
+    allowances: HashMap<Rank, Credit>,
     ask_count: u64,
     /// The serial numbers of the grants that no thread has picked up yet.
     grants: HashSet<u64>,
@@ -58,18 +61,21 @@ impl Client {
     }
 
     /// Sends `pieces`, which are all for one concentrator, as fast as credit allows. A read's loan
-    /// must stand until it is answered or [withdrawn](Self::withdraw).
+    /// must stand until it is answered or [withdrawn](Self::withdraw). Unless the caller `may_wait`
+    /// for a grant, a little goes without one.
     pub(super) fn send(
         &self,
         endpoint: &Endpoint,
         completion: &Arc<Completion>,
+        may_wait: bool,
         mut pieces: &mut [Piece],
     ) -> Result<()> {
         while !pieces.is_empty() {
             let register = || Some(self.register(completion, pieces)).filter(|&count| count > 0);
             let count = endpoint.wait_as(Role::Server, register)?;
             let batch = &*pieces.split_off_mut(..count).expect("no more are registered than given");
-            if self.needs_grants {
+            let is_granted = self.needs_grants && (may_wait || !self.try_spend_allowance(batch));
+            if is_granted {
                 self.await_grant(endpoint, batch)?;
             }
             let writes = batch.iter().filter(|piece| piece.request.kind() == Kind::Write);
@@ -80,9 +86,25 @@ impl Client {
             body.grow(data_offset - body.len());
             // SAFETY: The caller's loans stand during this call.
             writes.for_each(|piece| body.extend(unsafe { piece.loan.bytes() }));
-            endpoint.send(batch[0].ioc, Label::Requests(count).on(body));
+            endpoint.send(batch[0].ioc, Label::Requests { count, is_granted }.on(body));
         }
         Ok(())
+    }
+
+    /// Pays for a batch that is to go without a grant, if the least of all credits covers it.
+    fn try_spend_allowance(&self, batch: &[Piece]) -> bool {
+        let State { pending, allowances, .. } = &mut *self.state.lock();
+        let allowance = allowances.entry(batch[0].ioc).or_insert(Credit::share(0, 1));
+        let mut rest = *allowance;
+        if !batch.iter().all(|piece| rest.try_spend(piece.request.transfer_bytes())) {
+            return false;
+        }
+        *allowance = rest;
+        for piece in batch {
+            let own = pending[piece.request.id() as usize].as_mut();
+            own.expect("it has been registered, and not sent").uses_allowance = true;
+        }
+        true
     }
 
     fn await_grant(&self, endpoint: &Endpoint, batch: &[Piece]) -> Result<()> {
@@ -113,8 +135,11 @@ impl Client {
                 pending.len() as u32 - 1
             });
             piece.request = piece.request.with_id(id);
-            pending[id as usize] =
-                Some(Pending { piece: *piece, completion: Some(completion.clone()) });
+            pending[id as usize] = Some(Pending {
+                piece: *piece,
+                completion: Some(completion.clone()),
+                uses_allowance: false,
+            });
             (count, bytes) = (count + 1, bytes + piece.request.transfer_bytes());
         }
         completion.expect(count);
@@ -138,10 +163,14 @@ impl Client {
             let pending = state.pending.get_mut(id as usize);
             let pending =
                 pending.and_then(|pending| pending.take_if(|pending| pending.piece.ioc == from));
-            let Pending { piece: Piece { request, loan, .. }, completion } =
+            let Pending { piece: Piece { request, loan, .. }, completion, uses_allowance } =
                 pending.ok_or_else(packet::damaged)?;
             state.free_ids.push(id);
-            state.credits.entry(from).and_modify(|credit| credit.refund(request.transfer_bytes()));
+            let refund = |credit: &mut Credit| credit.refund(request.transfer_bytes());
+            state.credits.entry(from).and_modify(refund);
+            if uses_allowance {
+                state.allowances.entry(from).and_modify(refund);
+            }
             // A read that was refused on arrival comes alone, and without bytes.
             let read = (request.kind() == Kind::Read).then(|| data.split_off(..loan.len()));
             let Some(completion) = completion else { continue };

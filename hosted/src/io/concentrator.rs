@@ -180,6 +180,7 @@ impl Concentrator {
         endpoint: &Endpoint,
         from: Rank,
         count: usize,
+        is_granted: bool,
         body: Buffer,
     ) -> Result<()> {
         let body = Arc::new(body);
@@ -196,7 +197,7 @@ impl Concentrator {
             match admitted {
                 Ok((request, payload)) => {
                     state.arrived_bytes += weight(&request);
-                    let origin = Origin::Remote(from, body.clone());
+                    let origin = Origin::Remote { client: from, is_granted, packet: body.clone() };
                     state.enqueue(request, Job { origin, loan: Loan::shared(payload) }, now_ns);
                 }
                 Err((id, fault)) => {
@@ -236,12 +237,14 @@ impl Concentrator {
                     concerns_others |= own.is_none_or(|own| !Arc::ptr_eq(own, &completion));
                     completion.answer(&request, outcome);
                 }
-                Origin::Remote(client, _) => {
+                Origin::Remote { client, is_granted, .. } => {
                     state
                         .credits
                         .entry(client)
                         .and_modify(|credit| credit.refund(request.transfer_bytes()));
-                    if let Some(grants) = &mut state.grants {
+                    if let Some(grants) = &mut state.grants
+                        && is_granted
+                    {
                         grants.handle_answer(&request);
                     }
                 }

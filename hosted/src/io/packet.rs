@@ -10,7 +10,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Label {
     /// This many requests, and then the bytes of the writes among them, in order.
-    Requests(usize),
+    Requests { count: usize, is_granted: bool },
     /// This many replies, and then the bytes of the reads among them, in order.
     Replies(usize),
     /// The sender has dropped its handle on the file without closing it.
@@ -28,7 +28,7 @@ pub(super) enum Label {
 impl Label {
     pub(super) fn on(self, body: Buffer) -> Packet {
         let head = match self {
-            Self::Requests(count) => [1, count as u64, 0, 0],
+            Self::Requests { count, is_granted } => [1, count as u64, is_granted.into(), 0],
             Self::Replies(count) => [2, count as u64, 0, 0],
             Self::Dropped(file) => [3, file.0.into(), 0, 0],
             Self::Orders(Run { errand, index }) => [4, errand, index as u64, 0],
@@ -41,7 +41,9 @@ impl Label {
 
     pub(super) fn of(head: Head) -> Result<Self> {
         match head {
-            [1, count, ..] => Ok(Self::Requests(count as usize)),
+            [1, count, flag, _] => {
+                Ok(Self::Requests { count: count as usize, is_granted: flag != 0 })
+            }
             [2, count, ..] => Ok(Self::Replies(count as usize)),
             [3, file, ..] => Ok(Self::Dropped(FileId(file as u32))),
             [4, errand, index, _] => Ok(Self::Orders(Run { errand, index: index as usize })),

@@ -15,13 +15,15 @@ use super::concentrator::Concentrator;
 use super::descriptor::Subfile;
 use super::errand::Errands;
 use super::packet::Label;
-use crate::transport::{Buffer, Channel, Endpoint, Handler, Packet, Pool, Role, Threading};
+use crate::transport::{self, Buffer, Channel, Endpoint, Handler, Packet, Pool, Role, Threading};
 use crate::{Error, Result, codec};
 
 /// What all clients together may have outstanding at one concentrator.
 const CONCENTRATOR_BYTES: u64 = 4 << 20;
 /// With this, a simulation of five ranks has too many for credit alone.
 const SIMULATED_CONCENTRATOR_BYTES: u64 = 256 << 10;
+/// One client's credit, where grants bound the sum.
+const GRANTED_CREDIT_BYTES: u64 = 256 << 10;
 const IDLE_POOL_BYTES: u64 = 4 << 20;
 /// Requests are routed this many at a time, so a call's memory does not grow with its length.
 const GROUP_COUNT: usize = 256;
@@ -54,8 +56,10 @@ impl Service {
             false => CONCENTRATOR_BYTES,
         };
         let grant_bytes = needs_grants(bytes, endpoint.rank_count()).then_some(bytes);
-        // Where grants bound the sum, any one client may have much.
-        let credit = Credit::share(bytes, grant_bytes.map_or(endpoint.rank_count(), |_| 1));
+        let credit = match grant_bytes {
+            Some(_) => Credit::share(GRANTED_CREDIT_BYTES, 1),
+            None => Credit::share(bytes, endpoint.rank_count()),
+        };
         let service = Arc::new_cyclic(|own| Self {
             errands: Errands::default(),
             own: own.clone(),
@@ -128,6 +132,7 @@ impl Service {
     }
 
     fn work(&self, endpoint: &Endpoint) {
+        transport::enter_background();
         let concentrator = self.concentrator();
         while concentrator.await_work() {
             while concentrator.serve(endpoint, None) {}
@@ -164,7 +169,7 @@ impl Service {
         let (local, remote) = (Completion::new(layout), Completion::new(layout));
         let _loans = Withdrawal { client: &self.client, completion: &remote };
         // A local loan cannot be withdrawn, so its requests are served even if the world fails.
-        self.dispatch(endpoint, [&local, &remote], pieces, |concentrator| {
+        self.dispatch(endpoint, [&local, &remote], true, pieces, |concentrator| {
             let is_done = || concentrator.help(endpoint, &local).then_some(());
             endpoint.wait_through_failure(Role::Server, is_done);
             Ok(())
@@ -180,7 +185,13 @@ impl Service {
         completion: &Arc<Completion>,
         pieces: impl Iterator<Item = Piece>,
     ) -> Result<()> {
-        self.dispatch(endpoint, [completion; 2], pieces, |concentrator| {
+        // Replies must not pile up at a concentrator while their ranks compute.
+        if self.grant_bytes.is_some() {
+            self.endpoint.upgrade().expect("a file holds its world").advance_in_background()?;
+        }
+        // A concentrator that answers only inside its own calls may be waiting for this rank.
+        let may_wait = endpoint.threading() == Threading::Background;
+        self.dispatch(endpoint, [completion; 2], may_wait, pieces, |concentrator| {
             self.start_threads()?;
             concentrator.wake_worker();
             let must_help =
@@ -214,6 +225,7 @@ impl Service {
         &self,
         endpoint: &Endpoint,
         [local, remote]: [&Arc<Completion>; 2],
+        may_wait: bool,
         mut pieces: impl Iterator<Item = Piece>,
         after_local: impl Fn(&Concentrator) -> Result<()>,
     ) -> Result<()> {
@@ -232,7 +244,7 @@ impl Service {
                         .submit(local, pieces.iter().map(|piece| (piece.request, piece.loan)));
                     after_local(self.concentrator())?;
                 } else {
-                    self.client.send(endpoint, remote, pieces)?;
+                    self.client.send(endpoint, remote, may_wait, pieces)?;
                 }
             }
             if group.len() < GROUP_COUNT {
@@ -262,8 +274,9 @@ impl Handler for Service {
         let own = || self.own.upgrade().expect("the endpoint holds its handlers");
         match Label::of(packet.head)? {
             Label::Replies(count) => self.client.accept(from, count, &packet.body)?,
-            Label::Requests(count) => {
-                self.concentrator().accept(endpoint, from, count, packet.body.into_buffer())?
+            Label::Requests { count, is_granted } => {
+                let body = packet.body.into_buffer();
+                self.concentrator().accept(endpoint, from, count, is_granted, body)?
             }
             Label::Ask { serial, bytes } => self.concentrator().ask(endpoint, from, serial, bytes),
             Label::Grant(serial) => self.client.handle_grant(serial),
@@ -287,7 +300,7 @@ impl Handler for Service {
     }
 
     fn is_request(&self, packet: &Packet) -> bool {
-        matches!(Label::of(packet.head), Ok(Label::Requests(_)))
+        matches!(Label::of(packet.head), Ok(Label::Requests { .. }))
     }
 
     fn serve(&self, endpoint: &Endpoint, role: Role) {

@@ -16,8 +16,13 @@ use crate::transport::{Buffer, Endpoint, Packet, Pool};
 pub(super) enum Origin {
     /// A thread of this rank, which has lent its own buffer.
     Local(Arc<Completion>),
-    /// Another rank, and its packet, which holds the bytes of a write.
-    Remote(Rank, #[expect(dead_code, reason = "it keeps the loan alive")] Arc<Buffer>),
+    /// Another rank.
+    Remote {
+        client: Rank,
+        is_granted: bool,
+        #[expect(dead_code, reason = "it keeps the loan of a write alive")]
+        packet: Arc<Buffer>,
+    },
 }
 
 pub(super) struct Job {
@@ -42,7 +47,7 @@ impl Task {
     fn client(&self) -> Option<Rank> {
         match self.job.origin {
             Origin::Local(_) => None,
-            Origin::Remote(rank, _) => Some(rank),
+            Origin::Remote { client, .. } => Some(client),
         }
     }
 

@@ -38,7 +38,7 @@ impl Bench {
         let mut headers = requests.as_flattened().to_vec();
         headers.resize(packet::data_offset(requests.len(), Request::WIRE_BYTES), 0);
         let body = Buffer::from_vec([&headers, payload].concat());
-        self.concentrator.accept(&self.endpoint, Rank(1), requests.len(), body).unwrap();
+        self.concentrator.accept(&self.endpoint, Rank(1), requests.len(), false, body).unwrap();
         while self.concentrator.serve(&self.endpoint, None) {}
         let (mut packets, mut replies) = (Vec::new(), Vec::new());
         self.client.poll(&|_, _| unreachable!(), &mut packets).unwrap();

@@ -67,6 +67,7 @@ impl Endpoint {
     }
 
     fn run_helper(&self) {
+        super::enter_background();
         loop {
             let epoch = self.helper.change.epoch();
             let is_stopped = self.helper.state.lock().is_stopped;

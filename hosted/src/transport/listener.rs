@@ -1,14 +1,20 @@
 //! The thread that moves a rank's packets while the program computes. It runs only where the
-//! transport allows it, and rests unless the rank has something to serve.
+//! transport allows it, and rests unless the rank has something to serve or long messages to advance.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::{Endpoint, Signal, Threading};
+use super::{Activity, Endpoint, Signal, Threading};
 use crate::{Error, Result};
+
+/// The naps between two looks at long messages, while some are under way and at most. A look takes
+/// the core from a thread that computes.
+const MIN_ADVANCE_NAP: Duration = Duration::from_millis(1);
+const MAX_ADVANCE_NAP: Duration = Duration::from_millis(16);
 
 type Reason = Box<dyn Fn() -> bool + Send>;
 
@@ -17,6 +23,9 @@ pub(super) struct Listener {
     thread: Mutex<Option<JoinHandle<()>>>,
     reasons: Mutex<Vec<(&'static str, Reason)>>,
     change: Signal,
+    /// Whether it has a reason to run, but may not.
+    is_missed: AtomicBool,
+    advances_transfers: AtomicBool,
     is_stopped: AtomicBool,
 }
 
@@ -28,13 +37,35 @@ impl Endpoint {
         who: &'static str,
         is_needed: impl Fn() -> bool + Send + 'static,
     ) -> Result<()> {
+        let mut reasons = self.listener.reasons.lock();
+        reasons.retain(|(other, _)| *other != who);
+        reasons.push((who, Box::new(is_needed)));
+        drop(reasons);
+        self.listener.is_missed.store(self.threading() < Threading::Background, SeqCst);
+        self.wake_listener()
+    }
+
+    /// Has long messages advance from now on, even while all of the program's threads compute. MPI
+    /// moves them only inside its calls.
+    pub(crate) fn advance_in_background(self: &Arc<Self>) -> Result<()> {
+        self.listener.advances_transfers.store(true, SeqCst);
+        self.wake_listener()
+    }
+
+    /// Moves packets if others may be waiting for that, and no thread can do it in the background.
+    /// A call that may never wait makes up for the listener in this way.
+    #[inline]
+    pub(crate) fn stand_in_for_listener(&self) {
+        if self.listener.is_missed.load(SeqCst) {
+            self.progress();
+        }
+    }
+
+    fn wake_listener(self: &Arc<Self>) -> Result<()> {
         if self.rank_count() == 1 || self.threading() != Threading::Background {
             return Ok(());
         }
-        let Listener { thread, reasons, change, .. } = &self.listener;
-        let mut reasons = reasons.lock();
-        reasons.retain(|(other, _)| *other != who);
-        reasons.push((who, Box::new(is_needed)));
+        let Listener { thread, change, .. } = &self.listener;
         change.notify();
         let (mut thread, endpoint) = (thread.lock(), self.clone());
         if thread.is_none() {
@@ -59,9 +90,20 @@ impl Listener {
     fn run(&self, endpoint: &Endpoint) {
         let is_stopped = || self.is_stopped.load(SeqCst);
         let is_needed = || self.reasons.lock().iter().any(|(_, is_needed)| is_needed());
-        while !is_stopped() {
-            self.change.wait_for(|| (is_stopped() || is_needed()).then_some(()));
-            endpoint.listen(|| is_stopped() || !is_needed());
+        let mut nap = MIN_ADVANCE_NAP;
+        loop {
+            let epoch = self.change.epoch();
+            if is_stopped() {
+                return;
+            } else if is_needed() {
+                endpoint.listen(|| is_stopped() || !is_needed());
+            } else if self.advances_transfers.load(SeqCst) {
+                let is_active = endpoint.progress_unless_waited_on() >= Activity::Transferring;
+                nap = if is_active { MIN_ADVANCE_NAP } else { MAX_ADVANCE_NAP.min(nap + nap / 8) };
+                self.change.sleep(epoch, Some(nap), || false);
+            } else {
+                self.change.sleep(epoch, None, || false);
+            }
         }
     }
 }

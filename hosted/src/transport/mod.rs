@@ -22,6 +22,7 @@ mod wait;
 #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI has windows"))]
 mod window;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -85,6 +86,15 @@ pub(crate) enum Threading {
     InsideCalls,
     /// One may move packets at any time.
     Background,
+}
+
+thread_local! {
+    static WORKS_IN_BACKGROUND: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Says that this thread may be at work while the program is outside Gabion.
+pub(crate) fn enter_background() {
+    WORKS_IN_BACKGROUND.set(true);
 }
 
 /// What a poll found, from least to most urgent.

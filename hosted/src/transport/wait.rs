@@ -53,6 +53,18 @@ impl Endpoint {
         (0..MAX_STEPS_PER_PROGRESS).all(|_| self.step(Role::Waiter) == Activity::Moved);
     }
 
+    /// As [`Self::progress`], unless a thread is waiting. Returns what it has found first.
+    pub(super) fn progress_unless_waited_on(&self) -> Activity {
+        if self.waiters.wait_count.load(SeqCst) > self.waiters.relief.epoch() {
+            return Activity::Quiet;
+        }
+        let activity = self.step(Role::Waiter);
+        if activity == Activity::Moved {
+            self.progress();
+        }
+        activity
+    }
+
     /// Looks once for packets, and serves the requests among them.
     pub(crate) fn poll_as_server(&self) -> bool {
         self.step_as(Role::Server) == Activity::Moved

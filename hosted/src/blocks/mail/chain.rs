@@ -8,6 +8,7 @@
 
 use gabion_core::blocks::{Record, Records};
 
+use super::inbox::Entry;
 use super::{MIN_PARCEL_BYTES, Post};
 use crate::Result;
 use crate::blocks::spill::{Segment, Store};
@@ -53,6 +54,16 @@ impl Spilled {
 
     pub(super) fn record_count(&self) -> usize {
         self.chains.iter().map(|chain| chain.record_count).sum()
+    }
+
+    /// The memory that reading them takes, along with spilled parcels of up to `parcel_bytes`: the
+    /// chains at once, and the other payloads one by one.
+    pub(super) fn reload_bytes(&self, parcel_bytes: u64) -> u64 {
+        let [whole, stubs] = self.chains;
+        let stubbed_bytes = if stubs.record_count > 0 { MIN_PARCEL_BYTES as u64 } else { 0 };
+        let index_bytes = self.record_count() * size_of::<Entry>();
+        let chain_bytes = whole.buffer_bytes() + stubs.buffer_bytes() + index_bytes;
+        chain_bytes as u64 + parcel_bytes.max(stubbed_bytes)
     }
 
     /// Frees the messages of a block that never read them.

@@ -56,8 +56,16 @@ impl Flow {
         Ok(())
     }
 
+    /// The memory that reading the spilled messages of a block's `step` takes.
+    pub(super) fn reload_bytes(&self, local: usize, step: u32) -> u64 {
+        let Some(pile) = self.piles.get(&(local, step)) else { return 0 };
+        let largest_bytes = pile.parcels.iter().map(|(_, body)| body.spilled_bytes()).max();
+        let spilled = pile.chains.values().next().copied().unwrap_or_default();
+        spilled.reload_bytes(largest_bytes.unwrap_or(0))
+    }
+
     /// Takes out the messages of a block's `step`.
-    pub(crate) fn take(&mut self, local: usize, step: u32) -> Pile {
+    pub(super) fn take(&mut self, local: usize, step: u32) -> Pile {
         let pile = self.piles.remove(&(local, step)).unwrap_or_default();
         self.resident.remove(&(local, step));
         self.memory_bytes -= pile.memory_bytes();

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use super::chain::{STAGING_BYTES, Spilled, free_payloads, target};
 use super::pile::Pile;
-use super::{Body, MIN_PARCEL_BYTES, Message, Messages, Post};
+use super::{Body, Message, Messages, Post};
 use crate::blocks::locals::Locals;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
@@ -225,18 +225,33 @@ impl Inbox {
         })
     }
 
-    /// The memory that reading a block's spilled messages takes: its chains at once, and the other
-    /// payloads one by one.
+    /// The memory that reading a block's spilled messages takes.
     pub(crate) fn reload_bytes(&self, local: usize) -> u64 {
         let Some(mail) = self.waiting(local) else { return 0 };
         let parcels = self.parcels[mail.parcels.clone()].iter();
         let largest =
             parcels.filter_map(|(_, body)| body.lock().as_ref().map(Body::spilled_bytes)).max();
-        let [whole, stubs] = mail.spilled.chains;
-        let stubbed_bytes = if stubs.record_count > 0 { MIN_PARCEL_BYTES as u64 } else { 0 };
-        let index_bytes = mail.spilled.record_count() * size_of::<Entry>();
-        (whole.buffer_bytes() + stubs.buffer_bytes() + index_bytes) as u64
-            + largest.unwrap_or(0).max(stubbed_bytes)
+        mail.spilled.reload_bytes(largest.unwrap_or(0))
+    }
+
+    /// As [`Self::reload_bytes`], for the messages of a block's step without a barrier.
+    pub(crate) fn step_reload_bytes(&self, local: usize, step: u32) -> u64 {
+        self.post.with_flow(|flow| flow.reload_bytes(local, step))
+    }
+
+    /// Fills an inbox for one block with the messages of that block's step without a barrier.
+    pub(crate) fn refill_for_step(
+        &mut self,
+        world: &World,
+        id: BlockId,
+        local: usize,
+        step: u32,
+    ) -> Result<()> {
+        let own = self.post.with_flow(|flow| flow.take(local, step));
+        self.refill(world, &Locals::of(id), |pile| {
+            *pile = own;
+            Ok(())
+        })
     }
 
     /// Hands out a block's messages, once.

@@ -138,15 +138,17 @@ impl Post {
     /// Waits until the round's messages have arrived on all ranks, and swaps them into the empty
     /// `pile`.
     pub(crate) fn end_round(&self, world: &World, pile: &mut Pile) -> Result<()> {
-        self.await_receipts(world)?;
-        world.assembly().meet(world.endpoint(), Call::Exchange, self.channel.0)?;
+        self.await_arrival(world)?;
         self.turn_over(pile)
     }
 
-    /// Waits until all that this rank has sent has arrived. No worker may be sending.
-    pub(crate) fn await_receipts(&self, world: &World) -> Result<()> {
+    /// Waits until all that any rank has sent has arrived. No worker may be sending. *Collective.*
+    pub(crate) fn await_arrival(&self, world: &World) -> Result<()> {
         // Whoever holds the queues may be at the storage, and will notify.
-        world.endpoint().wait_for(|| self.queues.try_lock()?.exchange.is_drained().then_some(()))
+        world
+            .endpoint()
+            .wait_for(|| self.queues.try_lock()?.exchange.is_drained().then_some(()))?;
+        world.assembly().meet(world.endpoint(), Call::Exchange, self.channel.0)
     }
 
     /// Starts or ends steps without a barrier.

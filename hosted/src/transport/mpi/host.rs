@@ -1,7 +1,8 @@
 //! Sets up the window that the ranks of one host share, where MPI has one that can be trusted.
 //!
-//! These calls block. Each is made only when all its ranks are known to be on their way to it, so
-//! none of them can need anything else from this rank meanwhile.
+//! These calls block, and keep all other threads from MPI. They are made only once all ranks have
+//! agreed, each of them holding its process's turn for such calls. No rank can then be waiting for
+//! this one elsewhere.
 
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -9,13 +10,17 @@ use std::sync::Arc;
 use gabion_core::Rank;
 use gabion_core::group::Hypercube;
 use mpi::ffi::{self, MPI_Comm, MPI_Win};
+use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
 
 use super::communicator::Communicator;
-use super::runtime::{blocking_call, call};
+use super::runtime::call;
 use super::ulfm::Ulfm;
 use crate::transport::window::{Mapping, SEGMENT_ALIGNMENT, Window};
 use crate::{Error, Result};
+
+/// The turn for calls that block.
+static TURN: Mutex<()> = Mutex::new(());
 
 const SWITCH: &str = "GABION_SHARED_MEMORY";
 /// A segment takes memory only where it is used.
@@ -40,14 +45,15 @@ impl HostWindow {
         if rank_count == 1 || Ulfm::get().is_some() {
             return Ok(None);
         }
-        let is_on = is_switched_on();
-        let refusal_count = world.await_sum(i64::from(!matches!(is_on, Ok(true))))?;
+        let (is_on, turn) = (is_switched_on(), TURN.try_lock());
+        let is_willing = matches!(is_on, Ok(true)) && turn.is_some();
+        let refusal_count = world.await_sum(i64::from(!is_willing))?;
         if !is_on? || refusal_count > 0 {
             return Ok(None);
         }
         let mut host = world.handle();
         // SAFETY: The communicator is alive, and MPI only stores the new one.
-        blocking_call(|| unsafe {
+        call(|| unsafe {
             let (kind, info) = (ffi::RSMPI_COMM_TYPE_SHARED, ffi::RSMPI_INFO_NULL);
             ffi::MPI_Comm_split_type(world.handle(), kind, rank.0 as c_int, info, &mut host)
         })?;
@@ -88,14 +94,23 @@ impl HostWindow {
         }
     }
 
-    /// Gives the memory back. *Collective* on the host.
-    ///
-    /// # Safety
-    /// All ranks must have closed the window, and hold no buffer of it.
-    pub(super) unsafe fn free(self) -> Result<()> {
-        // SAFETY: The caller's promise.
-        unsafe { self.window.discard() };
-        free(self.handle)
+    /// Gives a window's memory back, unless a rank still holds a buffer of it: a master may outlive
+    /// its world. MPI then keeps it until its own end. No body may be on its way. *Collective*, also
+    /// for ranks without one. Returns false if `keep_waiting` gave up.
+    pub(super) fn close(
+        this: Option<Self>,
+        world: &Communicator,
+        keep_waiting: impl FnMut() -> Result<bool>,
+    ) -> Result<bool> {
+        let turn = TURN.try_lock();
+        let is_in_use = this.as_ref().is_some_and(|this| this.window.close() > 0 || turn.is_none());
+        let Some(user_count) = world.sum(is_in_use.into(), keep_waiting)? else { return Ok(false) };
+        if let (Some(this), 0) = (this, user_count) {
+            // SAFETY: All ranks have closed the window, and none holds a buffer.
+            unsafe { this.window.discard() };
+            free(this.handle)?;
+        }
+        Ok(true)
     }
 }
 
@@ -106,7 +121,7 @@ fn allocate_shared(host: MPI_Comm, bytes: usize) -> Result<(MPI_Win, *mut u8)> {
     let (mut start, mut size, mut unit) = (std::ptr::null_mut::<u8>(), 0, 0);
     let answer = (&raw mut start).cast();
     // SAFETY: The communicator is alive, and MPI only stores the answers.
-    blocking_call(|| unsafe {
+    call(|| unsafe {
         ffi::MPI_Win_allocate_shared(bytes as _, 1, info, host, answer, &mut handle)
     })?;
     // SAFETY: The window is ours, so this changes no error handler of the caller's.
@@ -121,7 +136,7 @@ fn allocate_shared(host: MPI_Comm, bytes: usize) -> Result<(MPI_Win, *mut u8)> {
 
 fn free(mut handle: MPI_Win) -> Result<()> {
     // SAFETY: The window is ours, and nothing uses MPI's own mapping of it.
-    blocking_call(|| unsafe { ffi::MPI_Win_free(&mut handle) })
+    call(|| unsafe { ffi::MPI_Win_free(&mut handle) })
 }
 
 /// What the system allows a window. MPI may hang or abort if it is asked for more.

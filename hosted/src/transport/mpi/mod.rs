@@ -85,7 +85,9 @@ fn connect(communicator: Communicator) -> Result<Box<dyn Transport>> {
 
 impl Mpi {
     fn may_call(&self) -> bool {
-        self.funnel.is_none_or(|funnel| funnel == thread::current().id())
+        let may_collide =
+            self.threading < Threading::Background && super::WORKS_IN_BACKGROUND.get();
+        !may_collide && self.funnel.is_none_or(|funnel| funnel == thread::current().id())
     }
 }
 

@@ -29,16 +29,6 @@ pub(super) enum Level {
 /// Makes one MPI call, and turns its status into a result.
 pub(super) fn call(function: impl FnOnce() -> c_int) -> Result<()> {
     let _serial = CALLS.lock();
-    call_unlocked(function)
-}
-
-/// As [`call`], for one that waits for other ranks. Where MPI allows it, other threads go on
-/// meanwhile, because they may be making another world with those ranks.
-pub(super) fn blocking_call(function: impl FnOnce() -> c_int) -> Result<()> {
-    if level()? == Level::Multiple { call_unlocked(function) } else { call(function) }
-}
-
-fn call_unlocked(function: impl FnOnce() -> c_int) -> Result<()> {
     if IS_ENDING.load(SeqCst) {
         return Err(Error::Transport("MPI was finalized while a world was open".into()));
     }

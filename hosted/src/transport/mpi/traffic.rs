@@ -128,16 +128,7 @@ impl Traffic {
                 return Ok(false);
             }
         }
-        // A master that outlives its world may still hold messages. MPI then keeps the window.
-        let held_count = self.host.as_ref().map_or(0, |host| host.window.close());
-        let Some(held_count) = communicator.sum(held_count as i64, || step(link))? else {
-            return Ok(false);
-        };
-        if let Some(host) = self.host.take().filter(|_| held_count == 0) {
-            // SAFETY: All ranks have closed the window, and none holds a buffer.
-            unsafe { host.free() }?;
-        }
-        Ok(true)
+        HostWindow::close(self.host.take(), communicator, || step(link))
     }
 }
 

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 use gabion_core::Rank;
 use mpi::ffi::{self, MPI_Comm, MPI_Group, MPI_Request};
 
-use super::runtime::{blocking_call, call};
+use super::runtime::call;
 use crate::Result;
 
 /// Open MPI's `MPI_FT`: the attribute that says whether `mpirun --with-ft ulfm` started the job.
@@ -88,7 +88,7 @@ impl Ulfm {
     pub(super) fn shrink(&self, communicator: MPI_Comm) -> Result<MPI_Comm> {
         let mut survivors = communicator;
         // SAFETY: The communicator is alive, and MPI only stores the new one.
-        blocking_call(|| unsafe { (self.shrink)(communicator, &mut survivors) })?;
+        call(|| unsafe { (self.shrink)(communicator, &mut survivors) })?;
         Ok(survivors)
     }
 }
