@@ -40,11 +40,20 @@ fn vectorized<T>(work: impl FnOnce() -> T) -> T {
     KERNELS.vectorize(work)
 }
 
+#[inline]
 pub(super) fn digest(words: &[u64]) -> u64 {
-    let term = |sum: u64, (word, index): (u64, u64)| sum.wrapping_add(word ^ index);
+    /// A shorter loop is over before the call to wider vectors has paid.
+    const MIN_VECTORIZED_LEN: usize = 256;
+    #[inline(always)]
+    fn sum(words: &[u64]) -> u64 {
+        words.iter().zip(0..).fold(0, |sum, (word, index): (_, u64)| sum.wrapping_add(word ^ index))
+    }
+    if words.len() < MIN_VECTORIZED_LEN {
+        return sum(words);
+    }
     vectorized(
         #[inline(always)]
-        || words.iter().copied().zip(0..).fold(0, term),
+        || sum(words),
     )
 }
 

@@ -23,9 +23,29 @@ use crate::{Error, Result, World};
 /// The lines of this many records stay in the nearest cache.
 const MAX_WARM_COUNT: usize = 128;
 
-/// Where one message lies.
+/// Where a record lies in a pile's chunks, as in an [`Entry`].
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
 #[repr(C)]
+struct Address {
+    source: u32,
+    place: u32,
+}
+
+impl Address {
+    #[inline]
+    fn record<'a>(&self, chunks: &'a [Buffer]) -> Record<'a> {
+        record_at(&chunks[self.source as usize], self.place)
+    }
+}
+
+#[inline]
+fn record_at(chunk: &[u8], place: u32) -> Record<'_> {
+    let record = Record::parse(&chunk[place as usize * Record::HEADER_BYTES..]);
+    record.expect("an index points at a record")
+}
+
+/// Where one message lies, and its key among those of its block.
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Entry {
     order: u64,
     /// The index of a chunk, or one of the constants below.
@@ -50,8 +70,7 @@ impl Entry {
 
     #[inline]
     fn record<'a>(&self, chunk: &'a [u8]) -> Record<'a> {
-        let record = Record::parse(&chunk[self.place as usize * Record::HEADER_BYTES..]);
-        record.expect("an entry points at a record")
+        record_at(chunk, self.place)
     }
 }
 
@@ -81,7 +100,7 @@ pub(super) type Reloaded<'a> = [&'a [u8]; 2];
 pub(crate) struct Inbox {
     post: Arc<Post>,
     pile: Pile,
-    /// [`Entry`]s for the records in the pile's chunks, grouped by block.
+    /// The [`Address`]es of the records in the pile's chunks, grouped by block.
     index: Buffer,
     parcels: Vec<(Envelope, Mutex<Option<Body>>)>,
     mails: Vec<Mail>,
@@ -102,12 +121,18 @@ struct Sorter<'a> {
 impl Sorter<'_> {
     #[inline(always)]
     fn mail(&mut self, to: BlockId) -> Result<&mut Mail> {
+        Ok(self.find(to)?.1)
+    }
+
+    /// A block's local index, and its mail.
+    #[inline(always)]
+    fn find(&mut self, to: BlockId) -> Result<(u32, &mut Mail)> {
         let local = self.locals.get(to).ok_or_else(|| self.refusal(to))?;
         let mail = &mut self.mails[local];
         if !mem::replace(&mut mail.is_listed, true) {
             self.addressed.push(local as u32);
         }
-        Ok(mail)
+        Ok((local as u32, mail))
     }
 
     #[cold]
@@ -118,33 +143,44 @@ impl Sorter<'_> {
         ))
     }
 
-    /// The [`Entry`]s of the records in `chunks`, grouped by block.
-    fn index(mut self, chunks: &[Buffer], post: &Post) -> Result<Buffer> {
-        for chunk in chunks {
-            let mut records = Records::new(chunk);
-            for (_, record) in &mut records {
-                let mail = self.mail(record.envelope().to)?;
+    /// The [`Address`] of each record in the chunks of `pile`, grouped by block. The chunks are read
+    /// only once, because they may be far larger than the cache.
+    fn index(mut self, pile: &Pile, post: &Post) -> Result<Buffer> {
+        let bytes = pile.record_count as usize * size_of::<Address>();
+        let (mut unsorted, mut sorted) = (post.pool.take(bytes), post.pool.take(bytes));
+        let (cut_short, mut counts) =
+            (|| Error::transport("a chunk of messages is damaged"), Vec::new());
+        // Each record's block and place.
+        let finds: &mut [[u32; 2]] = bytemuck::cast_slice_mut(unsorted.grow(bytes));
+        let mut free = finds.iter_mut();
+        for chunk in &pile.chunks {
+            let (mut records, free_count) = (Records::new(chunk), free.len());
+            for (offset, record) in &mut records {
+                let (local, mail) = self.find(record.envelope().to)?;
                 mail.entries.end += 1;
                 mail.payload_bytes += record.bytes().len() as u64;
+                *free.next().ok_or_else(cut_short)? =
+                    [local, (offset / Record::HEADER_BYTES) as u32];
             }
             if !records.is_exhausted() {
-                return Err(Error::transport("a chunk of messages is cut short"));
+                return Err(cut_short());
             }
+            counts.push(free_count - free.len());
         }
         let mut total = 0;
         for &local in self.addressed.iter() {
             total += mem::replace(&mut self.mails[local as usize].entries, total..total).end;
         }
-        let mut buffer = post.pool.take(total * size_of::<Entry>());
-        let index: &mut [Entry] = bytemuck::cast_slice_mut(buffer.grow(total * size_of::<Entry>()));
-        for (source, chunk) in (0..).zip(chunks) {
-            for (offset, record) in Records::new(chunk) {
-                let entries = &mut self.mail(record.envelope().to)?.entries;
-                index[entries.end] = Entry::of_record(source, offset, &record);
+        let index: &mut [Address] = bytemuck::cast_slice_mut(sorted.grow(bytes));
+        let mut finds = finds.iter();
+        for (source, count) in (0..).zip(counts) {
+            for &[local, place] in finds.by_ref().take(count) {
+                let entries = &mut self.mails[local as usize].entries;
+                index[entries.end] = Address { source, place };
                 entries.end += 1;
             }
         }
-        Ok(buffer)
+        Ok(sorted)
     }
 }
 
@@ -207,7 +243,7 @@ impl Inbox {
             };
             parcels.push((envelope, Mutex::new(Some(body))));
         }
-        *index = sorter.index(&pile.chunks, post)?;
+        *index = sorter.index(pile, post)?;
         Ok(())
     }
 
@@ -259,8 +295,13 @@ impl Inbox {
         let Some(mail) = self.waiting(local) else { return Ok(Messages::none(self)) };
         mail.is_taken.store(true, Relaxed);
         let Tray { entries, reloaded } = tray;
-        entries.extend_from_slice(&bytemuck::cast_slice(&self.index)[mail.entries.clone()]);
-        self.warm(entries);
+        let addresses: &[Address] = &bytemuck::cast_slice(&self.index)[mail.entries.clone()];
+        self.warm(addresses);
+        entries.extend(addresses.iter().map(|address @ &Address { source, place }| Entry {
+            order: address.record(&self.pile.chunks).envelope().order(),
+            source,
+            place,
+        }));
         entries.extend(mail.parcels.clone().map(|place| Entry {
             order: self.parcels[place].0.order(),
             source: Entry::PARCEL,
@@ -281,13 +322,13 @@ impl Inbox {
 
     /// Reads the first two cache lines of some records. These misses overlap, where a closure that
     /// took the messages one by one would wait for each.
-    fn warm(&self, entries: &[Entry]) {
-        let touch = |entry: &Entry| {
-            let chunk = &self.pile.chunks[entry.source as usize];
-            let start = entry.place as usize * Record::HEADER_BYTES;
+    fn warm(&self, addresses: &[Address]) {
+        let touch = |address: &Address| {
+            let chunk = &self.pile.chunks[address.source as usize];
+            let start = address.place as usize * Record::HEADER_BYTES;
             chunk[start] ^ chunk[(start + 64).min(chunk.len() - 1)]
         };
-        black_box(entries.iter().take(MAX_WARM_COUNT).map(touch).fold(0, u8::wrapping_add));
+        black_box(addresses.iter().take(MAX_WARM_COUNT).map(touch).fold(0, u8::wrapping_add));
     }
 
     /// Lets go of the messages that were taken into `tray`.
@@ -341,10 +382,9 @@ impl Inbox {
         }
         let (index, mut staging) = (mem::take(&mut self.index), self.post.pool.take(STAGING_BYTES));
         for mail in &mut self.mails {
-            let entries: &[Entry] = &bytemuck::cast_slice(&index)[mem::take(&mut mail.entries)];
+            let addresses: &[Address] = &bytemuck::cast_slice(&index)[mem::take(&mut mail.entries)];
             if !*mail.is_taken.get_mut() {
-                let records =
-                    entries.iter().map(|e| e.record(&self.pile.chunks[e.source as usize]));
+                let records = addresses.iter().map(|address| address.record(&self.pile.chunks));
                 mail.spilled.append(records, &self.post, &mut staging)?;
             }
         }
