@@ -67,6 +67,14 @@ pub(super) fn part(plan: &Plan, digest: u64) -> Vec<u8> {
     super::dice::Dice::new(digest).bytes(plan.part_bytes)
 }
 
+/// The set's last byte.
+pub(super) const END_MARK: u8 = 0xe0;
+
+/// It lies behind a hole, which leaves most subfiles too short until the set is closed.
+pub(super) fn end_mark_offset(plan: &Plan) -> u64 {
+    u64::from(plan.block_count) * plan.part_bytes + 2 * plan.stripe_bytes
+}
+
 /// What a whole job must leave.
 pub(super) struct Outcome {
     pub(super) digests: Vec<u64>,
@@ -164,7 +172,10 @@ impl Model<'_> {
             let [next, _] = ring(self.plan, id);
             absorb(digest, next, &[checksum(&parts[next.0 as usize])]);
         }
-        parts.concat()
+        let mut set = parts.concat();
+        set.resize(end_mark_offset(self.plan) as usize, 0);
+        set.push(END_MARK);
+        set
     }
 }
 

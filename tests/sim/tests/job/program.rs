@@ -199,6 +199,9 @@ impl Program<'_> {
             model::absorb(&mut block[0], next, &[model::checksum(&part)]);
             Ok(())
         })?;
+        if world.rank().0 == world.rank_count() - 1 {
+            file.write_at(model::end_mark_offset(plan), &[model::END_MARK])?;
+        }
         file.close()
     }
 }
