@@ -14,7 +14,8 @@
 //! ```
 //!
 //! An error or a panic on one rank ends every rank's current and later calls with
-//! [`Error::RankFailed`], which names that rank and the cause.
+//! [`Error::RankFailed`], which names that rank and the cause. Where ranks can outlive each other,
+//! a death gives [`Error::RankLost`], and [`World::shrink`] a new world.
 
 mod background;
 pub mod blocks;

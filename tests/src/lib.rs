@@ -12,6 +12,10 @@ struct IoManual;
 #[doc = include_str!("../../docs/group.md")]
 struct GroupManual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/collectives.md")]
+struct CollectivesManual;
+
 mod hosts;
 mod mounts;
 mod mpi;

@@ -1,7 +1,8 @@
 //! Credit: what one client may have outstanding at one IOC, which fixes the IOC's memory.
 //!
 //! Both ends keep the same account. The client spends before it sends and is refunded by the
-//! reply; the IOC refuses a request that the account does not cover.
+//! reply; the IOC refuses a request that the account does not cover. Where the least credit of all
+//! clients would be too much, each batch also needs a grant.
 
 /// The account of one client at one IOC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

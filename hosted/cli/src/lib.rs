@@ -46,7 +46,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
     if let Command::Run(chain) = &mut arguments.command {
         chain.parse_steps().unwrap_or_else(|error| error.exit());
     }
-    // Every process learns of a failure, but only the one with rank 0 says so.
+    // Every process learns of a failure, but only the lowest rank that lives says so.
     let is_spokesman = AtomicBool::new(true);
     let Err(error) = run(&arguments, &is_spokesman) else { return SUCCESS };
     if is_spokesman.into_inner() {
@@ -94,9 +94,12 @@ fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<(
         }
         let progress = Progress::new(world.rank() == Rank::HEAD && !options.quiet);
         let work = || perform(&Setting { world, options: &options, progress: &progress }, command);
-        let report =
-            recorder.as_ref().map_or_else(work, |recorder| recorder.record(world, work))?;
-        Ok(report.filter(|_| world.rank() == Rank::HEAD))
+        let report = recorder.as_ref().map_or_else(work, |recorder| recorder.record(world, work));
+        let lost_ranks = if report.is_err() { world.lost_ranks() } else { Vec::new() };
+        if (0..world.rank().0).all(|lower| lost_ranks.contains(&Rank(lower))) {
+            is_spokesman.store(true, Ordering::Relaxed);
+        }
+        Ok(report?.filter(|_| world.rank() == Rank::HEAD))
     })?;
     let mut stdout = std::io::stdout().lock();
     let printed =

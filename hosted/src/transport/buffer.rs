@@ -39,6 +39,7 @@ pub(super) struct Allocation {
     capacity: usize,
     /// Of size zero, if the memory is not the allocator's.
     layout: Layout,
+    #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has windows"))]
     shared: Option<Box<SharedBuffer>>,
 }
 

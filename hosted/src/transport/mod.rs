@@ -1,8 +1,7 @@
 //! Packets between ranks: one small trait, with threads and MPI behind it.
 //!
 //! Sending never blocks, and packets from one rank to another arrive in order on each channel.
-//! Flow control
-//! belongs to the protocols above, each of which bounds what it has in flight.
+//! Flow control belongs to the protocols above, each of which bounds what it has in flight.
 
 #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI has windows"))]
 mod arena;

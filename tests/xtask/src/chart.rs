@@ -26,7 +26,7 @@ const BARS: [(&str, &str, &[usize], Option<usize>); 20] = [
     ("4 KiB reads, against Subfiling", "Read 4 KiB | Memory", &[2], None),
     ("16 MiB writes, against Subfiling", "Write 16 MiB | Memory", &[2], None),
     ("fuse, against h5fuse", "1 MiB stripes", &[3], Some(2)),
-    ("64 MiB broadcast, against Open MPI", "Broadcast of 64 MiB", &[2], Some(3)),
+    ("64 MiB broadcast, against Open MPI", "`xcast` of 64 MiB", &[2], Some(3)),
     ("Barrier, against Open MPI", "Barrier | 2", &[2], Some(3)),
     ("Allgather, against Open MPI", "Allgather of 64 B", &[2], Some(3)),
 ];
