@@ -1,6 +1,7 @@
 //! Rank 0 has no more to hold or to handle than other ranks, however many there are.
 //!
-//! The ranks are threads, in nodes of 16. An allocation counts for the rank whose own thread made it.
+//! The ranks are threads, in nodes of 16. An allocation counts for the rank whose own thread made
+//! it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;

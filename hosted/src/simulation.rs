@@ -1,4 +1,5 @@
-//! Where Gabion's simulator takes the place of the network and of the disk. It is no part of the API.
+//! Where Gabion's simulator takes the place of the network and of the disk. It is no part of the
+//! API.
 //!
 //! A simulated rank has one thread, and reads no clock for any decision. The simulator runs one
 //! rank at a time, so its seed decides all that happens.

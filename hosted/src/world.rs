@@ -155,8 +155,9 @@ impl World {
 
     /// After an [`Error::RankLost`], closes this world for every clone, and makes a new one of the
     /// ranks that live. They keep their order, and are numbered from 0 again. Masters, files and
-    /// launches stay with the old world, so drop them, and [restore](crate::blocks::Master::restore)
-    /// a checkpoint. *Collective* among the ranks that live.
+    /// launches stay with the old world, so drop them, and
+    /// [restore](crate::blocks::Master::restore) a checkpoint. *Collective* among the ranks that
+    /// live.
     ///
     /// # Errors
     /// If no rank is lost or the world has I/O servers, which leaves it as it was. Also if another

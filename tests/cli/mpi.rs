@@ -103,3 +103,27 @@ fn each_mpi_process_reads_and_writes_its_own_part_of_a_plain_file() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs Open MPI 5 and the `mpi` feature"]
+fn under_ulfm_the_lowest_rank_that_lives_reports_the_death_of_rank_0() {
+    // A workload that would take hours, in which rank 0 is killed after three seconds.
+    let script =
+        r#"if [ "$OMPI_COMM_WORLD_RANK" = 0 ]; then (sleep 3; kill -9 $$) & fi; exec "$@""#;
+    let mut command = gabion_tests::Mpi::OpenMpi5WithUlfm.launch(3, "sh");
+    command.args([
+        "-c",
+        script,
+        "sh",
+        GABION,
+        "bench",
+        "blocks",
+        "halo-small",
+        "--rounds",
+        "9999999",
+    ]);
+    let output = command.output().unwrap();
+    let errors = String::from_utf8_lossy(&output.stderr);
+    assert_eq!(errors.matches("gabion: rank 0 has died").count(), 1, "{errors}");
+    assert!(!output.status.success(), "{errors}");
+}

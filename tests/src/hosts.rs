@@ -60,7 +60,8 @@ impl Hosts {
         self.home.join("local")
     }
 
-    /// Starts `program` under the system's MPI, with this many ranks on each host, and TCP between them.
+    /// Starts `program` under the system's MPI, with this many ranks on each host, and TCP between
+    /// them.
     pub fn mpirun(&self, ranks_per_host: u32, program: impl AsRef<OsStr>) -> Command {
         let hosts = Vec::from_iter(
             (1..=self.count).map(|host| format!("{SUBNET}.{host}:{ranks_per_host}")),

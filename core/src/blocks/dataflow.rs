@@ -2,8 +2,8 @@
 //!
 //! In each step a block may send to its *targets*, which are known beforehand. When it has finished
 //! the step, it tells each of them so, behind its messages. A block may take its next step once all
-//! the blocks that have it as a target, its *sources*, have told it. It then has the messages that an
-//! exchange would have brought.
+//! the blocks that have it as a target, its *sources*, have told it. It then has the messages that
+//! an exchange would have brought.
 
 use alloc::collections::BinaryHeap;
 use alloc::vec::Vec;
@@ -70,8 +70,8 @@ impl Course<'_> {
 
     /// Where a block stands among those that are ready for the same step. The lowest runs first.
     ///
-    /// In a reduction, partners run one after another. Along links, the blocks that other ranks wait
-    /// for run first, so that their messages travel while the others compute.
+    /// In a reduction, partners run one after another. Along links, the blocks that other ranks
+    /// wait for run first, so that their messages travel while the others compute.
     pub fn position(&self, id: BlockId, has_remote_neighbor: bool) -> u64 {
         match *self {
             Self::Links(_) => u64::from(!has_remote_neighbor) << u32::BITS | u64::from(id.0),
@@ -151,7 +151,8 @@ impl Dataflow {
         self.check(local);
     }
 
-    /// Appends at most `limit` blocks that are ready for one step to `locals`, and yields that step.
+    /// Appends at most `limit` blocks that are ready for one step to `locals`, and yields that
+    /// step.
     pub fn poll_batch(&mut self, limit: usize, locals: &mut Vec<u32>) -> Option<u32> {
         let step = self.ready.peek()?.step;
         while locals.len() < limit && self.ready.peek().is_some_and(|next| next.step == step) {

@@ -1,7 +1,8 @@
 //! Grants: how an IOC keeps its memory fixed with more clients than it has credit for.
 //!
 //! Such a client asks before it sends each batch of requests, and sends it as soon as it has the
-//! grant. No grant rests with a client that has gone back to its own work, so none is ever recalled.
+//! grant. No grant rests with a client that has gone back to its own work, so none is ever
+//! recalled.
 
 use alloc::collections::VecDeque;
 

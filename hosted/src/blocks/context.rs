@@ -217,8 +217,8 @@ impl<'a> Context<'a> {
 #[cold]
 fn not_a_target(from: BlockId, to: BlockId) -> Error {
     Error::Usage(format!(
-        "block {from} sent to block {to}, which does not wait for it; without a barrier a block can \
-         send only to its neighbours, or to the outgoing blocks of its step in a reduction"
+        "block {from} sent to block {to}, which does not wait for it; without a barrier a block \
+         can send only to its neighbours, or to the outgoing blocks of its step in a reduction"
     ))
 }
 

@@ -31,14 +31,13 @@ type StepWork<'f, B> = dyn Fn(&mut B, &mut Context<'_>, u32) -> Result<()> + Syn
 /// Each of these is *collective*. Whatever was sent before must have been exchanged.
 impl<B: Send> Master<B> {
     /// Runs `work` on every block for each step from 0 to `step_count - 1`, with the results of an
-    /// [exchange](Self::exchange) between any two steps. There is no barrier before the end, though. A
-    /// block takes
-    /// its next step as soon as its neighbours have finished this one, so a slow block or rank delays
-    /// only those near it.
+    /// [exchange](Self::exchange) between any two steps. There is no barrier before the end,
+    /// though. A block takes its next step as soon as its neighbours have finished this one, so a
+    /// slow block or rank delays only those near it.
     ///
     /// A block may send only to itself and to its neighbours, and each of those must have it as a
-    /// neighbour in turn. As after a [`for_each`](Self::for_each), what the last step sends waits for
-    /// the next exchange.
+    /// neighbour in turn. As after a [`for_each`](Self::for_each), what the last step sends waits
+    /// for the next exchange.
     ///
     /// ```
     /// # use gabion::blocks::{BlockId, Grid, Master};

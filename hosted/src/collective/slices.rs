@@ -23,8 +23,8 @@ const SEGMENTS_PER_BARRIER: usize = 8;
 /// size. `T` must be aligned to at most 16 bytes.
 impl World {
     /// Replaces each of `values` by the combination of all ranks' values at its index. They
-    /// combine as in [`all_reduce_pairwise`](Self::all_reduce_pairwise), so every rank gets the same
-    /// bits, on any hosts and for any length.
+    /// combine as in [`all_reduce_pairwise`](Self::all_reduce_pairwise), so every rank gets the
+    /// same bits, on any hosts and for any length.
     ///
     /// ```
     /// gabion::World::builder().ranks(3).run(|world| {

@@ -59,7 +59,8 @@ impl Turn<'_> {
     }
 
     /// Calls `each` on rank 0 with all ranks' items, in order of key and then of rank. This rank's
-    /// `items` must be in that order. No rank holds more than two batches from each of its children.
+    /// `items` must be in that order. No rank holds more than two batches from each of its
+    /// children.
     pub(super) fn stream_to_head(
         &mut self,
         items: impl IntoIterator<Item = Result<Item>>,

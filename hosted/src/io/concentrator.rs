@@ -256,7 +256,8 @@ impl Concentrator {
             concerns_others = true;
             self.has_work.notify_one();
         }
-        // The files are closed after a failure, whose notice tells a client more than a reply would.
+        // The files are closed after a failure, whose notice tells a client more than a reply
+        // would.
         if state.is_stopped {
             packets.clear();
         }

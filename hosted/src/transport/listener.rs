@@ -1,5 +1,6 @@
 //! The thread that moves a rank's packets while the program computes. It runs only where the
-//! transport allows it, and rests unless the rank has something to serve or long messages to advance.
+//! transport allows it, and rests unless the rank has something to serve or long messages to
+//! advance.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};

@@ -160,8 +160,8 @@ pub(crate) trait Transport: Send + Sync {
     /// In a simulation, lets the other ranks run until something has happened for this one.
     fn await_event(&self) {}
 
-    /// Where ranks outlive each other, yields once all that live have started to call this, and says
-    /// whether all want a successor. Any other transport says no at once.
+    /// Where ranks outlive each other, yields once all that live have started to call this, and
+    /// says whether all want a successor. Any other transport says no at once.
     fn poll_leave(&self, _wants_successor: bool) -> Option<bool> {
         Some(false)
     }

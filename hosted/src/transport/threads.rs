@@ -15,8 +15,8 @@ const QUEUE_COUNT: usize = 64;
 /// More threads than this spend their time waiting for a core, and rings would only cost memory.
 const MAX_RANKS_WITH_RINGS: u32 = 128;
 
-/// The queue takes no lock, so a packet costs few transfers of a cache line. What does not fit waits
-/// in the overflow, and so does all that follows it until the receiver has emptied both.
+/// The queue takes no lock, so a packet costs few transfers of a cache line. What does not fit
+/// waits in the overflow, and so does all that follows it until the receiver has emptied both.
 struct Mailbox {
     queue: ArrayQueue<(Rank, Packet)>,
     overflow: Mutex<Vec<(Rank, Packet)>>,

@@ -89,7 +89,10 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         }
     }
     Ok(json!({
-        "ranks": world.rank_count(), "nodes": world.node_count(), "results": results, "world_results": world_results,
+        "ranks": world.rank_count(),
+        "nodes": world.node_count(),
+        "results": results,
+        "world_results": world_results,
     }))
 }
 
@@ -116,9 +119,9 @@ fn take_turns(
         turns.sort_by(f64::total_cmp);
         turns.get(turns.len() / 2).map(|seconds| seconds / f64::from(count))
     });
-    Ok(
-        json!({ "collective": collective, "bytes": len, "seconds": seconds, "mpi_seconds": mpi_seconds }),
-    )
+    Ok(json!({
+        "collective": collective, "bytes": len, "seconds": seconds, "mpi_seconds": mpi_seconds,
+    }))
 }
 
 fn repeat_on_world(

@@ -1,7 +1,8 @@
 //! How a post takes in packets without holding up the rank's other channels.
 //!
-//! A packet that needs the storage, or that finds the queues busy with it, is left to the endpoint's
-//! helper. So are all that follow it, which keeps their order. Its receipt waits until then.
+//! A packet that needs the storage, or that finds the queues busy with it, is left to the
+//! endpoint's helper. So are all that follow it, which keeps their order. Its receipt waits until
+//! then.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;

@@ -143,8 +143,8 @@ impl Sorter<'_> {
         ))
     }
 
-    /// The [`Address`] of each record in the chunks of `pile`, grouped by block. The chunks are read
-    /// only once, because they may be far larger than the cache.
+    /// The [`Address`] of each record in the chunks of `pile`, grouped by block. The chunks are
+    /// read only once, because they may be far larger than the cache.
     fn index(mut self, pile: &Pile, post: &Post) -> Result<Buffer> {
         let bytes = pile.record_count as usize * size_of::<Address>();
         let (mut unsorted, mut sorted) = (post.pool.take(bytes), post.pool.take(bytes));

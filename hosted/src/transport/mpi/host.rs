@@ -95,8 +95,8 @@ impl HostWindow {
     }
 
     /// Gives a window's memory back, unless a rank still holds a buffer of it: a master may outlive
-    /// its world. MPI then keeps it until its own end. No body may be on its way. *Collective*, also
-    /// for ranks without one. Returns false if `keep_waiting` gave up.
+    /// its world. MPI then keeps it until its own end. No body may be on its way. *Collective*,
+    /// also for ranks without one. Returns false if `keep_waiting` gave up.
     pub(super) fn close(
         this: Option<Self>,
         world: &Communicator,

@@ -2,8 +2,8 @@
 //!
 //! A packet is one header message. A short body rides in it, and so does the address of a body in
 //! the host's window. Any other follows in messages of its own, straight from the sender's buffer
-//! into the receiver's. Packets that arrive behind such a body on its channel wait for it. That keeps
-//! their order, and delays no other sender or channel.
+//! into the receiver's. Packets that arrive behind such a body on its channel wait for it. That
+//! keeps their order, and delays no other sender or channel.
 
 use std::collections::VecDeque;
 use std::ffi::c_int;
@@ -96,7 +96,8 @@ fn decode<const N: usize>(bytes: &[u8]) -> [u64; N] {
 }
 
 impl Link {
-    /// MPI writes to its buffers, so it must be leaked unless it has [stopped](Self::stop_listening).
+    /// MPI writes to its buffers, so it must be leaked unless it has
+    /// [stopped](Self::stop_listening).
     pub(super) fn new(window: Option<Arc<Window>>) -> Self {
         let mut listener_buffer = Buffer::with_capacity(MAX_HEADER_MESSAGE_BYTES);
         listener_buffer.grow(MAX_HEADER_MESSAGE_BYTES);

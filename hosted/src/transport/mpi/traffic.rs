@@ -1,4 +1,5 @@
-//! A communicator and its packets over their whole life: how they outlive a death, and how they end.
+//! A communicator and its packets over their whole life: how they outlive a death, and how they
+//! end.
 
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;

@@ -63,7 +63,8 @@ fn judge(plan: &Plan, record: &Record, outcomes: &[Outcome], sets: &[Vec<u8>]) -
             }
         }
     }
-    // A set is whole or absent. One rank's success vouches for the last, whatever befalls the others.
+    // A set is whole or absent. One rank's success vouches for the last, whatever befalls the
+    // others.
     assert!(sets.iter().all(|set| expected.sets.contains(set)), "a set is wrong");
     assert!(!has_result || sets.last() == expected.sets.last(), "the last set is missing");
     let is_unharmed = causes.is_empty();
@@ -91,7 +92,8 @@ fn true_causes(plan: &Plan, record: &Record) -> Vec<String> {
     if !record.dead.is_empty() {
         causes.extend(["has died".into(), "another rank has closed the world".into()]);
     }
-    // A head that has failed removes its draft, and a direct rank may find that out before the cause.
+    // A head that has failed removes its draft, and a direct rank may find that out before the
+    // cause.
     if !causes.is_empty() && plan.placement == Some(Placement::Direct) {
         causes.push(text(ENOENT));
     }

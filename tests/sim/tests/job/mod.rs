@@ -1,6 +1,6 @@
 //! Whole jobs on the real drivers of the `gabion` crate, with a simulated network and faulty disks.
 //!
-//! A seed gives a [`Plan`](plan::Plan): the ranks, the work and the faults. Each rank then runs an
+//! A seed gives a [`Plan`]: the ranks, the work and the faults. Each rank then runs an
 //! ordinary program, and the results are compared with a serial model. Nothing but the seed decides
 //! a run.
 
@@ -16,6 +16,10 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use gabion::group::Mode;
+
+use self::plan::{Phase, Plan};
+
 /// In how many runs each fault struck, and each kind of end came about.
 type Tally = BTreeMap<&'static str, u64>;
 
@@ -26,7 +30,7 @@ fn sweep(seeds: Range<u64>) -> Tally {
     let work = || {
         let claim = |seed| (seed < seeds.end.min(failed.load(Relaxed))).then_some(seed + 1);
         while let Ok(seed) = next.fetch_update(Relaxed, Relaxed, claim) {
-            match std::panic::catch_unwind(|| judge::run(&plan::Plan::new(seed), is_traced)) {
+            match std::panic::catch_unwind(|| judge::run(&Plan::new(seed), is_traced)) {
                 Ok(run) => {
                     run.notes.iter().for_each(|note| *tally.lock().entry(note).or_default() += 1)
                 }
@@ -72,9 +76,29 @@ fn whole_jobs_keep_every_promise_under_every_fault() {
 }
 
 #[test]
+fn a_death_while_a_launch_is_joined_leaves_no_rank_waiting() {
+    for seed in 0..300 {
+        let mut plan = Plan::new(seed);
+        plan.phases = vec![Phase::Launch(Mode::Radix(2))];
+        plan.faults.death_count = 1;
+        judge::run(&plan, false);
+    }
+}
+
+#[test]
+fn a_concentrator_that_stops_after_a_failure_is_not_blamed_for_it() {
+    for seed in 0..300 {
+        let mut plan = Plan::new(seed);
+        plan.phases = vec![Phase::Write];
+        (plan.faults.broken_rate, plan.faults.stall_count) = (20, 30);
+        judge::run(&plan, false);
+    }
+}
+
+#[test]
 fn a_seed_gives_the_same_run_each_time() {
     for seed in 5000..5040 {
-        let run = || judge::run(&plan::Plan::new(seed), false);
+        let run = || judge::run(&Plan::new(seed), false);
         assert_eq!(run(), run(), "seed {seed}");
     }
 }

@@ -95,7 +95,8 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
             // A launch pays for the one order of all its events, and has no goal.
             let (ratio, verdict) = (on_mpi / theirs, mark(on_mpi <= theirs || owner == "Launch"));
             println!(
-                "| {owner} | {name} | {rank_count} | {theirs:.2} | {on_mpi:.2} | {ratio:.2}{verdict} | {on_threads:.2} |"
+                "| {owner} | {name} | {rank_count} | {theirs:.2} | {on_mpi:.2} | \
+                 {ratio:.2}{verdict} | {on_threads:.2} |"
             );
         }
     }

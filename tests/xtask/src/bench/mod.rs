@@ -70,7 +70,8 @@ enum Suite {
     Group,
     /// Rank 0's memory and packets beside other ranks', on up to 1,024 threads
     Head,
-    /// Overlap, collectives, and trees beside a linear broadcast, on four network namespaces; needs root
+    /// Overlap, collectives, and trees beside a linear broadcast, on four network namespaces; needs
+    /// root
     Hosts,
     /// A model of collectives on 10,000 nodes, from simulated counts
     Model,
