@@ -148,37 +148,33 @@ impl Sorter<'_> {
     fn index(mut self, pile: &Pile, post: &Post) -> Result<Buffer> {
         let bytes = pile.record_count as usize * size_of::<Address>();
         let (mut unsorted, mut sorted) = (post.pool.take(bytes), post.pool.take(bytes));
-        let (cut_short, mut counts) =
-            (|| Error::transport("a chunk of messages is damaged"), Vec::new());
-        // Each record's block and place.
+        let damaged = || Error::transport("a chunk of messages is damaged");
+        // Each record's block and place. Place 0 starts the next chunk.
         let finds: &mut [[u32; 2]] = bytemuck::cast_slice_mut(unsorted.grow(bytes));
         let mut free = finds.iter_mut();
         for chunk in &pile.chunks {
-            let (mut records, free_count) = (Records::new(chunk), free.len());
+            let mut records = Records::new(chunk);
             for (offset, record) in &mut records {
                 let (local, mail) = self.find(record.envelope().to)?;
                 mail.entries.end += 1;
                 mail.payload_bytes += record.bytes().len() as u64;
-                *free.next().ok_or_else(cut_short)? =
-                    [local, (offset / Record::HEADER_BYTES) as u32];
+                *free.next().ok_or_else(damaged)? = [local, (offset / Record::HEADER_BYTES) as u32];
             }
-            if !records.is_exhausted() {
-                return Err(cut_short());
+            if chunk.is_empty() || !records.is_exhausted() {
+                return Err(damaged());
             }
-            counts.push(free_count - free.len());
         }
         let mut total = 0;
         for &local in self.addressed.iter() {
             total += mem::replace(&mut self.mails[local as usize].entries, total..total).end;
         }
         let index: &mut [Address] = bytemuck::cast_slice_mut(sorted.grow(bytes));
-        let mut finds = finds.iter();
-        for (source, count) in (0..).zip(counts) {
-            for &[local, place] in finds.by_ref().take(count) {
-                let entries = &mut self.mails[local as usize].entries;
-                index[entries.end] = Address { source, place };
-                entries.end += 1;
-            }
+        let mut chunk_count = 0;
+        for &[local, place] in &finds[..total] {
+            chunk_count += u32::from(place == 0);
+            let entries = &mut self.mails[local as usize].entries;
+            index[entries.end] = Address { source: chunk_count - 1, place };
+            entries.end += 1;
         }
         Ok(sorted)
     }
