@@ -41,7 +41,7 @@ fn digests(blocks: &mut Master<Vec<u64>>) -> Result<Vec<(BlockId, u64)>> {
 pub(crate) fn steps_without_a_barrier_give_the_results_of_exchanges(stage: &Stage) {
     let work = |block: &mut Vec<u64>, link: &mut Context<'_>, step: u32| {
         // Messages that a step does not take are dropped.
-        if (link.id().0 + step) % 5 != 0 {
+        if !(link.id().0 + step).is_multiple_of(5) {
             absorb(block, link)?;
         }
         send_some(block, link, link.id().into())?;
