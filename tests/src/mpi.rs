@@ -38,6 +38,8 @@ impl Mpi {
         cargo.env(CHOICE, format!("{self:?}"));
         if self == Self::Mpich {
             cargo.env("MPICC", self.home().join("bin/mpicc")).env("MPICH_CC", "cc");
+            let libraries = self.home().join("lib");
+            cargo.env("RUSTFLAGS", format!("-C link-arg=-Wl,-rpath,{}", libraries.display()));
         }
     }
 
@@ -59,14 +61,15 @@ impl Mpi {
             Self::System => Command::new("mpirun"),
             _ => Command::new(self.home().join("bin/mpirun")),
         };
-        let libraries = self.home().join("lib");
         if self == Self::Mpich {
-            command.args(["-genv", "LD_LIBRARY_PATH"]).arg(libraries);
             command.env("MPIEXEC_TIMEOUT", TIMEOUT_SECONDS);
         } else {
             command.args(["--allow-run-as-root", "--oversubscribe", "--bind-to", "none"]);
             command.args(["--timeout", TIMEOUT_SECONDS, "--mca", "mpi_yield_when_idle", "1"]);
             if self != Self::System {
+                // Its parts for networks print errors on a machine that has none.
+                command.args(["--mca", "osc", "^ucx", "--mca", "btl", "self,sm"]);
+                let libraries = self.home().join("lib");
                 command.arg("-x").arg(format!("LD_LIBRARY_PATH={}", libraries.display()));
             }
         }
