@@ -69,6 +69,7 @@ impl World {
         let client_count = endpoint.rank_count() - options.server_count;
         let meet = || take_census(&endpoint, options.ranks_per_node, client_count);
         let census = catch(meet).inspect_err(|error| endpoint.fail(error))?;
+        endpoint.handle_join();
         // A server's handle is only good for closing.
         let is_server = endpoint.rank().0 >= client_count;
         let open = || Assembly::open(&endpoint, Some(Channel::COLLECTIVES), client_count);

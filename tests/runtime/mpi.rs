@@ -174,6 +174,8 @@ mod ranks {
         let outcome = std::panic::catch_unwind(|| {
             let world = World::from_env().unwrap();
             let mut blocks = Master::<()>::builder(&world).build().unwrap();
+            // Rank 1 may leave this barrier, and fail, while others are still in it.
+            let _ = world.barrier();
             assert!(world.rank().0 != 1, "on purpose");
             drop(world);
             blocks.exchange().unwrap_err().to_string()

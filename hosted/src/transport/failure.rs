@@ -19,6 +19,10 @@ use crate::{Error, Result};
 #[derive(Default)]
 pub(super) struct Health {
     failure: OnceLock<(Rank, String)>,
+    /// Whether this rank's world has been made.
+    has_joined: AtomicBool,
+    /// A failure that came after other ranks had joined, and waits until this one has too.
+    early_failure: OnceLock<(Rank, String)>,
     first_loss: OnceLock<Rank>,
     losses: Mutex<Vec<Rank>>,
     pub(super) interrupt: Option<Arc<AtomicBool>>,
@@ -77,7 +81,20 @@ impl Endpoint {
 
     pub(super) fn handle_failure_notice(&self, notice: &Packet) {
         let message = String::from_utf8_lossy(&notice.body).into_owned();
-        self.record_failure(Rank(notice.head[0] as u32), message);
+        let (rank, has_sender_joined) = (Rank(notice.head[0] as u32), notice.head[1] != 0);
+        if has_sender_joined && !self.health.has_joined.load(Relaxed) {
+            self.health.early_failure.get_or_init(|| (rank, message));
+        } else {
+            self.record_failure(rank, message);
+        }
+    }
+
+    /// Says that the world has been made. A later failure keeps no other rank from making it.
+    pub(crate) fn handle_join(&self) {
+        self.health.has_joined.store(true, Relaxed);
+        if let Some((rank, message)) = self.health.early_failure.get() {
+            self.record_failure(*rank, message.clone());
+        }
     }
 
     pub(super) fn record_loss(&self, rank: Rank) {
@@ -119,12 +136,10 @@ impl Endpoint {
             Vec::from_iter(Hypercube::new(self.rank(), self.rank_count()).informed_ranks());
         receivers.sort_unstable();
         receivers.dedup();
+        let head = [rank.0.into(), self.health.has_joined.load(Relaxed).into(), 0, 0];
         for to in receivers {
             let body = Buffer::from_vec(message.clone().into_bytes()).into();
-            self.send(
-                to,
-                Packet { channel: Channel::FAILURE, head: [rank.0.into(), 0, 0, 0], body },
-            );
+            self.send(to, Packet { channel: Channel::FAILURE, head, body });
         }
         self.notify();
     }

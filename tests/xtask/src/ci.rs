@@ -62,7 +62,8 @@ fn test_under_mpi(tests: &str) -> Result<()> {
     let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: mpi::";
     let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {shared}"));
     Mpi::OpenMpi5.choose_for(&mut command);
-    shell::run(&mut command)?;
+    // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
+    shell::run(command.args(["--skip", "its_own_part"]))?;
 
     let own_build = "test --locked -p gabion-tests --features mpi --target-dir target/mpich-build";
     let mut command = cargo(&format!("{own_build} --test runtime {shared}"));
