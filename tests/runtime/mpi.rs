@@ -114,7 +114,7 @@ mod ranks {
             let mut blocks = Master::builder(&world).memory_bytes(budget_bytes).build().unwrap();
             blocks.add_all(2, |_| Link::new(), |_| Ok(0u8)).unwrap();
             let to_other = |link: &mut gabion::blocks::Context<'_>, byte| {
-                link.send(BlockId(1 - link.id().0), &vec![byte; 1 << 20])
+                link.send(BlockId(1 - link.id().0), vec![byte; 1 << 20].as_slice())
             };
             blocks
                 .for_each(|_, link| (0..40).try_for_each(|byte: u8| to_other(link, byte)))
