@@ -1,5 +1,5 @@
-//! Vector kernels that are chosen at run time, and the [`rings`] between a host and a DPU. Neither
-//! needs `std`.
+//! Vector kernels that are chosen at run time, and the [`service`] that a DPU runs for its host.
+//! Neither needs `std`. The [`rings`] are version 1 of the link between the two.
 //!
 //! Every instruction set gives the same bits as the scalar reference, so a result does not depend
 //! on the machine, even in a job whose nodes differ.
@@ -15,7 +15,10 @@
 #![no_std]
 
 mod kernels;
+#[doc(hidden)]
+pub mod near;
 pub mod rings;
+pub mod service;
 
 pub use kernels::{Bins, Kernels, Real, Sample, Tap};
 

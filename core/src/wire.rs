@@ -28,3 +28,23 @@ pub(crate) fn to_words<const WORDS: usize, const BYTES: usize>(
     const { assert!(BYTES == 8 * WORDS) };
     core::array::from_fn(|index| u64::from_le_bytes(bytes.as_chunks().0[index]))
 }
+
+/// Writes `words` at the start of `bytes`, and zeros after them.
+///
+/// # Panics
+/// If they do not fit.
+#[inline]
+pub fn write_words(words: &[u64], bytes: &mut [u8]) {
+    let (own, rest) = bytes.split_at_mut(size_of_val(words));
+    for (slot, word) in own.as_chunks_mut().0.iter_mut().zip(words) {
+        *slot = word.to_le_bytes();
+    }
+    rest.fill(0);
+}
+
+/// Reads the first words of `bytes`. Those that it lacks are zero.
+#[inline]
+pub fn read_words<const WORDS: usize>(bytes: &[u8]) -> [u64; WORDS] {
+    let slots = bytes.as_chunks().0;
+    core::array::from_fn(|index| slots.get(index).map_or(0, |&slot| u64::from_le_bytes(slot)))
+}

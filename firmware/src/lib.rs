@@ -1,9 +1,9 @@
-//! The service loop of an offloaded I/O concentrator. It needs no operating system and no allocator.
+//! The service loop for version 1 of the link, which needs memory that is coherent and atomic on
+//! both sides. A new port uses [`gabion_accel::service`] instead, as the image in this package does.
 //!
 //! A [`Service`] takes commands from the rings of a [`Region`](gabion_accel::rings::Region), orders
-//! them with the core's queue, and has a [`Storage`] carry them out. Any number of cores or threads
-//! run a [`Worker`] on it. The image in this package does so on bare metal, and `gabion serve` on
-//! Linux.
+//! them with the core's concentrator, and has a [`Storage`] carry them out. Any number of cores or
+//! threads run a [`Worker`] on it. It needs no operating system and no allocator.
 //!
 //! ```
 //! use gabion_firmware::{Platform, Storage, Worker};
@@ -21,6 +21,8 @@
 #![no_std]
 #![forbid(unsafe_code)]
 
+#[doc(hidden)]
+pub mod dma;
 mod lanes;
 mod port;
 mod service;

@@ -3,8 +3,8 @@
 use core::sync::atomic::AtomicU32;
 
 use gabion_accel::rings::{Region, Span};
-use gabion_core::io::Fault;
 use gabion_core::io::offload::{Access, Name};
+use gabion_core::io::{Fault, FileId};
 
 /// One handle of one client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,8 +27,8 @@ impl FileKey {
         self.index() / Region::HANDLE_COUNT
     }
 
-    pub(crate) fn handle(self) -> usize {
-        self.index() % Region::HANDLE_COUNT
+    pub(crate) fn handle(self) -> FileId {
+        FileId(self.0 % Region::HANDLE_COUNT as u32)
     }
 }
 

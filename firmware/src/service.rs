@@ -1,23 +1,23 @@
-//! What all workers share: the core's queue, and the clients. One lock guards it, and is never held
+//! What all workers share: the core's concentrator, and the clients. One lock guards it, and is never held
 //! during a call to the storage.
 
 use gabion_accel::rings::{Region, ServiceEnd};
+use gabion_core::io::driver::{Concentrator, Running};
 use gabion_core::io::offload::Place;
-use gabion_core::io::{Fault, Queue, Reply, Statistics, Ticket};
+use gabion_core::io::{Fault, Reply, Statistics};
 use heapless::Vec;
 use lock_api::{Mutex, RawMutex};
 
-use crate::session::{Admitted, Chore, Job, Session};
+use crate::session::{Change, Job, Session, Taken};
 use crate::{Event, Platform};
 
 const QUEUE_CAPACITY: usize = 512;
 /// Each client's turn at a queue that is short of room.
 const MAX_INTAKE_COUNT: u32 = 64;
-const MAX_RUN_COUNT: usize = 64;
-const MAX_RUN_BYTES: u32 = 256 << 10;
+const MAX_BATCH_COUNT: usize = 64;
 
-/// Requests that have started, each of which continues the one before in its file.
-pub(crate) type Run = Vec<(Ticket, Job), MAX_RUN_COUNT>;
+/// Requests that have started.
+pub(crate) type Batch = Vec<(Running, Job), MAX_BATCH_COUNT>;
 
 /// The state of one concentrator, behind a lock of kind `R`.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ pub struct Service<R: RawMutex>(pub(crate) Mutex<R, State>);
 
 #[derive(Debug)]
 pub(crate) struct State {
-    queue: Queue<Job, QUEUE_CAPACITY>,
+    concentrator: Concentrator<Job, QUEUE_CAPACITY>,
     sessions: [Option<Session>; Region::PAIR_COUNT],
     /// The pair that is looked at first.
     turn: usize,
@@ -35,7 +35,7 @@ impl<R: RawMutex> Service<R> {
     /// A service without clients.
     pub const fn new() -> Self {
         let sessions = [const { None }; Region::PAIR_COUNT];
-        Self(Mutex::new(State { queue: Queue::new(), sessions, turn: 0 }))
+        Self(Mutex::new(State { concentrator: Concentrator::new(), sessions, turn: 0 }))
     }
 }
 
@@ -59,15 +59,16 @@ impl<P: Platform> Outside<'_, P> {
 }
 
 impl State {
-    /// Takes in what the clients have sent, up to the first chore, which the caller must do. While
+    /// Takes in what the clients have sent, up to the first change of a handle, which the caller must do. While
     /// there is plenty to start, it leaves the rings alone, so that it reads them in larger batches.
-    pub(crate) fn take_in(&mut self, outside: &Outside<'_, impl Platform>) -> Option<Chore> {
-        if self.queue.has_candidates() && self.queue.len() > MAX_RUN_COUNT {
+    pub(crate) fn take_in(&mut self, outside: &Outside<'_, impl Platform>) -> Option<Change> {
+        if self.concentrator.has_candidates() && self.concentrator.len() > MAX_BATCH_COUNT {
             return None;
         }
         let first = self.turn;
         (first..Region::PAIR_COUNT).chain(0..first).find_map(|pair| {
-            let is_over = |old: &mut Session| old.end.is_left(outside.region) && !old.has_files();
+            let is_over =
+                |old: &mut Session| old.end.is_left(outside.region) && old.handles.are_closed();
             if self.sessions[pair].take_if(is_over).is_some() {
                 outside.platform.log(pair, Event::Detached);
             }
@@ -80,7 +81,7 @@ impl State {
         })
     }
 
-    fn attend(&mut self, outside: &Outside<'_, impl Platform>, pair: usize) -> Option<Chore> {
+    fn attend(&mut self, outside: &Outside<'_, impl Platform>, pair: usize) -> Option<Change> {
         let (Outside { region, platform, .. }, session) = (outside, self.sessions[pair].as_mut()?);
         let was_garbled = session.end.is_garbled();
         let waiting = (!session.end.is_left(region)).then(|| session.end.waiting_count(region));
@@ -88,76 +89,76 @@ impl State {
             (session.end.is_garbled() && !was_garbled).then(|| platform.log(pair, Event::Garbled));
             return session.close_one();
         };
-        let count = waiting_count.min((QUEUE_CAPACITY - self.queue.len()) as u32);
-        if count == 0 {
+        if waiting_count == 0 || !self.concentrator.has_room() {
             return None;
         }
         self.turn = (pair + 1) % Region::PAIR_COUNT;
-        let (now_ns, mut chore, mut queued_count) = (platform.now_ns(), None, 0);
-        for _ in 0..count {
+        let (now_ns, mut change) = (platform.now_ns(), None);
+        for _ in 0..waiting_count.min(MAX_INTAKE_COUNT) {
+            if !self.concentrator.has_room() {
+                break;
+            }
             let (id, outcome) = match session.take(region) {
-                Ok(Admitted::Request(request, job)) => {
-                    assert!(self.queue.handle_request(request, job, now_ns).is_ok());
-                    queued_count += 1;
-                    if queued_count == MAX_INTAKE_COUNT { break } else { continue }
+                Ok(Taken::Request(job)) => {
+                    let (command, account) = (job.request.into(), Some(&mut session.account));
+                    match self.concentrator.admit(&command, job.file, None, account) {
+                        Ok(admitted) => {
+                            session.handles.hold(job.key.handle());
+                            self.concentrator.enqueue(admitted, job, now_ns);
+                            continue;
+                        }
+                        Err(fault) => (job.request.id(), Err(fault)),
+                    }
                 }
-                Ok(Admitted::Chore(admitted)) => {
-                    chore = Some(admitted);
+                Ok(Taken::Change(taken)) => {
+                    change = Some(taken);
                     break;
                 }
-                Ok(Admitted::Statistics(id, place)) => {
-                    (id, report(self.queue.statistics(), region, pair, place))
+                Ok(Taken::Statistics(id, place)) => {
+                    (id, report(self.concentrator.statistics(), region, pair, place))
                 }
                 Err((id, fault)) => (id, Err(fault)),
             };
             session.end.reply(region, Reply { id, outcome });
         }
         outside.publish(session);
-        chore
+        change
     }
 
-    /// Starts a request that is ready, and those that continue it.
-    pub(crate) fn start_run(&mut self, run: &mut Run, platform: &impl Platform) {
-        if !self.queue.has_candidates() {
-            return;
-        }
-        let (now_ns, mut bytes) = (platform.now_ns(), 0);
-        while !run.is_full() && bytes < MAX_RUN_BYTES {
-            let next = match run.last() {
-                None => self.queue.poll_ready(now_ns),
-                Some((last, _)) => self.queue.poll_adjacent(&last.request(), now_ns),
-            };
-            let Some(next) = next else { return };
-            bytes += next.1.place.bytes;
-            assert!(run.push(next).is_ok());
-        }
+    pub(crate) fn start_batch(&mut self, batch: &mut Batch, now_ns: u64) {
+        self.concentrator.poll_batch(MAX_BATCH_COUNT, now_ns, |running, job| {
+            assert!(batch.push((running, job)).is_ok());
+        });
     }
 
-    /// Ends some requests of one client.
+    /// Ends some requests of one client, from a batch that started at `start_ns`.
     pub(crate) fn end_requests(
         &mut self,
         outside: &Outside<'_, impl Platform>,
         pair: usize,
-        ended: impl Iterator<Item = (Ticket, Job, Result<u64, Fault>)>,
+        start_ns: u64,
+        ended: impl Iterator<Item = (Running, Job, Result<u64, Fault>)>,
     ) {
         let session = self.sessions[pair].as_mut().expect("a session outlasts its requests");
         let now_ns = outside.platform.now_ns();
-        for (ticket, job, outcome) in ended {
-            session.end_request(outside.region, job, Reply { id: ticket.request().id(), outcome });
-            self.queue.handle_done(ticket, now_ns);
+        for (running, job, outcome) in ended {
+            session.handles.release(job.key.handle());
+            session.end.reply(outside.region, Reply { id: job.request.id(), outcome });
+            self.concentrator.handle_done(running, Some(&mut session.account), now_ns);
         }
+        self.concentrator.handle_batch_time(now_ns - start_ns);
         outside.publish(session);
     }
 
-    pub(crate) fn end_chore(
+    pub(crate) fn end_change(
         &mut self,
         outside: &Outside<'_, impl Platform>,
-        chore: Chore,
+        change: Change,
         outcome: Result<u64, Fault>,
     ) {
-        let session = self.sessions[chore.key.pair()].as_mut();
-        let session = session.expect("a session outlasts its chores");
-        session.end_chore(outside.region, chore, outcome);
+        let session = self.sessions[change.key.pair()].as_mut();
+        let session = session.expect("a session outlasts the changes of its handles");
+        session.end_change(outside.region, change, outcome);
         outside.publish(session);
     }
 }

@@ -3,12 +3,13 @@
 use core::fmt;
 
 use gabion_accel::rings::{Region, ServiceEnd, Span};
+use gabion_core::io::driver::Running;
 use gabion_core::io::offload::{Name, Place};
-use gabion_core::io::{Fault, Op, Step, Ticket, Transfer, share_outcome};
+use gabion_core::io::{Fault, Op, Step, Transfer, share_outcome};
 use lock_api::RawMutex;
 
-use crate::service::{Outside, Run};
-use crate::session::{Chore, Job};
+use crate::service::{Batch, Outside};
+use crate::session::{Change, Job};
 use crate::{Event, FileKey, Platform, Service, Storage};
 
 /// A service with its memory, its storage and its platform. All cores or threads may share one.
@@ -36,38 +37,37 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
 
     /// Does one piece of work, and says whether there was one. It must be polled to its end.
     pub async fn step(&self) -> bool {
-        let mut run = Run::new();
-        let chore = {
+        let mut batch = Batch::new();
+        let start_ns = self.outside.platform.now_ns();
+        let change = {
             let mut state = self.service.0.lock();
-            let chore = state.take_in(&self.outside);
-            if chore.is_none() {
-                state.start_run(&mut run, self.outside.platform);
+            let change = state.take_in(&self.outside);
+            if change.is_none() {
+                state.start_batch(&mut batch, start_ns);
             }
-            chore
+            change
         };
-        if let Some(chore) = chore {
-            let outcome = self.change(chore).await;
-            self.service.0.lock().end_chore(&self.outside, chore, outcome);
+        if let Some(change) = change {
+            let outcome = self.change(change).await;
+            self.service.0.lock().end_change(&self.outside, change, outcome);
             return true;
         }
-        let has_work = !run.is_empty();
-        while let Some(joined) = run.chunk_by(|a, b| is_joined(&a.1, &b.1)).next() {
+        let has_work = !batch.is_empty();
+        while let Some(joined) = batch.chunk_by(|a, b| is_joined(&a.1, &b.1)).next() {
             let (count, pair) = (joined.len(), joined[0].1.key.pair());
             let result = self.serve(joined).await;
             if let Err((_, fault)) = result {
                 self.outside.platform.log(pair, Event::Failed(fault));
             }
             let mut outcome_of = share_outcome(result);
-            let ended = run.drain(..count).map(|(ticket, job)| {
-                let outcome = outcome_of(&ticket.request());
-                (ticket, job, outcome)
-            });
-            self.service.0.lock().end_requests(&self.outside, pair, ended);
+            let ended =
+                batch.drain(..count).map(|(running, job)| (running, job, outcome_of(&job.request)));
+            self.service.0.lock().end_requests(&self.outside, pair, start_ns, ended);
         }
         has_work
     }
 
-    async fn change(&self, Chore { key, opening, .. }: Chore) -> Result<u64, Fault> {
+    async fn change(&self, Change { key, opening, .. }: Change) -> Result<u64, Fault> {
         let Some((place, access)) = opening else {
             return self.storage.close(key).await.map(|()| 0);
         };
@@ -79,11 +79,11 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
     }
 
     /// Serves joined transfers, or one request of another kind. An error says how far it came.
-    async fn serve(&self, joined: &[(Ticket, Job)]) -> Result<u64, (u64, Fault)> {
-        let (op, Job { key, place, syncs }) = (joined[0].0.request().op(), joined[0].1);
+    async fn serve(&self, joined: &[(Running, Job)]) -> Result<u64, (u64, Fault)> {
+        let Job { request, key, place, file } = joined[0].1;
         let bytes = joined.iter().map(|(_, job)| job.place.bytes).sum();
         let (span, storage) = (self.span(key, Place { bytes, ..place }), self.storage);
-        let outcome = match op {
+        let outcome = match request.op() {
             Op::Read { offset, .. } => {
                 let read = async |done, rest| storage.read(key, offset + done, rest).await;
                 Ok(self.drive(Transfer::read(bytes.into()), span, read).await?)
@@ -91,7 +91,7 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
             Op::Write { offset, .. } => {
                 let write = async |done, rest| storage.write(key, offset + done, rest).await;
                 self.drive(Transfer::write(bytes.into()), span, write).await?;
-                if syncs { storage.sync(key).await } else { Ok(()) }
+                if file.syncs_each_write { storage.sync(key).await } else { Ok(()) }
             }
             Op::Truncate { bytes } => storage.truncate(key, bytes).await,
             Op::Sync => storage.sync(key).await,
@@ -130,9 +130,11 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
     }
 }
 
-/// Whether two transfers that are adjacent in a file can be one call.
+/// Whether two requests can be one call: they are adjacent in the file and in the arena.
 fn is_joined(first: &Job, second: &Job) -> bool {
-    first.key == second.key && first.place.offset + first.place.bytes == second.place.offset
+    second.request.continues(&first.request)
+        && first.key == second.key
+        && first.place.offset + first.place.bytes == second.place.offset
 }
 
 impl<R: RawMutex, S, P> fmt::Debug for Worker<'_, R, S, P> {

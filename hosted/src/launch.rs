@@ -76,7 +76,8 @@ impl WorldBuilder {
 
     /// Makes a world of the ranks of `communicator`. *Collective.*
     ///
-    /// Gabion talks on a duplicate, and leaves MPI running. It keeps to the thread level that MPI
+    /// Ranks of `MPI_COMM_WORLD` that are [offload services](crate::io::Server::serve_job) are left
+    /// out. Gabion talks on a duplicate, and leaves MPI running. It keeps to the thread level that MPI
     /// was started with: at `SINGLE` it starts no thread, at `FUNNELED` only the calling thread
     /// calls MPI, and only at `MULTIPLE` does it call MPI while the program is outside Gabion.
     ///
@@ -174,10 +175,15 @@ impl WorldBuilder {
         #[cfg(feature = "mpi")]
         if launch.is_some() || (transport::mpi::is_running() && self.rank_count.is_none()) {
             let transport = transport::mpi::launch()?;
-            if transport.rank_count() > 1 || (may_be_alone && self.rank_count.is_none()) {
+            let has_services = transport::Services::get().is_some();
+            let is_whole = (may_be_alone || has_services) && self.rank_count.is_none();
+            if transport.rank_count() > 1 || is_whole {
                 return Ok(vec![transport]);
             }
             transport.close(false);
+            if has_services {
+                return Ok(threads());
+            }
         }
         match launch {
             Some(launch) if !may_be_alone => Err(launch.refusal()),

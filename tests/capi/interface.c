@@ -54,6 +54,12 @@ static void null_handles_are_refused(void) {
       gabion_file_sync(NULL),
       gabion_file_start_read(NULL, 0, &flag, 1, &request),
       gabion_file_start_write(NULL, 0, &flag, 1, &request),
+      gabion_file_crc32c(NULL, 0, 0, NULL),
+      gabion_file_scan(NULL, 0, 0, GABION_VALUE_U8, NULL, NULL, NULL),
+      gabion_file_read_box(NULL, 0, 1, 0, NULL, NULL, NULL, NULL, 0),
+      gabion_file_copy(NULL, 0, 0, NULL, 0),
+      gabion_file_lend_buffer(NULL, 0, NULL, NULL),
+      gabion_buffer_free(NULL),
       gabion_request_test(NULL, &flag),
       gabion_request_wait(NULL),
       gabion_bytes_get(NULL, 0, &data, &count),
@@ -144,6 +150,45 @@ static void files_work(place own, const char *path, gabion_file_options options)
   OK(gabion_request_wait(request));
   CHECK(read[0][0] == 8 && read[0][1] == 0);
   OK(gabion_file_close(file, GABION_CLOSE_KEEP));
+}
+
+static void work_is_done_near_storage(place own, const char *path, gabion_file_options options) {
+  gabion_file *file;
+  gabion_buffer *buffer;
+  void *lent;
+  const uint64_t start = 100 * (uint64_t)own.rank;
+  options.checksums = 1;
+  OK(gabion_file_open(own.world, path, GABION_OPEN_CREATE_SET, &options, &file));
+  OK(gabion_file_lend_buffer(file, 9, &buffer, &lent));
+  memcpy(lent, "123456789", 9); // NOLINT(bugprone-not-null-terminated-result)
+  OK(gabion_file_write(file, start, lent, 9));
+  OK(gabion_buffer_free(buffer));
+  OK(gabion_file_copy(file, start, 9, file, start + 50));
+  FAILS(gabion_file_copy(file, start, 9, file, start + 8), GABION_ERROR_STORAGE, "overlap");
+
+  uint32_t crc;
+  OK(gabion_file_crc32c(file, start + 50, 9, &crc));
+  CHECK(crc == 0xe3069283);
+
+  const uint64_t shape[] = {3, 3}, starts[] = {1, 1}, counts[] = {2, 2};
+  char box[4];
+  OK(gabion_file_read_box(file, start, 1, 2, shape, starts, counts, box, sizeof box));
+  CHECK(memcmp(box, "5689", sizeof box) == 0);
+  REFUSED(gabion_file_read_box(file, start, 1, 2, shape, shape, counts, box, 4), "is no box");
+
+  gabion_scan_options scan = {.size = sizeof scan, .bin_count = 2, .low = '1', .high = '8'};
+  gabion_tally tally;
+  uint64_t histogram[2];
+  scan.center = '5';
+  OK(gabion_file_scan(file, start, 9, GABION_VALUE_I8, &scan, &tally, histogram));
+  CHECK(tally.count == 9 && tally.min == '1' && (int8_t)tally.integer_max == '9');
+  CHECK(tally.sum == 9 * '5' && tally.sum_of_squares == 60);
+  CHECK(histogram[0] == 4 && histogram[1] == 4);
+  OK(gabion_file_scan(file, start, 4, GABION_VALUE_U16, NULL, &tally, NULL));
+  CHECK(tally.max == '7' + 256 * '8');
+  REFUSED(gabion_file_scan(file, 0, 1, GABION_VALUE_U8, &scan, &tally, NULL), "null");
+  REFUSED(gabion_file_scan(file, 0, 1, 0, NULL, &tally, NULL), "GABION_VALUE_");
+  OK(gabion_file_close(file, GABION_CLOSE_DISCARD));
 }
 
 static void file_errors_have_their_cause(place own) {
@@ -341,9 +386,12 @@ static gabion_status use_everything(const gabion_world *world, void *user) {
     files_work(own, "set", options);
   }
   if (service[0] != NULL) {
-    files_work(own, service[1],
-               (gabion_file_options){.size = sizeof options, .offload = service[0]});
+    gabion_file_options served = {.size = sizeof options, .offload = service[0]};
+    files_work(own, service[1], served);
+    work_is_done_near_storage(own, service[1], served);
   }
+  options.placement = 0;
+  work_is_done_near_storage(own, "checked", options);
   file_errors_have_their_cause(own);
   groups_work(own);
   blocks_work(own);

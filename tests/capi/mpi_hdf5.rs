@@ -3,7 +3,7 @@ use std::process::Command;
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use gabion::io::{Copier, Options, inspect, relink};
+use gabion::io::{Copier, Options, Verifier, inspect, relink};
 use gabion_tests::{mpirun, peers};
 
 use crate::mpi::PREFIX;
@@ -87,6 +87,25 @@ fn each_driver_reads_and_extends_the_others_sets() {
         folder.run(2, &format!("{first} verify-1 extend"));
         folder.run(1, &format!("{second} verify-2"));
         folder.subfile_count("data.h5");
+    }
+}
+
+#[test]
+#[ignore = "needs mpirun, HDF5 and the `mpi` feature"]
+fn checksums_follow_our_driver_and_are_renewed_after_hdf5s_own() {
+    let (folder, world) = (Folder::new(), gabion::World::builder().local().build().unwrap());
+    let verify = |renews| Verifier::new(&world).renew(renews).run(folder.0.path().join("data.h5"));
+    for creator in ["gabion", "subfiling"] {
+        folder.run(2, &format!("{creator} create"));
+        verify(true).unwrap();
+        folder.run(1, "gabion verify-0 extend");
+        assert_eq!(verify(false).unwrap().problems, [""; 0]);
+        folder.run(2, "subfiling verify-1 extend");
+        assert!(!verify(false).unwrap().damage.is_empty());
+        assert!(!folder.command(1, "gabion verify-2").output().unwrap().status.success());
+        verify(true).unwrap();
+        assert_eq!(verify(false).unwrap().problems, [""; 0]);
+        folder.run(2, "gabion verify-2");
     }
 }
 

@@ -23,7 +23,9 @@ fn the_driver_reads_what_split_wrote_in_any_layout() {
     {
         let desk = Desk::new();
         desk.write("plain.h5", desk.take_set(name));
-        for layout in ["", "--subfiles 12 --stripe-size 101", "--subfiles 2 --stripe-size 4k"] {
+        for layout in
+            ["", "--subfiles 12 --stripe-size 101", "--subfiles 2 --stripe-size 4k --checksums"]
+        {
             desk.json(&format!("split plain.h5 out.h5 {layout}"));
             assert!(
                 driver_succeeds(&desk, 2, &format!("read-h5 out.h5 --count {count}")),
@@ -64,7 +66,7 @@ fn gabion_and_h5fuse_agree_on_each_others_sets() {
     assert!(desk.read("ours") == desk.read("out.h5") && desk.read("ours").ends_with(&values));
 
     std::fs::create_dir(desk.path("again")).unwrap();
-    desk.json("split ours again/out.h5 --subfiles 5 --stripe-size 3000");
+    desk.json("split ours again/out.h5 --subfiles 5 --stripe-size 3000 --checksums");
     h5fuse("again");
     assert!(desk.read("again/out.h5") == desk.read("ours"));
 }

@@ -109,6 +109,19 @@ fn a_killed_relink_or_fuse_in_place_keeps_the_set_whole_and_is_completed() {
 
 #[test]
 #[ignore = "needs strace"]
+fn a_killed_relink_or_renewal_raises_no_false_alarm() {
+    let copied_set = |desk: &Desk| desk.copy(crate::sets::fixture("checksums_v1"), "set");
+    for line in ["relink set", "verify set --renew"] {
+        kill_everywhere(line, copied_set, |desk, is_complete| {
+            let output = desk.command("verify set").output().unwrap();
+            let has_none = String::from_utf8_lossy(&output.stdout).contains("it has no checksums");
+            assert!(output.status.success() || (has_none && !is_complete && line != "relink set"));
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs strace"]
 fn a_killed_split_leaves_the_old_set_or_the_new_one_and_is_completed() {
     let prepare = |desk: &Desk| {
         prepare(desk);

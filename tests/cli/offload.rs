@@ -4,15 +4,21 @@ use std::os::unix::fs::FileExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
+use gabion::io::ServiceStatus;
 use gabion_tests::Service;
+use serde_json::json;
 
 use crate::Desk;
+use crate::checksums::{SPLIT, overwrite};
 
 /// Starts a service with its memory at `memory`, and its root at the desk.
 type Start = fn(&Desk) -> Service;
 
 fn serve(desk: &Desk) -> Service {
-    Service::start(&mut desk.command("serve memory --root ."), &desk.path("memory"))
+    Service::start(
+        desk.command("serve memory --root .").stderr(Stdio::null()),
+        &desk.path("memory"),
+    )
 }
 
 pub(crate) fn firmware(desk: &Desk) -> Service {
@@ -38,29 +44,42 @@ fn spawn(desk: &Desk, line: &str) -> Child {
     desk.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-fn word(desk: &Desk, offset: u64) -> u32 {
-    let mut bytes = [0; 4];
-    std::fs::File::open(desk.path("memory")).unwrap().read_exact_at(&mut bytes, offset).unwrap();
-    u32::from_le_bytes(bytes)
+fn status(desk: &Desk) -> ServiceStatus {
+    ServiceStatus::of(desk.path("memory")).unwrap()
 }
 
-fn await_word(desk: &Desk, offset: u64, is_reached: impl Fn(u32) -> bool) {
+fn await_status(desk: &Desk, is_reached: impl Fn(ServiceStatus) -> bool) {
     let started = Instant::now();
-    while !is_reached(word(desk, offset)) {
-        assert!(started.elapsed() < Duration::from_secs(60), "the word at {offset} stays");
-        std::thread::sleep(Duration::from_millis(1));
+    while !is_reached(status(desk)) {
+        assert!(started.elapsed() < Duration::from_secs(60), "{:?} stays", status(desk));
+        std::thread::sleep(Duration::from_millis(2));
     }
 }
 
-const FIRST_SESSION_EPOCH: u64 = 388;
-const FIRST_COMMAND_TAIL: u64 = 8192 + 128;
+/// Waits until the service has answered many commands of `child`.
+fn await_work(desk: &Desk, child: &Child) {
+    let is_busy = |own: &gabion::io::ClientStatus| own.traffic.command_count > 100;
+    await_status(desk, |now| {
+        now.clients.iter().any(|own| own.process_id == child.id() && is_busy(own))
+    });
+}
 
-/// A client on the first queue pair that is in the middle of its requests, and has many left.
+/// A client that is in the middle of its requests, has many left, and waits a second for a service
+/// that has gone.
 fn busy_client(desk: &Desk) -> Child {
-    let before = word(desk, FIRST_COMMAND_TAIL);
-    let child = spawn(desk, "bench io --offload memory --request-size 1 --requests 4000000");
-    await_word(desk, FIRST_COMMAND_TAIL, |tail| tail > 100 && tail != before);
+    let mut command = desk.command("bench io --offload memory --request-size 1 --requests 4000000");
+    command.env("GABION_RESTART_SECONDS", "1").stdout(Stdio::null()).stderr(Stdio::piped());
+    let child = command.spawn().unwrap();
+    await_work(desk, &child);
     child
+}
+
+/// The bytes that pass between `line` and the service, and its report.
+fn traffic_of(desk: &Desk, line: &str) -> (u64, serde_json::Value) {
+    let passed_bytes = |now: ServiceStatus| now.traffic.sent_bytes + now.traffic.received_bytes;
+    let before = passed_bytes(status(desk));
+    let report = desk.figures(&format!("{line} --offload memory"));
+    (passed_bytes(status(desk)) - before, report)
 }
 
 fn gives_the_same_bytes(start: Start) {
@@ -68,7 +87,7 @@ fn gives_the_same_bytes(start: Start) {
     let _service = start(&desk);
     let expected = desk.result("smooth in.npy out.npy --sigma 2");
     desk.json("smooth in.npy set.npy --sigma 2 --subfiles 4 --stripe-size 100k --ranks 3 --offload memory");
-    assert!(word(&desk, FIRST_COMMAND_TAIL) > 20, "the requests went through the rings");
+    assert!(status(&desk).traffic.received_bytes > 2_000_000, "the voxels went to the service");
     for line in [
         "fuse set.npy -o out.npy",
         "fuse set.npy -o out.npy --offload memory",
@@ -79,6 +98,15 @@ fn gives_the_same_bytes(start: Start) {
     }
     desk.json("split out.npy again.npy --subfiles 3 --stripe-size 999 --offload memory");
     assert_eq!(desk.figures("stats again.npy --offload memory"), desk.figures("stats out.npy"));
+    for line in [SPLIT, "verify set", "cp set copy", "fuse copy -o back.npy", "verify copy --renew"]
+    {
+        assert!(traffic_of(&desk, line).0 < 10_000, "{line}");
+    }
+    assert!(desk.read("back.npy") == desk.read("in.npy"));
+    let config = desk.json("inspect set")["config"].as_str().unwrap().to_owned();
+    overwrite(config.replace(".config", "_3_of_3").as_ref(), 4095, b"oops");
+    let damage = ["", "--offload memory"].map(|flag| desk.bad_news(&format!("verify set {flag}")));
+    assert_eq!(damage[0], damage[1]);
     desk.json("bench io --offload memory --depth 256 --pattern random --ranks 2");
     assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
 }
@@ -88,7 +116,7 @@ fn outages_are_named(start: Start) {
     let service = start(&desk);
     let mut client = busy_client(&desk);
     client.kill().and_then(|()| client.wait()).unwrap();
-    await_word(&desk, FIRST_SESSION_EPOCH, |epoch| epoch == 0);
+    await_status(&desk, |now| now.clients.iter().all(|own| own.process_id != client.id()));
 
     let client = busy_client(&desk);
     service.signal("STOP");
@@ -100,17 +128,123 @@ fn outages_are_named(start: Start) {
     assert_fails(client, "is not running");
     assert_fails(spawn(&desk, "stats in.npy --offload memory"), "is not running");
 
-    let service = start(&desk);
-    let client = busy_client(&desk);
-    let signal =
-        |name| Command::new("sh").args(["-c", &format!("kill -{name} {}", client.id())]).status();
-    signal("STOP").unwrap();
-    drop(service);
+    assert_eq!(desk.names(), ["in.npy", "memory", "memory.socket"]);
+}
+
+/// The client reads back and compares all that it has written.
+fn a_job_outlives_restarts(start: Start, request_count: u32) {
+    let desk = Desk::new();
+    let mut service = start(&desk);
+    let flags = "--request-size 3000 --depth 40 --pattern random --subfiles 3 --stripe-size 64k";
+    let line =
+        format!("bench io --offload memory --checksums --lent --requests {request_count} {flags}");
+    let mut command = desk.command(&line);
+    // Cargo takes long to start the firmware on a busy machine.
+    command.env("GABION_RESTART_SECONDS", "120").stdout(Stdio::null()).stderr(Stdio::piped());
+    let mut client = command.spawn().unwrap();
+    for _ in 0..2 {
+        await_work(&desk, &client);
+        drop(service);
+        assert!(client.try_wait().unwrap().is_none(), "the job was too short");
+        service = start(&desk);
+    }
+    let output = client.wait_with_output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    assert_eq!(desk.names(), ["memory", "memory.socket"]);
+}
+
+#[test]
+fn a_job_outlives_restarts_of_serve() {
+    a_job_outlives_restarts(serve, 60_000);
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn a_job_outlives_restarts_of_the_firmware() {
+    a_job_outlives_restarts(firmware, 1500);
+}
+
+/// Each type, byte order and order of axes, with values that are not finite, in stripes that cut
+/// values.
+fn stats_are_exact_in_the_service(start: Start) {
+    const SHAPE: [usize; 4] = [2, 20, 100, 100];
+    let desk = Desk::new();
     let _service = start(&desk);
-    desk.json("stats in.npy --offload memory");
-    signal("CONT").unwrap();
-    assert_fails(client, "has restarted");
-    assert_eq!(desk.names(), ["in.npy", "memory"]);
+    let noise = crate::noise(5, SHAPE.iter().product());
+    let bytes =
+        |encode: &dyn Fn(f64) -> Vec<u8>| Vec::from_iter(noise.iter().flat_map(|&own| encode(own)));
+    let real = |own: f64| {
+        [f64::NAN, f64::INFINITY, -0.0]
+            .get((own * 500.0) as usize)
+            .map_or((own - 0.3).powi(5), |&odd| odd)
+    };
+    for (code, is_fortran, voxels) in [
+        ("|i1", false, bytes(&|own| vec![(own * 256.0) as u8])),
+        (">u2", true, bytes(&|own| ((own * 4096.0) as u16).to_be_bytes().into())),
+        ("<i8", false, bytes(&|own| ((own * 2e18) as i64 - (1 << 60)).to_le_bytes().into())),
+        ("<f4", false, bytes(&|own| (real(own) as f32).to_le_bytes().into())),
+        (">f8", false, bytes(&|own| (1e9 + own).to_be_bytes().into())),
+    ] {
+        desk.write("in.npy", crate::npy(1, &crate::header(code, is_fortran, &SHAPE), &voxels));
+        desk.json("split in.npy set --subfiles 2 --stripe-size 300001");
+        let flags = if is_fortran { "" } else { "--axes tzyx" };
+        for name in ["in.npy", "set"] {
+            let line = format!("stats {name} --bins 7 --quantiles 0,0.4 --ranks 2 {flags}");
+            let before = status(&desk).traffic.scanned_bytes;
+            let (passed_bytes, figures) = traffic_of(&desk, &line);
+            assert_eq!(figures, desk.figures(&line), "{code}");
+            assert!(status(&desk).traffic.scanned_bytes - before >= voxels.len() as u64, "{code}");
+            assert!(code != ">u2" || passed_bytes < voxels.len() as u64 / 2, "{passed_bytes}");
+        }
+    }
+}
+
+#[test]
+fn serve_computes_exact_stats() {
+    stats_are_exact_in_the_service(serve);
+}
+
+#[test]
+#[ignore = "needs QEMU"]
+fn the_firmware_computes_exact_stats() {
+    stats_are_exact_in_the_service(firmware);
+}
+
+#[test]
+fn the_status_and_the_log_show_clients_and_errors() {
+    let desk = Desk::with_brain();
+    let log = std::fs::File::create(desk.path("log")).unwrap();
+    let _service =
+        Service::start(desk.command("serve memory --root .").stderr(log), &desk.path("memory"));
+    desk.json(SPLIT);
+    overwrite(&desk.find("", "_1_of_3"), 150_000, b"oops");
+    assert_fails(spawn(&desk, "stats set --offload memory"), "do not match their checksum");
+    let mut client = busy_client(&desk);
+    let report = desk.json("status memory --interval 200ms");
+    let print = |line| String::from_utf8(desk.command(line).output().unwrap().stdout).unwrap();
+    let (text, metrics) =
+        (print("status memory --interval 1ms"), print("status memory --prometheus"));
+    client.kill().and_then(|()| client.wait()).unwrap();
+
+    let processes = report["clients"].as_array().unwrap().iter().map(|own| &own["process_id"]);
+    assert!(
+        processes.clone().any(|id| *id == client.id()) && report["error_count"] == json!(1),
+        "{report}"
+    );
+    assert!(report["rates"]["commands_per_second"].as_f64() > Some(10.0), "{report}");
+    assert!(report["p99_latency_seconds"].as_f64() > Some(0.0) && text.contains("errors      1\n"));
+    let value = |name: &str| {
+        let line = metrics.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(' '));
+        line.expect(name).parse::<u64>().unwrap()
+    };
+    assert_eq!(value("gabion_errors_total"), 1);
+    assert_eq!(value("gabion_latency_seconds_bucket{le=\"+Inf\"}"), value("gabion_commands_total"));
+    assert!(metrics.contains(&format!("pid=\"{}\"}}", client.id())));
+    let log = String::from_utf8(desk.read("log")).unwrap();
+    assert!(
+        log.contains(&format!("process={}", client.id())) && log.contains("operation=Scan"),
+        "{log}"
+    );
 }
 
 #[test]
@@ -158,7 +292,7 @@ fn a_core_of_the_firmware_keeps_several_storage_requests_in_flight() {
     let desk = Desk::new();
     let mut service = firmware(&desk);
     desk.json("bench io --offload memory --depth 256 --pattern random");
-    service.expect_log("has 4 storage requests in flight");
+    service.expect_log("has 4 steps in flight");
 }
 
 #[test]
@@ -212,7 +346,7 @@ fn wrong_paths_are_refused_by_name() {
 
     let memory = std::fs::File::options().write(true).open(desk.path("memory")).unwrap();
     memory.write_all_at(&[7], 8).unwrap();
-    fails("stats in.npy --offload memory", "has layout version 7, and this Gabion has 1");
+    fails("stats in.npy --offload memory", "has layout version 7, and this Gabion has 2");
 }
 
 #[test]

@@ -136,7 +136,7 @@ pub(crate) fn a_direct_file_is_served_by_each_rank_itself(stage: &Stage) {
         let (options, own) = (Options::new().placement(Placement::Direct), world.rank());
         let all = Vec::from_iter(0..world.rank_count() as u8);
         let creators = [Options::create, Options::create_set];
-        for (create, write_count) in creators.into_iter().zip([1, 3]) {
+        for (create, write_count) in creators.into_iter().zip([1, 2]) {
             let file = create(&options, world, path.clone())?;
             file.write_at(own.0.into(), &[own.0 as u8])?;
             let [(host, counters)] = file.statistics()?[..] else { panic!("one concentrator") };

@@ -6,12 +6,14 @@ mod blocks;
 mod checkpoints;
 mod collectives;
 mod deaths;
+mod devices;
 mod files;
 mod group;
 mod losses;
 mod messages;
 mod migration;
 mod mpi;
+mod near;
 mod offload;
 mod points;
 mod reductions;
@@ -225,6 +227,16 @@ scenarios! {
         a_subfile_that_changes_during_fuse_stops_it,
         an_idle_writer_fails_if_its_file_was_removed_and_not_if_it_was_renamed,
         a_new_set_that_has_lost_a_subfile_is_not_published,
+    }
+    near {
+        a_crc_and_a_box_are_those_of_the_bytes,
+        a_scan_has_the_figures_of_a_plain_loop_in_any_layout,
+        a_copy_follows_earlier_writes_and_reaches_any_layout,
+        two_handles_on_one_file_keep_their_order,
+        checksums_stay_true_through_shared_pieces_cuts_and_moves,
+        every_way_to_read_finds_a_flipped_bit_until_it_is_accepted,
+        a_checkpoint_is_verified_by_its_own_checksums,
+        a_lent_buffer_carries_the_same_bytes,
     }
     files {
         every_rank_reads_what_any_rank_wrote,

@@ -7,9 +7,9 @@ use gabion::io::{File, Kind, Options, Server};
 use gabion::{Result, World};
 use gabion_tests::{Service, mix};
 
-use crate::{Stage, files, sets};
+use crate::{Stage, files, near, sets};
 
-const SUITE: [fn(&Stage); 11] = [
+const SUITE: [fn(&Stage); 19] = [
     files::every_rank_reads_what_any_rank_wrote,
     files::overlapping_writes_keep_their_order,
     files::a_file_appears_only_when_committed,
@@ -21,12 +21,20 @@ const SUITE: [fn(&Stage); 11] = [
     sets::many_sets_are_open_at_once_and_each_concentrator_counts,
     sets::a_set_that_is_not_closed_leaves_nothing,
     sets::a_subfile_that_changes_during_fuse_stops_it,
+    near::a_crc_and_a_box_are_those_of_the_bytes,
+    near::a_scan_has_the_figures_of_a_plain_loop_in_any_layout,
+    near::a_copy_follows_earlier_writes_and_reaches_any_layout,
+    near::two_handles_on_one_file_keep_their_order,
+    near::checksums_stay_true_through_shared_pieces_cuts_and_moves,
+    near::every_way_to_read_finds_a_flipped_bit_until_it_is_accepted,
+    near::a_checkpoint_is_verified_by_its_own_checksums,
+    near::a_lent_buffer_carries_the_same_bytes,
 ];
 
 /// Runs `work` with the folder that holds a service's `memory` and its `root`.
 type Host = fn(&dyn Fn(&Path));
 
-fn home() -> tempfile::TempDir {
+pub(crate) fn home() -> tempfile::TempDir {
     let home = tempfile::Builder::new().prefix("a, b").tempdir().unwrap();
     std::fs::create_dir(home.path().join("root")).unwrap();
     home
@@ -51,7 +59,7 @@ pub(crate) fn on_firmware(work: &dyn Fn(&Path)) {
     service.expect_log("serving on 2 cores");
 }
 
-fn stage(rank_count: u32, home: &Path) -> Stage {
+pub(crate) fn stage(rank_count: u32, home: &Path) -> Stage {
     Stage { offload: Some(home.to_owned()), ..Stage::new(rank_count) }
 }
 
@@ -61,7 +69,6 @@ fn conforms(home: &Path, rank_counts: &[u32]) {
     }
     more_subfiles_than_handles(&stage(2, home));
     stage(2, home).run(|world| overlapping_requests_equal_the_model(world, home, 10_000));
-    links_lead_nowhere(home);
 }
 
 #[test]
@@ -91,30 +98,6 @@ fn more_subfiles_than_handles(stage: &Stage) {
         let file = stage.options().open(world, &stub)?;
         assert_eq!(file.start_read(0, vec![0; bytes.len()])?.wait()?, bytes);
         file.close()
-    });
-}
-
-/// A client resolves links itself. This one is told of another root, and so asks for them by name.
-fn links_lead_nowhere(home: &Path) {
-    use std::os::unix::fs::{FileExt, symlink};
-    let (root, mirage) = (home.join("root"), home.join("mirage"));
-    std::fs::create_dir_all(mirage.join("folder")).unwrap();
-    std::fs::write(home.join("secret"), "secret").unwrap();
-    symlink("..", root.join("folder")).unwrap();
-    symlink("../secret", root.join("file")).unwrap();
-    assert!(
-        std::process::Command::new("mkfifo").arg(root.join("pipe")).status().unwrap().success()
-    );
-    std::fs::write(root.join("honest"), "").unwrap();
-    let memory = std::fs::File::options().write(true).open(home.join("memory")).unwrap();
-    memory.write_all_at(&[mirage.as_os_str().as_encoded_bytes(), &[0]].concat(), 4096).unwrap();
-    stage(1, home).run(|world| {
-        for name in ["folder/secret", "file", "pipe", "honest"] {
-            std::fs::write(mirage.join(name), "")?;
-            let opened = stage(1, home).options().writable(true).open(world, mirage.join(name));
-            assert_eq!(opened.is_ok(), name == "honest", "{name}");
-        }
-        Ok(())
     });
 }
 

@@ -3,7 +3,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 const SUBNET: &str = "10.77.0";
@@ -63,6 +63,39 @@ impl Hosts {
     /// Starts `program` under the system's MPI, with this many ranks on each host, and TCP between
     /// them.
     pub fn mpirun(&self, ranks_per_host: u32, program: impl AsRef<OsStr>) -> Command {
+        self.launch(ranks_per_host, self.count * ranks_per_host, program)
+    }
+
+    /// Starts `gabion` with these `arguments` on each host but the last, and `gabion serve` there.
+    /// The service's root is its [local folder](Self::local_folder), over which `store` is mounted.
+    pub fn with_service<'a>(
+        &self,
+        gabion: impl AsRef<OsStr>,
+        arguments: impl IntoIterator<Item = &'a str>,
+        store: &Path,
+    ) -> Command {
+        let mut command = self.launch(1, self.count - 1, &gabion);
+        let script = r#"mount --bind "$1" "$2" && exec "$0" serve --root "$2""#;
+        command.args(arguments).args([":", "-n", "1", "sh", "-c", script]);
+        command.arg(gabion).arg(store).arg(self.local_folder());
+        command
+    }
+
+    /// The bytes that the last host has sent and received so far.
+    ///
+    /// # Panics
+    /// If its counters cannot be read.
+    pub fn last_hosts_traffic_bytes(&self) -> u64 {
+        let mut command = Command::new("ip");
+        command.args(["netns", "exec", &format!("{}{}", self.name, self.count), "cat"]);
+        command.args(["rx", "tx"].map(|way| format!("/sys/class/net/eth0/statistics/{way}_bytes")));
+        let counts = String::from_utf8(command.output().expect("ip starts").stdout);
+        let counts = counts.expect("they are text");
+        assert_eq!(counts.lines().count(), 2);
+        counts.lines().map(|count| count.parse::<u64>().expect("it is a number")).sum()
+    }
+
+    fn launch(&self, ranks_per_host: u32, rank_count: u32, program: impl AsRef<OsStr>) -> Command {
         let hosts = Vec::from_iter(
             (1..=self.count).map(|host| format!("{SUBNET}.{host}:{ranks_per_host}")),
         );
@@ -86,7 +119,7 @@ impl Hosts {
         ] {
             command.args(["--mca", key, value]);
         }
-        command.args(crate::Mpi::System.launch(self.count * ranks_per_host, program).get_args());
+        command.args(crate::Mpi::System.launch(rank_count, program).get_args());
         command
     }
 }

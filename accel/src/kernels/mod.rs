@@ -1,5 +1,6 @@
 //! The instruction sets, and the choice among them.
 
+pub(crate) mod crc;
 mod distance;
 mod elementwise;
 mod filter;
@@ -8,11 +9,13 @@ mod median;
 mod neighbours;
 mod reduction;
 mod sample;
+mod sum;
 mod taps;
 
 pub use elementwise::Bins;
 pub use filter::Real;
 pub use sample::Sample;
+pub(crate) use sum::Sum;
 pub use taps::Tap;
 
 /// The inner loops of the steps of `gabion-volume`. They are no part of the API.
@@ -23,6 +26,7 @@ pub mod steps {
     pub use super::median::*;
     pub use super::neighbours::*;
     pub use super::reduction::*;
+    pub use super::sum::Sum;
     pub use super::taps::{Lines, Weights};
 }
 

@@ -1,4 +1,5 @@
-//! The memory that a host shares with an offloaded I/O concentrator, and both ends of its rings.
+//! Version 1 of the link to an offloaded I/O concentrator: memory that is coherent and atomic on
+//! both sides, and both ends of its rings. A new port uses [`service`](crate::service) instead.
 //!
 //! Either side may write anything into this memory at any time. So every word is an atomic that is
 //! read once and then checked, and the data arenas are atomic bytes that are only copied.
@@ -20,6 +21,7 @@
 mod bytewise;
 mod client;
 mod region;
+mod registers;
 mod ring;
 mod service;
 mod span;
@@ -28,5 +30,7 @@ use core::sync::atomic;
 
 pub use client::ClientEnd;
 pub use region::Region;
+#[doc(hidden)]
+pub use registers::Registers;
 pub use service::ServiceEnd;
 pub use span::Span;

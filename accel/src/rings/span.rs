@@ -17,7 +17,9 @@ pub struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    pub(super) fn new(shared: &'a [AtomicU8]) -> Self {
+    /// Stands for `shared`.
+    #[doc(hidden)]
+    pub fn new(shared: &'a [AtomicU8]) -> Self {
         let start = NonNull::from(shared).cast();
         Self { bytes: NonNull::slice_from_raw_parts(start, shared.len()), arena: PhantomData }
     }

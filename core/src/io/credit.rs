@@ -4,6 +4,8 @@
 //! reply; the IOC refuses a request that the account does not cover. Where the least credit of all
 //! clients would be too much, each batch also needs a grant.
 
+use super::v2::{Command, Operation};
+
 /// The account of one client at one IOC.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -37,6 +39,23 @@ impl Credit {
         self.piece_bytes
     }
 
+    /// What `command` takes of the account. Work near storage pays for its longest result, or
+    /// for as much of that as a whole account has.
+    #[doc(hidden)]
+    #[inline]
+    pub fn cost_bytes(&self, command: &Command) -> u64 {
+        let bytes = command_bytes(command);
+        if command.operation.is_long() {
+            return bytes.min(Self::PIPELINE_DEPTH * self.piece_bytes);
+        }
+        bytes
+    }
+
+    /// Whether the account covers one more request of the largest size.
+    pub(super) fn covers_a_piece(&self) -> bool {
+        self.request_count > 0 && self.bytes >= self.piece_bytes
+    }
+
     /// Pays for a request that transfers `bytes`, if the account covers it.
     #[inline]
     #[must_use]
@@ -54,5 +73,15 @@ impl Credit {
     pub fn refund(&mut self, bytes: u64) {
         self.request_count += 1;
         self.bytes += bytes;
+    }
+}
+
+/// The memory that the data or the result of `command` may take at a concentrator.
+#[inline]
+pub(super) fn command_bytes(command: &Command) -> u64 {
+    match command.operation {
+        Operation::Read | Operation::Write => command.bytes,
+        operation if operation.is_long() => Command::MAX_RESULT_BYTES as u64,
+        _ => 0,
     }
 }

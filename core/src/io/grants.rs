@@ -6,7 +6,9 @@
 
 use alloc::collections::VecDeque;
 
-use super::{Credit, Request};
+use super::Credit;
+use super::credit::command_bytes;
+use super::v2::Command;
 
 /// What a request's bookkeeping takes at the IOC, at most.
 const BOOKKEEPING_BYTES: u64 = 1 << 10;
@@ -24,9 +26,9 @@ pub fn needs_grants(memory_bytes: u64, client_count: u32) -> bool {
     memory_bytes / u64::from(client_count.max(1)) < Credit::MIN_BYTES
 }
 
-/// What `request` takes of an IOC's room.
-pub fn grant_bytes(request: &Request) -> u64 {
-    request.transfer_bytes() + BOOKKEEPING_BYTES
+/// What `command` takes of an IOC's room.
+pub fn grant_bytes(command: &Command) -> u64 {
+    command_bytes(command).saturating_add(BOOKKEEPING_BYTES)
 }
 
 impl<A> Grants<A> {
@@ -50,8 +52,8 @@ impl<A> Grants<A> {
         self.waiting.pop_front().map(|(client, _)| client)
     }
 
-    /// Frees the room of a request that has been answered.
-    pub fn handle_answer(&mut self, request: &Request) {
-        self.granted_bytes = self.granted_bytes.saturating_sub(grant_bytes(request));
+    /// Frees the room of a command that has been answered.
+    pub fn handle_answer(&mut self, command: &Command) {
+        self.granted_bytes = self.granted_bytes.saturating_sub(grant_bytes(command));
     }
 }

@@ -19,6 +19,8 @@
 //! ```
 
 mod credit;
+#[doc(hidden)]
+pub mod driver;
 #[cfg(feature = "alloc")]
 mod grants;
 mod interval;
@@ -31,6 +33,7 @@ mod reply;
 mod request;
 mod statistics;
 mod transfer;
+pub mod v2;
 
 pub use credit::Credit;
 // These are for the `gabion` crate of the same version, and are no part of the API.

@@ -6,6 +6,8 @@
 //! latest earlier request that it conflicts with, and is examined again when that one is done.
 //! It only ever waits for earlier requests, so none starves.
 
+use core::ops::Range;
+
 use super::interval::{Forest, NONE, Node};
 use super::{Request, Statistics};
 
@@ -77,6 +79,8 @@ pub struct Queue<T, const N: usize> {
     roots: [u32; 2],
     arrivals: List,
     woken: List,
+    /// Requests that may run, and that the driver has put off.
+    parked: List,
     /// A stack, so that the slot that is warm in the cache is the next to be used.
     free: u32,
     len: u32,
@@ -100,6 +104,7 @@ impl<T, const N: usize> Queue<T, N> {
             roots: [NONE; 2],
             arrivals: List::EMPTY,
             woken: List::EMPTY,
+            parked: List::EMPTY,
             free: NONE,
             len: 0,
             arrival_count: 0,
@@ -135,7 +140,38 @@ impl<T, const N: usize> Queue<T, N> {
         if self.len() == N {
             return Err(payload);
         }
-        let node = Node::new(request.span(), self.arrival_count);
+        self.insert(request, request.span(), payload, now_ns);
+        Ok(())
+    }
+
+    /// Starts a request that conflicts with no earlier, unfinished one.
+    pub fn poll_ready(&mut self, now_ns: u64) -> Option<(Ticket, T)> {
+        let slot = self.next_ready()?;
+        Some((Ticket { slot, request: self.request(slot) }, self.start(slot, now_ns)))
+    }
+
+    /// Starts the next arrival if it is ready and [continues](Request::continues) `previous`, so
+    /// that one vectored call can serve both.
+    pub fn poll_adjacent(&mut self, previous: &Request, now_ns: u64) -> Option<(Ticket, T)> {
+        let slot = self.next_adjacent(previous)?;
+        Some((Ticket { slot, request: self.request(slot) }, self.start(slot, now_ns)))
+    }
+
+    /// Ends a request, whether it succeeded or failed.
+    pub fn handle_done(&mut self, ticket: Ticket, now_ns: u64) {
+        self.finish(ticket.slot, now_ns);
+    }
+
+    /// Appends a request that occupies `span`, and returns its slot. The queue must not be full.
+    #[inline]
+    pub(super) fn insert(
+        &mut self,
+        request: Request,
+        span: Range<u128>,
+        payload: T,
+        now_ns: u64,
+    ) -> u32 {
+        let node = Node::new(span, self.arrival_count);
         let payload = Some(payload);
         let entry = Slot { request, payload, since_ns: now_ns, next: NONE, sleepers: List::EMPTY };
         let slot = if self.free == NONE {
@@ -151,34 +187,58 @@ impl<T, const N: usize> Queue<T, N> {
         self.arrival_count += 1;
         self.len += 1;
         self.statistics.longest_queue = self.statistics.longest_queue.max(self.len);
-        Ok(())
+        slot
     }
 
-    /// Starts a request that conflicts with no earlier, unfinished one.
-    pub fn poll_ready(&mut self, now_ns: u64) -> Option<(Ticket, T)> {
+    /// The slot of a request that may run. The caller must start or park it.
+    #[inline]
+    pub(super) fn next_ready(&mut self) -> Option<u32> {
         while let Some(slot) = self.woken.pop(&self.slots) {
             if !self.sleep_if_blocked(slot) {
-                return Some(self.start(slot, now_ns));
+                return Some(slot);
             }
         }
         while self.arrivals.first != NONE {
-            if let Some(started) = self.examine_arrival(now_ns) {
-                return Some(started);
+            if let Some(slot) = self.examine_arrival() {
+                return Some(slot);
             }
         }
         None
     }
 
-    /// Starts the next arrival if it is ready and [continues](Request::continues) `previous`, so
-    /// that one vectored call can serve both.
-    pub fn poll_adjacent(&mut self, previous: &Request, now_ns: u64) -> Option<(Ticket, T)> {
+    /// As [`Self::next_ready`], but only for a next arrival that continues `previous`.
+    #[inline]
+    pub(super) fn next_adjacent(&mut self, previous: &Request) -> Option<u32> {
         let next = self.slots.get(self.arrivals.first as usize)?;
-        next.request.continues(previous).then(|| self.examine_arrival(now_ns))?
+        if next.request.continues(previous) { self.examine_arrival() } else { None }
     }
 
-    /// Ends a request, whether it succeeded or failed.
-    pub fn handle_done(&mut self, ticket: Ticket, now_ns: u64) {
-        let Ticket { slot, request } = ticket;
+    #[inline]
+    pub(super) fn request(&self, slot: u32) -> Request {
+        self.slots[slot as usize].request
+    }
+
+    /// The payload of a request that has not started.
+    #[inline]
+    pub(super) fn payload_mut(&mut self, slot: u32) -> &mut T {
+        self.slots[slot as usize].payload.as_mut().expect("it has not started")
+    }
+
+    pub(super) fn park(&mut self, slot: u32) {
+        self.parked.push(&mut self.slots, slot);
+    }
+
+    pub(super) fn has_parked(&self) -> bool {
+        self.parked.first != NONE
+    }
+
+    pub(super) fn unpark(&mut self) -> Option<u32> {
+        self.parked.pop(&self.slots)
+    }
+
+    #[inline]
+    pub(super) fn finish(&mut self, slot: u32, now_ns: u64) {
+        let request = self.request(slot);
         let root = &mut self.roots[usize::from(request.is_shared())];
         *root = Forest(&mut self.nodes).remove(*root, slot);
         let entry = &mut self.slots[slot as usize];
@@ -191,12 +251,13 @@ impl<T, const N: usize> Queue<T, N> {
         self.len -= 1;
     }
 
-    fn examine_arrival(&mut self, now_ns: u64) -> Option<(Ticket, T)> {
+    /// Moves the next arrival into the index, and returns its slot if it may run.
+    fn examine_arrival(&mut self) -> Option<u32> {
         let slot = self.arrivals.pop(&self.slots)?;
         let is_blocked = self.sleep_if_blocked(slot);
         let root = &mut self.roots[usize::from(self.slots[slot as usize].request.is_shared())];
         *root = Forest(&mut self.nodes).insert(*root, slot);
-        (!is_blocked).then(|| self.start(slot, now_ns))
+        (!is_blocked).then_some(slot)
     }
 
     fn sleep_if_blocked(&mut self, slot: u32) -> bool {
@@ -214,11 +275,11 @@ impl<T, const N: usize> Queue<T, N> {
         true
     }
 
-    fn start(&mut self, slot: u32, now_ns: u64) -> (Ticket, T) {
+    #[inline]
+    pub(super) fn start(&mut self, slot: u32, now_ns: u64) -> T {
         let entry = &mut self.slots[slot as usize];
         let queued_ns = now_ns.saturating_sub(core::mem::replace(&mut entry.since_ns, now_ns));
         self.statistics.queued_ns = self.statistics.queued_ns.saturating_add(queued_ns);
-        let payload = entry.payload.take().expect("a request starts once");
-        (Ticket { slot, request: entry.request }, payload)
+        entry.payload.take().expect("a request starts once")
     }
 }

@@ -43,10 +43,22 @@ pub enum Fault {
     /// The client has given up on the IOC, which may or may not have served the request.
     #[error("the concentrator is out of service")]
     Outage,
+    /// The lengths or the arguments of a command make no sense for its operation and its file.
+    #[error("the concentrator cannot use the command's arguments")]
+    BadArguments,
+    /// A copy would overwrite its own source.
+    #[error("the source and the destination of the copy overlap")]
+    Overlap,
+    /// The checksum file is missing, lacks the magic number, or has an unknown version.
+    #[error("its checksum file is missing or damaged, or has a later version")]
+    ChecksumFile,
+    /// The piece with the byte at this offset does not match its checksum.
+    #[error("the piece at {0} does not match its checksum")]
+    Checksum(u64),
 }
 
 impl Fault {
-    const PLAIN: [Self; 11] = [
+    const PLAIN: [Self; 14] = [
         Self::UnknownRequest,
         Self::Range,
         Self::NotOpen,
@@ -58,10 +70,14 @@ impl Fault {
         Self::BadHandle,
         Self::BadName,
         Self::Outage,
+        Self::BadArguments,
+        Self::Overlap,
+        Self::ChecksumFile,
     ];
 
     /// The status of a storage fault; those of [`Self::PLAIN`] follow it.
     const STORAGE_STATUS: u32 = 1;
+    const CHECKSUM_STATUS: u32 = 256;
 }
 
 impl embedded_io::Error for Fault {
@@ -78,6 +94,8 @@ impl embedded_io::Error for Fault {
             Self::UnknownRequest => ErrorKind::Unsupported,
             Self::Range | Self::NotOpen | Self::NoCredit => ErrorKind::InvalidInput,
             Self::BadPlace | Self::BadHandle | Self::BadName => ErrorKind::InvalidInput,
+            Self::BadArguments | Self::Overlap => ErrorKind::InvalidInput,
+            Self::Checksum(_) | Self::ChecksumFile => ErrorKind::InvalidData,
             Self::Outage => ErrorKind::NotConnected,
             Self::WriteZero => ErrorKind::WriteZero,
             Self::Storage(_) | Self::Unknown => ErrorKind::Other,
@@ -111,6 +129,7 @@ impl Reply {
         let (status, value) = match self.outcome {
             Ok(value) => (0, value),
             Err(Fault::Storage(errno)) => (Fault::STORAGE_STATUS, errno.into()),
+            Err(Fault::Checksum(offset)) => (Fault::CHECKSUM_STATUS, offset),
             Err(fault) => {
                 let index = Fault::PLAIN.iter().take_while(|&&plain| plain != fault).count();
                 (Fault::STORAGE_STATUS + 1 + index as u32, 0)
@@ -134,6 +153,7 @@ impl Reply {
             Fault::STORAGE_STATUS => {
                 Err(u16::try_from(value).map_or(Fault::Unknown, Fault::Storage))
             }
+            Fault::CHECKSUM_STATUS => Err(Fault::Checksum(value)),
             _ => {
                 let plain = Fault::PLAIN.get((status - Fault::STORAGE_STATUS - 1) as usize);
                 Err(plain.copied().unwrap_or(Fault::Unknown))

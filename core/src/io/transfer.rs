@@ -2,6 +2,7 @@
 
 use embedded_io::{Error, ErrorKind};
 
+use super::v2::Command;
 use super::{Fault, Request};
 
 const MAX_READ_RETRIES: u32 = 10;
@@ -85,9 +86,17 @@ impl Transfer {
 pub fn share_outcome(
     result: Result<u64, (u64, Fault)>,
 ) -> impl FnMut(&Request) -> Result<u64, Fault> {
+    let mut outcome_of = share_command_outcome(result);
+    move |&request| outcome_of(&request.into())
+}
+
+/// As [`share_outcome`], for commands that have been admitted.
+#[inline]
+pub fn share_command_outcome(
+    result: Result<u64, (u64, Fault)>,
+) -> impl FnMut(&Command) -> Result<u64, Fault> {
     let mut end_bytes = 0;
-    move |request| {
-        let bytes = request.transfer_bytes();
+    move |&Command { bytes, .. }| {
         end_bytes += bytes;
         match result {
             Ok(value) => Ok(value + bytes),

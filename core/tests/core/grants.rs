@@ -1,4 +1,5 @@
-use gabion_core::io::{Grants, Op, Request, Target, grant_bytes, needs_grants};
+use gabion_core::io::v2::{Command, Operation};
+use gabion_core::io::{Grants, Target, grant_bytes, needs_grants};
 
 #[test]
 fn ten_thousand_clients_take_turns_within_the_room() {
@@ -7,7 +8,7 @@ fn ten_thousand_clients_take_turns_within_the_room() {
     let request = |client: u64| {
         // One of them is larger than the whole room.
         let bytes = if client == 77 { 2 * ROOM_BYTES } else { 1 + client % 5 * 60_000 };
-        Request::new(0, Target::default(), Op::Write { offset: 0, bytes }).unwrap()
+        Command::new(Operation::Write, Target::default(), 0, bytes)
     };
     let mut grants = Grants::new(ROOM_BYTES);
     (0..10_000).for_each(|client| grants.handle_ask(client, grant_bytes(&request(client))));
@@ -18,7 +19,7 @@ fn ten_thousand_clients_take_turns_within_the_room() {
             running.push_back(request(client));
             next += 1;
         }
-        let held_bytes: u64 = running.iter().map(|own| own.transfer_bytes() + 1024).sum();
+        let held_bytes: u64 = running.iter().map(|own| own.bytes + 1024).sum();
         assert!(held_bytes <= ROOM_BYTES || running.len() == 1);
         assert!(next == 10_000 || held_bytes + grant_bytes(&request(next)) > ROOM_BYTES);
         grants.handle_answer(&running.pop_front().unwrap());

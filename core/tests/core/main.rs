@@ -5,6 +5,7 @@
 mod arrays;
 mod assigner;
 mod balance;
+mod concentrator;
 mod dataflow;
 mod diy;
 mod exchange;

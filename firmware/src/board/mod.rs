@@ -2,50 +2,42 @@
 
 mod clock;
 mod console;
+mod dma;
+mod lanes;
 mod ninep;
-mod shared;
 mod virtio;
 
 use core::arch::asm;
+use core::fmt::Write;
 use core::panic::PanicInfo;
-use core::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use core::sync::atomic::AtomicBool;
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use aarch64_rt::{
     ExceptionHandlers, InitialPagetable, RegisterStateRef, Stack, entry, exception_handlers,
     initial_pagetable, start_core,
 };
-use gabion_accel::rings::Region;
-use gabion_firmware::{Event, Platform, Service, Worker};
+use gabion_accel::service::{self, Event, Service, Worker};
+use gabion_firmware::dma::{CLIENT_COUNT, CRASHED, RAM_ADDRESS, SERVING};
 use smccc::Hvc;
 use spin::Once;
 
+use self::dma::Engine;
 use self::ninep::NineP;
 
 const GIC_DISTRIBUTOR: usize = 0x800_0000;
 const GIC_CPU: usize = 0x801_0000;
 const UART: usize = 0x900_0000;
 const VIRTIO_SLOTS: usize = 0xa00_0000;
-const RAM: usize = 0x4000_0000;
-const PCI_CONFIG: usize = 0x40_1000_0000;
-/// The shared memory gets a gibibyte of its own, so that it can be mapped as ordinary memory.
-const SHARED_PHYSICAL: usize = 0x80_0000_0000;
-const SHARED_VIRTUAL: usize = 0x8000_0000;
 
 const MAX_CORE_COUNT: usize = 4;
-const STACK_PAGES: usize = 16;
-
-/// An idle core looks this often before its first nap. Each nap is then twice the last.
-const SPIN_COUNT: u32 = 32;
-const FIRST_NAP_US: u64 = 16;
-const MAX_IDLE_NAP_US: u64 = 2000;
-const MAX_BUSY_NAP_US: u64 = 100;
+const STACK_PAGES: usize = 28;
 
 type Lock = spin::mutex::SpinMutex<()>;
 
-static SERVICE: Service<Lock> = Service::new();
-static REGION: Once<&Region> = Once::new();
+static SERVICE: Service<Lock, CLIENT_COUNT> = Service::new();
 static STORAGE: Once<NineP> = Once::new();
-static WORKER: Once<Worker<'_, Lock, NineP, Board>> = Once::new();
+static WORKER: Once<Worker<'_, Lock, Engine, NineP, Board, CLIENT_COUNT>> = Once::new();
 static HAS_CRASHED: AtomicBool = AtomicBool::new(false);
 
 #[unsafe(link_section = ".stack.others")]
@@ -57,70 +49,45 @@ initial_pagetable!({
     const CACHED_AND_SHARED: usize = 1 << 2 | 3 << 8;
     let mut table = [0; 512];
     table[0] = BLOCK | NO_EXECUTE;
-    table[RAM >> 30] = RAM | BLOCK | CACHED_AND_SHARED;
-    table[SHARED_VIRTUAL >> 30] = SHARED_PHYSICAL | BLOCK | CACHED_AND_SHARED | NO_EXECUTE;
-    table[PCI_CONFIG >> 30] = PCI_CONFIG >> 30 << 30 | BLOCK | NO_EXECUTE;
+    table[RAM_ADDRESS >> 30] = RAM_ADDRESS | BLOCK | CACHED_AND_SHARED;
     InitialPagetable(table)
 });
 
-entry!(start, 16);
+entry!(start, STACK_PAGES);
 
 fn start(_: u64, _: u64, _: u64, _: u64) -> ! {
-    let region = *REGION.call_once(shared::find);
     clock::start();
     let storage = STORAGE.call_once(NineP::attach);
-    WORKER.call_once(|| Worker::announce(&SERVICE, region, storage, &Board, false));
+    WORKER.call_once(|| Worker::new(&SERVICE, &Engine, storage, &Board));
     let start_other = |&core: &usize| {
-        // SAFETY: Each core is started once, on a stack of its own.
+        // SAFETY: Each core is started once, on a stack of its own. Core 1 alone does long work,
+        // if there is such a core.
         let started = unsafe {
             start_core::<Hvc, _, STACK_PAGES>(core as u64, &raw mut STACKS[core - 1], move || {
                 clock::start();
-                serve(core)
+                lanes::serve(core, core == 1);
+                halt()
             })
         };
         started.is_ok()
     };
-    defmt::info!("serving on {} cores", 1 + (1..MAX_CORE_COUNT).take_while(start_other).count());
-    serve(0)
-}
-
-fn serve(core: usize) -> ! {
-    let (mut idle_count, mut most_in_flight) = (0u32, 0);
-    WORKER.wait().run(|has_moved, in_flight| {
-        if core == 0 {
-            REGION.wait().beat();
-        }
-        if in_flight > most_in_flight {
-            most_in_flight = in_flight;
-            defmt::info!("core {} has {} storage requests in flight", core, in_flight);
-        }
-        idle_count = if has_moved { 0 } else { idle_count.saturating_add(1) };
-        if let Some(nap_count) = idle_count.checked_sub(SPIN_COUNT) {
-            let limit_us = if in_flight > 0 { MAX_BUSY_NAP_US } else { MAX_IDLE_NAP_US };
-            clock::nap(limit_us.min(FIRST_NAP_US << (nap_count / 4).min(16)));
-        }
-        !HAS_CRASHED.load(SeqCst)
-    });
+    let core_count = 1 + (1..MAX_CORE_COUNT).take_while(start_other).count();
+    defmt::info!("serving on {} cores", core_count);
+    dma::registers().state.store(SERVING, Release);
+    // SAFETY: This is the only call of core 0, and it does long work only if it is alone.
+    unsafe { lanes::serve(0, core_count == 1) };
     halt()
 }
 
 struct Board;
 
-impl Platform for Board {
+impl service::Board for Board {
     fn now_ns(&self) -> u64 {
         clock::now_ns()
     }
 
-    async fn pause(&self, wait_us: u64) {
-        let end_ns = clock::now_ns() + 1000 * wait_us;
-        until(|| (clock::now_ns() >= end_ns).then_some(())).await;
-    }
-
-    /// The shared memory has no interrupt, so clients poll.
-    fn wake(&self, _: &AtomicU32) {}
-
-    fn log(&self, pair: usize, event: Event) {
-        defmt::info!("queue {}: {}", pair, event);
+    fn log(&self, client: usize, event: Event) {
+        defmt::info!("client {}: {}", client, event);
     }
 }
 
@@ -148,7 +115,13 @@ exception_handlers!(Exceptions);
 fn crash(cause: &PanicInfo<'_>) -> ! {
     if !HAS_CRASHED.swap(true, SeqCst) {
         // The host comes first, because this core may hold the console.
-        REGION.get().inspect(|region| region.mark_crash(cause.message()));
+        let mut words = heapless::String::<511>::new();
+        // What does not fit is left out.
+        let _ = write!(words, "{}", cause.message());
+        for (slot, byte) in dma::registers().last_words.iter().zip(words.bytes()) {
+            slot.store(byte, Relaxed);
+        }
+        dma::registers().state.store(CRASHED, Release);
         defmt::error!("{}", defmt::Display2Format(cause));
     }
     halt()

@@ -1,15 +1,17 @@
-//! Files on the host, by 9P2000.L. A transfer's bytes go straight between the arena and the device.
+//! Files on the host, by 9P2000.L.
 
 use core::pin::pin;
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Acquire, Release};
 use core::task::{Context, Waker};
 
 use embedded_io::Write;
-use gabion_accel::rings::Span;
+use gabion_accel::service::{FileIndex, Files, Storage};
 use gabion_core::io::Fault;
 use gabion_core::io::offload::{Access, Name};
-use gabion_firmware::{FileKey, Storage};
 
 use super::virtio::Device;
+use super::{clock, until};
 
 const ERROR: u8 = 7;
 const OPEN: u8 = 12;
@@ -24,12 +26,20 @@ const READ: u8 = 116;
 const WRITE: u8 = 118;
 const CLUNK: u8 = 120;
 
+const DIALECT: &[u8; 8] = b"9P2000.L";
 /// No file, user or group.
 const NONE: [u8; 4] = [0xff; 4];
-const ROOT: [u8; 4] = (FileKey::COUNT as u32).to_le_bytes();
+/// The tag of a version message, which no other may have.
+const NO_TAG: u16 = u16::MAX;
+const ROOT: [u8; 4] = (u32::MAX - 1).to_le_bytes();
 const HEADER_BYTES: usize = 7;
-const MAX_MESSAGE_BYTES: u32 = 2 << 20;
+/// What a message of a transfer has besides the bytes, at most.
+const TRANSFER_HEADER_BYTES: u32 = 24;
+/// The longest message that this side asks for. Work near storage reads twice as much at a time,
+/// so a short transfer is an everyday path.
+const WANTED_MESSAGE_BYTES: u32 = (64 << 10) + TRANSFER_HEADER_BYTES;
 const MAX_PART_BYTES: usize = 255;
+const MAX_FIELD_BYTES: usize = 32 + MAX_PART_BYTES;
 
 const EIO: u16 = 5;
 const ENOTDIR: u16 = 20;
@@ -37,63 +47,88 @@ const EINVAL: u16 = 22;
 const ENAMETOOLONG: u16 = 36;
 
 /// The bytes of a transfer.
-#[derive(Clone, Copy)]
 enum Data<'a> {
     None,
-    Out(Span<'a>),
-    In(Span<'a>),
+    Out(&'a [u8]),
+    In(&'a mut [u8]),
 }
 
-pub(super) struct NineP(Device);
+pub(super) struct NineP {
+    device: Device,
+    /// The most bytes in one transfer, by the message size that the server has agreed to.
+    max_transfer_len: usize,
+    /// A bit for each tag that an unanswered message has.
+    tags: AtomicU32,
+}
 
 impl NineP {
     pub(super) fn attach() -> Self {
-        let this = Self(Device::find());
-        let greet = async {
-            let version = [&MAX_MESSAGE_BYTES.to_le_bytes()[..], &[8, 0], b"9P2000.L"];
-            this.call::<14>(VERSION, &version, Data::None).await?;
-            this.call::<13>(ATTACH, &[&ROOT, &NONE, &[0; 4], &NONE], Data::None).await
-        };
+        let mut this =
+            Self { device: Device::find(), max_transfer_len: 0, tags: AtomicU32::new(0) };
         {
-            let mut greet = pin!(greet);
-            let mut poll = || greet.as_mut().poll(&mut Context::from_waker(Waker::noop()));
-            while poll().map(|outcome| outcome.expect("the host shares a folder")).is_pending() {}
+            let mut greeting = pin!(this.greet());
+            while greeting.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {}
         }
         this
     }
 
-    /// Sends a message of these `fields`, and returns the first `N` bytes of the reply's.
+    async fn greet(&mut self) {
+        let version = [&WANTED_MESSAGE_BYTES.to_le_bytes()[..], &[8, 0], DIALECT];
+        let agreed = self.exchange::<14>(VERSION, NO_TAG, &version, Data::None).await;
+        let agreed = agreed.expect("the host speaks 9P");
+        assert!(agreed.ends_with(DIALECT), "the host does not speak 9P2000.L");
+        let message_bytes = u32::from_le_bytes(field(&agreed, 0)).min(WANTED_MESSAGE_BYTES);
+        assert!(message_bytes as usize >= MAX_FIELD_BYTES, "the host's 9P messages are too short");
+        self.max_transfer_len = (message_bytes - TRANSFER_HEADER_BYTES) as usize;
+        let attached = self.call::<13>(ATTACH, &[&ROOT, &NONE, &[0; 4], &NONE], Data::None).await;
+        attached.expect("the host shares a folder");
+        defmt::info!("9P messages have at most {} bytes", message_bytes);
+    }
+
+    /// Sends a message of these `fields` under a tag of its own, and returns the first `N` bytes
+    /// of the reply's.
     async fn call<const N: usize>(
         &self,
         kind: u8,
         fields: &[&[u8]],
         data: Data<'_>,
     ) -> Result<[u8; N], Fault> {
-        let (mut message, mut reply) = ([0; 32 + MAX_PART_BYTES], [0; 160]);
+        let is_free = |tag: &u16| self.tags.fetch_or(1 << tag, Acquire) & 1 << tag == 0;
+        let tag = until(|| (0..u32::BITS as u16).find(is_free)).await;
+        let reply = self.exchange(kind, tag, fields, data).await;
+        self.tags.fetch_and(!(1 << tag), Release);
+        reply
+    }
+
+    async fn exchange<const N: usize>(
+        &self,
+        kind: u8,
+        tag: u16,
+        fields: &[&[u8]],
+        data: Data<'_>,
+    ) -> Result<[u8; N], Fault> {
+        let (mut message, mut reply) = ([0; MAX_FIELD_BYTES], [0; 160]);
         let len = HEADER_BYTES + fields.iter().map(|field| field.len()).sum::<usize>();
-        let size = (len + if let Data::Out(span) = data { span.byte_count() } else { 0 }) as u32;
-        // A reply finds its caller by its descriptors, so the tag is that of a version message.
-        let (header, mut stream) =
-            ([&size.to_le_bytes()[..], &[kind, 0xff, 0xff]], &mut message[..]);
+        let size = (len + if let Data::Out(bytes) = data { bytes.len() } else { 0 }) as u32;
+        let header = [&size.to_le_bytes()[..], &[kind], &tag.to_le_bytes()];
+        let mut stream = &mut message[..];
         let written = header.iter().chain(fields).try_for_each(|field| stream.write_all(field));
         written.expect("a message with one name fits");
         let message = &message[..len];
-        // SAFETY: A storage's futures are polled to their end. Only the device touches a span, of
-        // which the queue takes no more than the address.
+        // SAFETY: A storage's futures are polled to their end.
         unsafe {
             match data {
-                Data::None => self.0.call(&[message], &mut [&mut reply]).await,
-                Data::Out(span) => {
-                    self.0.call(&[message, span.as_ptr().as_ref()], &mut [&mut reply]).await;
-                }
-                Data::In(span) => {
+                Data::None => self.device.call(&[message], &mut [&mut reply]).await,
+                Data::Out(bytes) => self.device.call(&[message, bytes], &mut [&mut reply]).await,
+                Data::In(bytes) => {
                     let head = &mut reply[..HEADER_BYTES + 4];
-                    self.0.call(&[message], &mut [head, span.as_ptr().as_mut()]).await;
+                    self.device.call(&[message], &mut [head, bytes]).await;
                 }
             }
         }
         let body = &reply[HEADER_BYTES..];
         match reply[4] {
+            _ if field(&reply, 5) != tag.to_le_bytes() => Err(Fault::Storage(EIO)),
             answer if answer == kind + 1 => Ok(field(body, 0)),
             ERROR => Err(Fault::Storage(u16::from_le_bytes(field(body, 0)))),
             _ => Err(Fault::Storage(EIO)),
@@ -129,58 +164,65 @@ impl NineP {
     async fn transfer(
         &self,
         kind: u8,
-        key: FileKey,
-        offset: u64,
+        file: FileIndex,
+        (offset, len): (u64, usize),
         data: Data<'_>,
     ) -> Result<u64, Fault> {
-        let (Data::In(span) | Data::Out(span)) = data else { return Ok(0) };
-        let fields =
-            [&fid(key)[..], &offset.to_le_bytes(), &(span.byte_count() as u32).to_le_bytes()];
+        let fields = [&fid(file)[..], &offset.to_le_bytes(), &(len as u32).to_le_bytes()];
         self.call(kind, &fields, data).await.map(|count| u32::from_le_bytes(count).into())
     }
 }
 
 impl Storage for NineP {
-    async fn open(&self, key: FileKey, name: Name<'_>, access: Access) -> Result<u64, Fault> {
-        self.call::<0>(WALK, &[&ROOT, &fid(key), &[0; 2]], Data::None).await?;
-        let opened = self.descend(&fid(key), name, access).await;
+    async fn open(&self, file: FileIndex, name: Name<'_>, access: Access) -> Result<u64, Fault> {
+        self.call::<0>(WALK, &[&ROOT, &fid(file), &[0; 2]], Data::None).await?;
+        let opened = self.descend(&fid(file), name, access).await;
         if opened.is_err() {
-            self.close(key).await?;
+            self.close(file).await?;
         }
         opened
     }
 
-    async fn close(&self, key: FileKey) -> Result<(), Fault> {
-        self.call::<0>(CLUNK, &[&fid(key)], Data::None).await.map(drop)
-    }
-
-    async fn read(&self, key: FileKey, offset: u64, into: Span<'_>) -> Result<u64, Fault> {
-        self.transfer(READ, key, offset, Data::In(into)).await
-    }
-
-    async fn write(&self, key: FileKey, offset: u64, from: Span<'_>) -> Result<u64, Fault> {
-        self.transfer(WRITE, key, offset, Data::Out(from)).await
-    }
-
-    async fn truncate(&self, key: FileKey, bytes: u64) -> Result<(), Fault> {
-        let (only_size, mode_and_owners, times) = (8u32.to_le_bytes(), [0; 12], [0; 32]);
-        let fields = [&fid(key)[..], &only_size, &mode_and_owners, &bytes.to_le_bytes(), &times];
-        self.call::<0>(SET_ATTRIBUTES, &fields, Data::None).await.map(drop)
-    }
-
-    async fn size(&self, key: FileKey) -> Result<u64, Fault> {
-        let only_size = 0x200u64.to_le_bytes();
-        let found = self.call::<57>(GET_ATTRIBUTES, &[&fid(key), &only_size], Data::None).await?;
-        Ok(u64::from_le_bytes(field(&found, 49)))
-    }
-
-    async fn sync(&self, key: FileKey) -> Result<(), Fault> {
-        self.call::<0>(SYNC, &[&fid(key), &[0; 4]], Data::None).await.map(drop)
+    async fn close(&self, file: FileIndex) -> Result<(), Fault> {
+        self.call::<0>(CLUNK, &[&fid(file)], Data::None).await.map(drop)
     }
 }
 
-fn fid(key: FileKey) -> [u8; 4] {
-    (key.index() as u32).to_le_bytes()
+impl Files for NineP {
+    async fn read(&self, file: FileIndex, offset: u64, into: &mut [u8]) -> Result<u64, Fault> {
+        let len = into.len().min(self.max_transfer_len);
+        self.transfer(READ, file, (offset, len), Data::In(&mut into[..len])).await
+    }
+
+    async fn write(&self, file: FileIndex, offset: u64, from: &[u8]) -> Result<u64, Fault> {
+        let len = from.len().min(self.max_transfer_len);
+        self.transfer(WRITE, file, (offset, len), Data::Out(&from[..len])).await
+    }
+
+    async fn truncate(&self, file: FileIndex, bytes: u64) -> Result<(), Fault> {
+        let (only_size, mode_and_owners, times) = (8u32.to_le_bytes(), [0; 12], [0; 32]);
+        let fields = [&fid(file)[..], &only_size, &mode_and_owners, &bytes.to_le_bytes(), &times];
+        self.call::<0>(SET_ATTRIBUTES, &fields, Data::None).await.map(drop)
+    }
+
+    async fn size(&self, file: FileIndex) -> Result<u64, Fault> {
+        let only_size = 0x200u64.to_le_bytes();
+        let found = self.call::<57>(GET_ATTRIBUTES, &[&fid(file), &only_size], Data::None).await?;
+        Ok(u64::from_le_bytes(field(&found, 49)))
+    }
+
+    async fn sync(&self, file: FileIndex) -> Result<(), Fault> {
+        self.call::<0>(SYNC, &[&fid(file), &[0; 4]], Data::None).await.map(drop)
+    }
+
+    async fn pause(&self, wait_us: u64) {
+        let end_ns = clock::now_ns() + 1000 * wait_us;
+        until(|| (clock::now_ns() >= end_ns).then_some(())).await;
+    }
+}
+
+fn fid(file: FileIndex) -> [u8; 4] {
+    file.0.to_le_bytes()
 }
 
 fn len_of(part: &[u8]) -> Result<[u8; 2], Fault> {

@@ -10,11 +10,11 @@ use virtio_drivers::transport::mmio::MmioTransport;
 use virtio_drivers::transport::{DeviceStatus, DeviceType, Transport};
 use virtio_drivers::{BufferDirection, Hal, PAGE_SIZE, PhysAddr};
 
-use super::{SHARED_PHYSICAL, SHARED_VIRTUAL, VIRTIO_SLOTS, until};
+use super::{VIRTIO_SLOTS, until};
 
 const SLOT_COUNT: usize = 32;
 const SLOT_BYTES: usize = 0x200;
-/// A call takes at most three descriptors, and four cores have sixteen lanes.
+/// A call takes at most three descriptors, and four cores have seventeen lanes.
 const DESCRIPTOR_COUNT: usize = 64;
 const FEATURE_VERSION_1: u64 = 1 << 32;
 const QUEUE_PAGES: usize = 2;
@@ -42,8 +42,7 @@ unsafe impl Hal for Memory {
     }
 
     unsafe fn share(buffer: NonNull<[u8]>, _: BufferDirection) -> PhysAddr {
-        let address = buffer.addr().get();
-        address.checked_sub(SHARED_VIRTUAL).map_or(address, |at| SHARED_PHYSICAL + at) as PhysAddr
+        buffer.addr().get() as PhysAddr
     }
 
     unsafe fn unshare(_: PhysAddr, _: NonNull<[u8]>, _: BufferDirection) {}
@@ -66,8 +65,12 @@ impl Device {
         let status = DeviceStatus::ACKNOWLEDGE | DeviceStatus::DRIVER;
         transport.set_status(DeviceStatus::empty());
         transport.set_status(status);
+        let offered = transport.read_device_features();
+        assert!(offered & FEATURE_VERSION_1 != 0, "the virtio-9p device is a legacy one");
         transport.write_driver_features(FEATURE_VERSION_1);
         transport.set_status(status | DeviceStatus::FEATURES_OK);
+        let has_agreed = transport.get_status().contains(DeviceStatus::FEATURES_OK);
+        assert!(has_agreed, "the virtio-9p device refuses the driver's features");
         let mut queue = VirtQueue::new(&mut transport, 0, false, false).expect("9p has a queue");
         queue.set_dev_notify(false);
         transport.finish_init();

@@ -51,6 +51,36 @@
 // Every rank serves its own requests. All must see the subfiles, on a coherent file system.
 #define GABION_PLACE_DIRECT 4
 
+// Values of type `uint8_t`.
+#define GABION_VALUE_U8 1
+
+// Values of type `uint16_t`.
+#define GABION_VALUE_U16 2
+
+// Values of type `uint32_t`.
+#define GABION_VALUE_U32 3
+
+// Values of type `uint64_t`.
+#define GABION_VALUE_U64 4
+
+// Values of type `int8_t`.
+#define GABION_VALUE_I8 5
+
+// Values of type `int16_t`.
+#define GABION_VALUE_I16 6
+
+// Values of type `int32_t`.
+#define GABION_VALUE_I32 7
+
+// Values of type `int64_t`.
+#define GABION_VALUE_I64 8
+
+// Values of type `float`.
+#define GABION_VALUE_F32 9
+
+// Values of type `double`.
+#define GABION_VALUE_F64 10
+
 // As a sender, stands for any rank.
 #define GABION_ANY_RANK 4294967295
 
@@ -68,6 +98,9 @@
 
 // A merge backwards: from block 0 to all.
 #define GABION_REDUCE_BROADCAST 4
+
+// Memory that a file's offload service can reach.
+typedef struct gabion_buffer gabion_buffer;
 
 // Received bytes: one part for each member after an allgather, and else a single part.
 typedef struct gabion_bytes gabion_bytes;
@@ -138,10 +171,12 @@ typedef struct {
   const char *subfile_dir;
   // The folder of the config. Default: `H5FD_SUBFILING_CONFIG_FILE_PREFIX`, or the subfiles'.
   const char *config_dir;
-  // The shared memory of the firmware or `gabion serve` that is to do all I/O. Default: none.
+  // The file of the firmware or `gabion serve` that is to do all I/O. Default: none.
   const char *offload;
   // If not 0, a write is answered only once it is on the medium.
   uint64_t sync_each_write;
+  // If not 0, a new set keeps a CRC-32C for every 4 KiB, and each read checks them.
+  uint64_t checksums;
 } gabion_file_options;
 
 // One range of a vectored read.
@@ -163,6 +198,44 @@ typedef struct {
   // Its length.
   size_t bytes;
 } gabion_write_range;
+
+// What a scan counts besides the number, the extremes and the sum of its values.
+typedef struct {
+  // The `sizeof` this struct.
+  size_t size;
+  // If not 0, the values are big-endian. Default: little-endian.
+  uint32_t is_big_endian;
+  // The number of equal bins, at most 65,536. Default: no histogram.
+  uint32_t bin_count;
+  // Where the first bin starts.
+  double low;
+  // Where the last bin ends. It holds this edge too.
+  double high;
+  // The point from which squared distances are summed.
+  double center;
+} gabion_scan_options;
+
+// What a scan has found. NaN and infinities are counted, and left out of all other figures.
+typedef struct {
+  // The number of finite values.
+  uint64_t count;
+  // The number that are NaN.
+  uint64_t nan_count;
+  // The number that are infinite.
+  uint64_t infinite_count;
+  // The least value, as the nearest double. It is NaN if there is none.
+  double min;
+  // The greatest value, in the same way.
+  double max;
+  // The least value of an integer type, without rounding. Cast it to that type.
+  uint64_t integer_min;
+  // The greatest value of an integer type, in the same way.
+  uint64_t integer_max;
+  // The sum, which is rounded once.
+  double sum;
+  // The sum of the squared distances from the options' `center`.
+  double sum_of_squares;
+} gabion_tally;
 
 // How a group is made.
 typedef struct {
@@ -512,6 +585,68 @@ gabion_status gabion_request_test(const gabion_request *request, int *is_done);
 //
 // Any thread may call it.
 gabion_status gabion_request_wait(gabion_request *request);
+
+// Stores the CRC-32C of `bytes` from `offset` on, which the concentrators compute. What lies past
+// the end counts as zeros.
+//
+// Any thread may call it.
+gabion_status gabion_file_crc32c(const gabion_file *file,
+                                 uint64_t offset,
+                                 uint64_t bytes,
+                                 uint32_t *crc);
+
+// Has the concentrators count `value_count` values from `offset` on, whose type is the
+// `GABION_VALUE_` constant `value_type`. It fills the caller's `tally`, and its `histogram` with
+// one count for each bin. Without bins, `histogram` may be null.
+//
+// Any thread may call it.
+gabion_status gabion_file_scan(const gabion_file *file,
+                               uint64_t offset,
+                               uint64_t value_count,
+                               uint32_t value_type,
+                               const gabion_scan_options *options,
+                               gabion_tally *tally,
+                               uint64_t *histogram);
+
+// Fills the caller's `data` with a box of the array at `offset`, whose last axis is the fastest.
+// The array has values of `value_bytes`, and `axis_count` axes, at most 7, of the lengths in
+// `shape`. The box has `counts` values from `starts` on. Only the box travels.
+//
+// Any thread may call it.
+gabion_status gabion_file_read_box(const gabion_file *file,
+                                   uint64_t offset,
+                                   uint64_t value_bytes,
+                                   size_t axis_count,
+                                   const uint64_t *shape,
+                                   const uint64_t *starts,
+                                   const uint64_t *counts,
+                                   void *data,
+                                   size_t bytes);
+
+// Copies `bytes` from `offset` on to `destination`, from `destination_offset` on. Where one
+// concentrator has both subfiles, no data travels. The two ranges must not overlap in one file.
+//
+// Any thread may call it.
+gabion_status gabion_file_copy(const gabion_file *file,
+                               uint64_t offset,
+                               uint64_t bytes,
+                               const gabion_file *destination,
+                               uint64_t destination_offset);
+
+// Stores in `data` where `bytes` of zeros lie that the file's offload service can reach, so that
+// transfers from and to them cost no copy. Without a service they are ordinary memory. The caller
+// owns `*buffer`, until `gabion_buffer_free`.
+//
+// Any thread may call it.
+gabion_status gabion_file_lend_buffer(const gabion_file *file,
+                                      size_t bytes,
+                                      gabion_buffer **buffer,
+                                      void **data);
+
+// Frees `buffer` and its memory, which no request may be using.
+//
+// Any thread may call it.
+gabion_status gabion_buffer_free(gabion_buffer *buffer);
 
 // Stores where part `index` lies. It belongs to `received`, and has no alignment.
 //

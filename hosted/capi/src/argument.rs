@@ -156,6 +156,15 @@ impl<T> Out<'_, *mut T> {
     }
 }
 
+impl<'a> Out<'a, u64> {
+    /// Room for `count` numbers, which C need not have initialized. It may be taken once.
+    pub(crate) fn slice(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<u64>]> {
+        let start = check(self.0.cast::<MaybeUninit<u64>>(), count, name)?;
+        // SAFETY: The caller's promise, for the count that it gave with the pointer.
+        Ok(unsafe { slice::from_raw_parts_mut(start, count) })
+    }
+}
+
 impl<'a> Out<'a, c_void> {
     /// Each range may be taken once. C need not have initialized it.
     #[inline]

@@ -58,10 +58,12 @@ pub struct gabion_file_options<'a> {
     pub subfile_dir: In<'a, c_char>,
     /// The folder of the config. Default: `H5FD_SUBFILING_CONFIG_FILE_PREFIX`, or the subfiles'.
     pub config_dir: In<'a, c_char>,
-    /// The shared memory of the firmware or `gabion serve` that is to do all I/O. Default: none.
+    /// The file of the firmware or `gabion serve` that is to do all I/O. Default: none.
     pub offload: In<'a, c_char>,
     /// If not 0, a write is answered only once it is on the medium.
     pub sync_each_write: u64,
+    /// If not 0, a new set keeps a CRC-32C for every 4 KiB, and each read checks them.
+    pub checksums: u64,
 }
 
 // SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
@@ -100,6 +102,7 @@ impl gabion_file_options<'_> {
             other => return Err(refusal(format!("{other} is no GABION_PLACE_ constant"))),
         };
         let options = Options::new().sync_each_write(self.sync_each_write != 0);
+        let options = options.checksums(self.checksums != 0);
         let options = with(options, placement, Options::placement);
         let options = with(options, given(self.stripe_bytes), Options::stripe_bytes);
         let options = with(options, given(self.subfile_count), Options::subfiles);

@@ -19,6 +19,7 @@ mod blocks;
 mod bytes;
 mod file;
 mod group;
+mod near;
 mod request;
 mod status;
 mod world;

@@ -62,6 +62,9 @@ pub(crate) enum Command {
     /// Show a set's layout, and name each subfile that is missing, short or foreign
     #[command(after_help = examples!("gabion inspect run/ --json"))]
     Inspect(SetArguments),
+    /// Check a set or a checkpoint against its checksums, and name each range that is damaged
+    #[command(after_help = examples!("gabion verify run/out.h5 --json", "gabion verify run/out.h5 --renew"))]
+    Verify(VerifyArguments),
     /// Let HDF5 open a copied, moved or renamed set again
     #[command(after_help = examples!("gabion relink copy/"))]
     Relink(SetArguments),
@@ -73,16 +76,19 @@ pub(crate) enum Command {
     Mv(CopyArguments),
     /// Copy a set or a plain file, so that HDF5 can open the copy
     #[command(after_help = examples!("gabion cp run/out.h5 archive/"))]
-    Cp(CopyArguments),
+    Cp(CpArguments),
     /// List the sets without a stub and the drafts of killed runs, and remove them if asked
     #[command(after_help = examples!("gabion gc run/", "gabion gc run/ --remove --dead-after 2days"))]
     Gc(CollectArguments),
     /// Copy a file to every node's own disk, as sbcast does
     #[command(after_help = examples!("srun gabion bcast model.bin /tmp/model.bin"))]
     Bcast(BcastArguments),
-    /// Serve other processes' I/O, as the firmware does, until Ctrl-C
-    #[command(after_help = examples!("gabion serve /dev/shm/gabion --root /data"))]
+    /// Serve other processes' I/O, on this host until Ctrl-C, or as a rank of their MPI job
+    #[command(after_help = examples!("gabion serve /dev/shm/gabion --root /data", "mpirun -n 8 app : -n 1 gabion serve --root /data"))]
     Serve(ServeArguments),
+    /// Show a service's clients, rates, queue, latency and errors
+    #[command(after_help = examples!("gabion status /dev/shm/gabion", "gabion status /dev/shm/gabion --prometheus"))]
+    Status(StatusArguments),
     /// Measure Gabion, and print the figures as JSON
     #[command(subcommand)]
     Bench(Bench),
@@ -118,9 +124,12 @@ impl Command {
             | Self::Split(SplitArguments { options, .. })
             | Self::Bcast(BcastArguments { options, .. })
             | Self::Mv(CopyArguments { options, .. })
-            | Self::Cp(CopyArguments { options, .. })
+            | Self::Cp(CpArguments { copy: CopyArguments { options, .. }, .. })
+            | Self::Verify(VerifyArguments { options, .. })
             | Self::Fuse(FuseArguments { options, .. }) => options.clone(),
-            Self::Serve(_) | Self::Completions { .. } | Self::Man { .. } => Options::default(),
+            Self::Serve(_) | Self::Status(_) | Self::Completions { .. } | Self::Man { .. } => {
+                Options::default()
+            }
             Self::Inspect(SetArguments { json, .. })
             | Self::Relink(SetArguments { json, .. })
             | Self::Rm(RemoveArguments { json, .. })
@@ -148,9 +157,12 @@ impl Command {
                 arguments.output.iter().chain([&arguments.set]).map(AsRef::as_ref).collect()
             }
             Self::Bcast(arguments) => vec![&arguments.file, &arguments.destination],
-            Self::Mv(arguments) | Self::Cp(arguments) => vec![&arguments.from, &arguments.to],
+            Self::Mv(arguments) | Self::Cp(CpArguments { copy: arguments, .. }) => {
+                vec![&arguments.from, &arguments.to]
+            }
+            Self::Verify(arguments) => vec![&arguments.set],
             Self::Inspect(_) | Self::Relink(_) | Self::Rm(_) | Self::Gc(_) => Vec::new(),
-            Self::Serve(_) | Self::Bench(_) => Vec::new(),
+            Self::Serve(_) | Self::Status(_) | Self::Bench(_) => Vec::new(),
             Self::Completions { .. } | Self::Man { .. } => Vec::new(),
         }
     }
@@ -242,6 +254,30 @@ pub(crate) struct CopyArguments {
 }
 
 #[derive(Debug, Args)]
+pub(crate) struct CpArguments {
+    /// Give the copy of a set checksums, even if the original has none
+    #[arg(long)]
+    pub(crate) checksums: bool,
+    #[command(flatten)]
+    pub(crate) offload: OffloadArguments,
+    #[command(flatten)]
+    pub(crate) copy: CopyArguments,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct VerifyArguments {
+    /// A stub, a config file, their folder, or a checkpoint
+    pub(crate) set: PathBuf,
+    /// Accept the set as it is now, and give it new checksums
+    #[arg(long)]
+    pub(crate) renew: bool,
+    #[command(flatten)]
+    pub(crate) offload: OffloadArguments,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, Args)]
 pub(crate) struct CollectArguments {
     /// The folder to search, with all folders below it
     pub(crate) dir: PathBuf,
@@ -264,25 +300,46 @@ pub(crate) struct StripeArguments {
     /// Write a striped set with stripes of this size [default for a set: 32MiB]
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Striping")]
     pub(crate) stripe_size: Option<u64>,
+    /// Write a striped set with a CRC-32C for every 4 KiB, which each read checks
+    #[arg(long, help_heading = "Striping")]
+    pub(crate) checksums: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct OffloadArguments {
-    /// Send I/O to the firmware, or the `gabion serve`, whose shared memory is at PATH
+    /// Send I/O to the firmware, or the `gabion serve`, that is at PATH
     #[arg(id = "offload", long, value_name = "PATH", help_heading = "Resources")]
     pub(crate) path: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct ServeArguments {
-    /// The file to share as memory, best under /dev/shm. Clients give it to --offload
-    pub(crate) path: PathBuf,
+    /// The file that clients give to --offload. Without it, this is a rank of an MPI job
+    pub(crate) path: Option<PathBuf>,
     /// The folder that holds all files that clients may use
     #[arg(long, value_name = "DIR")]
     pub(crate) root: PathBuf,
     /// The most calls to the storage at once [default: 4]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1024))]
     pub(crate) threads: Option<u32>,
+    /// What to log on stderr: error, warn or info [default: info, and warn in an MPI job]
+    #[arg(long, value_name = "LEVEL")]
+    pub(crate) log: Option<tracing::Level>,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct StatusArguments {
+    /// The service's file, as --offload names it
+    pub(crate) path: PathBuf,
+    /// Measure the rates over this time
+    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
+    pub(crate) interval: Duration,
+    /// Print one JSON object
+    #[arg(long)]
+    pub(crate) json: bool,
+    /// Print the counters in Prometheus's text form
+    #[arg(long, conflicts_with_all = ["json", "interval"])]
+    pub(crate) prometheus: bool,
 }
 
 #[derive(Clone, Debug, Default, Args)]

@@ -11,6 +11,7 @@ mod report;
 mod serve;
 mod sets;
 mod setting;
+mod status;
 mod trace;
 mod values;
 mod volume;
@@ -69,6 +70,9 @@ pub fn main(words: Vec<OsString>) -> u8 {
 fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
     match command {
         Command::Serve(arguments) => return serve::run(arguments),
+        Command::Status(arguments) => {
+            return status::run(arguments, &mut std::io::stdout().lock())?.map_err(no_stdout);
+        }
         Command::Completions { shell } => {
             return manual::print_completions(*shell).map_err(no_stdout);
         }
@@ -123,6 +127,7 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
         Command::Convert(arguments) => volume::write(setting, arguments, &[]),
         Command::Split(arguments) => sets::split(setting, arguments),
         Command::Fuse(arguments) => sets::fuse(setting, arguments),
+        Command::Verify(arguments) => sets::verify(setting, arguments),
         Command::Mv(arguments) => sets::rename(setting, arguments),
         Command::Cp(arguments) => sets::copy(setting, arguments),
         Command::Bcast(arguments) => {
@@ -135,7 +140,10 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
             .run(&arguments.file, &arguments.destination)
             .map(Report::Bcast)
         }
-        Command::Serve(_) | Command::Completions { .. } | Command::Man { .. } => {
+        Command::Serve(_)
+        | Command::Status(_)
+        | Command::Completions { .. }
+        | Command::Man { .. } => {
             unreachable!("it runs without a world")
         }
         Command::Inspect(_) | Command::Relink(_) | Command::Rm(_) | Command::Gc(_)

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use gabion::group::Copied;
-use gabion::io::{Garbage, GarbageKind, Inspection};
+use gabion::io::{Garbage, GarbageKind, Inspection, Verification};
 use indicatif::{BinaryBytes, HumanCount};
 use serde::Serialize;
 
@@ -16,6 +16,7 @@ pub(crate) enum Report {
     Split { stub: String, stripe_bytes: u64, subfile_count: u32, logical_bytes: u64 },
     Fuse { output: String, logical_bytes: u64, stub_differs: bool },
     Set(Inspection),
+    Verified(Verification),
     Placed { output: String },
     Removed { file_count: u64, bytes: u64 },
     Collected { found: Vec<Garbage>, removable_bytes: u64 },
@@ -29,6 +30,9 @@ impl Report {
         match self {
             Self::Set(Inspection { problems, .. }) if !problems.is_empty() => {
                 Err(gabion::Error::other(format!("the set has a problem: {}", problems[0])))
+            }
+            Self::Verified(Verification { path, problems, .. }) if !problems.is_empty() => {
+                Err(gabion::Error::other(format!("{path:?} has a problem: {}", problems[0])))
             }
             Self::Collected { found, .. } => {
                 let failure = found.iter().find_map(|garbage| garbage.failure.as_deref());
@@ -68,6 +72,7 @@ impl Report {
                 print_garbage(out, found, *removable_bytes)
             }
             Self::Set(inspection) => print_inspection(out, inspection),
+            Self::Verified(verification) => print_verification(out, verification),
             Self::Bench(figures) => writeln!(out, "{figures}"),
         }
     }
@@ -82,6 +87,9 @@ fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
         set.subfile_count,
         HumanCount(set.stripe_bytes)
     )?;
+    if set.has_checksums {
+        writeln!(out, "checksums   CRC-32C; `gabion verify` checks them")?;
+    }
     set.problems.iter().try_for_each(|problem| writeln!(out, "problem     {problem}"))?;
     if set.problems.is_empty() {
         let advice = match (set.is_hdf5, set.is_linked) {
@@ -95,6 +103,17 @@ fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
         for variable in &set.hdf5_environment {
             writeln!(out, "HDF5 needs  {variable:?}")?;
         }
+    }
+    Ok(())
+}
+
+fn print_verification(out: &mut impl Write, found: &Verification) -> io::Result<()> {
+    found.problems.iter().try_for_each(|problem| writeln!(out, "problem     {problem}"))?;
+    let (path, bytes) = (found.path.display(), BinaryBytes(found.checked_bytes));
+    if found.is_renewed {
+        writeln!(out, "{path}: new checksums for {bytes}")?;
+    } else if found.problems.is_empty() {
+        writeln!(out, "{path}: all {bytes} match their checksums")?;
     }
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! Turns the arguments of the commands on sets into calls of the library.
 
-use gabion::io::{self, Collector, Copier, Options};
+use gabion::io::{self, Collector, Copier, Options, Verifier};
 use gabion::{Error, Rank, Result};
 
 use crate::arguments::{
-    CollectArguments, CopyArguments, FuseArguments, RemoveArguments, SplitArguments,
+    CollectArguments, CopyArguments, CpArguments, FuseArguments, RemoveArguments, SplitArguments,
+    VerifyArguments,
 };
 use crate::report::Report;
 use crate::setting::{Setting, offloaded, stripes, with};
@@ -51,9 +52,20 @@ pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<R
     Ok(Report::Fuse { output: output.display().to_string(), logical_bytes, stub_differs })
 }
 
-pub(crate) fn copy(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {
-    let output = copier(setting).sync(arguments.sync).copy(&arguments.from, &arguments.to)?;
+pub(crate) fn copy(setting: &Setting<'_>, arguments: &CpArguments) -> Result<Report> {
+    let CpArguments { checksums, offload, copy: CopyArguments { from, to, sync, .. } } = arguments;
+    let options = offloaded(Options::new().checksums(*checksums), offload);
+    let output = copier(setting).options(options).sync(*sync).copy(from, to)?;
     Ok(Report::Placed { output: output.display().to_string() })
+}
+
+pub(crate) fn verify(setting: &Setting<'_>, arguments: &VerifyArguments) -> Result<Report> {
+    // One worker is kept for short requests, of which there are none.
+    let worker_count = setting.options.threads.map(|count| count.saturating_add(1) as u32);
+    let options =
+        with(offloaded(Options::new(), &arguments.offload), worker_count, Options::workers);
+    let verifier = Verifier::new(setting.world).options(options).renew(arguments.renew);
+    verifier.run(&arguments.set).map(Report::Verified)
 }
 
 pub(crate) fn rename(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {

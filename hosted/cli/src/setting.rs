@@ -21,7 +21,11 @@ pub(crate) fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) ->
 }
 
 pub(crate) fn stripes(arguments: &StripeArguments) -> io::Options {
-    let options = with(io::Options::new(), arguments.subfiles, io::Options::subfiles);
+    let options = with(
+        io::Options::new().checksums(arguments.checksums),
+        arguments.subfiles,
+        io::Options::subfiles,
+    );
     with(options, arguments.stripe_size, io::Options::stripe_bytes)
 }
 

@@ -161,17 +161,22 @@ class Blocks:
         *,
         subfiles: int | None = None,
         stripe_size: _values.Size | None = None,
+        checksums: bool = False,
     ) -> None:
         """Write all ranks' blocks, links and messages, and rank 0's `state`. Collective.
 
-        The file replaces an older one only once it is whole. With `subfiles` or `stripe_size` it is
-        a striped set.
+        The file replaces an older one only once it is whole. With `subfiles`, `stripe_size` or
+        `checksums` it is a striped set.
         """
         pickled = pickle.dumps((self._axis_count, state), protocol=5)
         if not self._can_spill:
             # A block that does not pickle must fail here, where that loses nothing.
             self.for_each(lambda block, _: len(_pickling.to_pieces(block)))
-        options = {"subfiles": subfiles, "stripe_size": _values.size(stripe_size)}
+        options = {
+            "subfiles": subfiles,
+            "stripe_size": _values.size(stripe_size),
+            "checksums": checksums,
+        }
         with self._native() as master:
             master.checkpoint(_values.path(path), pickled, options)
 

@@ -41,8 +41,8 @@ class File:
     """A plain file or a striped set, for reads and writes at offsets. Opening is collective.
 
     `mode` is "r" to read, "r+" to also write in place, or "w" for a new file, which replaces `path`
-    only when it is closed. With `subfiles` or `stripe_size` that is a set, in the layout of HDF5's
-    subfiling. Several threads may read and write at once.
+    only when it is closed. With `subfiles`, `stripe_size` or `checksums` that is a set, in the
+    layout of HDF5's subfiling. Several threads may read and write at once.
 
     As a context manager it is closed at the end, and a new file is dropped after an exception.
     """
@@ -57,15 +57,20 @@ class File:
         world: World | None = None,
         subfiles: int | None = None,
         stripe_size: _values.Size | None = None,
+        checksums: bool = False,
     ) -> None:
         if mode not in ("r", "r+", "w"):
             raise ValueError(f"the mode is r, r+ or w, and not {mode!r}")
-        if mode != "w" and (subfiles is not None or stripe_size is not None):
-            raise ValueError("only a new file takes subfiles or a stripe size")
+        if mode != "w" and (subfiles is not None or stripe_size is not None or checksums):
+            raise ValueError("only a new file takes subfiles or a stripe size or checksums")
         self._path, self._mode, self._world = _values.path(path), mode, or_default(world)
         with self._world._native() as native:
             if mode == "w":
-                options = {"subfiles": subfiles, "stripe_size": _values.size(stripe_size)}
+                options = {
+                    "subfiles": subfiles,
+                    "stripe_size": _values.size(stripe_size),
+                    "checksums": checksums,
+                }
                 self._file = _native.File.create(native, self._path, options)
             else:
                 self._file = _native.File.open(native, self._path, mode == "r+")

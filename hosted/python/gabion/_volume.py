@@ -205,7 +205,7 @@ class Volume(Steps, Operators):
             default is half of the machine's memory.
         threads, blocks: how many to use. The default suits the cores and the budget.
         spill_dir: the folder for what does not fit. The default is the temporary folder.
-        offload: the shared memory of an I/O service that is to read and write the files.
+        offload: the file of an offload service that is to read and write the files.
         world: the ranks that share the work. The default is the MPI job, if there is one.
         progress: whether to draw a bar. The default is yes in a terminal or a notebook.
         """
@@ -225,6 +225,7 @@ class Volume(Steps, Operators):
         sync: bool = False,
         subfiles: int | None = None,
         stripe_size: Size | None = None,
+        checksums: bool = False,
         dry_run: bool = False,
         **resources: Unpack[Resources],
     ) -> dict[str, Any]:
@@ -241,6 +242,7 @@ class Volume(Steps, Operators):
         resume: keep finished work, and go on from it when the same chain is written again.
         sync: flush the output to the medium.
         subfiles, stripe_size: write a striped set.
+        checksums: write a striped set with checksums, which each read checks.
         dry_run: return the passes, the peak memory and the scratch room, and do nothing.
 
         The other keywords are those of `compute`. It returns the command's report: `run`, the
@@ -259,6 +261,7 @@ class Volume(Steps, Operators):
             "sync": sync,
             "subfiles": subfiles,
             "stripe_size": _values.size(stripe_size),
+            "checksums": checksums,
             "dry_run": dry_run,
         }
         call, target = Call(resources), _values.path(path)

@@ -19,10 +19,12 @@ pub(crate) struct File(ProcessBound<RwLock<Option<io::File>>>);
 /// The options of a striped set, if `options` ask for one.
 pub(crate) fn stripes(options: &Options<'_>) -> PyResult<Option<io::Options>> {
     let (count, bytes) = (options.optional("subfiles")?, options.optional("stripe_size")?);
-    if count.is_none() && bytes.is_none() {
+    let has_checksums = options.optional("checksums")?.unwrap_or(false);
+    if count.is_none() && bytes.is_none() && !has_checksums {
         return Ok(None);
     }
-    let stripes = io::Options::new().with_some(count, io::Options::subfiles);
+    let stripes =
+        io::Options::new().checksums(has_checksums).with_some(count, io::Options::subfiles);
     Ok(Some(stripes.with_some(bytes, io::Options::stripe_bytes)))
 }
 

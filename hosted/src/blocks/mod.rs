@@ -47,6 +47,7 @@ mod tally;
 mod workers;
 
 pub use builder::MasterBuilder;
+pub(crate) use checkpoint::verify_checkpoint;
 pub use context::{Context, Outcome, Payload};
 pub use gabion_core::blocks::{
     Assigner, BlockId, Bounds, Cell, Coordinate, Decomposition, Grid, GridError, KdTree, Link,

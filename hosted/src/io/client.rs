@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use gabion_accel::near::{check_list, fill_list};
 use gabion_core::Rank;
-use gabion_core::io::{Credit, Fault, Kind, Reply, Request, grant_bytes};
+use gabion_core::io::v2::{Answer, Command, Operation};
+use gabion_core::io::{Credit, Fault, grant_bytes};
 use hashbrown::{HashMap, HashSet};
 use parking_lot::Mutex;
 
@@ -19,8 +21,63 @@ const BATCH_BYTES: u64 = 256 << 10;
 #[derive(Clone, Copy)]
 pub(super) struct Piece {
     pub(super) ioc: Rank,
-    pub(super) request: Request,
+    pub(super) command: Command,
+    /// The bytes of a transfer, or the room for a result.
     pub(super) loan: Loan,
+    /// The arguments of work near storage.
+    pub(super) arguments: Loan,
+}
+
+impl Piece {
+    /// The room that it takes in a packet, besides its command.
+    fn sent_bytes(&self) -> usize {
+        let Command { operation, .. } = self.command;
+        let data_bytes = if operation.sends_data() { self.loan.len() } else { 0 };
+        data_bytes + if operation.sends_extra() { packet::extra_bytes(&self.command) } else { 0 }
+    }
+
+    /// Appends what it sends to `body`.
+    ///
+    /// # Safety
+    /// Its loans must stand.
+    unsafe fn pack(&self, body: &mut Buffer) {
+        let Self { command, loan, arguments, .. } = self;
+        if command.operation.sends_data() {
+            // SAFETY: The caller's promise.
+            body.extend(unsafe { loan.bytes() });
+        }
+        if command.operation.sends_extra() && command.extra.bytes > 0 {
+            let extra =
+                &mut body.grow(packet::extra_bytes(command))[..command.extra.bytes as usize];
+            // SAFETY: The caller's promise.
+            unsafe {
+                match command.operation {
+                    Operation::Write => fill_list(command.offset, loan.bytes(), extra),
+                    _ => extra.copy_from_slice(arguments.bytes()),
+                }
+            }
+        }
+    }
+
+    /// Splits what it returns off the front of `rest`: its data, and its list of checksums.
+    fn unpack<'a>(
+        &self,
+        outcome: Result<u64, Fault>,
+        rest: &mut &'a [u8],
+    ) -> Option<[&'a [u8]; 2]> {
+        match (self.command.operation, outcome) {
+            (Operation::Read, _) => {
+                let data = rest.split_off(..self.loan.len())?;
+                let list = rest.split_off(..packet::extra_bytes(&self.command))?;
+                Some([data, &list[..self.command.extra.bytes as usize]])
+            }
+            (operation, Ok(len)) if operation.is_long() && self.loan.len() > 0 => {
+                let result = rest.split_off(..len as usize)?;
+                (result.len() <= self.loan.len()).then_some([result, &[]])
+            }
+            _ => Some([&[], &[]]),
+        }
+    }
 }
 
 struct Pending {
@@ -78,14 +135,17 @@ impl Client {
             if is_granted {
                 self.await_grant(endpoint, batch)?;
             }
-            let writes = batch.iter().filter(|piece| piece.request.kind() == Kind::Write);
-            let write_bytes: usize = writes.clone().map(|piece| piece.loan.len()).sum();
-            let data_offset = packet::data_offset(count, Request::WIRE_BYTES);
-            let mut body = endpoint.buffer_to(batch[0].ioc, &self.pool, data_offset + write_bytes);
-            batch.iter().for_each(|piece| body.extend(&piece.request.encode()));
-            body.grow(data_offset - body.len());
-            // SAFETY: The caller's loans stand during this call.
-            writes.for_each(|piece| body.extend(unsafe { piece.loan.bytes() }));
+            let data_offset = packet::data_offset(count, Command::wire_bytes());
+            let body_bytes = data_offset + batch.iter().map(Piece::sent_bytes).sum::<usize>();
+            let mut body = endpoint.buffer_to(batch[0].ioc, &self.pool, body_bytes);
+            for (slot, piece) in body.grow(data_offset).chunks_mut(Command::wire_bytes()).zip(batch)
+            {
+                piece.command.encode(slot);
+            }
+            for piece in batch {
+                // SAFETY: The caller's loans stand during this call.
+                unsafe { piece.pack(&mut body) };
+            }
             endpoint.send(batch[0].ioc, Label::Requests { count, is_granted }.on(body));
         }
         Ok(())
@@ -96,12 +156,12 @@ impl Client {
         let State { pending, allowances, .. } = &mut *self.state.lock();
         let allowance = allowances.entry(batch[0].ioc).or_insert(Credit::share(0, 1));
         let mut rest = *allowance;
-        if !batch.iter().all(|piece| rest.try_spend(piece.request.transfer_bytes())) {
+        if !batch.iter().all(|piece| rest.try_spend(rest.cost_bytes(&piece.command))) {
             return false;
         }
         *allowance = rest;
         for piece in batch {
-            let own = pending[piece.request.id() as usize].as_mut();
+            let own = pending[piece.command.id as usize].as_mut();
             own.expect("it has been registered, and not sent").uses_allowance = true;
         }
         true
@@ -112,7 +172,7 @@ impl Client {
         state.ask_count += 1;
         let serial = state.ask_count;
         drop(state);
-        let bytes = batch.iter().map(|piece| grant_bytes(&piece.request)).sum();
+        let bytes = batch.iter().map(|piece| grant_bytes(&piece.command)).sum();
         endpoint.send(batch[0].ioc, Label::Ask { serial, bytes }.on(Buffer::default()));
         endpoint.wait_as(Role::Server, || self.state.lock().grants.take(&serial).map(drop))
     }
@@ -127,20 +187,21 @@ impl Client {
         let credit = credits.entry(pieces[0].ioc).or_insert(self.credit);
         let (mut count, mut bytes) = (0, 0);
         for piece in pieces {
-            if bytes >= BATCH_BYTES || !credit.try_spend(piece.request.transfer_bytes()) {
+            let cost_bytes = credit.cost_bytes(&piece.command);
+            if bytes >= BATCH_BYTES || !credit.try_spend(cost_bytes) {
                 break;
             }
             let id = free_ids.pop().unwrap_or_else(|| {
                 pending.push(None);
                 pending.len() as u32 - 1
             });
-            piece.request = piece.request.with_id(id);
+            piece.command.id = id;
             pending[id as usize] = Some(Pending {
                 piece: *piece,
                 completion: Some(completion.clone()),
                 uses_allowance: false,
             });
-            (count, bytes) = (count + 1, bytes + piece.request.transfer_bytes());
+            (count, bytes) = (count + 1, bytes + cost_bytes);
         }
         completion.expect(count);
         count
@@ -150,40 +211,43 @@ impl Client {
     pub(super) fn withdraw(&self, completion: &Arc<Completion>) {
         for pending in self.state.lock().pending.iter_mut().flatten() {
             if pending.completion.take_if(|theirs| Arc::ptr_eq(theirs, completion)).is_some() {
-                completion.answer(&pending.piece.request, Err(Fault::Outage));
+                completion.answer(&pending.piece.command, Err(Fault::Outage));
             }
         }
     }
 
     /// Takes a packet of replies.
     pub(super) fn accept(&self, from: Rank, count: usize, body: &[u8]) -> Result<()> {
-        let (headers, mut data) = packet::split(body, count)?;
+        let (headers, mut data) = packet::split::<{ Answer::wire_bytes() }>(body, count)?;
         let mut state = self.state.lock();
-        for Reply { id, outcome } in headers.iter().map(Reply::decode) {
+        for Answer { id, outcome, .. } in headers.iter().map(|slot| Answer::decode(slot)) {
             let pending = state.pending.get_mut(id as usize);
             let pending =
                 pending.and_then(|pending| pending.take_if(|pending| pending.piece.ioc == from));
-            let Pending { piece: Piece { request, loan, .. }, completion, uses_allowance } =
+            let Pending { piece, completion, uses_allowance } =
                 pending.ok_or_else(packet::damaged)?;
             state.free_ids.push(id);
-            let refund = |credit: &mut Credit| credit.refund(request.transfer_bytes());
+            let refund = |credit: &mut Credit| credit.refund(credit.cost_bytes(&piece.command));
             state.credits.entry(from).and_modify(refund);
             if uses_allowance {
                 state.allowances.entry(from).and_modify(refund);
             }
             // A read that was refused on arrival comes alone, and without bytes.
-            let read = (request.kind() == Kind::Read).then(|| data.split_off(..loan.len()));
+            let returned = piece.unpack(outcome, &mut data);
             let Some(completion) = completion else { continue };
-            let outcome = match (outcome, read) {
-                (Ok(_), Some(None)) => Err(Fault::Unknown),
-                (Ok(_), Some(Some(bytes))) => {
-                    // SAFETY: A read's loan is exclusive, and has been neither answered nor withdrawn.
-                    unsafe { loan.target() }.write_copy_of_slice(bytes);
-                    outcome
+            let outcome = outcome.and_then(|value| {
+                let [bytes, list] = returned.ok_or(Fault::Unknown)?;
+                if !bytes.is_empty() {
+                    // SAFETY: This loan is exclusive, and has been neither answered nor withdrawn.
+                    let target = unsafe { piece.loan.target() };
+                    let copy = target[..bytes.len()].write_copy_of_slice(bytes);
+                    if !list.is_empty() {
+                        check_list(piece.command.offset, copy, list)?;
+                    }
                 }
-                _ => outcome,
-            };
-            completion.answer(&request, outcome);
+                Ok(value)
+            });
+            completion.answer(&piece.command, outcome);
         }
         Ok(())
     }

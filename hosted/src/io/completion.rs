@@ -5,7 +5,8 @@ use std::ptr::NonNull;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use gabion_core::io::{Fault, Kind, Layout, Request};
+use gabion_core::io::v2::{Command, Operation};
+use gabion_core::io::{Fault, Layout};
 use parking_lot::Mutex;
 
 /// Bytes that are lent to a request. The lender keeps them alive, and leaves them alone, until the
@@ -36,6 +37,11 @@ impl Loan {
 
     pub(super) fn len(self) -> usize {
         self.0.len()
+    }
+
+    /// Where the bytes lie in this process.
+    pub(super) fn address(self) -> usize {
+        self.0.addr().get()
     }
 
     /// Splits off the first `len` bytes.
@@ -69,19 +75,20 @@ pub(super) struct Completion {
     layout: Layout,
     missing_count: AtomicUsize,
     fault: OnceLock<Fault>,
-    logical_bytes: AtomicU64,
+    /// The greatest number in any answer.
+    value: AtomicU64,
     /// The buffer of a transfer whose caller does not wait. Its requests keep it alive.
     bytes: Mutex<Vec<u8>>,
 }
 
 impl Completion {
     pub(super) fn new(layout: Layout) -> Arc<Self> {
-        let (missing_count, logical_bytes) = (AtomicUsize::new(0), AtomicU64::new(0));
+        let (missing_count, value) = (AtomicUsize::new(0), AtomicU64::new(0));
         Arc::new(Self {
             layout,
             missing_count,
             fault: OnceLock::new(),
-            logical_bytes,
+            value,
             bytes: Mutex::default(),
         })
     }
@@ -106,17 +113,23 @@ impl Completion {
         self.missing_count.fetch_add(request_count, Ordering::Relaxed);
     }
 
-    /// Takes one answer. This ends the request's loan.
-    pub(super) fn answer(&self, request: &Request, outcome: Result<u64, Fault>) {
-        let outcome = outcome.and_then(|bytes| match request.kind() {
-            Kind::Size => {
-                self.layout.logical_bytes(request.target().subfile, bytes).ok_or(Fault::Range)
+    /// Takes one answer. This ends the command's loans. Offsets in its subfile become logical.
+    pub(super) fn answer(&self, command: &Command, outcome: Result<u64, Fault>) {
+        let subfile = command.target.subfile;
+        let outcome = match (command.operation, outcome) {
+            (_, Err(Fault::Checksum(offset))) => Err(self
+                .layout
+                .logical_offset(subfile, offset)
+                .map_or(Fault::Range, Fault::Checksum)),
+            (Operation::Read | Operation::Write, Ok(_)) => Ok(0),
+            (Operation::Size, Ok(bytes)) => {
+                self.layout.logical_bytes(subfile, bytes).ok_or(Fault::Range)
             }
-            _ => Ok(0),
-        });
+            (_, outcome) => outcome,
+        };
         match outcome {
             Ok(0) => {}
-            Ok(bytes) => _ = self.logical_bytes.fetch_max(bytes, Ordering::Relaxed),
+            Ok(bytes) => _ = self.value.fetch_max(bytes, Ordering::Relaxed),
             Err(fault) => _ = self.fault.set(fault),
         }
         self.missing_count.fetch_sub(1, Ordering::Release);
@@ -130,8 +143,8 @@ impl Completion {
         self.missing_count.load(Ordering::Acquire)
     }
 
-    /// The first fault, or else the file's length as far as size requests have shown it.
+    /// The first fault, or else the greatest number in any answer, such as the file's length.
     pub(super) fn outcome(&self) -> Result<u64, Fault> {
-        self.fault.get().map_or(Ok(self.logical_bytes.load(Ordering::Relaxed)), |&fault| Err(fault))
+        self.fault.get().map_or(Ok(self.value.load(Ordering::Relaxed)), |&fault| Err(fault))
     }
 }

@@ -1,36 +1,33 @@
-//! One rank's I/O concentrator: the core's queue, and the subfiles that it serves.
+//! One rank's I/O concentrator: the core's state machine, and the subfiles that it serves.
 //!
 //! Any thread may serve. A caller on this rank serves until its own requests are done, so its I/O
 //! costs neither a copy nor a change of thread. Workers serve the other ranks, and so do
-//! such callers where that is quick.
+//! such callers where that is quick. Work near storage is left to the workers, and never takes all
+//! of them.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
+use gabion_accel::near::Workspace;
 use gabion_core::Rank;
-use gabion_core::io::{
-    Credit, Fault, FileId, Grants, Kind, Queue, Reply, Request, Statistics, Target,
-};
+use gabion_core::io::driver::{self, Account, Admitted};
+use gabion_core::io::v2::{Answer, Command, Operation};
+use gabion_core::io::{Credit, Fault, FileId, Grants, Statistics, Target};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
+use super::batch::{self, Job, Origin, Task};
+use super::client::Piece;
 use super::completion::{Completion, Loan};
 use super::descriptor::Subfile;
 use super::packet::{self, Label};
-use super::shift::{self, Job, Origin, Task};
 use crate::Result;
-use crate::transport::{Buffer, Endpoint, Pool, Signal};
+use crate::transport::{Buffer, Endpoint, Packet, Pool, Signal, Threading};
 
 const QUEUE_CAPACITY: usize = 512;
-const MAX_SHIFT_COUNT: usize = 128;
-const MAX_SHIFT_BYTES: u64 = 256 << 10;
-/// On slow storage, a shift takes one part in this many of the small requests that wait.
-const SHIFT_PARTS: usize = 4;
-/// Waking a worker takes longer than a request of this size on storage that answers this fast.
-const MAX_QUICK_BYTES: u64 = 256 << 10;
-const MAX_QUICK_NS: u64 = 1_000_000;
+const MAX_BATCH_COUNT: usize = 128;
 
 pub(super) struct Concentrator {
     pool: Arc<Pool>,
@@ -40,20 +37,20 @@ pub(super) struct Concentrator {
     has_work: Signal,
     /// Whether other ranks use any of its files.
     is_shared: AtomicBool,
+    /// Those that no long command is using.
+    workspaces: Mutex<Vec<Box<Workspace>>>,
 }
 
 struct State {
-    queue: Box<Queue<Job, QUEUE_CAPACITY>>,
+    queue: Box<driver::Concentrator<Job, QUEUE_CAPACITY>>,
     /// Arrivals that found the queue full, in order. Credits or grants bound them.
-    overflow: VecDeque<(Request, Job)>,
-    credits: HashMap<Rank, Credit>,
+    overflow: VecDeque<(Admitted, Job)>,
+    accounts: HashMap<Rank, Account>,
     /// For a client and its serial number, if clients must ask.
     grants: Option<Grants<(Rank, u64)>>,
     sets: HashMap<FileId, OpenSet>,
-    /// The work that other ranks have sent since no request was waiting.
-    arrived_bytes: u64,
-    /// How long the last shift took.
-    shift_ns: u64,
+    /// The most workers that do long work at once.
+    long_worker_count: u32,
     is_stopped: bool,
 }
 
@@ -70,16 +67,27 @@ impl Concentrator {
         let state = State {
             queue: Box::default(),
             overflow: VecDeque::new(),
-            credits: HashMap::new(),
+            accounts: HashMap::new(),
             grants: grant_bytes.map(Grants::new),
             sets: HashMap::new(),
-            arrived_bytes: 0,
-            shift_ns: 0,
+            long_worker_count: 1,
             is_stopped: false,
         };
-        let (state, has_work) = (Mutex::new(state), Signal::default());
-        let is_shared = AtomicBool::new(false);
-        Self { pool: pool.clone(), credit, epoch: Instant::now(), state, has_work, is_shared }
+        Self {
+            pool: pool.clone(),
+            credit,
+            epoch: Instant::now(),
+            state: Mutex::new(state),
+            has_work: Signal::default(),
+            is_shared: AtomicBool::new(false),
+            workspaces: Mutex::default(),
+        }
+    }
+
+    /// Lets all but one of `worker_count` workers do long work at once.
+    pub(super) fn allow_long_work(&self, worker_count: u32) {
+        let mut state = self.state.lock();
+        state.long_worker_count = state.long_worker_count.max(worker_count.saturating_sub(1));
     }
 
     pub(super) fn host(
@@ -124,15 +132,16 @@ impl Concentrator {
     }
 
     /// Queues requests of this rank. Their loans must stand until they are answered.
-    pub(super) fn submit(
-        &self,
-        completion: &Arc<Completion>,
-        requests: impl ExactSizeIterator<Item = (Request, Loan)>,
-    ) {
-        completion.expect(requests.len());
+    pub(super) fn submit(&self, completion: &Arc<Completion>, pieces: &[Piece]) {
+        completion.expect(pieces.len());
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
-        for (request, loan) in requests {
-            state.enqueue(request, Job { origin: Origin::Local(completion.clone()), loan }, now_ns);
+        for &Piece { mut command, loan, arguments, .. } in pieces {
+            // The caller's own memory needs no list of checksums to guard the way there.
+            command.extra.bytes = arguments.len() as u32;
+            let origin = Origin::Local(completion.clone());
+            if let Err(fault) = state.admit(command, origin, [loan, arguments], now_ns) {
+                completion.answer(&command, Err(fault));
+            }
         }
     }
 
@@ -156,13 +165,12 @@ impl Concentrator {
     }
 
     pub(super) fn has_work(&self) -> bool {
-        self.state.lock().queue.has_candidates()
+        self.state.lock().has_work()
     }
 
     /// Whether the caller had better serve what has arrived than wake a worker.
     pub(super) fn has_little_work(&self) -> bool {
-        let state = self.state.lock();
-        state.shift_ns < MAX_QUICK_NS && state.arrived_bytes <= MAX_QUICK_BYTES
+        self.state.lock().queue.has_little_work()
     }
 
     /// Grants a client's wish to send a batch of `bytes`, now or when there is room.
@@ -184,75 +192,103 @@ impl Concentrator {
         body: Buffer,
     ) -> Result<()> {
         let body = Arc::new(body);
-        let (headers, mut data) = packet::split(&body, count)?;
+        let (slots, mut rest) = packet::split::<{ Command::wire_bytes() }>(&body, count)?;
         let (mut state, now_ns) = (self.state.lock(), self.now_ns());
-        for header in headers {
-            let admitted = Request::decode(header).and_then(|request| {
-                let bytes = request.transfer_bytes();
-                let write_bytes = if request.kind() == Kind::Write { bytes as usize } else { 0 };
-                let payload = data.split_off(..write_bytes).ok_or((request.id(), Fault::Range))?;
-                let is_covered = state.credits.entry(from).or_insert(self.credit).try_spend(bytes);
-                is_covered.then_some((request, payload)).ok_or((request.id(), Fault::NoCredit))
+        state.accounts.entry(from).or_insert(Account::new(self.credit));
+        for slot in slots {
+            let admitted = Command::decode(slot).and_then(|command| {
+                let origin = Origin::Remote { client: from, is_granted, packet: body.clone() };
+                let admitted = sent_loans(&command, &mut rest)
+                    .and_then(|loans| state.admit(command, origin, loans, now_ns));
+                if let (Err(_), Some(grants), true) = (admitted, &mut state.grants, is_granted) {
+                    grants.handle_answer(&command);
+                }
+                admitted.map_err(|fault| (command.id, fault))
             });
-            match admitted {
-                Ok((request, payload)) => {
-                    state.arrived_bytes += weight(&request);
-                    let origin = Origin::Remote { client: from, is_granted, packet: body.clone() };
-                    state.enqueue(request, Job { origin, loan: Loan::shared(payload) }, now_ns);
-                }
-                Err((id, fault)) => {
-                    let mut reply = self.pool.take(packet::data_offset(1, Reply::WIRE_BYTES));
-                    reply.extend(&Reply { id, outcome: Err(fault) }.encode());
-                    reply.grow(packet::data_offset(1, Reply::WIRE_BYTES) - Reply::WIRE_BYTES);
-                    endpoint.send(from, Label::Replies(1).on(reply));
-                }
+            if let Err((id, fault)) = admitted {
+                let answer = Answer::new(id, Err(fault));
+                endpoint.send(from, batch::lone_answer(endpoint, from, &self.pool, answer, &[]));
             }
         }
+        state.send_grants(endpoint);
         Ok(())
     }
 
-    /// Serves one shift, and says whether there was one. `own` is what the caller waits for.
+    /// Serves one batch, and says whether there was one. `own` is what the caller waits for.
     pub(super) fn serve(&self, endpoint: &Endpoint, own: Option<&Arc<Completion>>) -> bool {
         let (mut state, start_ns) = (self.state.lock(), self.now_ns());
-        let mut tasks = state.start_shift(start_ns);
-        if tasks.is_empty() {
-            return false;
-        }
-        if state.queue.has_candidates() {
+        let mut tasks = Vec::new();
+        state.queue.poll_batch(MAX_BATCH_COUNT, start_ns, |running, job| {
+            tasks.push(Task { running, job, outcome: Ok(0) });
+        });
+        if state.has_work() {
             self.has_work.notify_one();
-        } else {
-            state.arrived_bytes = 0;
+        }
+        let has_no_workers = state.is_stopped || endpoint.threading() == Threading::Forbidden;
+        drop(state);
+        if tasks.is_empty() {
+            return has_no_workers && self.serve_long(endpoint);
+        }
+        let packets = batch::work(&mut tasks, endpoint, &self.pool);
+        self.end(endpoint, tasks, packets, own, Some(start_ns));
+        true
+    }
+
+    /// Carries out one command of work near storage, and says whether there was one.
+    pub(super) fn serve_long(&self, endpoint: &Endpoint) -> bool {
+        let mut state = self.state.lock();
+        let worker_count = state.long_worker_count;
+        let Some((running, job)) = state.queue.poll_long(worker_count, self.now_ns()) else {
+            return false;
+        };
+        if state.has_work() {
+            self.has_work.notify_one();
         }
         drop(state);
-        let mut packets = shift::work(&mut tasks, endpoint, &self.pool);
+        let spare = self.workspaces.lock().pop();
+        let mut workspace = spare.unwrap_or_else(bytemuck::zeroed_box);
+        let mut task = Task { running, job, outcome: Ok(0) };
+        let packet = batch::work_long(&mut task, &mut workspace, endpoint, &self.pool);
+        self.workspaces.lock().push(workspace);
+        self.end(endpoint, vec![task], Vec::from_iter(packet), None, None);
+        true
+    }
 
-        let (mut state, now_ns) = (self.state.lock(), self.now_ns());
-        state.shift_ns = now_ns - start_ns;
+    /// Ends `tasks`, and sends the `packets` that answer them. A batch has a `start_ns`.
+    fn end(
+        &self,
+        endpoint: &Endpoint,
+        tasks: Vec<Task>,
+        mut packets: Vec<(Rank, Packet)>,
+        own: Option<&Arc<Completion>>,
+        start_ns: Option<u64>,
+    ) {
+        let (mut guard, now_ns) = (self.state.lock(), self.now_ns());
+        let state = &mut *guard;
+        if let Some(start_ns) = start_ns {
+            state.queue.handle_batch_time(now_ns - start_ns);
+        }
         let mut concerns_others = false;
-        for Task { ticket, job, outcome, .. } in tasks {
-            let request = ticket.request();
-            state.queue.handle_done(ticket, now_ns);
+        for Task { running, job, outcome } in tasks {
             match job.origin {
                 Origin::Local(completion) => {
+                    state.queue.handle_done(running, None, now_ns);
                     concerns_others |= own.is_none_or(|own| !Arc::ptr_eq(own, &completion));
-                    completion.answer(&request, outcome);
+                    completion.answer(&job.command, outcome);
                 }
                 Origin::Remote { client, is_granted, .. } => {
-                    state
-                        .credits
-                        .entry(client)
-                        .and_modify(|credit| credit.refund(request.transfer_bytes()));
+                    state.queue.handle_done(running, state.accounts.get_mut(&client), now_ns);
                     if let Some(grants) = &mut state.grants
                         && is_granted
                     {
-                        grants.handle_answer(&request);
+                        grants.handle_answer(&job.command);
                     }
                 }
             }
         }
         state.refill(now_ns);
         state.send_grants(endpoint);
-        if state.queue.has_candidates() {
+        if state.has_work() {
             concerns_others = true;
             self.has_work.notify_one();
         }
@@ -261,20 +297,19 @@ impl Concentrator {
         if state.is_stopped {
             packets.clear();
         }
-        drop(state);
+        drop(guard);
         // Only now is the credit back, which a client may spend as soon as it has its answer.
         packets.into_iter().for_each(|(client, packet)| endpoint.send(client, packet));
         if concerns_others {
             endpoint.notify();
         }
-        true
     }
 
     /// Sleeps until there may be work. Returns false once the concentrator has stopped.
     pub(super) fn await_work(&self) -> bool {
         loop {
             let (epoch, state) = (self.has_work.epoch(), self.state.lock());
-            if state.is_stopped || state.queue.has_candidates() {
+            if state.is_stopped || state.has_work() {
                 return !state.is_stopped;
             }
             drop(state);
@@ -301,43 +336,44 @@ impl State {
         }
     }
 
-    fn enqueue(&mut self, request: Request, job: Job, now_ns: u64) {
-        self.overflow.push_back((request, job));
-        self.refill(now_ns);
+    fn has_work(&self) -> bool {
+        self.queue.has_candidates() || self.queue.has_long_work(self.long_worker_count)
+    }
+
+    /// Queues `command`, whose `loans` are its data and its extra, or says why it is refused.
+    fn admit(
+        &mut self,
+        command: Command,
+        origin: Origin,
+        [loan, extra]: [Loan; 2],
+        now_ns: u64,
+    ) -> Result<(), Fault> {
+        let subfile = self.subfile(command.target)?;
+        let destination = match command.operation {
+            Operation::Copy => Some(self.subfile(command.destination)?),
+            _ => None,
+        };
+        let account = match &origin {
+            Origin::Local(_) => None,
+            Origin::Remote { client, .. } => self.accounts.get_mut(client),
+        };
+        let written = destination.as_ref().map(|subfile| subfile.facts());
+        let admitted = self.queue.admit(&command, subfile.facts(), written, account)?;
+        let job = Job { command, origin, subfile, destination, loan, extra };
+        if self.overflow.is_empty() && self.queue.has_room() {
+            self.queue.enqueue(admitted, job, now_ns);
+        } else {
+            self.overflow.push_back((admitted, job));
+        }
+        Ok(())
     }
 
     fn refill(&mut self, now_ns: u64) {
-        while let Some((request, job)) = self.overflow.pop_front() {
-            if let Err(job) = self.queue.handle_request(request, job, now_ns) {
-                return self.overflow.push_front((request, job));
-            }
+        while self.queue.has_room()
+            && let Some((admitted, job)) = self.overflow.pop_front()
+        {
+            self.queue.enqueue(admitted, job, now_ns);
         }
-    }
-
-    /// Takes a worker's share of the small requests, and beyond that any that are adjacent.
-    fn start_shift(&mut self, now_ns: u64) -> Vec<Task> {
-        // Fast storage gains more from one reply for many requests than from several threads.
-        let parts = if self.shift_ns < MAX_QUICK_NS { 1 } else { SHIFT_PARTS };
-        let share_count = self.queue.len().div_ceil(parts);
-        let (mut tasks, mut bytes) = (Vec::<Task>::new(), 0);
-        while tasks.len() < MAX_SHIFT_COUNT && bytes < MAX_SHIFT_BYTES {
-            let next = match tasks.last() {
-                Some(last) if tasks.len() >= share_count => {
-                    self.queue.poll_adjacent(&last.ticket.request(), now_ns)
-                }
-                _ => self.queue.poll_ready(now_ns),
-            };
-            let Some((ticket, job)) = next else { break };
-            let request = ticket.request();
-            bytes += weight(&request);
-            tasks.push(Task {
-                ticket,
-                job,
-                subfile: self.subfile(request.target()),
-                outcome: Ok(0),
-            });
-        }
-        tasks
     }
 
     fn subfile(&self, target: Target) -> Result<Arc<Subfile>, Fault> {
@@ -346,10 +382,15 @@ impl State {
     }
 }
 
-/// The work of a request, in bytes. A sync or truncate may take long, so it fills a shift.
-fn weight(request: &Request) -> u64 {
-    match request.kind() {
-        Kind::Sync | Kind::Truncate => MAX_SHIFT_BYTES + 1,
-        _ => request.transfer_bytes(),
+/// Splits what `command` sends off the front of `rest`, as loans of its data and its extra.
+fn sent_loans(command: &Command, rest: &mut &[u8]) -> Result<[Loan; 2], Fault> {
+    let mut loans = [Loan::NONE; 2];
+    if command.operation.sends_data() {
+        loans[0] = Loan::shared(rest.split_off(..command.bytes as usize).ok_or(Fault::Range)?);
     }
+    if command.operation.sends_extra() {
+        let extra = rest.split_off(..packet::extra_bytes(command)).ok_or(Fault::Range)?;
+        loans[1] = Loan::shared(&extra[..command.extra.bytes as usize]);
+    }
+    Ok(loans)
 }

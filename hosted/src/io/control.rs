@@ -1,7 +1,6 @@
 //! Orders to a concentrator that are not about bytes: open, measure, close and report.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use gabion_core::io::{Fault, FileId, SubfileIndex, Target};
@@ -9,7 +8,7 @@ use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
-use super::descriptor::{Access, Subfile};
+use super::descriptor::{Access, Subfile, SubfilePaths};
 use super::draft::create_scratch;
 use super::route::cause;
 use super::stamp::Stamp;
@@ -22,7 +21,7 @@ pub(super) enum Order {
     /// Answered with each subfile's length, or why it cannot be opened.
     Open {
         file: u32,
-        subfiles: Vec<(u32, OsString)>,
+        subfiles: Vec<(u32, SubfilePaths)>,
         access: Access,
         holder_count: u32,
         worker_count: u32,
@@ -31,7 +30,7 @@ pub(super) enum Order {
     Scratch { file: u32, subfile: u32, folder: OsString, holder_count: u32, worker_count: u32 },
     /// Answered with the subfiles that reported an error, and those errors.
     Close { file: u32, removes: bool },
-    /// Answered with the length of each of these subfiles, after cutting or extending it to the
+    /// Answered with the length of each of these subfiles, after extending it to the
     /// length beside it, if there is one. No request may be under way.
     Measure { file: u32, subfiles: Vec<(u32, Option<u64>)> },
     /// Answered with the stamp of each file that is there.
@@ -45,9 +44,9 @@ impl Service {
         match order {
             Order::Open { file, subfiles, access, holder_count, worker_count } => {
                 let mut opened = HashMap::new();
-                let open = |(index, path)| {
+                let open = |(index, paths)| {
                     let (subfile, bytes) =
-                        Subfile::at(PathBuf::from(path), access).map_err(|e| Cause::from(&e))?;
+                        Subfile::at(paths, access).map_err(|e| Cause::from(&e))?;
                     opened.insert(index, subfile);
                     Ok(bytes)
                 };
@@ -56,11 +55,13 @@ impl Service {
                 codec::encode(&lengths)
             }
             Order::Scratch { file, subfile, folder, holder_count, worker_count } => {
-                let created = match create_scratch(folder.as_ref()) {
+                let created = match create_scratch(folder.as_ref())
+                    .and_then(|file| Subfile::pinned(Arc::new(file), false))
+                {
                     Ok(created) => created,
                     Err(cause) => return codec::encode(&Some(Cause::from(&cause))),
                 };
-                let subfiles = [(subfile, Subfile::pinned(Arc::new(created), false))].into();
+                let subfiles = [(subfile, created)].into();
                 self.host(FileId(file), subfiles, holder_count, worker_count)?;
                 codec::encode(&None::<Cause>)
             }
@@ -68,7 +69,8 @@ impl Service {
                 let mut errors: Vec<(u32, Cause)> = Vec::new();
                 for (index, subfile) in self.concentrator().evict(FileId(file)) {
                     errors.extend(subfile.close().map(|cause| (index, cause.into())));
-                    if let Some(path) = subfile.path.as_ref().filter(|_| removes) {
+                    let files = subfile.checksums.iter().chain([&subfile]).filter(|_| removes);
+                    for path in files.filter_map(|file| file.path.as_ref()) {
                         // What stays is in the head's journal, which has it removed.
                         let _ = std::fs::remove_file(path);
                     }

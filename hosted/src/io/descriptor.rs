@@ -2,17 +2,21 @@
 //! have open.
 
 use std::collections::VecDeque;
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::IntoRawFd;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock, Weak};
 
 use gabion_core::io::Fault;
+use gabion_core::io::driver::OpenFile;
+use gabion_core::io::driver::checksums::HEADER;
 use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
 
 use super::path::require_regular;
 use super::subfile::fault_of;
@@ -30,45 +34,96 @@ pub(super) struct Subfile {
     pub(super) syncs_each_write: bool,
     is_writable: bool,
     inode: u64,
+    /// Its checksum file, whose descriptor comes and goes in the same way.
+    pub(super) checksums: Option<Arc<Self>>,
     file: Mutex<Option<Arc<File>>>,
     /// What closing a descriptor reported, such as a write that a file server refused late.
     late_error: OnceLock<io::Error>,
 }
 
 impl Subfile {
-    pub(super) fn pinned(file: Arc<File>, syncs_each_write: bool) -> Arc<Self> {
-        let (file, late_error) = (Mutex::new(Some(file)), OnceLock::new());
-        Arc::new(Self {
+    /// A plain file. The system refuses writes to it unless `file` allows them.
+    pub(super) fn pinned(file: Arc<File>, syncs_each_write: bool) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
             path: None,
             syncs_each_write,
-            is_writable: false,
-            inode: 0,
-            file,
-            late_error,
-        })
+            is_writable: true,
+            inode: file.metadata()?.ino(),
+            checksums: None,
+            file: Mutex::new(Some(file)),
+            late_error: OnceLock::new(),
+        }))
     }
 
     /// The file at `path`, which is opened on first use and must then have this `inode`.
-    pub(super) fn closed(path: PathBuf, inode: u64, access: Access) -> Arc<Self> {
+    pub(super) fn closed(
+        path: PathBuf,
+        inode: u64,
+        access: Access,
+        checksums: Option<Arc<Self>>,
+    ) -> Arc<Self> {
         let Access { is_writable, syncs_each_write, .. } = access;
         let (path, file, late_error) = (Some(path), Mutex::new(None), OnceLock::new());
-        Arc::new(Self { path, syncs_each_write, is_writable, inode, file, late_error })
+        Arc::new(Self { path, syncs_each_write, is_writable, inode, checksums, file, late_error })
     }
 
-    /// Opens or makes the file at `path`, and returns its length too.
-    pub(super) fn at(path: PathBuf, access: Access) -> io::Result<(Arc<Self>, u64)> {
-        let Access { is_new, is_writable, .. } = access;
-        if !is_new {
+    /// Opens or makes the subfile at `paths`, and returns its length too.
+    pub(super) fn at(paths: SubfilePaths, access: Access) -> io::Result<(Arc<Self>, u64)> {
+        let path = PathBuf::from(paths.data);
+        if !access.is_new {
             require_regular(path.metadata()?)?;
         }
-        let file = with_room(|| {
-            File::options().read(true).write(is_writable).create_new(is_new).open(&path)
-        })?;
-        let metadata = file.metadata()?;
-        let subfile = Self::closed(path, metadata.ino(), access);
+        let mut options = File::options();
+        options.read(true).write(access.is_writable).create_new(access.is_new);
+        let file = with_room(|| options.open(&path))?;
+        let bytes = file.metadata()?.len();
+        let checksums = paths.checksums.map(|path| Self::checksums_at(path.into(), access));
+        Ok((Self::opened(file, path, access, checksums.transpose()?)?, bytes))
+    }
+
+    fn checksums_at(path: PathBuf, access: Access) -> io::Result<Arc<Self>> {
+        let is_made = access.is_new || access.renews_checksums;
+        let damage = || io::Error::other(Fault::ChecksumFile);
+        match path.metadata() {
+            Ok(found) => _ = require_regular(found)?,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && !is_made => {
+                return Err(damage());
+            }
+            Err(_) => {}
+        }
+        let mut options = File::options();
+        options.read(true).write(access.is_writable).create(is_made).truncate(is_made);
+        let file = with_room(|| options.open(&path))?;
+        let mut header = [0; HEADER.len()];
+        if is_made {
+            file.write_all_at(&HEADER, 0)?;
+        } else if file.read_at(&mut header, 0)? < header.len() || header != HEADER {
+            return Err(damage());
+        }
+        Self::opened(file, path, access, None)
+    }
+
+    fn opened(
+        file: File,
+        path: PathBuf,
+        access: Access,
+        checksums: Option<Arc<Self>>,
+    ) -> io::Result<Arc<Self>> {
+        let subfile = Self::closed(path, file.metadata()?.ino(), access, checksums);
         *subfile.file.lock() = Some(Arc::new(file));
         subfile.enlist();
-        Ok((subfile, metadata.len()))
+        Ok(subfile)
+    }
+
+    /// What the concentrator must know of it.
+    pub(super) fn facts(&self) -> OpenFile {
+        let Self { inode: identity, is_writable, syncs_each_write, .. } = *self;
+        OpenFile {
+            identity,
+            is_writable,
+            syncs_each_write,
+            has_checksums: self.checksums.is_some(),
+        }
     }
 
     pub(super) fn descriptor(self: &Arc<Self>) -> Result<Arc<File>, Fault> {
@@ -98,7 +153,8 @@ impl Subfile {
         {
             let _ = self.late_error.set(cause);
         }
-        self.late_error.get()
+        let of_checksums = self.checksums.as_ref().and_then(|checksums| checksums.close());
+        self.late_error.get().or(of_checksums)
     }
 
     fn enlist(self: &Arc<Self>) {
@@ -117,11 +173,36 @@ impl Subfile {
 }
 
 /// How subfiles are opened.
-#[derive(Clone, Copy, Debug, serde::Serialize, serde::Deserialize)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Access {
     pub(super) is_new: bool,
     pub(super) is_writable: bool,
     pub(super) syncs_each_write: bool,
+    /// Whether their checksum files are made anew.
+    pub(super) renews_checksums: bool,
+}
+
+/// The names of a subfile, and of its checksum file if it has one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct SubfilePaths {
+    pub(super) data: OsString,
+    pub(super) checksums: Option<OsString>,
+}
+
+impl SubfilePaths {
+    /// The paths of a file without checksums.
+    pub(super) fn plain(path: impl Into<OsString>) -> Self {
+        Self { data: path.into(), checksums: None }
+    }
+
+    /// Replaces each path by what `change` makes of it.
+    pub(super) fn try_map(
+        &self,
+        change: impl Fn(&Path) -> io::Result<OsString>,
+    ) -> io::Result<Self> {
+        let checksums = self.checksums.as_ref().map(|path| change(path.as_ref()));
+        Ok(Self { data: change(self.data.as_ref())?, checksums: checksums.transpose()? })
+    }
 }
 
 /// Returns false if no subfile holds a descriptor.

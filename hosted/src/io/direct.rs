@@ -3,43 +3,64 @@
 //! The head opens the file as always, and tells the others where its subfiles are. They open one
 //! only when they first touch it, so a file system does not see ranks times subfiles opens.
 
-use std::ffi::OsString;
 use std::io;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::Path;
 
 use gabion_core::io::FileId;
 use hashbrown::HashMap;
 use serde::{Deserialize, Serialize};
 
 use super::Service;
-use super::descriptor::{Access, Subfile};
+use super::descriptor::{Access, Subfile, SubfilePaths};
 
 /// What another rank needs to reach the same subfiles.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Direct {
-    /// The absolute path and the inode of each.
-    subfiles: Vec<(OsString, u64)>,
+    pub(super) subfiles: Vec<Located>,
     access: Access,
     worker_count: u32,
 }
 
+/// A subfile's absolute paths, and the inodes that they must lead to.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Located {
+    pub(super) paths: SubfilePaths,
+    pub(super) inode: u64,
+    checksums_inode: u64,
+}
+
+impl Located {
+    fn find(paths: SubfilePaths) -> io::Result<Self> {
+        let inode = |path: &std::ffi::OsString| Path::new(path).metadata().map(|found| found.ino());
+        Ok(Self {
+            inode: inode(&paths.data)?,
+            checksums_inode: paths.checksums.as_ref().map_or(Ok(0), inode)?,
+            paths: paths.try_map(|path| Ok(std::path::absolute(path)?.into()))?,
+        })
+    }
+
+    fn closed(&self, access: Access) -> std::sync::Arc<Subfile> {
+        let SubfilePaths { data, checksums } = self.paths.clone();
+        let checksums =
+            checksums.map(|path| Subfile::closed(path.into(), self.checksums_inode, access, None));
+        Subfile::closed(data.into(), self.inode, access, checksums)
+    }
+}
+
 impl Direct {
     pub(super) fn describe(
-        paths: impl IntoIterator<Item = PathBuf>,
+        paths: impl IntoIterator<Item = SubfilePaths>,
         access: Access,
         worker_count: u32,
     ) -> io::Result<Self> {
-        let describe =
-            |path: PathBuf| Ok((std::path::absolute(&path)?.into(), path.metadata()?.ino()));
-        let subfiles = paths.into_iter().map(describe).collect::<io::Result<_>>()?;
+        let subfiles = paths.into_iter().map(Located::find).collect::<io::Result<_>>()?;
         Ok(Self { subfiles, access, worker_count })
     }
 
     /// Starts to serve the subfiles on this rank, once the first has shown that it can see them.
     pub(super) fn join(&self, service: &Service, file: FileId) -> io::Result<()> {
-        let closed =
-            |(path, inode): &(OsString, _)| Subfile::closed(path.into(), *inode, self.access);
+        let closed = |subfile: &Located| subfile.closed(self.access);
         let subfiles: HashMap<_, _> = (0..).zip(self.subfiles.iter().map(closed)).collect();
         subfiles[&0].descriptor().map_err(super::route::cause)?;
         Ok(service.host(file, subfiles, 1, self.worker_count)?)

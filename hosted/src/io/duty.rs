@@ -7,6 +7,7 @@ use gabion_core::io::{Fault, SubfileIndex};
 use super::Options;
 use super::control::Order;
 use super::draft::FileDraft;
+use super::offload::{Ending, RemoteFile};
 use super::route::Route;
 use super::set::{Length, Set, SetDraft};
 use super::stamp::is_there;
@@ -33,6 +34,8 @@ pub(super) enum Duty {
     },
     /// Even out the subfiles of a set that was written in place.
     Rewritten(Box<Rewrite>),
+    /// Have the service that owns the storage do all this.
+    Remote(RemoteFile),
 }
 
 /// A set that is being written in place.
@@ -65,7 +68,7 @@ impl Rewrite {
 /// Has each concentrator close its subfiles, and perhaps remove them.
 pub(super) fn release(route: &Route, removes: bool) -> Result<()> {
     if let Some(offload) = &route.offload {
-        // The draft removes the subfiles, which the head can see.
+        // The draft removes the subfiles.
         return offload.close().map_err(|cause| Error::file("write", &route.path, cause));
     }
     let orders =
@@ -114,7 +117,11 @@ fn measure(
 impl Duty {
     /// Closes the file at its concentrators, and drops what was created.
     pub(super) fn discard(self, route: &Route) -> Result<()> {
-        release(route, matches!(self, Self::NewSet { .. }))
+        let released = release(route, matches!(self, Self::NewSet { .. }));
+        match self {
+            Self::Remote(file) => released.and(file.end(Ending::Discard)),
+            _ => released,
+        }
     }
 
     /// Closes the file at its concentrators, and makes what was written the file.
@@ -132,6 +139,7 @@ impl Duty {
                 }
                 draft.publish(is_durable).map_err(|cause| Error::file("write", &route.path, cause))
             }
+            Self::Remote(file) => file.end(if is_durable { Ending::Sync } else { Ending::Keep }),
             Self::NewSet { draft, .. } => draft.publish(length, is_durable),
             Self::Rewritten(mut rewrite) => {
                 // A flush can take long, and a new config must not revive a set that has gone.
@@ -144,7 +152,7 @@ impl Duty {
     /// Checks that the files are still those that were opened.
     fn check(&self) -> Result<()> {
         match self {
-            Self::None | Self::Plain { .. } => Ok(()),
+            Self::None | Self::Plain { .. } | Self::Remote(_) => Ok(()),
             Self::Watched(watch) => watch.require_unchanged(),
             Self::InPlace(pin) => pin.require_present(),
             Self::NewSet { subfiles, .. } => subfiles.require_present(),

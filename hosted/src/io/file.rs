@@ -1,8 +1,7 @@
 //! A rank's handle on a parallel file.
 
-use std::ffi::OsString;
 use std::mem::MaybeUninit;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::{fmt, io, mem};
 
@@ -16,12 +15,12 @@ use super::control::Order;
 use super::direct::Direct;
 use super::duty::Duty;
 use super::offload::Offload;
-use super::opener::Opener;
+use super::opener::{Description, Opener};
 use super::packet::{self, Label};
 use super::pending::{Failures, Orphans, Transfer};
 use super::route::{Route, Way};
 use super::watch::FileWatch;
-use super::{Cursor, Options, Pending};
+use super::{Cursor, LentBuffer, Options, Pending};
 use crate::collective::Call;
 use crate::error::{Cause, Echo};
 use crate::transport::Buffer;
@@ -65,45 +64,10 @@ impl File {
         open: impl FnOnce(Opener<'_>) -> Result<(Route, Duty)>,
     ) -> Result<Self> {
         let (id, mut own) = (world.io().next_file_id(), None);
-        let (path, stripe_bytes, subfile_count, iocs, listing, direct): (
-            OsString,
-            _,
-            _,
-            Vec<_>,
-            _,
-            Option<Direct>,
-        ) = at_head(
-            world,
-            Call::OpenFile,
-            id,
-            (),
-            |(), ()| (),
-            |()| {
-                let (Route { path, layout, iocs, offload, direct, .. }, _) =
-                    own.insert(open(Opener { world, id })?);
-                Ok((
-                    path.clone().into(),
-                    layout.stripe_bytes(),
-                    layout.subfile_count(),
-                    iocs.iter().map(|rank| rank.0).collect(),
-                    offload.as_ref().map(|offload| offload.listing.clone()),
-                    direct.clone(),
-                ))
-            },
-        )?;
-        let may_differ = listing.is_some() || direct.is_some();
-        let join = || {
-            let layout = Layout::new(stripe_bytes, subfile_count).map_err(Error::transport)?;
-            let (path, mut iocs) = (PathBuf::from(path), iocs.into_iter().map(Rank).collect());
-            let failure = |cause| Error::file("open", &path, cause);
-            let offload = listing.map(Offload::join).transpose().map_err(failure)?;
-            if let Some(direct) = &direct {
-                direct.join(world.io(), id).map_err(failure)?;
-                iocs = vec![world.rank()];
-            }
-            let world = world.clone();
-            Ok((Route { id, path, layout, iocs, offload, direct, world }, Duty::None))
-        };
+        let describe = |()| Ok(Description::of(&own.insert(open(Opener { world, id })?).0));
+        let description = at_head(world, Call::OpenFile, id, (), |(), ()| (), describe)?;
+        let may_differ = description.may_fail_here();
+        let join = || Ok((description.join(world, id)?, Duty::None));
         let file =
             |(route, duty)| Self { orphans: Orphans::default(), duty, is_closed: false, route };
         let joined = own.map_or_else(join, Ok).map(file);
@@ -124,6 +88,21 @@ impl File {
     /// How it is striped: [`Layout::PLAIN`] unless it is a set.
     pub fn layout(&self) -> Layout {
         self.route.layout
+    }
+
+    /// Whether it is a set with [checksums](Options::checksums).
+    pub fn has_checksums(&self) -> bool {
+        self.route.has_checksums
+    }
+
+    /// Returns `bytes` of zeros in memory that the file's offload service can reach. A transfer
+    /// from or to it costs the caller no copy. Without such a service it is ordinary memory.
+    ///
+    /// # Errors
+    /// If there is no memory, or this process has borrowed 2 GiB from the service.
+    pub fn lend_buffer(&self, bytes: usize) -> Result<LentBuffer> {
+        let buffer = LentBuffer::new(self.route.offload.as_ref(), bytes);
+        buffer.map_err(|cause| Error::file("get a buffer for", self.path(), cause))
     }
 
     /// The ranks of its concentrators. Subfile `i` belongs to the one at `i` modulo their number.
@@ -263,7 +242,7 @@ impl File {
         let (world, hosts) = (&self.route.world, self.route.hosts());
         if let Some(offload) = &self.route.offload {
             let counters = offload.statistics().map_err(|e| Error::file("measure", self.path(), e));
-            return Ok(vec![(world.rank(), counters?)]);
+            return Ok(counters?.into_iter().map(|own| (world.rank(), own)).collect());
         }
         let answers: Vec<Vec<u8>> = world
             .io()
@@ -300,6 +279,7 @@ impl File {
     pub fn fingerprint(&self) -> Option<u64> {
         match &self.duty {
             Duty::Watched(watch) => Some(watch.fingerprint()),
+            Duty::Remote(file) => file.fingerprint,
             _ => None,
         }
     }
@@ -308,6 +288,7 @@ impl File {
     pub(crate) fn require_unchanged(&self) -> Result<()> {
         match &self.duty {
             Duty::Watched(watch) => watch.require_unchanged(),
+            Duty::Remote(file) => file.require_unchanged(),
             _ => Ok(()),
         }
     }

@@ -61,6 +61,10 @@ impl Folder {
             (),
             |(), ()| (),
             |()| {
+                if super::is_served(&path) {
+                    let problem = "the job's offload service keeps files and sets, and no folders";
+                    return Err(Error::file("create", &path, io::Error::other(problem)));
+                }
                 let created = FolderDraft::create(&path).and_then(|created| {
                     let old = created.destination();
                     if old.is_file() {

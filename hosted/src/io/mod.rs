@@ -20,6 +20,7 @@
 //! # Ok::<(), gabion::Error>(())
 //! ```
 
+mod batch;
 mod client;
 mod completion;
 mod concentrator;
@@ -32,6 +33,7 @@ mod duty;
 mod errand;
 mod file;
 mod folder;
+mod near;
 mod offload;
 mod opener;
 mod options;
@@ -41,7 +43,6 @@ mod pending;
 mod route;
 mod service;
 mod set;
-mod shift;
 mod stamp;
 mod subfile;
 #[cfg(test)]
@@ -54,11 +55,15 @@ pub(crate) use draft::{FileDraft, create_scratch};
 pub use file::File;
 pub use folder::Folder;
 pub use gabion_core::io::{Kind, Layout, MAX_FILE_BYTES, Placement, Statistics};
-pub use offload::Server;
+pub use near::{Scan, Tally, ValueType};
+pub use offload::{ClientStatus, LentBuffer, Server, ServiceStatus, Traffic};
+#[doc(hidden)]
+pub use offload::{Listener, is_served};
 pub use options::Options;
 pub use pending::Pending;
 pub(crate) use service::Service;
 pub use tools::{
-    Collector, Copier, Garbage, GarbageKind, Inspection, Removal, inspect, relink, remove,
+    Collector, Copier, Damage, Garbage, GarbageKind, Inspection, Removal, Verification, Verifier,
+    inspect, relink, remove,
 };
 pub use watch::Watch;

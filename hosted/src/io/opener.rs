@@ -2,6 +2,7 @@
 //! file system sees one rank's metadata calls and not thousands.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
@@ -9,17 +10,18 @@ use std::sync::Arc;
 
 use gabion_core::Rank;
 use gabion_core::io::{FileId, Layout, Placement, SubfileIndex};
+use serde::{Deserialize, Serialize};
 
 use super::Options;
 use super::control::Order;
-use super::descriptor::{Access, Subfile};
+use super::descriptor::{Access, Subfile, SubfilePaths};
 use super::direct::Direct;
 use super::draft::{FileDraft, create_scratch};
 use super::duty::{Duty, Rewrite, release};
-use super::offload::{Connection, Offload};
+use super::offload::{Catalog, Connection, Listing, Offload, Opening};
 use super::path::require_regular;
 use super::route::Route;
-use super::set::{self, Content, Set, SetDraft};
+use super::set::{self, Config, Content, Set, SetDraft};
 use super::watch::{FileWatch, Pin, Share};
 use crate::error::Cause;
 use crate::{Error, Result, World};
@@ -31,12 +33,78 @@ pub(super) struct Opener<'a> {
     pub(super) id: FileId,
 }
 
+/// What the other ranks learn of a file that the head has opened.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Description {
+    path: OsString,
+    stripe_bytes: u64,
+    subfile_count: u32,
+    has_checksums: bool,
+    iocs: Vec<u32>,
+    listing: Option<Listing>,
+    direct: Option<Direct>,
+}
+
+impl Description {
+    pub(super) fn of(route: &Route) -> Self {
+        Self {
+            path: route.path.clone().into(),
+            stripe_bytes: route.layout.stripe_bytes(),
+            subfile_count: route.layout.subfile_count(),
+            has_checksums: route.has_checksums,
+            iocs: route.iocs.iter().map(|rank| rank.0).collect(),
+            listing: route.offload.as_ref().map(|offload| offload.listing.clone()),
+            direct: route.direct.clone(),
+        }
+    }
+
+    /// The same file, as the ranks reach it that have this `listing` of its subfiles.
+    pub(super) fn offloaded(self, listing: Listing) -> Self {
+        Self { iocs: Vec::new(), listing: Some(listing), direct: None, ..self }
+    }
+
+    /// Whether joining can fail on one rank and not on another.
+    pub(super) fn may_fail_here(&self) -> bool {
+        self.listing.is_some() || self.direct.is_some()
+    }
+
+    /// Makes this rank's route to the file.
+    pub(super) fn join(self, world: &World, id: FileId) -> Result<Route> {
+        let Self { has_checksums, direct, .. } = self;
+        let layout =
+            Layout::new(self.stripe_bytes, self.subfile_count).map_err(Error::transport)?;
+        let path = PathBuf::from(self.path);
+        let failure = |cause| Error::file("open", &path, cause);
+        let offload = self.listing.map(Offload::join).transpose().map_err(failure)?;
+        let mut iocs = self.iocs.into_iter().map(Rank).collect();
+        if let Some(direct) = &direct {
+            direct.join(world.io(), id).map_err(failure)?;
+            iocs = vec![world.rank()];
+        }
+        Ok(Route { id, path, layout, has_checksums, iocs, offload, direct, world: world.clone() })
+    }
+}
+
 impl Opener<'_> {
     pub(super) fn open(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
+        if let Some(catalog) = Catalog::serving(path, options) {
+            return self.open_remote(&catalog, Opening::Open, path);
+        }
         match Content::of(path, options)? {
             Content::Plain(path) => self.open_plain(options, &path),
             Content::Striped(set) => self.open_set(options, *set),
         }
+    }
+
+    /// Opens a file whose storage only a service of the MPI job can see.
+    fn open_remote(
+        &self,
+        catalog: &Catalog,
+        opening: Opening,
+        path: &Path,
+    ) -> Result<(Route, Duty)> {
+        let (description, file) = catalog.open(opening, path)?;
+        Ok((description.join(self.world, self.id)?, Duty::Remote(file)))
     }
 
     pub(super) fn open_plain(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
@@ -62,8 +130,18 @@ impl Opener<'_> {
     }
 
     pub(super) fn open_set(&self, options: &Options, set: Set) -> Result<(Route, Duty)> {
+        self.open_set_unless(options, set, |set, problems| set.require_whole(&problems))
+    }
+
+    /// Opens `set`, unless `judge` refuses it for its missing, short and foreign subfiles.
+    pub(super) fn open_set_unless(
+        &self,
+        options: &Options,
+        set: Set,
+        judge: impl FnOnce(&Set, Vec<String>) -> Result<()>,
+    ) -> Result<(Route, Duty)> {
         let access = access(options);
-        let mut route = self.set_route(&set.stub, set.config.layout, options)?;
+        let mut route = self.set_route(&set.stub, &set.config, options, access)?;
         let mut duty = Duty::None;
         if options.is_watched && !options.is_writable {
             let mut shares = shares(&route, &set);
@@ -71,10 +149,13 @@ impl Opener<'_> {
             duty = Duty::Watched(FileWatch::for_reader(self.world, shares)?);
         }
         let checked = host_set(&mut route, options, &set, (access, 0)).and_then(|lengths| {
-            set.require_whole(
-                &set.check(&lengths, &|offset, bytes| route.read_at(offset, bytes)).1,
-            )?;
-            route.direct = direct(options, &set.stub, set.subfiles(), access)?;
+            // HDF5's own driver changes a set's length without its checksums. The first read says so.
+            let read = |offset, bytes: &mut [u8]| match route.read_at(offset, bytes) {
+                Err(_) if route.has_checksums => set.peek(offset, bytes),
+                outcome => outcome,
+            };
+            judge(&set, set.check(&lengths, &read).1)?;
+            route.direct = direct(options, &set.stub, set.all_paths(), access)?;
             if options.is_writable {
                 let subfiles = FileWatch::for_writer(self.world, shares(&route, &set))?;
                 duty = Duty::Rewritten(Rewrite::begin(set, subfiles)?.into());
@@ -85,7 +166,21 @@ impl Opener<'_> {
         Ok((route, duty))
     }
 
+    /// Opens the subfiles of a whole `set` with empty checksum files, for the head alone to fill.
+    pub(super) fn open_for_renewal(&self, options: &Options, set: &Set) -> Result<(Route, Duty)> {
+        let reading = Access::default();
+        let mut route = self.set_route(&set.stub, &set.config, options, reading)?;
+        let access = Access { is_writable: true, renews_checksums: true, ..reading };
+        let hosted = host_set(&mut route, options, set, (access, set.subfile_mode()));
+        let opened = hosted.and_then(|lengths| require_opened(set, lengths, "renew"));
+        opened.inspect_err(|_| drop(release(&route, false)))?;
+        Ok((route, Duty::None))
+    }
+
     pub(super) fn create(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
+        if let Some(catalog) = Catalog::serving(path, options) {
+            return self.open_remote(&catalog, Opening::Create, path);
+        }
         let (route, draft) = self.draft_plain(options, path)?;
         Ok((route, Duty::Plain { draft, replaces: Some(options.clone().into()) }))
     }
@@ -133,20 +228,20 @@ impl Opener<'_> {
     }
 
     pub(super) fn create_set(&self, options: &Options, stub: &Path) -> Result<(Route, Duty)> {
+        if let Some(catalog) = Catalog::serving(stub, options) {
+            return self.open_remote(&catalog, Opening::CreateSet, stub);
+        }
         let layout = options.chosen_layout(options.chosen_ranks(self.world)?.len())?;
-        let mut route = self.set_route(stub, layout, options)?;
         let concentrator_count = options.chosen_ranks(self.world)?.len().max(1) as u32;
         let concentrator_count = concentrator_count.min(layout.subfile_count());
         let draft = SetDraft::create(stub, options, layout, concentrator_count, None)?;
-        let access =
-            Access { is_new: true, is_writable: true, syncs_each_write: options.syncs_each_write };
+        let access = Access { is_new: true, is_writable: true, ..access(options) };
+        let mut route = self.set_route(stub, &draft.set.config, options, access)?;
         let hosted = host_set(&mut route, options, &draft.set, (access, draft.mode()?));
         let created = hosted.and_then(|lengths| {
-            for (index, length) in draft.set.indices().zip(lengths) {
-                length.map_err(|cause| Error::file("create", &draft.set.subfile(index), cause))?;
-            }
+            require_opened(&draft.set, lengths, "create")?;
             draft.keep_old_permissions()?;
-            route.direct = direct(options, stub, draft.set.subfiles(), access)?;
+            route.direct = direct(options, stub, draft.set.all_paths(), access)?;
             FileWatch::for_writer(self.world, shares(&route, &draft.set))
         });
         let subfiles = created.inspect_err(|_| drop(release(&route, true)))?;
@@ -154,19 +249,35 @@ impl Opener<'_> {
     }
 
     /// A route to a set whose subfiles are not open yet.
-    fn set_route(&self, stub: &Path, layout: Layout, options: &Options) -> Result<Route> {
+    fn set_route(
+        &self,
+        stub: &Path,
+        config: &Config,
+        options: &Options,
+        access: Access,
+    ) -> Result<Route> {
+        let has_several_writers = match options.offload {
+            Some(_) => self.world.host_rank_count() < self.world.rank_count(),
+            None => options.is_direct() && self.world.rank_count() > 1,
+        };
+        if config.has_checksums && access.is_writable && has_several_writers {
+            return Err(Error::usage(format!(
+                "{stub:?} has checksums, so each subfile needs one concentrator for all who write; \
+                 direct placement, and an offload service on each host, give it several"
+            )));
+        }
         let iocs = if options.is_direct() {
             vec![Rank::HEAD]
         } else {
             options.chosen_ranks(self.world)?
         };
-        Ok(self.route(stub, layout, iocs))
+        Ok(Route { has_checksums: config.has_checksums, ..self.route(stub, config.layout, iocs) })
     }
 
     fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
         iocs.truncate(layout.subfile_count() as usize);
         let (id, path, world) = (self.id, path.to_owned(), self.world.clone());
-        Route { id, path, layout, iocs, offload: None, direct: None, world }
+        Route { id, path, layout, has_checksums: false, iocs, offload: None, direct: None, world }
     }
 
     /// A route to the plain file `path`, which for now is called `name`.
@@ -178,7 +289,7 @@ impl Opener<'_> {
         name: &Path,
     ) -> io::Result<Route> {
         let (offload, mut lengths) =
-            Offload::open(service, [PathBuf::from(name)].into_iter(), access(options), 0)?;
+            Offload::open(service, [SubfilePaths::plain(name)].into_iter(), access(options), 0)?;
         lengths.remove(0)?;
         Ok(Route { offload: Some(offload), ..self.route(path, Layout::PLAIN, Vec::new()) })
     }
@@ -190,8 +301,9 @@ impl Opener<'_> {
         [path, name]: [&Path; 2],
         file: Arc<fs::File>,
     ) -> Result<Route> {
-        let direct = direct(options, path, [name.to_owned()], access(options))?;
-        let subfiles = [(0, Subfile::pinned(file, options.syncs_each_write))].into_iter().collect();
+        let direct = direct(options, path, [SubfilePaths::plain(name)], access(options))?;
+        let subfile = Subfile::pinned(file, options.syncs_each_write);
+        let subfiles = [(0, subfile.map_err(|cause| Error::file("open", path, cause))?)].into();
         self.world.io().host(
             self.id,
             subfiles,
@@ -204,7 +316,15 @@ impl Opener<'_> {
 
 /// How a file that exists is opened.
 fn access(&Options { is_writable, syncs_each_write, .. }: &Options) -> Access {
-    Access { is_new: false, is_writable, syncs_each_write }
+    Access { is_writable, syncs_each_write, ..Access::default() }
+}
+
+/// Fails with the first of the `lengths` of the subfiles of `set` that is an error.
+fn require_opened(set: &Set, lengths: Vec<io::Result<u64>>, action: &'static str) -> Result<()> {
+    for (index, length) in set.indices().zip(lengths) {
+        length.map_err(|cause| Error::file(action, &set.subfile(index), cause))?;
+    }
+    Ok(())
 }
 
 /// The number of ranks that use each concentrator.
@@ -215,7 +335,7 @@ fn holder_count(world: &World, options: &Options) -> u32 {
 fn direct(
     options: &Options,
     path: &Path,
-    subfiles: impl IntoIterator<Item = PathBuf>,
+    subfiles: impl IntoIterator<Item = SubfilePaths>,
     access: Access,
 ) -> Result<Option<Direct>> {
     let worker_count = options.chosen_worker_count()?;
@@ -239,7 +359,7 @@ fn host_set(
         |cause| Error::file(if access.is_new { "create" } else { "open" }, &set.stub, cause);
     if let Some(service) = service(options).map_err(failure)? {
         let (offload, lengths) =
-            Offload::open(service, set.subfiles(), access, mode).map_err(failure)?;
+            Offload::open(service, set.all_paths(), access, mode).map_err(failure)?;
         route.offload = Some(offload);
         return Ok(lengths);
     }
@@ -250,8 +370,7 @@ fn host_set(
     let own =
         |host: Rank| (0..count).filter(move |&index| route.ioc_of(SubfileIndex(index)) == host);
     let order = |&host: &Rank| {
-        let subfiles =
-            own(host).map(|index| (index, set.subfile(SubfileIndex(index)).into())).collect();
+        let subfiles = own(host).map(|index| (index, set.paths(SubfileIndex(index)))).collect();
         (host, Order::Open { file, subfiles, access, holder_count, worker_count })
     };
     let answers: Vec<Vec<Result<u64, Cause>>> =

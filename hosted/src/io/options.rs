@@ -28,6 +28,7 @@ pub struct Options {
     pub(super) syncs_each_write: bool,
     pub(super) is_writable: bool,
     pub(super) is_watched: bool,
+    pub(super) has_checksums: bool,
 }
 
 impl Options {
@@ -46,6 +47,12 @@ impl Options {
         Self { subfile_count: Some(count), ..self }
     }
 
+    /// Sets whether a new set keeps a CRC-32C for every 4 KiB, in a file beside each subfile. A set
+    /// that has them keeps them true and checks each read, whatever it is opened with.
+    pub fn checksums(self, has_checksums: bool) -> Self {
+        Self { has_checksums, ..self }
+    }
+
     /// Sets the ranks that host a set's concentrators. The default is the world's
     /// [I/O servers](crate::WorldBuilder::io_servers), or `H5FD_SUBFILING_IOC_SELECTION_CRITERIA`
     /// and `H5FD_SUBFILING_IOC_PER_NODE`, or one on each node. Rank 0 serves a plain file, unless
@@ -54,7 +61,7 @@ impl Options {
         Self { placement: Some(placement), ..self }
     }
 
-    /// Places the concentrator in the [service](super::Server) whose shared memory is at `path`, in
+    /// Places the concentrator in the [service](super::Server) that is at `path`, in
     /// place of any rank. The file must lie below the service's root. Only a plain file that is
     /// opened for reading may lie elsewhere, and is then served by rank 0.
     pub fn offload(self, path: impl Into<PathBuf>) -> Self {

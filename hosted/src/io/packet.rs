@@ -2,16 +2,19 @@
 
 use gabion_core::Head;
 use gabion_core::io::FileId;
+use gabion_core::io::v2::Command;
 
 use super::errand::Run;
 use crate::transport::{Buffer, Channel, Packet};
 use crate::{Error, Result};
 
+const LINE_BYTES: usize = 64;
+
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Label {
-    /// This many requests, and then the bytes of the writes among them, in order.
+    /// This many commands, and then for each in order the `data` and the `extra` that it sends.
     Requests { count: usize, is_granted: bool },
-    /// This many replies, and then the bytes of the reads among them, in order.
+    /// This many answers, and then for each in order the `data` and the `extra` that it returns.
     Replies(usize),
     /// The sender has dropped its handle on the file without closing it.
     Dropped(FileId),
@@ -60,8 +63,12 @@ impl Label {
 /// That is on a cache line. Some AMD processors copy between the page cache and an address just
 /// after the start of a page at a fraction of their speed.
 pub(super) fn data_offset(count: usize, size: usize) -> usize {
-    const LINE_BYTES: usize = 64;
     count.saturating_mul(size).checked_next_multiple_of(LINE_BYTES).unwrap_or(usize::MAX)
+}
+
+/// The room that the `extra` of `command` takes in a packet. What follows stays on a cache line.
+pub(super) fn extra_bytes(command: &Command) -> usize {
+    (command.extra.bytes as usize).next_multiple_of(LINE_BYTES)
 }
 
 /// Cuts a body into its `count` headers and the bytes after them.

@@ -5,7 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::io::{Fault, FileId, Layout, MAX_FILE_BYTES, Op, Request, SubfileIndex, Target};
+use gabion_core::io::driver::checksums::{self, PIECE_BYTES};
+use gabion_core::io::driver::window::MAX_TRANSFER_BYTES;
+use gabion_core::io::v2::{Command, Operation};
+use gabion_core::io::{Extent, Fault, FileId, Layout, MAX_FILE_BYTES, SubfileIndex, Target};
 
 use super::client::Piece;
 use super::completion::{Completion, Loan};
@@ -30,6 +33,7 @@ pub(super) struct Route {
     /// A plain file, or a set's stub.
     pub(super) path: PathBuf,
     pub(super) layout: Layout,
+    pub(super) has_checksums: bool,
     /// Subfile `i` belongs to the concentrator on `iocs[i % iocs.len()]`.
     pub(super) iocs: Vec<Rank>,
     /// If there is one, it serves all subfiles, and no rank does.
@@ -41,21 +45,19 @@ pub(super) struct Route {
 
 impl Route {
     pub(super) fn size(&self) -> Result<u64> {
-        self.ask_all("measure", |_| Op::Size)
+        self.ask_all("measure", Operation::Size, |_| 0)
     }
 
     pub(super) fn set_size(&self, bytes: u64) -> Result<()> {
         if bytes > MAX_FILE_BYTES {
             return Err(self.error("resize", Fault::Range));
         }
-        self.ask_all("resize", |subfile| Op::Truncate {
-            bytes: self.layout.subfile_bytes(subfile, bytes),
-        })
-        .map(drop)
+        let subfile_bytes = |subfile| self.layout.subfile_bytes(subfile, bytes);
+        self.ask_all("resize", Operation::Truncate, subfile_bytes).map(drop)
     }
 
     pub(super) fn sync(&self) -> Result<()> {
-        self.ask_all("sync", |_| Op::Sync).map(drop)
+        self.ask_all("sync", Operation::Sync, |_| 0).map(drop)
     }
 
     pub(super) fn read_at(&self, offset: u64, bytes: &mut [u8]) -> Result<()> {
@@ -87,22 +89,45 @@ impl Route {
         if !fits(offset, loan) {
             return Err(self.error(way.action(), Fault::Range));
         }
-        let pieces = self.cut(way, offset, loan);
-        match &self.offload {
-            Some(offload) => self.world.check().map(|()| offload.submit(&completion, pieces)),
-            None => self.world.io().start(self.world.endpoint(), &completion, pieces),
-        }
-        .map(|()| completion)
+        self.submit(&completion, self.cut(way, offset, loan)).map(|()| completion)
     }
 
-    /// Waits for what [`Self::start`] began.
+    /// Sends `pieces`. Their loans stand until [`Self::finish`], or until this call fails.
+    pub(super) fn submit(
+        &self,
+        completion: &Arc<Completion>,
+        pieces: impl Iterator<Item = Piece>,
+    ) -> Result<()> {
+        match &self.offload {
+            Some(offload) => self.world.check().map(|()| offload.submit(completion, pieces)),
+            None => self.world.io().start(self.world.endpoint(), completion, pieces),
+        }
+    }
+
+    /// Waits for what [`Self::submit`] began.
     pub(super) fn finish(&self, completion: &Arc<Completion>) -> Result<()> {
         self.offload.iter().for_each(|offload| offload.finish(completion));
         self.world.io().finish(self.world.endpoint(), completion)
     }
 
     pub(super) fn cause(&self, fault: Fault) -> io::Error {
-        self.offload.as_ref().map_or_else(|| cause(fault), |offload| offload.cause(fault))
+        match (fault, &self.offload) {
+            (Fault::Checksum(logical_offset), _) => self.mismatch(logical_offset),
+            (_, Some(offload)) => offload.cause(fault),
+            _ => cause(fault),
+        }
+    }
+
+    fn mismatch(&self, logical_offset: u64) -> io::Error {
+        let (subfile, offset) = self.layout.locate(logical_offset);
+        let problem = format!(
+            "bytes {offset} to {} of subfile {} of {} do not match their checksum; `gabion verify` \
+             lists all damage, and with --renew accepts what another program has written",
+            offset + PIECE_BYTES as u64,
+            subfile.0 + 1,
+            self.layout.subfile_count()
+        );
+        io::Error::new(io::ErrorKind::InvalidData, problem)
     }
 
     pub(super) fn error(&self, action: &'static str, fault: Fault) -> Error {
@@ -122,40 +147,57 @@ impl Route {
         index.map_or(self.world.rank(), |index| self.iocs[index])
     }
 
-    fn piece(&self, subfile: SubfileIndex, op: Op, loan: Loan) -> Piece {
-        let request = Request::new(0, Target { file: self.id, subfile }, op);
-        Piece {
-            ioc: self.ioc_of(subfile),
-            request: request.expect("the range has been checked"),
-            loan,
-        }
+    pub(super) fn target(&self, subfile: SubfileIndex) -> Target {
+        Target { file: self.id, subfile }
+    }
+
+    /// A piece without arguments.
+    pub(super) fn piece(&self, command: Command, loan: Loan) -> Piece {
+        Piece { ioc: self.ioc_of(command.target.subfile), command, loan, arguments: Loan::NONE }
     }
 
     fn cut(&self, way: Way, offset: u64, mut loan: Loan) -> impl Iterator<Item = Piece> {
-        self.layout.extents(offset..offset + loan.len() as u64).flat_map(move |extent| {
-            let mut loan = loan.take(extent.bytes as usize);
-            let is_local = self.ioc_of(extent.subfile) == self.world.rank();
-            let piece_bytes = match self.offload {
-                Some(_) => Offload::PIECE_BYTES,
-                None if is_local => extent.bytes,
-                None => self.world.io().piece_bytes(),
-            };
-            (0..extent.bytes).step_by(piece_bytes as usize).map(move |start| {
-                let (offset, bytes) =
-                    (extent.offset + start, piece_bytes.min(extent.bytes - start));
-                let op = if way == Way::Read {
-                    Op::Read { offset, bytes }
-                } else {
-                    Op::Write { offset, bytes }
+        let operation = if way == Way::Read { Operation::Read } else { Operation::Write };
+        let extents = self.layout.extents(offset..offset + loan.len() as u64);
+        extents.flat_map(move |Extent { subfile, mut offset, bytes, .. }| {
+            let mut rest = loan.take(bytes as usize);
+            let max_bytes = self.max_transfer_bytes(subfile);
+            std::iter::from_fn(move || {
+                // A cut within a piece would make two commands read and check it.
+                let skew_bytes = if self.has_checksums { offset % PIECE_BYTES as u64 } else { 0 };
+                let bytes @ 1.. = (max_bytes - skew_bytes).min(rest.len() as u64) else {
+                    return None;
                 };
-                self.piece(extent.subfile, op, loan.take(bytes as usize))
+                let mut command = Command::new(operation, self.target(subfile), offset, bytes);
+                if self.has_checksums {
+                    command.extra.bytes = checksums::list_bytes(offset, bytes) as u32;
+                }
+                offset += bytes;
+                Some(self.piece(command, rest.take(bytes as usize)))
             })
         })
     }
 
-    fn ask_all(&self, action: &'static str, op: impl Fn(SubfileIndex) -> Op) -> Result<u64> {
+    fn max_transfer_bytes(&self, subfile: SubfileIndex) -> u64 {
+        match self.offload {
+            Some(_) => MAX_TRANSFER_BYTES,
+            None if self.ioc_of(subfile) != self.world.rank() => self.world.io().piece_bytes(),
+            None if self.has_checksums => MAX_TRANSFER_BYTES,
+            None => MAX_FILE_BYTES,
+        }
+    }
+
+    /// Gives each subfile a command without a range, but with the offset that `offset_of` gives.
+    fn ask_all(
+        &self,
+        action: &'static str,
+        operation: Operation,
+        offset_of: impl Fn(SubfileIndex) -> u64,
+    ) -> Result<u64> {
+        let command =
+            |subfile| Command::new(operation, self.target(subfile), offset_of(subfile), 0);
         let subfiles = (0..self.layout.subfile_count()).map(SubfileIndex);
-        self.run(action, subfiles.map(|subfile| self.piece(subfile, op(subfile), Loan::NONE)))
+        self.run(action, subfiles.map(|subfile| self.piece(command(subfile), Loan::NONE)))
     }
 
     fn run(&self, action: &'static str, pieces: impl Iterator<Item = Piece>) -> Result<u64> {
@@ -175,7 +217,7 @@ fn fits(offset: u64, loan: Loan) -> bool {
 pub(super) fn cause(fault: Fault) -> io::Error {
     match fault {
         Fault::Storage(errno) => io::Error::from_raw_os_error(errno.into()),
-        Fault::Range => io::Error::new(io::ErrorKind::InvalidInput, fault),
+        Fault::Range | Fault::Overlap => io::Error::new(io::ErrorKind::InvalidInput, fault),
         _ => io::Error::other(fault),
     }
 }

@@ -102,6 +102,7 @@ impl Service {
     ) -> Result<()> {
         let is_shared = holder_count > 1 || self.is_server;
         self.concentrator().host(file, subfiles, holder_count, is_shared);
+        self.concentrator().allow_long_work(worker_count);
         self.worker_count.fetch_max(worker_count as usize, SeqCst);
         if !is_shared {
             return Ok(());
@@ -135,7 +136,7 @@ impl Service {
         transport::enter_background();
         let concentrator = self.concentrator();
         while concentrator.await_work() {
-            while concentrator.serve(endpoint, None) {}
+            while concentrator.serve(endpoint, None) || concentrator.serve_long(endpoint) {}
             // More requests are likely, and a thread that takes them in itself need not be woken.
             if concentrator.is_shared() && !self.is_lingering.swap(true, SeqCst) {
                 let epoch = concentrator.work_epoch();
@@ -234,14 +235,13 @@ impl Service {
             endpoint.check()?;
             group.extend(pieces.by_ref().take(GROUP_COUNT));
             // This rank's own share comes last, so that the others work on theirs meanwhile. The
-            // sort is stable, and requests on different subfiles never conflict.
+            // sort is stable, and one call's requests on different subfiles never conflict.
             group.sort_by_key(|piece| {
-                (piece.ioc == endpoint.rank(), piece.ioc, piece.request.target())
+                (piece.ioc == endpoint.rank(), piece.ioc, piece.command.target)
             });
             for pieces in group.chunk_by_mut(|a, b| a.ioc == b.ioc) {
                 if pieces[0].ioc == endpoint.rank() {
-                    self.concentrator()
-                        .submit(local, pieces.iter().map(|piece| (piece.request, piece.loan)));
+                    self.concentrator().submit(local, pieces);
                     after_local(self.concentrator())?;
                 } else {
                     self.client.send(endpoint, remote, may_wait, pieces)?;

@@ -4,9 +4,13 @@ use std::fs::File;
 use std::io::IoSlice;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Deref;
 use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
+use gabion_accel::near::{FileIndex, Files};
 use gabion_core::io::{Fault, Step, Transfer};
 use rustix::io::{Errno, pread, pwrite, pwritev, retry_on_intr};
 
@@ -134,4 +138,47 @@ pub(super) fn sync_data(file: &File) -> Result<(), Fault> {
 
 pub(super) fn sync(file: &File) -> Result<u64, Fault> {
     retry_on_intr(|| rustix::fs::fsync(file)).map(|()| 0).map_err(fault)
+}
+
+/// Open files as the code near storage wants them. `F` finds the file of an index. Every call
+/// blocks, so its future is ready at once.
+pub(super) struct Blocking<F>(pub(super) F);
+
+impl<D: Deref<Target = File>, F: Fn(FileIndex) -> Result<D, Fault>> Files for Blocking<F> {
+    async fn read(&self, file: FileIndex, offset: u64, into: &mut [u8]) -> Result<u64, Fault> {
+        let file = self.0(file)?;
+        disturb(false, || pread(&*file, into, offset)).map(|len| len as u64).map_err(fault)
+    }
+
+    async fn write(&self, file: FileIndex, offset: u64, from: &[u8]) -> Result<u64, Fault> {
+        let file = self.0(file)?;
+        disturb(true, || pwrite(&*file, from, offset)).map(|len| len as u64).map_err(fault)
+    }
+
+    async fn truncate(&self, file: FileIndex, bytes: u64) -> Result<(), Fault> {
+        truncate(&*self.0(file)?, bytes).map(drop)
+    }
+
+    async fn size(&self, file: FileIndex) -> Result<u64, Fault> {
+        size(&*self.0(file)?)
+    }
+
+    async fn sync(&self, file: FileIndex) -> Result<(), Fault> {
+        sync(&*self.0(file)?).map(drop)
+    }
+
+    async fn pause(&self, wait_us: u64) {
+        match wait_us {
+            0 => std::thread::yield_now(),
+            _ => std::thread::sleep(Duration::from_micros(wait_us)),
+        }
+    }
+}
+
+/// The result of a `future` that waits for nothing but calls that block.
+pub(crate) fn ready<T>(future: impl Future<Output = T>) -> T {
+    match pin!(future).poll(&mut Context::from_waker(Waker::noop())) {
+        Poll::Ready(value) => value,
+        Poll::Pending => unreachable!("every call in it blocks"),
+    }
 }

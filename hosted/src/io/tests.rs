@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use gabion_core::Rank;
+use gabion_core::io::v2::Command;
 use gabion_core::io::{Credit, Fault, FileId, Op, Reply, Request, SubfileIndex, Target};
 
 use super::concentrator::Concentrator;
@@ -24,7 +25,7 @@ impl Bench {
         let mut transports = threads::connect(2);
         let (client, endpoint) = (transports.remove(1), Endpoint::new(transports.remove(0), None));
         let concentrator = Concentrator::new(&Pool::new(0), Credit::share(0, 1), None);
-        let subfile = Subfile::pinned(Arc::new(tempfile::tempfile().unwrap()), false);
+        let subfile = Subfile::pinned(Arc::new(tempfile::tempfile().unwrap()), false).unwrap();
         concentrator.host(FileId(0), [(0, subfile)].into_iter().collect(), 2, true);
         Self { concentrator, endpoint, client }
     }
@@ -32,11 +33,11 @@ impl Bench {
     /// Sends one packet, and returns the outcomes in order of their ids.
     fn ask(
         &self,
-        requests: &[[u8; Request::WIRE_BYTES]],
+        requests: &[[u8; Command::wire_bytes()]],
         payload: &[u8],
     ) -> Vec<Result<u64, Fault>> {
         let mut headers = requests.as_flattened().to_vec();
-        headers.resize(packet::data_offset(requests.len(), Request::WIRE_BYTES), 0);
+        headers.resize(packet::data_offset(requests.len(), Command::wire_bytes()), 0);
         let body = Buffer::from_vec([&headers, payload].concat());
         self.concentrator.accept(&self.endpoint, Rank(1), requests.len(), false, body).unwrap();
         while self.concentrator.serve(&self.endpoint, None) {}
@@ -55,10 +56,10 @@ impl Bench {
     }
 }
 
-fn request(id: u32, subfile: u32, op: Op) -> [u8; Request::WIRE_BYTES] {
-    Request::new(id, Target { file: FileId(0), subfile: SubfileIndex(subfile) }, op)
-        .unwrap()
-        .encode()
+fn request(id: u32, subfile: u32, op: Op) -> [u8; Command::wire_bytes()] {
+    let (target, mut slot) = (Target { file: FileId(0), subfile: SubfileIndex(subfile) }, [0; _]);
+    Command::from(Request::new(id, target, op).unwrap()).encode(&mut slot);
+    slot
 }
 
 #[test]

@@ -52,7 +52,6 @@ mod runtime;
 mod stats;
 mod steps;
 mod strided;
-mod sum;
 mod table;
 
 pub use chain::{Crop, Figures, Finding, Info, Report, Sink, Source, Step, Volume};

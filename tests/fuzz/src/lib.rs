@@ -2,6 +2,7 @@
 //! on much memory. `cargo test` damages each target's samples in seeded ways, and `cargo xtask fuzz`
 //! lets libFuzzer do it.
 
+mod commands;
 mod hdf5_checksums;
 mod stored;
 mod volumes;
@@ -23,11 +24,13 @@ pub struct Target {
 }
 
 /// All of them.
-pub const TARGETS: [Target; 17] = [
+pub const TARGETS: [Target; 19] = [
     Target { name: "group-packets", samples: wire::group_samples, run: wire::group },
     Target { name: "block-packets", samples: wire::block_samples, run: wire::blocks },
     Target { name: "io-packets", samples: wire::io_samples, run: wire::io },
     Target { name: "rings", samples: || vec![vec![0; 20]], run: wire::rings },
+    Target { name: "commands", samples: commands::command_samples, run: commands::commands },
+    Target { name: "arguments", samples: commands::argument_samples, run: commands::arguments },
     Target { name: "config", samples: stored::config_samples, run: stored::config },
     Target { name: "superblock", samples: stored::hdf5_samples, run: stored::superblock },
     Target { name: "journal", samples: stored::journal_samples, run: stored::journal },

@@ -7,11 +7,12 @@ const CRATE: &str = "hosted/capi";
 const HEADER: &str = "hosted/capi/include/gabion.h";
 
 /// In the order of the header.
-const SOURCES: [&str; 11] = [
+const SOURCES: [&str; 12] = [
     "status",
     "world",
     "file",
     "request",
+    "near",
     "bytes",
     "group",
     "blocks/block",

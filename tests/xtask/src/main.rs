@@ -5,6 +5,7 @@ mod bench;
 mod chart;
 mod ci;
 mod dpu;
+mod engine;
 mod fuzz;
 mod header;
 mod install;

@@ -1,7 +1,8 @@
 //! `bench io`: every rank writes its slots of one set once, and reads them back.
 
+use std::ops::DerefMut;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::{Args, ValueEnum, value_parser};
 use gabion::io::{File, remove};
@@ -41,6 +42,12 @@ pub(crate) struct Arguments {
     /// Only hold a set open for two seconds, and report the processor time
     #[arg(long)]
     idle: bool,
+    /// Keep the bytes in a buffer that the offload service lends
+    #[arg(long)]
+    lent: bool,
+    /// Time each call, and report the median and the 99th percentile
+    #[arg(long)]
+    latency: bool,
     /// Changes nothing: the figures are always JSON
     #[arg(long)]
     json: bool,
@@ -75,7 +82,6 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
             "there can be {MAX_SLOT_COUNT} requests, with 1 to {MAX_RANK_BYTES} bytes on each rank"
         )));
     }
-    let mut data = vec![0; bytes as usize];
     let options = offloaded(stripes(&arguments.stripes), &arguments.offload);
     let stub = arguments.dir.join(format!("gabion-bench-{}", std::process::id()));
     let (file, opening) = timed(world, || options.create_set(world, &stub))?;
@@ -88,7 +94,11 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
             .discard()
             .map(|()| json!({"seconds": cost.seconds, "cpu_seconds": cost.cpu_seconds}));
     }
-    let mut costs = Vec::new();
+    let mut memory: Box<dyn DerefMut<Target = [u8]>> = match arguments.lent {
+        true => Box::new(file.lend_buffer(bytes as usize)?),
+        false => Box::new(vec![0; bytes as usize]),
+    };
+    let (data, mut costs, mut call_seconds) = (&mut **memory, Vec::new(), Vec::new());
     for pass in [Op::Write, Op::Read] {
         let offsets =
             offsets(world, arguments, if pass == op { pattern } else { Pattern::Contiguous });
@@ -97,7 +107,9 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         slots.for_each(|(slot, &offset)| {
             fill(slot, offset, if pass == Op::Read { 0xff } else { 0 })
         });
-        costs.push(timed(world, || transfer(&file, pass, &mut data, &offsets, depth as usize))?.1);
+        let times = (arguments.latency && pass == op).then_some(&mut call_seconds);
+        costs
+            .push(timed(world, || transfer(&file, pass, data, &offsets, depth as usize, times))?.1);
         let is_right = |(slot, &offset): (&[u8], &u64)| {
             slot.iter().zip(offset..).all(|(&byte, at)| byte == byte_at(at))
         };
@@ -108,7 +120,7 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     let (((), closing), cost) = (timed(world, || file.close())?, &costs[op as usize]);
     world.broadcast(Rank::HEAD, || remove(&stub, &options).map(drop))?;
     let rate = (requests * u64::from(world.rank_count())) as f64 / cost.seconds;
-    Ok(json!({
+    let mut report = json!({
         "backend": "gabion",
         "op": if op == Op::Write { "write" } else { "read" },
         "ranks": world.rank_count(),
@@ -121,7 +133,15 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         "cpu_seconds": cost.cpu_seconds,
         "ops_per_second": rate,
         "bytes_per_second": rate * request_size as f64,
-    }))
+    });
+    if arguments.latency {
+        call_seconds.sort_by(f64::total_cmp);
+        for (key, percent) in [("median_seconds", 50), ("p99_seconds", 99)] {
+            let own = call_seconds[call_seconds.len() * percent / 100];
+            report[key] = world.all_reduce(own, f64::max)?.into();
+        }
+    }
+    Ok(report)
 }
 
 /// This rank's offsets, in the order of issue.
@@ -150,13 +170,26 @@ fn fill(slot: &mut [u8], offset: u64, mask: u8) {
     slot.iter_mut().zip(offset..).for_each(|(byte, at)| *byte = byte_at(at) ^ mask);
 }
 
-fn transfer(file: &File, op: Op, data: &mut [u8], offsets: &[u64], depth: usize) -> Result<()> {
+/// Adds the time of each call to `call_seconds`, if that is given.
+fn transfer(
+    file: &File,
+    op: Op,
+    data: &mut [u8],
+    offsets: &[u64],
+    depth: usize,
+    mut call_seconds: Option<&mut Vec<f64>>,
+) -> Result<()> {
     let mut slots = data.chunks_mut(data.len() / offsets.len());
-    offsets.chunks(depth).try_for_each(|offsets| {
+    for offsets in offsets.chunks(depth) {
         let ranges = offsets.iter().copied().zip(&mut slots);
+        let started = call_seconds.is_some().then(Instant::now);
         match op {
-            Op::Write => file.write_vectored_at(ranges.map(|(offset, slot)| (offset, &*slot))),
-            Op::Read => file.read_vectored_at(ranges),
+            Op::Write => file.write_vectored_at(ranges.map(|(offset, slot)| (offset, &*slot)))?,
+            Op::Read => file.read_vectored_at(ranges)?,
         }
-    })
+        if let (Some(all), Some(started)) = (&mut call_seconds, started) {
+            all.push(started.elapsed().as_secs_f64());
+        }
+    }
+    Ok(())
 }

@@ -83,7 +83,9 @@ fn with_blocks(runtime: Runtime, blocks: &BlockArguments) -> Runtime {
 }
 
 fn writing(runtime: Runtime, output: &OutputArguments) -> Runtime {
-    let is_striped = output.stripes.subfiles.is_some() || output.stripes.stripe_size.is_some();
+    let is_striped = output.stripes.subfiles.is_some()
+        || output.stripes.stripe_size.is_some()
+        || output.stripes.checksums;
     with(runtime.sync(output.sync), is_striped.then(|| stripes(&output.stripes)), Runtime::striped)
 }
 

@@ -75,16 +75,28 @@ impl Header {
         crc32fast::hash(&bytemuck::bytes_of(self)[..size_of::<Self>() - 8]).into()
     }
 
-    pub(super) fn read(file: &File) -> Result<Self> {
+    pub(super) fn has_magic(&self) -> bool {
+        self.magic == MAGIC
+    }
+
+    pub(super) fn is_whole(&self) -> bool {
+        self.checksum == self.sum()
+    }
+
+    pub(super) fn read_unchecked(file: &File) -> Result<Self> {
         let mut header = Self::zeroed();
-        file.read_at(0, bytemuck::bytes_of_mut(&mut header))?;
+        file.read_at(0, bytemuck::bytes_of_mut(&mut header)).map(|()| header)
+    }
+
+    pub(super) fn read(file: &File) -> Result<Self> {
+        let header = Self::read_unchecked(file)?;
         match header {
-            Self { magic, .. } if magic != MAGIC => Err(refusal(file, "it is not a checkpoint")),
+            _ if !header.has_magic() => Err(refusal(file, "it is not a checkpoint")),
             Self { version, .. } if !VERSIONS.contains(&version) => Err(refusal(
                 file,
                 &format!("it has format version {version}, and this Gabion reads {VERSIONS:?}"),
             )),
-            _ if header.checksum != header.sum() => Err(refusal(file, "its header is damaged")),
+            _ if !header.is_whole() => Err(refusal(file, "its header is damaged")),
             _ => Ok(header),
         }
     }

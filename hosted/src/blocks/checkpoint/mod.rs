@@ -4,4 +4,7 @@ mod background;
 mod format;
 mod restore;
 mod snapshot;
+mod verify;
 mod write;
+
+pub(crate) use verify::verify_checkpoint;

@@ -1,6 +1,7 @@
 //! Whether a set is whole. HDF5 reads a cut subfile as zeros, so every length is checked here.
 
 use std::io;
+use std::path::PathBuf;
 
 use gabion_core::io::SubfileIndex;
 
@@ -77,6 +78,14 @@ impl Set {
         let lengths: Vec<_> =
             self.survey().into_iter().map(|file| file.map(|file| file.len())).collect();
         self.check(&lengths, &|offset, bytes| self.peek(offset, bytes))
+    }
+
+    /// A problem for each checksum file that this rank does not see.
+    pub(crate) fn missing_checksums(&self) -> impl Iterator<Item = String> {
+        let paths = self.all_paths().filter_map(|paths| paths.checksums).map(PathBuf::from);
+        paths.filter(|path| !path.exists()).map(|path| {
+            format!("checksum file {:?} is missing", path.file_name().unwrap_or_default())
+        })
     }
 
     pub(crate) fn require_whole(&self, problems: &[String]) -> Result<()> {

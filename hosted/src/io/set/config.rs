@@ -1,11 +1,12 @@
-//! A set's config: HDF5's five keys, and up to two lines of our own.
+//! A set's config: HDF5's five keys, and up to three lines of our own.
 //!
 //! HDF5 reads only the first `stripe_size` and `subfile_count`. Its paths go stale when a set is
 //! copied, so here they are hints and its list of names is not read at all.
 //!
 //! A set that holds no HDF5 file has nothing else that tells its length, so a cut last subfile
 //! would go unnoticed. Gabion therefore adds `gabion_set_v1=LENGTH`, or `gabion_set_v1=open` while
-//! it writes in place. A `fuse` in place adds `gabion_fused_v1=yes`. HDF5 and `h5fuse` ignore both.
+//! it writes in place. A `fuse` in place adds `gabion_fused_v1=yes`. A set with
+//! checksums has `gabion_checksums_v1=crc32c`. HDF5 and `h5fuse` ignore all three.
 
 use std::ffi::OsStr;
 use std::io::Read;
@@ -20,6 +21,7 @@ use crate::io::path::require_regular;
 use crate::{Error, Result};
 
 const LENGTH_KEY: &str = "gabion_set_v1";
+const CHECKSUMS_KEY: &str = "gabion_checksums_v1";
 const FUSED_KEY: &str = "gabion_fused_v1";
 /// The keys come before the names of the subfiles.
 const MAX_READ_BYTES: u64 = 1 << 20;
@@ -40,6 +42,8 @@ pub(crate) struct Config {
     pub(crate) length: Length,
     /// Whether the stub is known to be a whole file, however little it holds.
     pub(crate) is_fused: bool,
+    /// Whether each subfile has a checksum file that must be true.
+    pub(crate) has_checksums: bool,
     pub(crate) stub: Option<PathBuf>,
     pub(crate) subfile_dir: Option<PathBuf>,
 }
@@ -91,6 +95,7 @@ impl Config {
             concentrator_count: number("aggregator_count", u32::MAX.into()).unwrap_or(1) as u32,
             length,
             is_fused: value(FUSED_KEY).is_some(),
+            has_checksums: value(CHECKSUMS_KEY).is_some(),
             stub: path("hdf5_file"),
             subfile_dir: path("subfile_dir"),
         })
@@ -109,6 +114,9 @@ impl Config {
         }
         if self.is_fused {
             text += &format!("{FUSED_KEY}=yes\n");
+        }
+        if self.has_checksums {
+            text += &format!("{CHECKSUMS_KEY}=crc32c\n");
         }
         let mut text = text.into_bytes();
         let mut line = |key: &str, value: &OsStr| {

@@ -9,7 +9,7 @@ use gabion_core::io::SubfileIndex;
 use serde::{Deserialize, Serialize};
 
 use super::Set;
-use super::name::Name;
+use super::name::{Name, checksums_of};
 use crate::Error;
 use crate::io::options::MAX_SUBFILE_COUNT;
 use crate::io::path::unless_missing;
@@ -65,7 +65,10 @@ impl Members {
         for name in self.names.iter().take(2) {
             paths.push(home.join(&self.config_dir).join(name.config()));
             let subfiles = (0..count).map(|index| name.subfile(SubfileIndex(index), count));
-            paths.extend(subfiles.map(|subfile| subfile_dir.join(subfile)));
+            let subfiles = subfiles.map(|subfile| subfile_dir.join(subfile));
+            paths.extend(subfiles.clone());
+            // Another program may have rewritten the config, so these go whatever it says.
+            paths.extend(subfiles.map(checksums_of));
         }
         paths
     }

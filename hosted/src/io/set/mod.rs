@@ -14,7 +14,7 @@ mod stub;
 
 use std::fs;
 use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 pub(super) use claim::{Candidate, configs_in, configs_of, has_inode};
@@ -23,9 +23,11 @@ use gabion_core::io::SubfileIndex;
 pub(super) use locate::possible_stubs;
 pub(super) use members::Members;
 pub(super) use name::Name;
+use name::checksums_of;
 pub(super) use replace::{SetDraft, destination};
 pub(super) use stub::{Content, is_bare, is_copy, may_be_bare};
 
+use super::descriptor::SubfilePaths;
 use super::draft::FileDraft;
 use super::path::{folder_of, require_regular, sync_folder};
 use super::stamp::{Stamp, is_there};
@@ -53,14 +55,37 @@ impl Set {
         self.config_dir.join(self.name.config())
     }
 
-    /// A relink that was killed has given some subfiles their new name already.
     pub(super) fn subfile(&self, index: SubfileIndex) -> PathBuf {
-        let own = self.subfile_as(&self.name, index);
+        self.member(|name| self.subfile_as(name, index))
+    }
+
+    /// The checksum file of a subfile, whether or not the set has checksums.
+    pub(super) fn checksums(&self, index: SubfileIndex) -> PathBuf {
+        self.member(|name| checksums_of(self.subfile_as(name, index)))
+    }
+
+    /// Where the file is that `path_as` names. A relink that was killed has given some files their
+    /// new name already.
+    fn member(&self, path_as: impl Fn(&Name) -> PathBuf) -> PathBuf {
+        let own = path_as(&self.name);
         if self.linked_name.is_none() || own.exists() {
             return own;
         }
-        let linked = self.other_name().map(|name| self.subfile_as(name, index));
-        linked.filter(|linked| linked.exists()).unwrap_or(own)
+        self.other_name().map(path_as).filter(|linked| linked.exists()).unwrap_or(own)
+    }
+
+    pub(super) fn paths(&self, index: SubfileIndex) -> SubfilePaths {
+        let checksums = self.config.has_checksums.then(|| self.checksums(index).into());
+        SubfilePaths { data: self.subfile(index).into(), checksums }
+    }
+
+    pub(super) fn all_paths(&self) -> impl Iterator<Item = SubfilePaths> {
+        self.indices().map(|index| self.paths(index))
+    }
+
+    /// The permission bits of its first subfile, or the usual ones if this rank cannot see that.
+    pub(super) fn subfile_mode(&self) -> u32 {
+        self.subfile(SubfileIndex(0)).metadata().map_or(0o666, |found| found.mode())
     }
 
     /// The name that a relink would give the set, unless another set has it.
@@ -124,6 +149,13 @@ impl Set {
         self.write_config(&self.name, length == Length::Open)
     }
 
+    /// Says in the config whether the checksum files are true, on the medium.
+    pub(super) fn record_checksums(&mut self, has_checksums: bool) -> Result<()> {
+        self.backdate_mirror();
+        self.config.has_checksums = has_checksums;
+        self.write_config(&self.name, true)
+    }
+
     /// Replaces the config in one step, with today's paths and with subfiles under `name`.
     fn write_config(&self, name: &Name, is_durable: bool) -> Result<()> {
         let (stub, subfile_dir) = (Some(self.stub.clone()), Some(self.subfile_dir.clone()));
@@ -159,8 +191,13 @@ impl Set {
             renamed.map_err(|cause| Error::file("rename", from, cause))
         };
         self.write_config(&name, true)?;
-        self.indices()
-            .try_for_each(|index| rename(&self.subfile(index), &self.subfile_as(&name, index)))?;
+        for index in self.indices() {
+            let subfile = self.subfile_as(&name, index);
+            rename(&self.subfile(index), &subfile)?;
+            if self.checksums(index).exists() {
+                rename(&self.checksums(index), &checksums_of(subfile))?;
+            }
+        }
         sync_folder(&self.subfile_dir)
             .map_err(|cause| Error::file("sync", &self.subfile_dir, cause))?;
         rename(&self.config_path(), &self.config_dir.join(name.config()))?;

@@ -1,12 +1,21 @@
-//! The names of a set's files: `STUB.subfile_ID_K_of_S` and `STUB.subfile_ID.config`.
+//! The names of a set's files: `STUB.subfile_ID_K_of_S` and `STUB.subfile_ID.config`. A subfile's
+//! checksum file has its name, and then `.crc32c`.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use gabion_core::io::SubfileIndex;
 use serde::{Deserialize, Serialize};
 
 const MARK: &[u8] = b".subfile_";
+const CHECKSUMS_SUFFIX: &str = ".crc32c";
+
+/// The checksum file of the `subfile` at this path.
+pub(crate) fn checksums_of(mut subfile: PathBuf) -> PathBuf {
+    subfile.as_mut_os_string().push(CHECKSUMS_SUFFIX);
+    subfile
+}
 
 /// What a set's names have in common. For HDF5 to open it, `id` must be the inode of `stub`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +27,7 @@ pub(crate) struct Name {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Member {
     Config,
-    /// One of this many.
+    /// One of this many, or its checksum file.
     Subfile(u32),
 }
 
@@ -45,6 +54,7 @@ impl Name {
             match (rest.strip_suffix(".config"), &rest.split('_').collect::<Vec<_>>()[..]) {
                 (Some(id), _) => (id, Member::Config),
                 (None, &[id, index, "of", count]) => {
+                    let count = count.strip_suffix(CHECKSUMS_SUFFIX).unwrap_or(count);
                     (id, index.parse::<u32>().and(count.parse()).map(Member::Subfile).ok()?)
                 }
                 _ => return None,

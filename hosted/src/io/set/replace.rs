@@ -13,7 +13,7 @@ use std::time::SystemTime;
 use gabion_core::io::{Layout, SubfileIndex};
 
 use super::config::Config;
-use super::name::Name;
+use super::name::{Name, checksums_of};
 use super::{Length, Members, Set, name_of};
 use crate::io::Options;
 use crate::io::draft::{self, Draft, explain_loss};
@@ -69,6 +69,7 @@ impl SetDraft {
             concentrator_count,
             length: Length::Open,
             is_fused: stub_content.is_some(),
+            has_checksums: options.has_checksums,
             stub: None,
             subfile_dir: None,
         };
@@ -89,7 +90,8 @@ impl SetDraft {
 
     /// Gives the stub, and the subfiles that this rank sees, these `permissions`.
     pub(crate) fn set_permissions(&self, permissions: &fs::Permissions) -> Result<()> {
-        let visible = self.set.subfiles().filter(|subfile| subfile.exists());
+        let checksums = self.set.indices().map(|index| self.set.checksums(index));
+        let visible = self.set.subfiles().chain(checksums).filter(|path| path.exists());
         for path in visible.chain([self.draft.path().to_owned()]) {
             fs::set_permissions(&path, permissions.clone())
                 .map_err(|cause| Error::file("create", &self.set.stub, cause))?;
@@ -140,9 +142,11 @@ impl SetDraft {
         } else {
             // A removal that was killed leaves subfiles without a config.
             for index in self.set.indices() {
-                let stray = self.set.subfile_as(&linked, index);
-                unless_missing(fs::rename(&stray, self.set.subfile_as(&aside, index)))
-                    .map_err(|cause| Error::file("rename", &stray, cause))?;
+                let subfiles = [&linked, &aside].map(|name| self.set.subfile_as(name, index));
+                for [stray, new_name] in [subfiles.clone().map(checksums_of), subfiles] {
+                    unless_missing(fs::rename(&stray, new_name))
+                        .map_err(|cause| Error::file("rename", &stray, cause))?;
+                }
             }
         }
         let contents =
@@ -179,7 +183,11 @@ fn make_stub(set: &mut Set, content: Option<&Path>) -> io::Result<Draft> {
             let _ = file.set_times(FileTimes::new().set_modified(now).set_accessed(now));
         }
         set.name.id = draft.path().metadata()?.ino();
-        if !set.config_path().exists() && !set.subfile(SubfileIndex(0)).exists() {
+        let first = SubfileIndex(0);
+        if ![set.config_path(), set.subfile(first), set.checksums(first)]
+            .iter()
+            .any(|path| path.exists())
+        {
             return Ok(draft);
         }
         rejected.push(draft);

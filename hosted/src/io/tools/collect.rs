@@ -8,20 +8,21 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use hashbrown::{HashMap, HashSet};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::inspect::as_text;
 use super::orphan::{self, Verdict};
 use super::remove::Named;
 use crate::io::Options;
 use crate::io::draft::{Leftover, Liveness, is_hidden_name};
+use crate::io::offload::{Call, Catalog};
 use crate::io::path::{entries, visit_files};
 use crate::io::set::{self, Candidate, Members, Name, Set};
 use crate::io::stamp::is_there;
 use crate::{Error, Result};
 
 /// Lists the orphans and drafts below a folder, and can remove them. It works on this rank's own
-/// file system.
+/// file system, or on that of the job's offload service.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Collector {
@@ -30,7 +31,7 @@ pub struct Collector {
 }
 
 /// What kind of thing a [`Collector`] has found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
 pub enum GarbageKind {
@@ -43,7 +44,7 @@ pub enum GarbageKind {
 }
 
 /// One thing that a [`Collector`] has found.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Garbage {
     /// What it is.
@@ -176,6 +177,10 @@ impl Collector {
     /// # Errors
     /// If `folder` cannot be listed. What cannot be removed is listed with its failure.
     pub fn run(&self, folder: impl AsRef<Path>) -> Result<Vec<Garbage>> {
+        if let Some(catalog) = Catalog::serving(folder.as_ref(), &Options::new()) {
+            let Self { removes, dead_after } = *self;
+            return catalog.call(Call::Collect { removes, dead_after }, &[folder.as_ref()]);
+        }
         let failure = |cause| Error::file("list", folder.as_ref(), cause);
         let root = folder.as_ref().canonicalize().map_err(failure)?;
         root.read_dir().map_err(failure)?;

@@ -12,12 +12,17 @@ use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
 use crate::blocks::{Link, Master};
+use crate::io::duty::Duty;
+use crate::io::near::slices;
+use crate::io::offload::Catalog;
 use crate::io::set::{Content, Set};
 use crate::io::{File, Options};
 use crate::{Result, World};
 
 /// Small enough to be still in the cache when it is written.
 const PIECE_BYTES: u64 = 512 << 10;
+/// A concentrator that copies by itself gets this much at a time.
+const NEAR_PIECE_BYTES: u64 = 8 << 20;
 const PAGE_BYTES: usize = 4096;
 /// Beyond this many pieces of data, the rest of a subfile is read without asking for its holes.
 const MAX_RANGE_COUNT: usize = 1 << 16;
@@ -75,9 +80,11 @@ impl Copier {
         data: impl FnOnce() -> Vec<Range<u64>>,
     ) -> Result<()> {
         let world = &self.world;
-        let pieces: Vec<Range<u64>> = world.broadcast(Rank::HEAD, || {
+        let (piece_bytes, pieces): (u64, Vec<Range<u64>>) = world.broadcast(Rank::HEAD, || {
             to.set_size(bytes)?;
-            Ok(pieces_of(data(), bytes))
+            let is_near = from.route.offload.is_some() && from.copies_near(to);
+            let piece_bytes = if is_near { NEAR_PIECE_BYTES } else { PIECE_BYTES };
+            Ok((piece_bytes, pieces_of(data(), bytes, piece_bytes)))
         })?;
         let count: u64 = pieces.iter().map(|pieces| pieces.end - pieces.start).sum();
         let (rank_count, next) = (u64::from(world.rank_count()), AtomicU64::new(0));
@@ -89,13 +96,9 @@ impl Copier {
         let worker_count = world.all_reduce_pairwise(workers.thread_count() as u32, u32::max)?;
         workers.add_all(worker_count * world.rank_count(), |_| Link::new(), |_| Ok(()))?;
         workers.for_each(|(), _| {
-            let mut buffer = vec![0; PIECE_BYTES as usize];
-            while let Some(offset) = { own.lock().next() }.map(|piece| piece * PIECE_BYTES) {
-                let buffer = &mut buffer[..PIECE_BYTES.min(bytes - offset) as usize];
-                from.read_at(offset, buffer)?;
-                to.write_vectored_at(
-                    data_runs(buffer).map(|run| (offset + run.start as u64, &buffer[run])),
-                )?;
+            let mut buffer = Vec::new();
+            while let Some(offset) = { own.lock().next() }.map(|piece| piece * piece_bytes) {
+                copy_piece(from, to, offset..bytes.min(offset + piece_bytes), &mut buffer)?;
                 let done_count = (next.fetch_add(1, Relaxed) + 1) * rank_count;
                 self.progress
                     .iter()
@@ -107,12 +110,27 @@ impl Copier {
     }
 }
 
+/// Copies `piece` to the same place in `to`, which has only zeros there.
+fn copy_piece(from: &File, to: &File, piece: Range<u64>, buffer: &mut Vec<u8>) -> Result<()> {
+    if from.copies_near(to) && from.copy_into_new(piece.clone(), to)? {
+        return Ok(());
+    }
+    for Range { start, end } in slices(piece, PIECE_BYTES) {
+        buffer.resize((end - start) as usize, 0);
+        from.read_at(start, buffer)?;
+        to.write_vectored_at(
+            data_runs(buffer).map(|run| (start + run.start as u64, &buffer[run])),
+        )?;
+    }
+    Ok(())
+}
+
 /// The indices of the pieces that `ranges` touch, as ascending ranges that do not overlap.
-fn pieces_of(mut ranges: Vec<Range<u64>>, bytes: u64) -> Vec<Range<u64>> {
+fn pieces_of(mut ranges: Vec<Range<u64>>, bytes: u64, piece_bytes: u64) -> Vec<Range<u64>> {
     ranges.sort_unstable_by_key(|range| range.start);
     let mut pieces: Vec<Range<u64>> = Vec::new();
     for range in ranges.into_iter().filter(|range| range.start < bytes) {
-        let (start, end) = (range.start / PIECE_BYTES, range.end.min(bytes).div_ceil(PIECE_BYTES));
+        let (start, end) = (range.start / piece_bytes, range.end.min(bytes).div_ceil(piece_bytes));
         match pieces.last_mut() {
             Some(last) if start <= last.end => last.end = last.end.max(end),
             _ => pieces.push(start..end),
@@ -152,9 +170,14 @@ impl Source {
     pub(super) fn open(copier: &Copier, path: &Path) -> Result<Self> {
         let options = copier.options.clone().writable(false).watch(true);
         let mut set = None;
-        let file = File::start(&copier.world, |opener| match Content::of(path, &options)? {
-            Content::Plain(path) => opener.open_plain(&options, &path),
-            Content::Striped(found) => opener.open_set(&options, set.insert(*found).clone()),
+        let file = File::start(&copier.world, |opener| {
+            if Catalog::serving(path, &options).is_some() {
+                return opener.open(&options, path);
+            }
+            match Content::of(path, &options)? {
+                Content::Plain(path) => opener.open_plain(&options, &path),
+                Content::Striped(found) => opener.open_set(&options, set.insert(*found).clone()),
+            }
         })?;
         Ok(Self { file, set })
     }
@@ -163,6 +186,7 @@ impl Source {
     pub(super) fn ranges(&self) -> Vec<Range<u64>> {
         match &self.set {
             Some(set) => set_ranges(set),
+            None if matches!(self.file.duty, Duty::Remote(_)) => Vec::from_iter(Some(0..u64::MAX)),
             None => data_ranges(self.file.path(), Layout::PLAIN, SubfileIndex(0)),
         }
     }

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use gabion_core::Rank;
 
 use super::Copier;
-use super::copy::set_ranges;
+use super::copy::{Source, set_ranges};
+use super::remote::at_service;
 use crate::io::duty::Duty;
+use crate::io::offload::{Call, Catalog};
 use crate::io::path::{folder_of, resolve};
 use crate::io::route::Route;
 use crate::io::set::{self, Members, Set};
@@ -53,6 +55,17 @@ impl Copier {
         removes: bool,
     ) -> Result<(PathBuf, u64)> {
         let (world, options) = (&self.world, &self.options);
+        let call = Call::Fuse { is_synced: self.is_synced, removes };
+        let paths = Vec::from_iter([path].into_iter().chain(output));
+        if let Some((output, bytes)) = at_service::<(OsString, u64)>(world, options, call, &paths)?
+        {
+            return Ok((output.into(), bytes));
+        }
+        if let Some(output) = output
+            && Catalog::serving(path, options).is_some()
+        {
+            return self.fetch(path, output).map(|bytes| (output.to_owned(), bytes));
+        }
         let finished = world.broadcast(Rank::HEAD, || finish_earlier_run(path, output))?;
         if let Some((output, bytes)) = finished
             && removes
@@ -89,6 +102,17 @@ impl Copier {
             self.publish(Ending { set, watch, removes, is_in_place }, duty, route)
         })?;
         Ok((output, bytes))
+    }
+
+    /// Copies a set that only the job's service sees into the ranks' own `output`, and returns its
+    /// length.
+    fn fetch(&self, path: &Path, output: &Path) -> Result<u64> {
+        let source = Source::open(self, path)?;
+        let to = self.options.create(&self.world, output)?;
+        let bytes = self.world.broadcast(Rank::HEAD, || source.file.size())?;
+        self.transfer(&source.file, &to, bytes, || source.ranges())?;
+        source.file.close()?;
+        if self.is_synced { to.close_synced() } else { to.close() }.map(|()| bytes)
     }
 
     fn publish(&self, ending: Ending, mut duty: Duty, route: &Route) -> Result<()> {

@@ -1,15 +1,17 @@
-//! Looking at a set, and making HDF5 able to open it. Both work on this rank's own file system.
+//! Looking at a set, and making HDF5 able to open it. Both work on this rank's own file system,
+//! or on that of the job's offload service.
 
 use std::path::{Path, PathBuf};
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 
 use crate::Result;
 use crate::io::Options;
+use crate::io::offload::{Call, Catalog};
 use crate::io::set::Set;
 
 /// What a set is, and what is wrong with it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Inspection {
     /// Its stub, or where that would be.
@@ -24,7 +26,9 @@ pub struct Inspection {
     pub subfile_count: u32,
     /// The length of the file that it holds.
     pub logical_bytes: u64,
-    /// Whether that file is an HDF5 file.
+    /// Whether it has checksums. Only a [`Verifier`](super::Verifier) and a read compare them.
+    pub has_checksums: bool,
+    /// Whether the file that it holds is an HDF5 file.
     pub is_hdf5: bool,
     /// Whether its files are named after the stub, as HDF5 needs. Gabion does not.
     pub is_linked: bool,
@@ -44,6 +48,7 @@ pub(super) fn as_text<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok
 impl Inspection {
     pub(super) fn of(set: &Set) -> Self {
         let (logical_bytes, mut problems) = set.check_here();
+        problems.extend(set.missing_checksums());
         let stub_problem = set.stub_problem();
         let stub_differs = stub_problem.is_some();
         problems.extend(stub_problem);
@@ -55,6 +60,7 @@ impl Inspection {
             stripe_bytes: layout.stripe_bytes(),
             subfile_count: layout.subfile_count(),
             logical_bytes,
+            has_checksums: set.config.has_checksums,
             is_hdf5: set.holds_hdf5(logical_bytes),
             is_linked: set.is_linked(),
             stub_differs,
@@ -71,6 +77,9 @@ impl Inspection {
 /// # Errors
 /// If there is no such set, or several, or its config cannot be read.
 pub fn inspect(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
+    if let Some(catalog) = Catalog::serving(set.as_ref(), options) {
+        return catalog.call(Call::Inspect, &[set.as_ref()]);
+    }
     Set::locate(set.as_ref(), options).map(|set| Inspection::of(&set))
 }
 
@@ -79,6 +88,9 @@ pub fn inspect(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
 /// # Errors
 /// As for [`inspect`], or if the set is not whole. It is then left as it was.
 pub fn relink(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
+    if let Some(catalog) = Catalog::serving(set.as_ref(), options) {
+        return catalog.call(Call::Relink, &[set.as_ref()]);
+    }
     let mut set = Set::locate(set.as_ref(), options)?;
     let before = Inspection::of(&set);
     set.require_whole(&before.problems)?;

@@ -14,9 +14,11 @@ use rustix::io::Errno;
 
 use super::Copier;
 use super::copy::Source;
+use super::remote::at_service;
 use super::remove::Named;
 use crate::io::draft::{self, Leftover};
 use crate::io::duty::Duty;
+use crate::io::offload::Call;
 use crate::io::path::{folder_of, resolve, sync_folder};
 use crate::io::set::{self, Candidate, Length, Members, Name, Set, SetDraft};
 use crate::io::stamp::{is_same_file, is_there};
@@ -25,13 +27,18 @@ use crate::{Error, Result};
 
 impl Copier {
     /// Copies the set or plain file `from` to `to`, or into `to` if that is a folder. A set keeps
-    /// its layout. Returns the copy's path. *Collective.*
+    /// its layout and its checksums. Returns the copy's path. *Collective.*
     ///
     /// # Errors
     /// If a file cannot be used, or `from` is damaged or changes meanwhile. An older file or set at
     /// `to` is then as it was.
     pub fn copy(&self, from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<PathBuf> {
         let copy = || {
+            let (call, paths) =
+                (Call::Copy { is_synced: self.is_synced }, [from.as_ref(), to.as_ref()]);
+            if let Some(to) = at_service::<OsString>(&self.world, &self.options, call, &paths)? {
+                return Ok(to.into());
+            }
             let to = self.target(from.as_ref(), to.as_ref(), "copy")?;
             self.duplicate(from.as_ref(), &to, false).map(|()| to)
         };
@@ -52,6 +59,10 @@ impl Copier {
     }
 
     fn try_rename(&self, from: &Path, to: &Path) -> Result<PathBuf> {
+        let call = Call::Rename { is_synced: self.is_synced };
+        if let Some(to) = at_service::<OsString>(&self.world, &self.options, call, &[from, to])? {
+            return Ok(to.into());
+        }
         let to = self.target(from, to, "move")?;
         let mut named = None;
         let has_moved = self.world.broadcast(Rank::HEAD, || {
@@ -149,7 +160,9 @@ impl Copier {
 
     fn options_like(&self, set: &Set) -> Options {
         let layout = set.config.layout;
-        self.options.clone().stripe_bytes(layout.stripe_bytes()).subfiles(layout.subfile_count())
+        let options =
+            self.options.clone().checksums(self.options.has_checksums || set.config.has_checksums);
+        options.stripe_bytes(layout.stripe_bytes()).subfiles(layout.subfile_count())
     }
 
     /// Returns false if the file must be copied.
@@ -175,6 +188,7 @@ impl Copier {
     /// Moves `set`, and `stub` with it. Returns false if it must be copied.
     fn link_set(&self, set: &Set, stub: Option<&Path>, to: &Path) -> Result<bool> {
         let (logical_bytes, mut problems) = set.check_here();
+        problems.extend(set.missing_checksums());
         if !set.is_displaced() {
             problems.extend(set.stub_problem());
         }
@@ -183,7 +197,7 @@ impl Copier {
         let home = folder_of(&destination);
         let original =
             if stub.is_some() { Members::with_stub(set, home) } else { Members::of(set, home) };
-        let mut options = self.options.clone();
+        let mut options = self.options.clone().checksums(set.config.has_checksums);
         if home == folder_of(&set.stub) {
             options = options.subfile_dir(&set.subfile_dir).config_dir(&set.config_dir);
         }
@@ -196,10 +210,14 @@ impl Copier {
             draft => draft?,
         };
         for index in set.indices() {
-            match fs::hard_link(set.subfile(index), draft.set.subfile(index)) {
-                Err(cause) if cannot_link(&cause) => return Ok(false),
-                linked => {
-                    linked.map_err(|cause| Error::file("move", &set.subfile(index), cause))?
+            let mut links = vec![(set.subfile(index), draft.set.subfile(index))];
+            if set.config.has_checksums {
+                links.push((set.checksums(index), draft.set.checksums(index)));
+            }
+            for (old, new) in links {
+                match fs::hard_link(&old, new) {
+                    Err(cause) if cannot_link(&cause) => return Ok(false),
+                    linked => linked.map_err(|cause| Error::file("move", &old, cause))?,
                 }
             }
         }

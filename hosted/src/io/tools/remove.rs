@@ -4,16 +4,17 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::io::Options;
+use crate::io::offload::{Call, Catalog};
 use crate::io::path::{folder_of, unless_missing};
 use crate::io::set::{Candidate, Members, Name, Set};
 use crate::io::stamp::{FileTime, Stamp};
 use crate::{Error, Result};
 
 /// What [`remove`] took away.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Removal {
     /// The number of files.
@@ -95,7 +96,7 @@ impl Named {
 }
 
 /// Removes the file at `path`, and its set if it is a stub. It works on this rank's own file
-/// system.
+/// system, or on that of the job's offload service.
 ///
 /// A set may be damaged, and its stub missing. If it is named by its config, a stub that holds a
 /// file of its own is kept. A link is removed, and not what it leads to.
@@ -104,5 +105,8 @@ impl Named {
 /// If there is no such file or set, if `path` is a folder or a subfile, or if it could mean several
 /// sets.
 pub fn remove(path: impl AsRef<Path>, options: &Options) -> Result<Removal> {
+    if let Some(catalog) = Catalog::serving(path.as_ref(), options) {
+        return catalog.call(Call::Remove, &[path.as_ref()]);
+    }
     Named::find(path.as_ref(), options, "remove")?.remove()
 }

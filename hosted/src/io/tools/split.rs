@@ -7,7 +7,9 @@ use gabion_core::io::Layout;
 
 use super::Copier;
 use super::copy::Source;
+use super::remote::at_service;
 use crate::io::File;
+use crate::io::offload::Call;
 use crate::io::set::hdf5::Superblock;
 use crate::io::stamp::is_same_file;
 use crate::{Error, Result};
@@ -27,6 +29,12 @@ impl Copier {
     }
 
     fn try_split(&self, file: &Path, stub: &Path) -> Result<(Layout, u64)> {
+        let call = Call::Split { is_synced: self.is_synced };
+        if let Some((stripe_bytes, count, bytes)) =
+            at_service(&self.world, &self.options, call, &[file, stub])?
+        {
+            return Ok((Layout::new(stripe_bytes, count).map_err(Error::transport)?, bytes));
+        }
         let source = Source::open(self, file)?;
         let from = &source.file;
         if is_same_file(from.path(), stub) {

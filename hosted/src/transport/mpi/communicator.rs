@@ -168,6 +168,81 @@ impl Communicator {
         })
     }
 
+    /// The source and the length of the next message with this `tag`, if one has come.
+    pub(super) fn probe(&self, tag: Tag) -> Result<Option<(Rank, usize)>> {
+        // SAFETY: A status is plain integers, for which zero is valid.
+        let (mut has_come, mut status) = (0, unsafe { std::mem::zeroed::<MPI_Status>() });
+        // SAFETY: The communicator is alive, and MPI only stores the answers.
+        call(|| unsafe {
+            ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag.0, self.0, &mut has_come, &mut status)
+        })?;
+        if has_come == 0 {
+            return Ok(None);
+        }
+        let mut len = 0;
+        // SAFETY: The status is that of a probe, and MPI only stores the answer.
+        call(|| unsafe { ffi::MPI_Get_count(&status, ffi::RSMPI_UINT8_T, &mut len) })?;
+        Ok(Some((Rank(status.MPI_SOURCE as u32), len as usize)))
+    }
+
+    /// The `own` byte of each rank.
+    pub(super) fn gather_byte(&self, own: u8) -> Result<Vec<u8>> {
+        let rank_count = self.place()?.1 as usize;
+        let mut bytes = self.complete(vec![own; rank_count + 1], |bytes, request| {
+            let (own, all) = bytes.split_at_mut(1);
+            // SAFETY: The bytes stay alive until the request is done, and `all` has one for each.
+            unsafe {
+                let (kind, all) = (ffi::RSMPI_UINT8_T, all.as_mut_ptr().cast());
+                ffi::MPI_Iallgather(own.as_ptr().cast(), 1, kind, all, 1, kind, self.0, request)
+            }
+        })?;
+        Ok(bytes.split_off(1))
+    }
+
+    /// The `bytes` of `root`. All ranks give as many.
+    pub(super) fn broadcast(&self, root: Rank, bytes: Vec<u8>) -> Result<Vec<u8>> {
+        // SAFETY: The bytes stay alive until the request is done.
+        self.complete(bytes, |bytes, request| unsafe {
+            let (data, len) = (bytes.as_mut_ptr().cast(), count(bytes.len()));
+            ffi::MPI_Ibcast(data, len, ffi::RSMPI_UINT8_T, root.0 as c_int, self.0, request)
+        })
+    }
+
+    /// Has `function` start a collective on `bytes`, and waits for it.
+    fn complete(
+        &self,
+        bytes: Vec<u8>,
+        function: impl FnOnce(&mut [u8], &mut MPI_Request) -> c_int,
+    ) -> Result<Vec<u8>> {
+        // The bytes are leaked after an error, as MPI may write to them later.
+        let mut bytes = ManuallyDrop::new(bytes);
+        let mut request = start(|request| function(&mut bytes, request))?;
+        let mut nap = napping();
+        while request.test()?.is_none() {
+            nap()?;
+        }
+        Ok(ManuallyDrop::into_inner(bytes))
+    }
+
+    pub(super) fn start_barrier(&self) -> Result<Request> {
+        // SAFETY: The communicator is alive.
+        start(|request| unsafe { ffi::MPI_Ibarrier(self.0, request) })
+    }
+
+    /// The ranks that give the same `color`, in their order. All must be about to call it.
+    pub(super) fn split(&self, color: c_int) -> Result<Self> {
+        let mut part = self.0;
+        // SAFETY: The communicator is alive, and MPI only stores the new one.
+        call(|| unsafe { ffi::MPI_Comm_split(self.0, color, 0, &mut part) })?;
+        Self::own(part)
+    }
+
+    /// Lets the communicator last until MPI ends, without counting as an open world.
+    pub(super) fn into_lasting(self) -> Self {
+        COMMUNICATOR_COUNT.fetch_sub(1, SeqCst);
+        self
+    }
+
     /// Sums `term` over all ranks. `None` if `keep_waiting`, which runs between tests, gives up.
     pub(super) fn sum(
         &self,

@@ -7,6 +7,7 @@
 mod communicator;
 mod host;
 mod link;
+mod roll_call;
 mod runtime;
 mod traffic;
 mod ulfm;
@@ -21,6 +22,7 @@ use parking_lot::Mutex;
 
 use self::communicator::{Communicator, napping};
 use self::host::HostWindow;
+pub(crate) use self::roll_call::join_as_service;
 use self::runtime::Level;
 pub(crate) use self::runtime::is_running;
 use self::traffic::Traffic;
@@ -41,7 +43,7 @@ struct Mpi {
     traffic: Mutex<Option<Traffic>>,
 }
 
-/// Joins all the processes that MPI knows of.
+/// Joins all the processes that MPI knows of, but for offload services.
 pub(crate) fn launch() -> Result<Box<dyn Transport>> {
     runtime::start()?;
     // SAFETY: The bindings' constants are initialized before `main`, and never written.
@@ -62,6 +64,10 @@ pub(crate) fn adopt(original: MPI_Comm) -> Result<Box<dyn Transport>> {
     // Open MPI turns a number that it does not know into zero.
     if unsafe { [ffi::RSMPI_COMM_NULL, std::mem::zeroed()] }.contains(&original) {
         return Err(Error::usage("the communicator is null, or unknown to MPI"));
+    }
+    // SAFETY: As above.
+    if original == unsafe { ffi::RSMPI_COMM_WORLD } {
+        return connect(roll_call::program_communicator(None)?);
     }
     connect(Communicator::duplicate(original)?)
 }

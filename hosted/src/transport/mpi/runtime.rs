@@ -124,6 +124,7 @@ fn watch_for_the_end() -> Result<()> {
         ffi::MPI_SUCCESS as c_int
     }
     extern "C" fn delete(_: ffi::MPI_Comm, _: c_int, _: Value, _: Value) -> c_int {
+        super::roll_call::take_leave();
         let _serial = CALLS.lock();
         IS_ENDING.store(true, SeqCst);
         ffi::MPI_SUCCESS as c_int

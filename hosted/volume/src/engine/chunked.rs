@@ -108,6 +108,11 @@ pub(crate) trait Chunks: Send + Sync {
         Ok(())
     }
 
+    /// The array in one piece that the chunks are cut from, if they are.
+    fn flat_array(&self) -> Option<&super::FlatArray> {
+        None
+    }
+
     /// One for each thread.
     fn reader(&self) -> ChunkReader<'_>;
 }
@@ -115,7 +120,7 @@ pub(crate) trait Chunks: Send + Sync {
 pub(super) struct ChunkedArray {
     path: PathBuf,
     metadata: Metadata,
-    chunks: Arc<dyn Chunks>,
+    pub(super) chunks: Arc<dyn Chunks>,
     coding: Coding,
     pub(super) chunk: Shape,
     /// The memory of one decoded chunk.

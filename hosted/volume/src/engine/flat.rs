@@ -98,6 +98,10 @@ impl Chunks for Transposed {
         Latency::Uncompressed
     }
 
+    fn flat_array(&self) -> Option<&FlatArray> {
+        Some(&self.array)
+    }
+
     fn reader(&self) -> ChunkReader<'_> {
         Box::new(|ranges, chunk: &mut Chunk| {
             let region = Region(self.metadata.expand(ranges, 0..1));

@@ -48,6 +48,15 @@ impl Stream {
         Self { metadata, origin: Origin::Chunked(Arc::new(array)) }
     }
 
+    /// The array in a file that it is, without any step or selection.
+    pub(crate) fn flat_array(&self) -> Option<&FlatArray> {
+        match &self.origin {
+            Origin::Flat(array) => Some(array),
+            Origin::Chunked(array) => array.chunks.flat_array(),
+            _ => None,
+        }
+    }
+
     /// The box that starts at `corner`, and has the shape of `metadata`.
     pub(crate) fn part(self, metadata: Metadata, corner: Shape) -> Self {
         self.placed(metadata, Placement::at(corner))

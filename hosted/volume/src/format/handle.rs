@@ -201,6 +201,7 @@ impl Handle {
 fn open_on_every_rank(job: &Job<'_>, file: &File) -> Result<Option<File>> {
     if job.world.rank_count() == 1
         || job.runtime.offload.is_some()
+        || file.concentrators().is_empty()
         || file.layout() != Layout::PLAIN
     {
         return Ok(None);

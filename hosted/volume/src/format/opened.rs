@@ -265,6 +265,10 @@ impl Opened {
                 _ => Ok(()),
             };
         }
+        // Only the job's offload service sees such a file, so its name must tell.
+        if gabion::io::is_served(output) && real_path(output) == real_path(&self.path) {
+            return Err(is_input());
+        }
         let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
         let own_files = self.description.own_files().iter();
         let files = [&self.path]

@@ -11,13 +11,13 @@ use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Context, Pass, Peek, Tally};
 use gabion_accel::Kernels;
+use gabion_accel::steps::Sum;
 
 use super::block::Block;
 use super::grid::{Grid, Role};
 use super::rounds::Rounds;
 use crate::error::argument;
 use crate::region::{Region, X, spatial};
-use crate::sum::Sum;
 use crate::table::TableFile;
 
 const LABELS_PER_PAGE: u64 = 1024;

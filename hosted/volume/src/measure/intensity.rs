@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, Zeroable};
 use gabion_accel::Kernels;
+use gabion_accel::steps::Sum;
 use gabion_accel::steps::{Maximum, Minimum, Reduction};
 
 use super::part::Run;
-use crate::sum::Sum;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use super::Space;
 use super::part::{Geometry, Part};
-use crate::sum::Sum;
+use gabion_accel::steps::Sum;
 
 /// Gaps are looked for among at most this many equal *cells* of an axis.
 const MAX_CELL_COUNT: u64 = 4096;

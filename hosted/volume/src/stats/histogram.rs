@@ -1,5 +1,7 @@
 //! Bins with NumPy's edges, to the bit.
 
+use gabion::io::Scan;
+use gabion_accel::near::EqualBins;
 use gabion_accel::{Bins, Kernels, Sample};
 
 /// Neighbouring voxels often share a bin. Spreading them over several counters keeps each
@@ -22,13 +24,10 @@ impl Binning {
             Some((low, high)) if low == high => (low - 0.5, high + 0.5),
             Some(range) => range,
         };
-        // Halving is exact, and keeps the widest ranges from overflowing.
-        let scale = if (high - low).is_finite() { 1.0 } else { 2.0 };
-        let step = (high / scale - low / scale) / f64::from(count);
-        let starts = (0..count).map(|index| (f64::from(index) * step + low / scale) * scale);
+        let bins = EqualBins::new(low, high, count);
         let lane_count = if count <= MAX_LANED_BIN_COUNT { MAX_LANE_COUNT } else { 1 };
         Self {
-            edges: starts.chain([high]).collect(),
+            edges: (0..=count).map(|index| bins.edge(index)).collect(),
             computed: Bins::new(low, high, count),
             lane_count,
         }
@@ -37,6 +36,12 @@ impl Binning {
     /// Creates bins between any ascending `edges`.
     pub(crate) fn with_edges(edges: Vec<f64>) -> Self {
         Self { edges, computed: None, lane_count: MAX_LANE_COUNT }
+    }
+
+    /// Has `scan` count in these bins, which must be equal.
+    pub(super) fn ask(&self, scan: Scan) -> Scan {
+        let count = self.edges.len() - 1;
+        scan.bins(self.edges[0], self.edges[count], count as u32)
     }
 
     /// The bin of `value`.

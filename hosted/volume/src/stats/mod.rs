@@ -3,12 +3,13 @@
 //! The first pass finds the sum, the extremes and a coarse count of the values' leading bits. That
 //! is all that types of up to 16 bits need. For wider ones, the second finds the deviation and the
 //! histogram, and narrows each quantile by further bits. Only 64-bit types, or very many quantiles,
-//! need more passes.
+//! need more passes. An offload service makes the passes itself where it can.
 
 mod histogram;
 mod passes;
 mod scan;
 mod selection;
+mod stored;
 mod survey;
 
 use gabion::Result;
@@ -233,13 +234,13 @@ impl Stats {
         let inputs = [walk.planner.share(stream, read_count)?];
         let work_count = metadata.voxel_count().saturating_mul(scan_count.into());
         let run = |inputs: &[Stream], tiling: &Tiling| {
-            let figures = |tasks| summarize(&Scanner::new(job, inputs, tiling, tasks), self);
+            let figures = |frame| summarize(&Scanner::new(job, inputs, tiling, frame), self);
             let mut frames = Vec::new();
             for frame in metadata.whole().frames().take_while(|_| has_frames) {
                 let [t, c] = metadata.frame_indices(&frame);
-                frames.push(FrameSummary { t, c, ..figures(tiling.tasks_of(&frame))? });
+                frames.push(FrameSummary { t, c, ..figures(Some(frame))? });
             }
-            Ok(Summaries { whole: figures(0..tiling.task_count())?, frames })
+            Ok(Summaries { whole: figures(None)?, frames })
         };
         let demand = Scanner::demand(&metadata, self);
         let summaries = walk.planner.read("stats", &inputs, &demand, work_count, run)?;

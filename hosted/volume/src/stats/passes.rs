@@ -2,7 +2,9 @@
 
 use bytemuck::Pod;
 use gabion::Result;
+use gabion::io::Scan;
 use gabion_accel::Sample;
+use gabion_accel::steps::Sum;
 
 use super::histogram::Binning;
 use super::scan::{Counters, Outliers, Scanner};
@@ -10,7 +12,6 @@ use super::selection::Selection;
 use super::survey::Survey;
 use super::{FrameSummary, Histogram, Number, Quantiles, Stats};
 use crate::dtype::with_sample;
-use crate::sum::Sum;
 
 impl Counters for Sum {
     fn merge(mut self, other: Self) -> Self {
@@ -134,6 +135,12 @@ fn spread<T: Sample + Pod>(
         }
         return Ok((squares.value(), counts));
     }
+    let ask = |scan: Scan| binning.ask(scan.squares_about(center));
+    if let Some((squares, counts)) =
+        scanner.scan_offloaded(ask, |totals, counts| (totals.squares, counts))?
+    {
+        return Ok((squares.value(), counts));
+    }
     let ends = survey.extremes::<T>().into_iter().flatten();
     let largest = ends.map(|end| square(end.to_f64())).fold(0.0, f64::max);
     drop(survey);
@@ -152,12 +159,19 @@ fn spread<T: Sample + Pod>(
 
 /// Makes as many more passes as the selection needs, and returns its keys.
 fn finish<T: Sample + Pod>(scanner: &Scanner<'_>, mut selection: Selection) -> Result<Vec<u64>> {
+    if scanner.is_offloaded() {
+        selection.limit_to_service();
+    }
     loop {
         if let Some(keys) = selection.keys() {
             return Ok(keys);
         }
         let sieve = selection.sieve::<T>();
         let count = |parts: &mut Vec<u64>, values: &[T]| sieve.count(values, parts);
-        selection.narrow(&sieve, &scanner.rescan(|| vec![0; sieve.counter_count()], count)?);
+        let parts = match scanner.scan_offloaded(|scan| sieve.ask(scan), |_, parts| parts)? {
+            Some(parts) => parts,
+            None => scanner.rescan(|| vec![0; sieve.counter_count()], count)?,
+        };
+        selection.narrow(&sieve, &parts);
     }
 }

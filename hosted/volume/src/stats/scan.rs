@@ -5,6 +5,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use bytemuck::Pod;
 use gabion::Result;
+use gabion::io::Scan;
+use gabion_accel::near::Totals;
 use gabion_accel::{Kernels, Sample};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
@@ -12,10 +14,11 @@ use serde::{Deserialize, Serialize};
 
 use super::Stats;
 use super::selection::{COUNTER_COUNT, Sieve};
+use super::stored::StoredValues;
 use crate::buffer::Buffer;
 use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, sweep};
 use crate::job::Job;
-use crate::region::{C, T, X, Y, voxel_count};
+use crate::region::{C, Region, T, X, Y, voxel_count};
 use crate::{Dtype, Metadata};
 
 /// Values are counted this many at a time, which stay in the first-level cache.
@@ -92,6 +95,8 @@ pub(crate) struct Scanner<'a> {
     inputs: &'a [Stream],
     tiling: &'a Tiling,
     tasks: Range<u64>,
+    /// The same values, if an offload service can count them.
+    stored: Option<StoredValues<'a>>,
     /// Whether it has made the one pass that its plan has announced.
     has_scanned: AtomicBool,
 }
@@ -125,13 +130,43 @@ impl<'a> Scanner<'a> {
         Demand { is_per_frame: true, reserved_bytes, ..Demand::new(estimate) }
     }
 
+    /// Creates a scanner of one `frame`, or else of all.
     pub(crate) fn new(
         job: &'a Job<'a>,
         inputs: &'a [Stream],
         tiling: &'a Tiling,
-        tasks: Range<u64>,
+        frame: Option<Region>,
     ) -> Self {
-        Self { job, inputs, tiling, tasks, has_scanned: AtomicBool::new(false) }
+        let tasks = frame.as_ref().map_or(0..tiling.task_count(), |frame| tiling.tasks_of(frame));
+        let stored = match inputs {
+            [values] => StoredValues::of(values, &frame.unwrap_or(values.metadata.whole())),
+            _ => None,
+        };
+        Self { job, inputs, tiling, tasks, stored, has_scanned: AtomicBool::new(false) }
+    }
+
+    pub(super) fn is_offloaded(&self) -> bool {
+        self.stored.is_some()
+    }
+
+    /// Has the offload service make one pass, if it can, as [`StoredValues::scan`] says.
+    /// *Collective.*
+    pub(super) fn scan_offloaded<R: Serialize + DeserializeOwned>(
+        &self,
+        ask: impl FnOnce(Scan) -> Scan,
+        digest: impl FnOnce(Totals, Vec<u64>) -> R,
+    ) -> Result<Option<R>> {
+        let Some(stored) = &self.stored else { return Ok(None) };
+        self.announce_pass();
+        stored.scan(self.job, ask, digest).map(Some)
+    }
+
+    fn announce_pass(&self) {
+        if self.has_scanned.swap(true, Relaxed) {
+            let share =
+                (self.tasks.end - self.tasks.start) as f64 / self.tiling.task_count().max(1) as f64;
+            self.job.expect((share * voxel_count(&self.tiling.shape) as f64) as u64);
+        }
     }
 
     pub(crate) fn dtype(&self) -> Dtype {
@@ -158,11 +193,7 @@ impl<'a> Scanner<'a> {
         start: impl Fn() -> A + Sync,
         count: impl Fn(&mut A, &[V]) + Sync,
     ) -> Result<(A, Outliers)> {
-        if self.has_scanned.swap(true, Relaxed) {
-            let share =
-                (self.tasks.end - self.tasks.start) as f64 / self.tiling.task_count().max(1) as f64;
-            self.job.expect((share * voxel_count(&self.tiling.shape) as f64) as u64);
-        }
+        self.announce_pass();
         let total = Mutex::new(None);
         sweep(self.job, self.tiling, self.tasks.clone(), |indices| {
             let (mut counters, mut outliers) = (start(), Outliers::default());

@@ -5,7 +5,9 @@
 
 use std::ops::RangeInclusive;
 
+use gabion::io::Scan;
 use gabion_accel::Sample;
+use gabion_accel::near::{Histogram, KeyInterval};
 
 /// One for each value of a key's leading bits.
 pub(super) const COUNTER_COUNT: usize = 1 << 16;
@@ -37,6 +39,12 @@ pub(super) fn count_leading<T: Sample>(values: &[T], counts: &mut [u64]) {
     }
 }
 
+/// The interval with which an offload service counts as [`count_leading`] does.
+pub(super) fn leading_interval<T>() -> KeyInterval {
+    let shift = leading_shift::<T>();
+    KeyInterval { first: 0, last: u64::MAX >> (u64::BITS - LEADING_BITS - shift), shift }
+}
+
 pub(super) struct Selection {
     targets: Vec<Target>,
     /// What the intervals of a pass share. Clearing more counters than there are values is waste.
@@ -60,6 +68,11 @@ impl Selection {
         let counter_count =
             (value_count as usize).clamp(Sieve::MIN_COUNTER_COUNT, Sieve::MAX_COUNTER_COUNT);
         Self { targets: places.iter().map(target).collect(), counter_count }
+    }
+
+    /// Keeps each pass within the counters that an offload service has.
+    pub(super) fn limit_to_service(&mut self) {
+        self.counter_count = self.counter_count.min(Histogram::MAX_COUNTER_COUNT);
     }
 
     /// What the next pass must count.
@@ -128,6 +141,16 @@ impl Sieve {
 
     pub(super) fn counter_count(&self) -> usize {
         self.intervals.len() * self.part_count
+    }
+
+    /// Has `scan` count as [`Self::count`] does.
+    pub(super) fn ask(&self, scan: Scan) -> Scan {
+        let intervals = self.intervals.iter().map(|(keys, shift)| KeyInterval {
+            first: *keys.start(),
+            last: *keys.end(),
+            shift: *shift,
+        });
+        scan.keys(intervals, self.part_count as u32)
     }
 
     pub(super) fn count<T: Sample>(&self, values: &[T], counts: &mut [u64]) {

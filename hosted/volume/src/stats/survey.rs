@@ -3,12 +3,14 @@
 
 use bytemuck::Pod;
 use gabion::Result;
+use gabion::io::Scan;
 use gabion_accel::Sample;
+use gabion_accel::near::Totals;
+use gabion_accel::steps::Sum;
 use serde::{Deserialize, Serialize};
 
 use super::scan::{Counters, Outliers, Scanner};
-use super::selection::{COUNTER_COUNT, count_leading};
-use crate::sum::Sum;
+use super::selection::{COUNTER_COUNT, count_leading, leading_interval};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Survey {
@@ -35,6 +37,10 @@ fn is_narrow<T>() -> bool {
 impl Survey {
     /// *Collective.*
     pub(crate) fn of<T: Sample + Pod>(scanner: &Scanner<'_>) -> Result<(Self, Outliers)> {
+        let ask = |scan: Scan| scan.keys([leading_interval::<T>()], COUNTER_COUNT as u32);
+        if let Some(found) = scanner.scan_offloaded(ask, Self::of_totals)? {
+            return Ok(found);
+        }
         let kernels = scanner.kernels();
         let start = || Self {
             extreme_keys: None,
@@ -65,6 +71,15 @@ impl Survey {
             survey.extreme_keys = first.zip(last).map(|(first, last)| [first as u64, last as u64]);
         }
         Ok((survey, outliers))
+    }
+
+    fn of_totals(totals: Totals, leading_counts: Vec<u64>) -> (Self, Outliers) {
+        let Totals { finite_count, nan_count, infinite_counts, extreme_keys, sum, .. } = totals;
+        let extreme_keys = (finite_count > 0).then_some(extreme_keys);
+        (
+            Self { extreme_keys, sum, finite_count, leading_counts },
+            Outliers { nan_count, infinite_counts },
+        )
     }
 
     fn widen(&mut self, keys: Option<[u64; 2]>) {

@@ -60,7 +60,7 @@ enum Suite {
     Adios,
     /// The C interface beside Rust, and the HDF5 driver beside HDF5's Subfiling driver
     Capi,
-    /// Small writes through `gabion serve` beside a hosted concentrator
+    /// `gabion serve` beside a hosted concentrator, and checksums beside none; needs root
     Offload,
     /// fuse beside cp and h5fuse
     Fuse,

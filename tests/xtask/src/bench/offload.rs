@@ -1,48 +1,312 @@
-//! Small writes through `gabion serve`, beside a concentrator in the client's own process.
+//! What a service saves its clients: bytes on the link, processor time, and waiting.
 
-use std::path::Path;
-use std::process::Command;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
-use anyhow::Result;
-use gabion_tests::Service;
+use anyhow::{Result, ensure};
+use gabion::io::ServiceStatus;
+use gabion_tests::{Hosts, Service, mix};
 use serde_json::Value;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, figure, mark, medians};
 use crate::shell;
 
-const REQUEST_COUNT: f64 = 65_536.0;
+const RATE: &str = "400mbit";
+const LARGE: &str = "--request-size 16MiB --requests 32";
+const FLIP_COUNT: u64 = 1000;
+
+struct Bench<'a> {
+    options: &'a Options,
+    folder: &'a Path,
+    gabion: PathBuf,
+    /// The length of the volume.
+    bytes: u64,
+    /// The flags that say what the volume holds.
+    raw: String,
+}
+
+/// What a whole process took.
+struct Cost {
+    seconds: f64,
+    cpu_seconds: f64,
+    report: Value,
+}
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let (memory, mut serve) = (folder.join("memory"), Command::new(GABION));
-    let _service =
-        Service::start(serve.arg("serve").arg(&memory).arg("--root").arg(folder), &memory);
+    let size = u64::from(options.size);
+    let (bytes, raw) = (2 * size.pow(3), format!("--shape {size},{size},{size} --dtype uint16"));
+    let bench = Bench { options, folder, gabion: std::path::absolute(GABION)?, bytes, raw };
+    // Noise of all 16 bits gives the longest histograms.
+    let words = (0..bytes / 8).flat_map(|index| mix(index).to_le_bytes());
+    std::fs::write(folder.join("volume.raw"), Vec::from_iter(words))?;
+    let mut serve = bench.command("serve service --root . --log error");
+    let _service = Service::start(&mut serve, &folder.join("service"));
+    println!("| Work | Without | With | Result | Goal |\n|---|---|---|---|---|");
+    bench.stats()?;
+    bench.verify_and_fuse()?;
+    bench.checksums()?;
+    bench.lent_buffers()?;
+    bench.latency()?;
+    bench.small_writes()?;
+    bench.flipped_bits()?;
+    bench.slow_link()
+}
+
+/// The processor time of all children that have ended.
+fn children_cpu_seconds() -> f64 {
+    // SAFETY: The record is plain integers, and the call only fills it.
+    let usage = unsafe {
+        let mut usage = std::mem::zeroed::<libc::rusage>();
+        libc::getrusage(libc::RUSAGE_CHILDREN, &raw mut usage);
+        usage
+    };
+    [usage.ru_utime, usage.ru_stime]
+        .iter()
+        .map(|own| own.tv_sec as f64 + own.tv_usec as f64 / 1e6)
+        .sum()
+}
+
+fn cost_of(command: &mut Command) -> Result<Cost> {
+    let (started, cpu_before) = (Instant::now(), children_cpu_seconds());
+    let report = serde_json::from_str(&shell::read(command)?).unwrap_or_default();
+    let (seconds, cpu_seconds) =
+        (started.elapsed().as_secs_f64(), children_cpu_seconds() - cpu_before);
+    Ok(Cost { seconds, cpu_seconds, report })
+}
+
+fn ms(seconds: f64) -> String {
+    format!("{:.1} ms", 1e3 * seconds)
+}
+
+/// Prints a row whose result is the share that `with` is of `without`, and at most `goal`.
+fn print_share(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
+    let (percent, verdict) = (100.0 * with / without, mark(100.0 * with / without < goal));
     println!(
-        "| Pattern | Hosted, requests/s | Offloaded | Ratio | Client's CPU, µs: hosted | Offloaded | Ratio |"
+        "| {work} | {} | {} | {percent:.2} %{verdict} | Under {goal} % |",
+        show(without),
+        show(with)
     );
-    println!("|---|---|---|---|---|---|---|");
-    for pattern in ["contiguous", "random"] {
-        let measure = |is_offloaded: bool| {
-            let flags = format!(
-                "bench io --requests {REQUEST_COUNT} --depth 256 --pattern {pattern} --dir"
-            );
-            let mut command = Command::new(GABION);
-            command.args(flags.split(' ')).arg(folder);
-            is_offloaded.then(|| command.arg("--offload").arg(&memory));
-            let json: Value = serde_json::from_str(&shell::read(&mut command)?)?;
-            let figure = |key| super::figure(&json, key);
-            anyhow::Ok((figure("ops_per_second")?, figure("cpu_seconds")? / REQUEST_COUNT * 1e6))
-        };
-        let [hosted, offloaded, hosted_us, offloaded_us] = medians(options, || {
-            let (hosted, offloaded) = (measure(false)?, measure(true)?);
-            Ok([hosted.0, offloaded.0, hosted.1, offloaded.1])
-        })?;
-        println!(
-            "| {pattern} | {hosted:.0} | {offloaded:.0} | {:.2}{} | {hosted_us:.2} | {offloaded_us:.2} | {:.2}{} |",
-            offloaded / hosted,
-            mark(offloaded >= hosted),
-            offloaded_us / hosted_us,
-            mark(3.0 * offloaded_us <= hosted_us),
-        );
+}
+
+/// Prints a row whose result is how many times `without` that `with` is, and at most `goal`.
+fn print_ratio(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
+    let (ratio, verdict) = (with / without, mark(with <= goal * without));
+    println!(
+        "| {work} | {} | {} | {ratio:.2} times{verdict} | At most {goal} |",
+        show(without),
+        show(with)
+    );
+}
+
+fn kib(bytes: f64) -> String {
+    format!("{:.0} KiB", bytes / 1024.0)
+}
+
+impl Bench<'_> {
+    fn command(&self, line: &str) -> Command {
+        let mut command = Command::new(&self.gabion);
+        command.current_dir(self.folder).args(line.split_whitespace());
+        command
     }
-    Ok(())
+
+    fn cost(&self, line: &str) -> Result<Cost> {
+        cost_of(self.command(line).arg("--json"))
+    }
+
+    /// The cost of `line` with the service, and the bytes of data and results that pass.
+    fn offloaded(&self, line: &str) -> Result<(Cost, f64)> {
+        let passed_bytes = || {
+            let traffic = ServiceStatus::of(self.folder.join("service"))?.traffic;
+            anyhow::Ok(traffic.sent_bytes + traffic.received_bytes)
+        };
+        let before = passed_bytes()?;
+        let cost = self.cost(&format!("{line} --offload service"))?;
+        Ok((cost, (passed_bytes()? - before) as f64))
+    }
+
+    /// One figure of `bench io` with each of two sets of `flags`.
+    fn compare(&self, flags: [&str; 2], key: &str) -> Result<[f64; 2]> {
+        let measure = |flags| figure(&self.cost(&format!("bench io {flags}"))?.report, key);
+        medians(self.options, || Ok([measure(flags[0])?, measure(flags[1])?]))
+    }
+
+    fn stats(&self) -> Result<()> {
+        let line = format!("stats volume.raw {}", self.raw);
+        let [own_cpu, cpu, own_seconds, seconds, bytes] = medians(self.options, || {
+            let (mut own, (mut cost, bytes)) = (self.cost(&line)?, self.offloaded(&line)?);
+            (own.report["run"], cost.report["run"]) = (Value::Null, Value::Null);
+            ensure!(own.report == cost.report, "the service's figures differ");
+            Ok([own.cpu_seconds, cost.cpu_seconds, own.seconds, cost.seconds, bytes])
+        })?;
+        print_share("`stats`: bytes that reach the client", [self.bytes as f64, bytes], kib, 1.0);
+        print_share("`stats`: the client's CPU time", [own_cpu, cpu], ms, 10.0);
+        println!(
+            "| `stats`: time | {} | {} | {:.2} times | |",
+            ms(own_seconds),
+            ms(seconds),
+            seconds / own_seconds
+        );
+        Ok(())
+    }
+
+    fn verify_and_fuse(&self) -> Result<()> {
+        self.cost("split volume.raw set --subfiles 4 --checksums")?;
+        let mut read = Command::new("dd");
+        read.current_dir(self.folder).args([
+            "if=volume.raw",
+            "of=/dev/null",
+            "bs=256K",
+            "status=none",
+        ]);
+        let [read_seconds, seconds, verify_bytes, fuse_bytes] = medians(self.options, || {
+            let (plain, (cost, verify_bytes)) =
+                (cost_of(&mut read)?, self.offloaded("verify set")?);
+            let (_, fuse_bytes) = self.offloaded("fuse set -o fused.raw")?;
+            Ok([plain.seconds, cost.seconds, verify_bytes, fuse_bytes])
+        })?;
+        shell::read(
+            Command::new("cmp").current_dir(self.folder).args(["volume.raw", "fused.raw"]),
+        )?;
+        print_share("`verify`: bytes that cross", [self.bytes as f64, verify_bytes], kib, 0.01);
+        print_share("`fuse`: bytes that cross", [self.bytes as f64, fuse_bytes], kib, 0.01);
+        print_ratio("`verify` beside one plain read", [read_seconds, seconds], ms, 1.5);
+        Ok(())
+    }
+
+    fn checksums(&self) -> Result<()> {
+        for (place, flag) in [("own concentrator", ""), ("service", "--offload service")] {
+            for op in ["write", "read"] {
+                let plain = format!("{LARGE} --op {op} {flag}");
+                let seconds = self.compare([&plain, &format!("{plain} --checksums")], "seconds")?;
+                print_ratio(&format!("Checksums: 16 MiB {op}s, {place}"), seconds, ms, 1.1);
+            }
+        }
+        Ok(())
+    }
+
+    fn lent_buffers(&self) -> Result<()> {
+        for op in ["write", "read"] {
+            let own = format!("{LARGE} --op {op}");
+            let cpu =
+                self.compare([&own, &format!("{own} --offload service --lent")], "cpu_seconds")?;
+            print_share(
+                &format!("Lent buffers: the client's CPU time, 16 MiB {op}s"),
+                cpu,
+                ms,
+                10.0,
+            );
+        }
+        Ok(())
+    }
+
+    fn latency(&self) -> Result<()> {
+        // Scanning these holes takes minutes, so one scan outlasts the requests.
+        std::fs::File::create(self.folder.join("long.raw"))?.set_len(1 << 40)?;
+        let scan = "stats long.raw --shape 8192,8192,8192 --dtype uint16 --quiet --offload service";
+        let scanned_bytes =
+            || anyhow::Ok(ServiceStatus::of(self.folder.join("service"))?.traffic.scanned_bytes);
+        for op in ["write", "read"] {
+            let line = format!(
+                "bench io --op {op} --requests 20000 --pattern random --latency --offload service"
+            );
+            let p99 = || figure(&self.cost(&line)?.report, "p99_seconds");
+            let seconds = medians(self.options, || {
+                let quiet = p99()?;
+                let mut scanner = self.command(scan).stdout(Stdio::null()).spawn()?;
+                std::thread::sleep(Duration::from_millis(300));
+                let (before, busy, after) = (scanned_bytes()?, p99(), scanned_bytes()?);
+                let has_scanned = scanner.try_wait()?.is_none() && after > before;
+                scanner.kill().and_then(|()| scanner.wait())?;
+                // The commands that it has left in the queue still run.
+                std::thread::sleep(Duration::from_millis(500));
+                ensure!(has_scanned, "the scan did not run beside the requests");
+                Ok([quiet, busy?])
+            })?;
+            let show = |seconds| format!("{:.0} µs", 1e6 * seconds);
+            print_ratio(
+                &format!("A long scan: 99th percentile of 4 KiB {op}s"),
+                seconds,
+                show,
+                5.0,
+            );
+        }
+        Ok(())
+    }
+
+    fn small_writes(&self) -> Result<()> {
+        for pattern in ["contiguous", "random"] {
+            let own = format!("--requests 65536 --depth 256 --pattern {pattern}");
+            let flags = [&own, &format!("{own} --offload service")].map(String::as_str);
+            let work = format!("65,536 {pattern} writes of 4 KiB");
+            print_ratio(&format!("{work}: time"), self.compare(flags, "seconds")?, ms, 1.0);
+            print_share(
+                &format!("{work}: the client's CPU time"),
+                self.compare(flags, "cpu_seconds")?,
+                ms,
+                33.0,
+            );
+        }
+        Ok(())
+    }
+
+    fn flipped_bits(&self) -> Result<()> {
+        use std::os::unix::fs::FileExt;
+        let volume = std::fs::read(self.folder.join("volume.raw"))?;
+        std::fs::write(self.folder.join("small.raw"), &volume[..volume.len().min(999_999)])?;
+        self.cost("split small.raw small --subfiles 3 --stripe-size 10000 --checksums")?;
+        let config = self.cost("inspect small")?.report["config"].take();
+        let mut found_count = 0;
+        for seed in 0..FLIP_COUNT {
+            let suffix = format!("_{}_of_3", 1 + seed % 3);
+            let path = config.as_str().unwrap_or_default().replace(".config", &suffix);
+            let subfile = std::fs::File::options().read(true).write(true).open(&path)?;
+            let (offset, mut byte) = (mix(seed) % subfile.metadata()?.len(), [0]);
+            subfile.read_exact_at(&mut byte, offset)?;
+            subfile.write_all_at(&[byte[0] ^ 1 << (mix(!seed) % 8)], offset)?;
+            let output = self.command("verify small --json --offload service").output()?;
+            let damage = serde_json::from_slice::<Value>(&output.stdout)?["damage"].take();
+            let expected = serde_json::json!([{"file": path, "offset": offset - offset % 4096, "bytes": 4096}]);
+            found_count += u64::from(damage == expected && !output.status.success());
+            subfile.write_all_at(&byte, offset)?;
+        }
+        self.cost("verify small")?;
+        let verdict = mark(found_count == FLIP_COUNT);
+        println!(
+            "| Flipped bits whose piece `verify` names | | {FLIP_COUNT} | {found_count}{verdict} | All |"
+        );
+        Ok(())
+    }
+
+    /// The service is on another host, which alone has the volume.
+    fn slow_link(&self) -> Result<()> {
+        let hosts = Hosts::new(2, RATE);
+        let volume = hosts.local_folder().join("volume.raw");
+        let measure = |line: String| {
+            let before = hosts.last_hosts_traffic_bytes();
+            let mut command =
+                hosts.with_service(&self.gabion, line.split_whitespace(), self.folder);
+            let report = cost_of(&mut command)?.report;
+            let bytes = hosts.last_hosts_traffic_bytes() - before;
+            anyhow::Ok([figure(&report["run"], "seconds")?, bytes as f64])
+        };
+        let line = format!("stats {} {} --json", volume.display(), self.raw);
+        let [across, read_bytes, near, bytes] = medians(self.options, || {
+            // The service counts only whole arrays, so a crop has the voxels read.
+            let [across, read_bytes] =
+                measure(format!("{line} --crop 0:{},:,:", self.options.size))?;
+            ensure!(read_bytes > self.bytes as f64, "the voxels were not read across");
+            let [near, bytes] = measure(line.clone())?;
+            Ok([across, read_bytes, near, bytes])
+        })?;
+        let work = format!("`stats` behind {RATE}/s");
+        print_share(&format!("{work}: bytes on the link"), [read_bytes, bytes], kib, 1.0);
+        let (speed, verdict) = (across / near, mark(across >= 10.0 * near));
+        println!(
+            "| {work}: time | {} | {} | {speed:.1} times as fast{verdict} | 10 |",
+            ms(across),
+            ms(near)
+        );
+        Ok(())
+    }
 }

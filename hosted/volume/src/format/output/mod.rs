@@ -192,7 +192,9 @@ impl Output {
             format,
             Format::Slices | Format::File { format: FileFormat::Tiff(_), is_gzipped: false }
         );
-        let is_routed = job.runtime.stripes.is_some() || job.runtime.offload.is_some();
+        let is_routed = job.runtime.stripes.is_some()
+            || job.runtime.offload.is_some()
+            || gabion::io::is_served(&self.path);
         let is_address = zarr::is_address(&self.path);
         for (is_wrong, problem) in [
             (

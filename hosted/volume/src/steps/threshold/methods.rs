@@ -4,6 +4,7 @@
 use bytemuck::Pod;
 use gabion::Result;
 use gabion_accel::Sample;
+use gabion_accel::steps::Sum;
 use serde::{Deserialize, Serialize};
 
 use super::Cutoff;
@@ -11,7 +12,6 @@ use crate::Dtype;
 use crate::dtype::with_sample;
 use crate::error::argument;
 use crate::stats::{Binning, Counters, Scanner, Stats, Survey, summarize};
-use crate::sum::Sum;
 
 /// Integers get one bin for each value from the least to the greatest.
 const MAX_INTEGER_BIN_COUNT: u64 = 1 << 18;

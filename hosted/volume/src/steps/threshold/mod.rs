@@ -127,7 +127,7 @@ impl Threshold {
             metadata.voxel_count(),
             |inputs, tiling| {
                 let bounds_of = |frame| {
-                    let scanner = Scanner::new(job, inputs, tiling, tiling.tasks_of(&frame));
+                    let scanner = Scanner::new(job, inputs, tiling, Some(frame));
                     let value = |cutoff: Option<Cutoff>| {
                         cutoff.map(|cutoff| methods::value(cutoff, &scanner)).transpose()
                     };

@@ -6,8 +6,8 @@
 //! This is the binned summation of Demmel and Nguyen.
 
 use bytemuck::{Pod, Zeroable};
-use gabion_accel::{Kernels, Sample};
-use serde::{Deserialize, Serialize};
+
+use super::{Kernels, Sample};
 
 const BIN_BITS: i32 = 40;
 const PART_COUNT: usize = 3;
@@ -19,9 +19,11 @@ const HEADROOM_BITS: i32 = 64;
 /// The parts of this many terms fit an `i64`.
 const MAX_TERM_COUNT: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
+/// A sum of any number of terms.
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
 #[repr(C)]
-pub(crate) struct Sum {
+pub struct Sum {
     /// The multiples of the unit of each bin, from the highest down.
     parts: [i128; PART_COUNT],
     /// The bin of the last part.
@@ -48,6 +50,27 @@ fn take_part(term: f64, rounder: f64, total: &mut u64) -> f64 {
 }
 
 impl Sum {
+    pub(crate) const WORD_COUNT: usize = 2 * PART_COUNT + 2;
+
+    /// The sum as it travels: the low and the high word of each part, and then the rest.
+    pub(crate) fn to_words(self) -> [u64; Self::WORD_COUNT] {
+        let [[a, b], [c, d], [e, f]] = self.parts.map(|part| [part as u64, (part >> 64) as u64]);
+        [a, b, c, d, e, f, self.lowest_bin as u64, self.irregular.to_bits()]
+    }
+
+    /// Reads the sum of one command from a peer, unless no such sum can be.
+    pub(crate) fn from_words(words: [u64; Self::WORD_COUNT]) -> Option<Self> {
+        /// A command has at most 2^25 terms.
+        const MAX_PART_BITS: i32 = BIN_BITS + 26;
+        let [a, b, c, d, e, f, lowest_bin, irregular] = words;
+        let join = |[low, high]: [u64; 2]| (u128::from(high) << 64 | u128::from(low)) as i128;
+        let parts = [[a, b], [c, d], [e, f]].map(join);
+        let is_possible = lowest_bin <= HIGHEST_BIN as u64 + 1 - PART_COUNT as u64
+            && parts.iter().all(|part| part.unsigned_abs() >> MAX_PART_BITS == 0);
+        let irregular = f64::from_bits(irregular);
+        is_possible.then_some(Self { parts, lowest_bin: lowest_bin as i64, irregular })
+    }
+
     /// Makes room for terms of this `size`, and drops the bins that fall out at the low end.
     fn admit(&mut self, size: f64) {
         const EXPONENT_BIAS: i32 = 1022;
@@ -76,15 +99,16 @@ impl Sum {
             let unit_exponent = LEAST_EXPONENT + BIN_BITS * (highest_bin - part as i32) + shift;
             1.5 * two_to(unit_exponent + f64::MANTISSA_DIGITS as i32 - 1)
         };
-        (two_to(shift), std::array::from_fn(rounder))
+        (two_to(shift), core::array::from_fn(rounder))
     }
 
-    pub(crate) fn add(&mut self, term: f64) {
+    /// Adds one term, which may be infinite or NaN.
+    pub fn add(&mut self, term: f64) {
         self.add_all(Kernels::SCALAR, &[term], term, |term| term);
     }
 
     /// Adds all `terms`, which may be infinite or NaN.
-    pub(crate) fn add_slice(&mut self, kernels: Kernels, terms: &[f64]) {
+    pub fn add_slice(&mut self, kernels: Kernels, terms: &[f64]) {
         /// Fewer terms are not worth a call of a vector kernel.
         const MIN_VECTOR_LEN: usize = 16;
         let largest_bits = terms.iter().map(|term| term.abs().to_bits()).max();
@@ -98,7 +122,7 @@ impl Sum {
 
     /// Adds a whole number exactly. The sum must have no other terms, and stay below 2^90.
     #[inline(always)]
-    pub(crate) fn add_integer(&mut self, term: i128) {
+    pub fn add_integer(&mut self, term: i128) {
         /// The bin whose unit is the first below one.
         const BIN: i32 = -LEAST_EXPONENT / BIN_BITS;
         self.lowest_bin = BIN.into();
@@ -108,7 +132,7 @@ impl Sum {
     /// Adds the `term` of each of `values`. `largest` is the term of the greatest size. If that is
     /// not finite, it alone is added.
     #[inline(always)]
-    pub(crate) fn add_all<T: Sample>(
+    pub fn add_all<T: Sample>(
         &mut self,
         kernels: Kernels,
         values: &[T],
@@ -141,7 +165,8 @@ impl Sum {
         }
     }
 
-    pub(crate) fn absorb(&mut self, mut other: Self) {
+    /// Adds the terms of `other`.
+    pub fn absorb(&mut self, mut other: Self) {
         self.raise_to(other.lowest_bin);
         other.raise_to(self.lowest_bin);
         for (own, theirs) in self.parts.iter_mut().zip(other.parts) {
@@ -150,7 +175,8 @@ impl Sum {
         self.irregular += other.irregular;
     }
 
-    pub(crate) fn value(&self) -> f64 {
+    /// The sum, rounded once.
+    pub fn value(&self) -> f64 {
         let [high, middle, low] = self.parts;
         let upper = (high << BIN_BITS) + middle + (low >> BIN_BITS);
         let lower = low & ((1 << BIN_BITS) - 1);
@@ -164,7 +190,7 @@ impl Sum {
     }
 
     /// Its value, and what rounding has taken from that.
-    pub(crate) fn value_and_rest(&self) -> [f64; 2] {
+    pub fn value_and_rest(&self) -> [f64; 2] {
         let (value, mut rest) = (self.value(), *self);
         if !value.is_finite() {
             return [value, 0.0];
@@ -174,7 +200,7 @@ impl Sum {
         for (index, part) in rest.parts.iter_mut().enumerate() {
             let bin = self.lowest_bin as i32 + (PART_COUNT - 1 - index) as i32;
             let unit = two_to(LEAST_EXPONENT + BIN_BITS * bin);
-            let multiple = (remainder / unit).trunc();
+            let multiple = libm::trunc(remainder / unit);
             *part -= multiple as i128;
             remainder -= multiple * unit;
         }
@@ -184,6 +210,10 @@ impl Sum {
 
 #[cfg(test)]
 mod tests {
+    extern crate std;
+
+    use std::vec::Vec;
+
     use super::Sum;
 
     fn sum(terms: impl IntoIterator<Item = f64>) -> Sum {

@@ -1,0 +1,127 @@
+//! `--checksums` and `gabion verify`.
+
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use crate::Desk;
+
+pub(crate) const SPLIT: &str = "split in.npy set --subfiles 3 --stripe-size 50k --checksums";
+
+pub(crate) fn overwrite(path: &Path, offset: u64, bytes: &[u8]) {
+    std::fs::File::options().write(true).open(path).unwrap().write_all_at(bytes, offset).unwrap();
+}
+
+impl Desk {
+    /// The report of a `line` that must end with status 1.
+    #[track_caller]
+    pub(crate) fn bad_news(&self, line: &str) -> Value {
+        let output = self.command(line).arg("--json").output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{line}");
+        serde_json::from_slice(&output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    fn has_problem(&self, line: &str, text: &str) {
+        let problems = self.bad_news(line)["problems"].take();
+        let is_named = |problem: &Value| problem.as_str().unwrap().contains(text);
+        assert!(problems.as_array().unwrap().iter().any(is_named), "{problems} lacks {text:?}");
+    }
+}
+
+#[test]
+fn four_overwritten_bytes_are_named_and_nothing_is_made_of_them() {
+    let desk = Desk::with_brain();
+    desk.json(SPLIT);
+    assert_eq!(desk.json("verify set")["checked_bytes"], desk.read("in.npy").len());
+    assert_eq!(desk.figures("stats set --ranks 3"), desk.figures("stats in.npy"));
+    let subfile = desk.find("", "_2_of_3");
+    overwrite(&subfile, 70_000, b"oops");
+    let damage = json!([{"file": subfile, "offset": 69_632, "bytes": 4096}]);
+    assert_eq!(desk.bad_news("verify set --ranks 2")["damage"], damage);
+    desk.has_problem("verify set", "bytes 69632 to 73728 of subfile \"set.subfile_");
+    for line in [
+        "stats set",
+        "fuse set -o out.npy",
+        "fuse set --remove",
+        "cp set copy",
+        "convert set out.npy",
+    ] {
+        desk.changes_nothing(line, "bytes 69632 to 73728 of subfile 2 of 3 do not match");
+    }
+    assert_eq!(desk.json("verify set --renew")["is_renewed"], true);
+    assert_eq!(desk.json("verify set")["problems"], json!([]));
+}
+
+#[test]
+fn what_is_cut_missing_or_unknown_never_passes() {
+    let cut = |path: &Path| {
+        std::fs::File::options().write(true).open(path).unwrap().set_len(100).unwrap()
+    };
+    type Harm<'a> = &'a dyn Fn(&Path);
+    let harms: [(&str, Harm<'_>, &str); 6] = [
+        ("_3_of_3", &cut, "is short"),
+        ("_3_of_3", &|path| std::fs::remove_file(path).unwrap(), "is missing"),
+        ("_3_of_3.crc32c", &cut, "do not match"),
+        ("_3_of_3.crc32c", &|path| overwrite(path, 200, &[1; 8]), "do not match"),
+        ("_3_of_3.crc32c", &|path| overwrite(path, 16, &[2]), "has a later version"),
+        ("_3_of_3.crc32c", &|path| std::fs::remove_file(path).unwrap(), "checksum file is missing"),
+    ];
+    for (ending, harm, problem) in harms {
+        let desk = Desk::with_brain();
+        desk.json(SPLIT);
+        harm(&desk.find("", ending));
+        desk.has_problem("verify set", problem);
+        assert!(!desk.command("stats set").output().unwrap().status.success());
+        if ending.ends_with("crc32c") {
+            desk.json("verify set --renew");
+            desk.json("verify set");
+        } else {
+            desk.changes_nothing("verify set --renew", problem);
+        }
+    }
+    let desk = Desk::with_brain();
+    desk.json("split in.npy set");
+    desk.has_problem("verify set", "it has no checksums");
+    desk.has_problem("verify in.npy", "it has no checksums");
+    desk.changes_nothing("verify in.npy --renew", "no set's config belongs to it");
+    desk.changes_nothing("verify absent", "No such file");
+    desk.json("verify set --renew");
+    desk.json("verify set");
+}
+
+#[test]
+fn the_checksums_go_wherever_the_set_goes() {
+    let desk = Desk::with_brain();
+    std::fs::create_dir(desk.path("a")).unwrap();
+    desk.json("smooth in.npy a/set.npy --sigma 1 --checksums --ranks 3 --ranks-per-node 1");
+    desk.json("cp a/set.npy a/copy.npy");
+    desk.json("mv a/set.npy a/moved.npy");
+    desk.copy(desk.path("a"), "b");
+    for line in ["inspect b/copy.npy", "relink b/copy.npy", "fuse b/moved.npy"] {
+        desk.json(line);
+        assert_eq!(desk.json("verify b/copy.npy")["problems"], json!([]));
+        assert_eq!(desk.json("verify b/moved.npy")["problems"], json!([]));
+    }
+    assert_eq!(desk.json("gc a")["found"], json!([]));
+    desk.json("convert in.npy a/copy.npy");
+    desk.json("rm a/moved.npy");
+    assert_eq!(
+        Vec::from_iter(crate::sets::tree(&desk.path("a")).into_keys()),
+        [desk.path("a/copy.npy")]
+    );
+}
+
+#[test]
+fn each_released_checkpoint_is_verified() {
+    for name in ["checkpoint_v1", "checkpoint_v2"] {
+        let (desk, whole) = (Desk::new(), std::fs::read(crate::sets::fixture(name)).unwrap());
+        desk.write("saved", &whole);
+        desk.json("verify saved");
+        desk.write("saved", &whole[..whole.len() - 1]);
+        desk.has_problem("verify saved", "of file \"saved\" do not match the checksum of");
+        overwrite(&desk.path("saved"), 30, &[0xff]);
+        desk.has_problem("verify saved", "the checkpoint's header");
+    }
+}
