@@ -153,7 +153,7 @@ fn crc32c_is_that_of_another_library_on_every_instruction_set() {
 fn change(disk: &Disk, seed: u64) -> Result<(), Fault> {
     let offset = [mix(seed) % 20_000, mix(seed) % 5 * 4096][seed as usize % 2];
     match mix(!seed) % 8 {
-        0 | 1 => ready(disk.subfile().truncate(offset)),
+        0 | 1 => ready(disk.subfile().truncate(offset)).map(drop),
         size => {
             disk.put(offset, &noise(seed, [1, 100, 4096, 8192, 9000, 13_000][size as usize - 2]))
         }

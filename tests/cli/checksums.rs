@@ -92,6 +92,17 @@ fn what_is_cut_missing_or_unknown_never_passes() {
 }
 
 #[test]
+fn data_that_has_turned_into_a_hole_is_not_copied_as_zeros() {
+    let desk = Desk::with_brain();
+    desk.json("split in.npy set --checksums");
+    let subfile = std::fs::File::options().write(true).open(desk.find("", "_1_of_1")).unwrap();
+    subfile.set_len(0).and_then(|()| subfile.set_len(desk.read("in.npy").len() as u64)).unwrap();
+    for line in ["fuse set --remove", "cp set copy", "split set again"] {
+        desk.changes_nothing(line, "do not match their checksum");
+    }
+}
+
+#[test]
 fn the_checksums_go_wherever_the_set_goes() {
     let desk = Desk::with_brain();
     std::fs::create_dir(desk.path("a")).unwrap();
@@ -99,11 +110,16 @@ fn the_checksums_go_wherever_the_set_goes() {
     desk.json("cp a/set.npy a/copy.npy");
     desk.json("mv a/set.npy a/moved.npy");
     desk.copy(desk.path("a"), "b");
-    for line in ["inspect b/copy.npy", "relink b/copy.npy", "fuse b/moved.npy"] {
+    for line in ["inspect b/copy.npy", "relink b/copy.npy"] {
         desk.json(line);
         assert_eq!(desk.json("verify b/copy.npy")["problems"], json!([]));
         assert_eq!(desk.json("verify b/moved.npy")["problems"], json!([]));
     }
+    // A reader now gets the plain file, and the set lives on beside it.
+    desk.json("rm b/copy.npy");
+    desk.json("fuse b/moved.npy");
+    desk.has_problem("verify b/moved.npy", "it is a plain file");
+    desk.json("verify b");
     assert_eq!(desk.json("gc a")["found"], json!([]));
     desk.json("convert in.npy a/copy.npy");
     desk.json("rm a/moved.npy");

@@ -19,6 +19,7 @@ pub(crate) fn tree(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths
         .filter(|path| !gabion_tests::is_unlinked(path.file_name().unwrap()))
+        .filter(|path| path.extension() != Some("socket".as_ref()))
         .flat_map(|path| {
             if path.is_dir() {
                 tree(&path)

@@ -155,6 +155,14 @@ pub(crate) fn two_handles_on_one_file_keep_their_order(stage: &Stage) {
             assert_eq!(short.wait()?, [round]);
             long.wait()?;
         }
+        files.into_iter().try_for_each(File::close)?;
+
+        // No single command of this copy would overlap itself.
+        stage.options().subfiles(2).stripe_bytes(10).create_set(world, &path)?.close()?;
+        let files = [open()?, open()?];
+        assert!(
+            files[0].copy_to(0, 40, &files[1], 10).unwrap_err().to_string().contains("overlap")
+        );
         files.into_iter().try_for_each(File::close)
     });
 }
@@ -312,6 +320,21 @@ fn values_narrower_or_wider_than_a_stripe_are_each_counted_once() {
             let tally = file.scan(offset, 100, &Scan::new(ValueType::U64))?;
             assert_eq!((tally.count(), tally.sum()), (100, 5050.0), "{stripe_bytes}");
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_long_cut_is_made_whole_and_a_long_hole_costs_nothing() {
+    with_stub(&Stage::new(1), |world, stub| {
+        let file = Options::new().checksums(true).create_set(world, &stub)?;
+        file.write_at(0, b"kept, and cut")?;
+        file.set_size(1 << 43).and_then(|()| file.set_size(1 << 42))?;
+        file.write_at(3 << 30, b"far")?;
+        file.set_size(4)?;
+        assert_eq!(file.size()?, 4);
+        file.close()?;
+        assert_eq!(Verifier::new(world).run(&stub)?.problems, [""; 0]);
         Ok(())
     });
 }

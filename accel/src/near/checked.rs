@@ -20,6 +20,9 @@ use crate::kernels::crc::{crc32c, piece_crcs};
 /// The most pieces that one transfer touches.
 const MAX_PIECE_COUNT: usize = MAX_TRANSFER_BYTES as usize / PIECE_BYTES + 1;
 
+/// One command cuts the entries of at most this many bytes, so that it holds no worker for long.
+const MAX_CUT_BYTES: u64 = 1 << 30;
+
 /// Gives `take` the index and the CRC-32C of each piece's part of `data`, which lies at `offset`.
 #[inline]
 fn for_each_crc(offset: u64, data: &[u8], mut take: impl FnMut(usize, u32)) {
@@ -146,17 +149,26 @@ impl<F: Files> Subfile<'_, F> {
         self.store_entries(file, &entries).await.map_err(unwritten)
     }
 
-    /// Sets the length.
-    pub async fn truncate(&self, bytes: u64) -> Result<(), Fault> {
+    /// Sets the length, or takes one step of a long cut. Returns the bytes that are still to be cut.
+    pub async fn truncate(&self, bytes: u64) -> Result<u64, Fault> {
         let (Some(file), true) = (self.checksums, self.would_cut_checksums(bytes).await?) else {
-            return self.files.truncate(self.data, bytes).await;
+            return self.files.truncate(self.data, bytes).await.map(|()| 0);
         };
-        let end = self.coverage().await?;
+        let end = checksums::covered_bytes(self.files.size(file).await?);
+        let step_bytes = bytes.max(end.saturating_sub(MAX_CUT_BYTES));
+        self.cut(file, step_bytes, end).await.map(|()| step_bytes - bytes)
+    }
+
+    /// Cuts the subfile to `bytes`. Its checksum `file` has entries up to `end`.
+    async fn cut(&self, file: FileIndex, bytes: u64, end: u64) -> Result<(), Fault> {
         for start in (piece_start(bytes)..end).step_by(MAX_TRANSFER_BYTES as usize) {
             let len = (end - start).min(MAX_TRANSFER_BYTES) as usize;
             self.announce_cut(file, start, len, bytes).await?;
         }
         self.files.truncate(self.data, bytes).await?;
+        if bytes >= end {
+            return Ok(());
+        }
         let padded_bytes = bytes.next_multiple_of(PIECE_BYTES as u64);
         if padded_bytes > bytes {
             let mut last = self.load_entries(file, bytes, 1).await?;

@@ -190,7 +190,11 @@ async fn copy<F: Files>(
                 false => (bytes.len(), false),
             };
             if !is_hole {
-                destination.write(offset, &bytes[..len], &[]).await.map_err(|(_, fault)| fault)?;
+                let written = destination.write(offset, &bytes[..len], &[]).await;
+                written.map_err(|(_, fault)| match fault {
+                    Fault::Checksum(_) => Fault::DestinationChecksum,
+                    other => other,
+                })?;
             }
             bytes = &bytes[len..];
             offset += len as u64;

@@ -53,7 +53,7 @@ where
                     job.command.operation == Operation::Write && job.file.syncs_each_write;
                 if must_sync { subfile.sync().await.map(|()| 0) } else { Ok(0) }
             }
-            Operation::Truncate => subfile.truncate(job.command.offset).await.map(|()| 0),
+            Operation::Truncate => subfile.truncate(job.command.offset).await,
             Operation::Sync => subfile.sync().await.map(|()| 0),
             Operation::Size => subfile.size().await,
             Operation::Coverage => subfile.coverage().await,

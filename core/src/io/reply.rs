@@ -52,13 +52,16 @@ pub enum Fault {
     /// The checksum file is missing, lacks the magic number, or has an unknown version.
     #[error("its checksum file is missing or damaged, or has a later version")]
     ChecksumFile,
+    /// A piece that a copy overwrites in part does not match its checksum.
+    #[error("a piece that the copy overwrites in part does not match its checksum")]
+    DestinationChecksum,
     /// The piece with the byte at this offset does not match its checksum.
     #[error("the piece at {0} does not match its checksum")]
     Checksum(u64),
 }
 
 impl Fault {
-    const PLAIN: [Self; 14] = [
+    const PLAIN: [Self; 15] = [
         Self::UnknownRequest,
         Self::Range,
         Self::NotOpen,
@@ -73,6 +76,7 @@ impl Fault {
         Self::BadArguments,
         Self::Overlap,
         Self::ChecksumFile,
+        Self::DestinationChecksum,
     ];
 
     /// The status of a storage fault; those of [`Self::PLAIN`] follow it.
@@ -95,7 +99,9 @@ impl embedded_io::Error for Fault {
             Self::Range | Self::NotOpen | Self::NoCredit => ErrorKind::InvalidInput,
             Self::BadPlace | Self::BadHandle | Self::BadName => ErrorKind::InvalidInput,
             Self::BadArguments | Self::Overlap => ErrorKind::InvalidInput,
-            Self::Checksum(_) | Self::ChecksumFile => ErrorKind::InvalidData,
+            Self::Checksum(_) | Self::ChecksumFile | Self::DestinationChecksum => {
+                ErrorKind::InvalidData
+            }
             Self::Outage => ErrorKind::NotConnected,
             Self::WriteZero => ErrorKind::WriteZero,
             Self::Storage(_) | Self::Unknown => ErrorKind::Other,

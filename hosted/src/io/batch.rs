@@ -235,7 +235,7 @@ fn call(job: &Job) -> Result<u64, Fault> {
     let files = job.files();
     let subfile = near_subfile(&files, &job.subfile, OWN);
     match job.command.operation {
-        Operation::Truncate => ready(subfile.truncate(job.command.offset)).map(|()| 0),
+        Operation::Truncate => ready(subfile.truncate(job.command.offset)),
         Operation::Size => ready(subfile.size()),
         Operation::Coverage => ready(subfile.coverage()),
         Operation::Sync => ready(subfile.sync()).map(|()| 0),

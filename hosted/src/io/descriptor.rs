@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::IntoRawFd;
 use std::os::unix::fs::{FileExt, MetadataExt};
@@ -14,6 +14,7 @@ use gabion_core::io::Fault;
 use gabion_core::io::driver::OpenFile;
 use gabion_core::io::driver::checksums::HEADER;
 use parking_lot::Mutex;
+use rustix::fs::OFlags;
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
@@ -42,12 +43,12 @@ pub(super) struct Subfile {
 }
 
 impl Subfile {
-    /// A plain file. The system refuses writes to it unless `file` allows them.
+    /// A plain file, which may be written if `file` allows that.
     pub(super) fn pinned(file: Arc<File>, syncs_each_write: bool) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             path: None,
             syncs_each_write,
-            is_writable: true,
+            is_writable: rustix::fs::fcntl_getfl(&file)?.contains(OFlags::RDWR),
             inode: file.metadata()?.ino(),
             checksums: None,
             file: Mutex::new(Some(file)),
@@ -76,12 +77,13 @@ impl Subfile {
         let mut options = File::options();
         options.read(true).write(access.is_writable).create_new(access.is_new);
         let file = with_room(|| options.open(&path))?;
-        let bytes = file.metadata()?.len();
-        let checksums = paths.checksums.map(|path| Self::checksums_at(path.into(), access));
-        Ok((Self::opened(file, path, access, checksums.transpose()?)?, bytes))
+        let found = file.metadata()?;
+        let checksums = paths.checksums.map(|path| Self::checksums_at(path.into(), access, &found));
+        Ok((Self::opened(file, path, access, checksums.transpose()?)?, found.len()))
     }
 
-    fn checksums_at(path: PathBuf, access: Access) -> io::Result<Arc<Self>> {
+    /// Opens or makes the checksum file of a `subfile`.
+    fn checksums_at(path: PathBuf, access: Access, subfile: &Metadata) -> io::Result<Arc<Self>> {
         let is_made = access.is_new || access.renews_checksums;
         let damage = || io::Error::other(Fault::ChecksumFile);
         match path.metadata() {
@@ -97,6 +99,8 @@ impl Subfile {
         let mut header = [0; HEADER.len()];
         if is_made {
             file.write_all_at(&HEADER, 0)?;
+            // This fails for another user's older file, which keeps the permissions that it had.
+            let _ = file.set_permissions(subfile.permissions());
         } else if file.read_at(&mut header, 0)? < header.len() || header != HEADER {
             return Err(damage());
         }

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -40,6 +41,7 @@ pub(super) struct Description {
     stripe_bytes: u64,
     subfile_count: u32,
     has_checksums: bool,
+    identity: Option<[u64; 3]>,
     iocs: Vec<u32>,
     listing: Option<Listing>,
     direct: Option<Direct>,
@@ -52,6 +54,7 @@ impl Description {
             stripe_bytes: route.layout.stripe_bytes(),
             subfile_count: route.layout.subfile_count(),
             has_checksums: route.has_checksums,
+            identity: route.identity,
             iocs: route.iocs.iter().map(|rank| rank.0).collect(),
             listing: route.offload.as_ref().map(|offload| offload.listing.clone()),
             direct: route.direct.clone(),
@@ -70,7 +73,7 @@ impl Description {
 
     /// Makes this rank's route to the file.
     pub(super) fn join(self, world: &World, id: FileId) -> Result<Route> {
-        let Self { has_checksums, direct, .. } = self;
+        let Self { has_checksums, identity, direct, .. } = self;
         let layout =
             Layout::new(self.stripe_bytes, self.subfile_count).map_err(Error::transport)?;
         let path = PathBuf::from(self.path);
@@ -81,7 +84,17 @@ impl Description {
             direct.join(world.io(), id).map_err(failure)?;
             iocs = vec![world.rank()];
         }
-        Ok(Route { id, path, layout, has_checksums, iocs, offload, direct, world: world.clone() })
+        Ok(Route {
+            id,
+            path,
+            layout,
+            has_checksums,
+            identity,
+            iocs,
+            offload,
+            direct,
+            world: world.clone(),
+        })
     }
 }
 
@@ -110,7 +123,8 @@ impl Opener<'_> {
     pub(super) fn open_plain(&self, options: &Options, path: &Path) -> Result<(Route, Duty)> {
         let failure = |cause| Error::file("open", path, cause);
         // Opening a pipe would wait for its writer.
-        path.metadata().and_then(require_regular).map_err(failure)?;
+        let found = path.metadata().and_then(require_regular).map_err(failure)?;
+        let identity = Some([found.dev(), found.ino(), 0]);
         let duty = if options.is_writable {
             Duty::InPlace(Pin::new(path)?)
         } else if options.is_watched {
@@ -122,11 +136,12 @@ impl Opener<'_> {
         let service = service(options).map_err(failure)?;
         if let Some(service) = service.filter(|own| options.is_writable || own.reaches(path)) {
             let route = self.offload_plain(service, options, path, path).map_err(failure)?;
-            return Ok((route, duty));
+            return Ok((Route { identity, ..route }, duty));
         }
         let file = fs::File::options().read(true).write(options.is_writable).open(path);
         let file = file.map_err(failure)?;
-        Ok((self.host_plain(options, [path; 2], Arc::new(file))?, duty))
+        let route = self.host_plain(options, [path; 2], Arc::new(file))?;
+        Ok((Route { identity, ..route }, duty))
     }
 
     pub(super) fn open_set(&self, options: &Options, set: Set) -> Result<(Route, Duty)> {
@@ -142,6 +157,7 @@ impl Opener<'_> {
     ) -> Result<(Route, Duty)> {
         let access = access(options);
         let mut route = self.set_route(&set.stub, &set.config, options, access)?;
+        route.identity = set.identity();
         let mut duty = Duty::None;
         if options.is_watched && !options.is_writable {
             let mut shares = shares(&route, &set);
@@ -277,7 +293,17 @@ impl Opener<'_> {
     fn route(&self, path: &Path, layout: Layout, mut iocs: Vec<Rank>) -> Route {
         iocs.truncate(layout.subfile_count() as usize);
         let (id, path, world) = (self.id, path.to_owned(), self.world.clone());
-        Route { id, path, layout, has_checksums: false, iocs, offload: None, direct: None, world }
+        Route {
+            id,
+            path,
+            layout,
+            has_checksums: false,
+            identity: None,
+            iocs,
+            offload: None,
+            direct: None,
+            world,
+        }
     }
 
     /// A route to the plain file `path`, which for now is called `name`.

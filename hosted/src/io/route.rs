@@ -34,6 +34,9 @@ pub(super) struct Route {
     pub(super) path: PathBuf,
     pub(super) layout: Layout,
     pub(super) has_checksums: bool,
+    /// What tells the file from all others, as the head has found it. A file that is being created
+    /// has nothing, since no other `File` can have it.
+    pub(super) identity: Option<[u64; 3]>,
     /// Subfile `i` belongs to the concentrator on `iocs[i % iocs.len()]`.
     pub(super) iocs: Vec<Rank>,
     /// If there is one, it serves all subfiles, and no rank does.
@@ -53,7 +56,9 @@ impl Route {
             return Err(self.error("resize", Fault::Range));
         }
         let subfile_bytes = |subfile| self.layout.subfile_bytes(subfile, bytes);
-        self.ask_all("resize", Operation::Truncate, subfile_bytes).map(drop)
+        // With checksums, a long cut is made in steps.
+        while self.ask_all("resize", Operation::Truncate, subfile_bytes)? > 0 {}
+        Ok(())
     }
 
     pub(super) fn sync(&self) -> Result<()> {

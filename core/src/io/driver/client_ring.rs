@@ -14,6 +14,13 @@ use crate::io::offload::Outage;
 use crate::io::v2::Command;
 
 const ARENA_BYTES: u64 = (ARENA.end - ARENA.start) as u64;
+/// A client's share has room for four long commands, of which this leaves one to the short ones.
+const MAX_LONG_BYTES: u64 = 3 * Command::MAX_LONG_BYTES;
+
+#[inline]
+fn long_bytes(command: &Command) -> u64 {
+    if command.operation.is_long() { command.bytes.min(Command::MAX_LONG_BYTES) } else { 0 }
+}
 
 #[derive(Debug)]
 struct Sent<T> {
@@ -32,11 +39,13 @@ pub struct ClientRing<T> {
     sent: Deque<Sent<T>, DEPTH>,
     next_id: u32,
     unanswered_count: u32,
+    /// The bytes that the unanswered long commands cover.
+    long_bytes: u64,
 }
 
 impl<T> Default for ClientRing<T> {
     fn default() -> Self {
-        Self { sent: Deque::new(), next_id: 0, unanswered_count: 0 }
+        Self { sent: Deque::new(), next_id: 0, unanswered_count: 0, long_bytes: 0 }
     }
 }
 
@@ -44,6 +53,12 @@ impl<T> ClientRing<T> {
     /// The number of commands that have no answer yet.
     pub fn unanswered_count(&self) -> u32 {
         self.unanswered_count
+    }
+
+    /// Whether the long commands under way leave room for `command`. A service takes a client's
+    /// commands in order, so a short one waits for the long ones beyond the client's share.
+    pub fn welcomes(&self, command: &Command) -> bool {
+        self.long_bytes + long_bytes(command) <= MAX_LONG_BYTES
     }
 
     /// Gives `command` its id, and room in the arena for its `extra`. Its `data` gets room too,
@@ -70,6 +85,7 @@ impl<T> ClientRing<T> {
         command.id = self.next_id;
         self.next_id = self.next_id.wrapping_add(1);
         self.unanswered_count += 1;
+        self.long_bytes += long_bytes(&command);
         let sent = Sent { start, end: start + bytes, command, note: Some(note) };
         assert!(self.sent.push_back(sent).is_ok());
         Ok(command)
@@ -85,6 +101,7 @@ impl<T> ClientRing<T> {
         let sent = self.sent.get_mut(id.wrapping_sub(oldest_id) as usize).ok_or(Outage::Garbled)?;
         let answered = (sent.command, sent.note.take().ok_or(Outage::Garbled)?);
         self.unanswered_count -= 1;
+        self.long_bytes -= long_bytes(&answered.0);
         while self.sent.front().is_some_and(|first| first.note.is_none()) {
             self.sent.pop_front();
         }

@@ -15,7 +15,8 @@ pub enum Operation {
     Read = 1,
     /// Writes `data` to the range. If `extra` is not empty, it holds the CRC-32C of each piece.
     Write,
-    /// Sets the length to `offset`.
+    /// Sets the length to `offset`. With checksums, a long cut may stop early, and answers with the
+    /// bytes that are left. The client then repeats it.
     Truncate,
     /// Answers with the length.
     Size,

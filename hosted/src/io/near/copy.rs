@@ -17,6 +17,7 @@ const BUFFER_BYTES: u64 = 512 << 10;
 const GROUP_COUNT: usize = 1024;
 
 /// Bytes that are contiguous in a subfile of each file.
+#[derive(Clone, Copy)]
 struct Stretch {
     /// Where they start in the source's logical file.
     logical_offset: u64,
@@ -39,20 +40,23 @@ impl File {
     ) -> Result<()> {
         let range = checked_range(&self.route, "copy", offset, bytes)?;
         checked_range(&destination.route, "copy to", destination_offset, bytes)?;
-        let is_same = std::ptr::eq(self, destination);
+        let identity = self.route.identity;
+        let is_same = std::ptr::eq(self, destination)
+            || (identity.is_some() && identity == destination.route.identity);
         if is_same && offset.abs_diff(destination_offset) < bytes {
             return Err(self.route.error("copy", Fault::Overlap));
         }
         let mut buffer = Vec::new();
         let mut stretches = self.stretches(range, destination, destination_offset).peekable();
         while stretches.peek().is_some() {
-            let (near, far): (Vec<_>, Vec<_>) = stretches.by_ref().take(GROUP_COUNT).partition(
-                |Stretch { source, destination: to, .. }| {
-                    self.route.shares_concentrator(source.subfile, &destination.route, to.subfile)
-                },
-            );
-            self.copy_near(near.into_iter(), destination, 0)?
-                .map_err(|fault| self.copy_error(destination, fault))?;
+            let is_near = |Stretch { source, destination: to, .. }: &Stretch| {
+                self.route.shares_concentrator(source.subfile, &destination.route, to.subfile)
+            };
+            let (near, mut far): (Vec<_>, Vec<_>) =
+                stretches.by_ref().take(GROUP_COUNT).partition(is_near);
+            if !self.copy_near(near.iter().copied(), destination, 0)? {
+                far.extend(near);
+            }
             for Stretch { logical_offset, source, .. } in far {
                 for slice in slices(logical_offset..logical_offset + source.bytes, BUFFER_BYTES) {
                     buffer.resize((slice.end - slice.start) as usize, 0);
@@ -78,14 +82,10 @@ impl File {
     }
 
     /// Copies `range` to the same place in a new file, and keeps holes. Returns false if the caller
-    /// must do that, because the concentrator cannot tell the two files apart by their inodes.
+    /// must do that itself.
     pub(crate) fn copy_into_new(&self, range: Range<u64>, destination: &Self) -> Result<bool> {
         let stretches = self.stretches(range.clone(), destination, range.start);
-        match self.copy_near(stretches, destination, Command::KEEPS_HOLES)? {
-            Ok(()) => Ok(true),
-            Err(Fault::Overlap) => Ok(false),
-            Err(fault) => Err(self.copy_error(destination, fault)),
-        }
+        self.copy_near(stretches, destination, Command::KEEPS_HOLES)
     }
 
     fn stretches(
@@ -108,13 +108,14 @@ impl File {
         })
     }
 
-    /// The inner result is the first fault of a concentrator.
+    /// Has the concentrators copy `stretches`, which do not overlap. Returns false if one takes
+    /// them to, because files on two devices have the same inode number.
     fn copy_near(
         &self,
         stretches: impl Iterator<Item = Stretch>,
         destination: &Self,
         flags: u16,
-    ) -> Result<Result<(), Fault>> {
+    ) -> Result<bool> {
         let route = &self.route;
         let pieces = stretches.map(|Stretch { source, destination: to, .. }| {
             let target = route.target(source.subfile);
@@ -133,7 +134,11 @@ impl File {
             _ => route.submit(&completion, pieces)?,
         }
         route.finish(&completion)?;
-        Ok(completion.outcome().map(drop))
+        match completion.outcome() {
+            Ok(_) => Ok(true),
+            Err(Fault::Overlap) => Ok(false),
+            Err(fault) => Err(self.copy_error(destination, fault)),
+        }
     }
 
     fn copy_error(&self, destination: &Self, fault: Fault) -> Error {

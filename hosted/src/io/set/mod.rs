@@ -83,6 +83,12 @@ impl Set {
         self.indices().map(|index| self.paths(index))
     }
 
+    /// The device and the inode of its config's folder, and the number in its names. Rewriting the
+    /// config changes none of them.
+    pub(super) fn identity(&self) -> Option<[u64; 3]> {
+        self.config_dir.metadata().ok().map(|folder| [folder.dev(), folder.ino(), self.name.id])
+    }
+
     /// The permission bits of its first subfile, or the usual ones if this rank cannot see that.
     pub(super) fn subfile_mode(&self) -> u32 {
         self.subfile(SubfileIndex(0)).metadata().map_or(0o666, |found| found.mode())

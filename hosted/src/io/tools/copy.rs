@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::{fmt, fs};
 
 use gabion_core::Rank;
-use gabion_core::io::{Layout, SubfileIndex};
+use gabion_core::io::driver::checksums::covered_bytes;
 use rustix::fs::{SeekFrom, seek};
 use rustix::io::Errno;
 
@@ -152,10 +152,23 @@ fn data_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
     })
 }
 
-/// The logical ranges in which `set` may have data.
+/// The logical ranges in which `set` may have data, or should have by its checksums.
 pub(super) fn set_ranges(set: &Set) -> Vec<Range<u64>> {
-    let ranges = |index| data_ranges(&set.subfile(index), set.config.layout, index);
-    set.indices().flat_map(ranges).collect()
+    let mut ranges = Vec::new();
+    for index in set.indices() {
+        let mut own = data_ranges(&set.subfile(index));
+        if set.config.has_checksums {
+            // Data that has turned into a hole must be read, so that its checksum fails.
+            let covered =
+                |entries: Range<u64>| covered_bytes(entries.start)..covered_bytes(entries.end);
+            own.extend(data_ranges(&set.checksums(index)).into_iter().map(covered));
+        }
+        let logical = |offset| set.config.layout.logical_offset(index, offset).unwrap_or(u64::MAX);
+        for Range { start, end } in own.into_iter().filter(|range| !range.is_empty()) {
+            ranges.push(logical(start)..logical(end - 1).saturating_add(1));
+        }
+    }
+    ranges
 }
 
 /// An input that is open, and watched.
@@ -187,28 +200,27 @@ impl Source {
         match &self.set {
             Some(set) => set_ranges(set),
             None if matches!(self.file.duty, Duty::Remote(_)) => Vec::from_iter(Some(0..u64::MAX)),
-            None => data_ranges(self.file.path(), Layout::PLAIN, SubfileIndex(0)),
+            None => data_ranges(self.file.path()),
         }
     }
 }
 
-/// The logical ranges in which a subfile may have data: all of them, if its holes are unknown.
-fn data_ranges(path: &Path, layout: Layout, subfile: SubfileIndex) -> Vec<Range<u64>> {
-    let logical = |offset| layout.logical_offset(subfile, offset).unwrap_or(u64::MAX);
+/// The ranges in which the file at `path` may have data: all of them, if its holes are unknown.
+fn data_ranges(path: &Path) -> Vec<Range<u64>> {
     let (file, mut ranges, mut at) = (fs::File::open(path).ok(), Vec::new(), 0);
     while let Some(file) = file.as_ref().filter(|_| ranges.len() < MAX_RANGE_COUNT) {
         match seek(file, SeekFrom::Data(at))
             .and_then(|start| Ok(start..seek(file, SeekFrom::Hole(start))?))
         {
             Ok(data) if data.end > at => {
-                ranges.push(logical(data.start)..logical(data.end - 1).saturating_add(1));
                 at = data.end;
+                ranges.push(data);
             }
             Err(Errno::NXIO) => return ranges,
             _ => break,
         }
     }
-    ranges.push(logical(at)..u64::MAX);
+    ranges.push(at..u64::MAX);
     ranges
 }
 

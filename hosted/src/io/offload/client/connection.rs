@@ -132,6 +132,13 @@ impl Connection {
         self.wait_with(&mut self.state.lock(), |_| missing());
     }
 
+    /// Waits until a long `command` would hold up no short one. The caller must not hold the handles.
+    pub(super) fn await_turn(&self, command: &Command) {
+        if command.operation.is_long() {
+            self.wait_with(&mut self.state.lock(), |ring| u32::from(!ring.welcomes(command)));
+        }
+    }
+
     pub(super) fn drain(&self) {
         self.wait_with(&mut self.state.lock(), Ring::unanswered_count);
     }
@@ -179,6 +186,9 @@ impl Connection {
         self.outage.get_or_init(|| describe(&self.name, outage, words));
         // A service that was only stalled must not go on to run the commands that it has not taken.
         self.link.leave();
+        if let Some(memory) = self.link.memory() {
+            self.lent.lock().withdraw(memory);
+        }
         state.ring.abandon();
         false
     }

@@ -195,6 +195,7 @@ impl Offload {
             for pieces in group.chunk_by(|a, b| a.command.target == b.command.target) {
                 let subfile = pieces[0].command.target.subfile;
                 let connection = self.connection_of(subfile);
+                connection.await_turn(&pieces[0].command);
                 let mut handles = connection.handles.lock();
                 let handle = self.handle(connection, &mut handles, subfile, None);
                 send(connection, handle.map(|own| [own; 2]), completion, pieces);
@@ -216,6 +217,7 @@ impl Offload {
         for piece in pieces {
             let Command { target, destination: written, .. } = piece.command;
             let connection = self.connection_of(target.subfile);
+            connection.await_turn(&piece.command);
             let handles = &mut *connection.handles.lock();
             let both = self.handle(connection, handles, target.subfile, None).and_then(|own| {
                 Ok([own, destination.handle(connection, handles, written.subfile, Some(own))?])

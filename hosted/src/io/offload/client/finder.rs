@@ -100,7 +100,8 @@ fn connect(path: &Path, patience: Duration) -> io::Result<(Box<dyn Link>, PathBu
             }
             Ok(None) => {}
             Err(cause)
-                if outage_of(&cause) == Some(Outage::Absent) && started.elapsed() < patience => {}
+                if matches!(outage_of(&cause), Some(Outage::Absent | Outage::Crashed))
+                    && started.elapsed() < patience => {}
             Err(cause) => return Err(cause),
         }
         std::thread::sleep(nap(started.elapsed()));

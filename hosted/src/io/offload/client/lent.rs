@@ -1,8 +1,10 @@
 //! Buffers in a client's window, from and to which the service copies by itself.
 
 use std::fmt;
+use std::fs::File;
 use std::io;
 use std::ops::{Deref, DerefMut, Range};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use memmap2::{MmapMut, MmapOptions};
@@ -18,7 +20,9 @@ const ALIGNMENT_BYTES: usize = 64 << 10;
 /// Memory that [`File::lend_buffer`](crate::io::File::lend_buffer) has given. It may outlive the
 /// file, and serves every file of the same service.
 pub struct LentBuffer {
+    /// It may be longer than the buffer.
     map: MmapMut,
+    len: usize,
     /// The connection whose window has it, and its range there.
     home: Option<(Arc<Connection>, Range<usize>)>,
 }
@@ -46,6 +50,22 @@ impl LentRanges {
         })
     }
 
+    /// Keeps what the program writes into the buffers from now on away from the window's `memory`.
+    /// A service that was given up for stalled may wake in the middle of a copy.
+    pub(super) fn withdraw(&self, memory: &File) {
+        for LentRange { address, in_window } in &self.0 {
+            let (start, offset) =
+                (std::ptr::with_exposed_provenance_mut(*address), in_window.start);
+            let access = libc::PROT_READ | libc::PROT_WRITE;
+            let flags = libc::MAP_PRIVATE | libc::MAP_FIXED | libc::MAP_NORESERVE;
+            // SAFETY: This replaces a buffer's own mapping, in one step, by one of the same bytes.
+            // A buffer leaves the list before it is unmapped.
+            unsafe {
+                libc::mmap(start, in_window.len(), access, flags, memory.as_raw_fd(), offset as _)
+            };
+        }
+    }
+
     /// The first gap of `len` in a window of `window_len`, and how many buffers lie before it.
     fn gap(&self, len: usize, window_len: usize) -> Option<(usize, Range<usize>)> {
         let ends = self.0.iter().map(|one| one.in_window.end);
@@ -59,10 +79,11 @@ impl LentRanges {
 
 impl LentBuffer {
     pub(crate) fn new(offload: Option<&Offload>, len: usize) -> io::Result<Self> {
-        let connection = offload.map(Offload::first_connection).filter(|_| len > 0);
+        let connection =
+            offload.map(Offload::first_connection).filter(|own| len > 0 && own.outage().is_none());
         let Some((connection, memory)) = connection.and_then(|own| Some((own, own.link.memory()?)))
         else {
-            return Ok(Self { map: MmapMut::map_anon(len)?, home: None });
+            return Ok(Self { map: MmapMut::map_anon(len)?, len, home: None });
         };
         let mut lent = connection.lent.lock();
         let window_len = memory.metadata()?.len() as usize;
@@ -76,13 +97,14 @@ impl LentBuffer {
         fallocate(memory, FallocateFlags::empty(), in_window.start as u64, len as u64)?;
         // SAFETY: The file cannot shrink. The service writes to the buffer only while a read has
         // borrowed it.
-        let map =
-            unsafe { MmapOptions::new().offset(in_window.start as u64).len(len).map_mut(memory) }?;
+        let map = unsafe {
+            MmapOptions::new().offset(in_window.start as u64).len(in_window.len()).map_mut(memory)
+        }?;
         lent.0.insert(
             index,
-            LentRange { address: map.as_ptr().addr(), in_window: in_window.clone() },
+            LentRange { address: map.as_ptr().expose_provenance(), in_window: in_window.clone() },
         );
-        Ok(Self { map, home: Some((connection.clone(), in_window)) })
+        Ok(Self { map, len, home: Some((connection.clone(), in_window)) })
     }
 }
 
@@ -104,13 +126,13 @@ impl Deref for LentBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
-        &self.map
+        &self.map[..self.len]
     }
 }
 
 impl DerefMut for LentBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
-        &mut self.map
+        &mut self.map[..self.len]
     }
 }
 

@@ -61,6 +61,10 @@ impl Ring {
         self.sent.unanswered_count()
     }
 
+    pub(super) fn welcomes(&self, command: &Command) -> bool {
+        self.sent.welcomes(command)
+    }
+
     /// A number that changes with each command and each answer.
     pub(super) fn activity(&self) -> u32 {
         self.written_count.wrapping_add(self.answer_count)
