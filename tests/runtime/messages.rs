@@ -15,7 +15,7 @@ fn sends(round: u64, pass: u64, from: u32) -> impl Iterator<Item = (BlockId, Vec
     (0..seed % 40).map(move |index| {
         let bits = mix(seed + index);
         let len = [0, 1, 3, 50, 900, 4095, 4096, 20_000][bits as usize % 8];
-        (BlockId((bits >> 8) as u32 % BLOCK_COUNT), vec![(bits >> 32) as u32; len])
+        (BlockId((bits >> 8) as u32 % BLOCK_COUNT), [(bits >> 32) as u32].repeat(len))
     })
 }
 

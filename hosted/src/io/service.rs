@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock, Weak};
 use std::thread::{self, JoinHandle};
 
 use gabion_core::Rank;
+use gabion_core::io::v2::Operation;
 use gabion_core::io::{Credit, Fault, FileId, Layout, needs_grants};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
@@ -27,6 +28,7 @@ const GRANTED_CREDIT_BYTES: u64 = 256 << 10;
 const IDLE_POOL_BYTES: u64 = 4 << 20;
 /// Requests are routed this many at a time, so a call's memory does not grow with its length.
 const GROUP_COUNT: usize = 256;
+const LONG_CHECKED_READ_BYTES: u64 = 2 << 20;
 
 pub(crate) struct Service {
     pub(super) errands: Errands,
@@ -115,7 +117,8 @@ impl Service {
         self.start_threads()
     }
 
-    /// A rank that serves itself alone needs them only for transfers that nobody waits for.
+    /// Starts the workers. A rank that serves itself alone needs them only for transfers that nobody
+    /// waits for, and to share the checking of long reads.
     fn start_threads(&self) -> Result<()> {
         let (own, endpoint) =
             self.own.upgrade().zip(self.endpoint.upgrade()).expect("a file holds its world");
@@ -241,6 +244,9 @@ impl Service {
             });
             for pieces in group.chunk_by_mut(|a, b| a.ioc == b.ioc) {
                 if pieces[0].ioc == endpoint.rank() {
+                    if is_long_checked_read(pieces) {
+                        self.start_threads()?;
+                    }
                     self.concentrator().submit(local, pieces);
                     after_local(self.concentrator())?;
                 } else {
@@ -253,6 +259,13 @@ impl Service {
             group.clear();
         }
     }
+}
+
+/// Whether `pieces` have so many checksums to compute that a worker should take part.
+fn is_long_checked_read(pieces: &[Piece]) -> bool {
+    let commands = pieces.iter().map(|piece| &piece.command);
+    let checked = commands.filter(|own| own.operation == Operation::Read && own.extra.bytes > 0);
+    checked.map(|command| command.bytes).sum::<u64>() >= LONG_CHECKED_READ_BYTES
 }
 
 /// Takes a caller's buffers back if it leaves before its answers have come.

@@ -59,7 +59,8 @@ fn test_under_mpi(tests: &str) -> Result<()> {
     let with_mpi = format!("test --locked --features mpi {UNOPTIMIZED}");
     shell::run(&mut cargo(&format!("{with_mpi} --lib {tests} mpi")))?;
 
-    let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: mpi::";
+    let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: \
+        --skip share_the_firmware mpi::";
     let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {shared}"));
     Mpi::OpenMpi5.choose_for(&mut command);
     // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
@@ -164,7 +165,7 @@ fn build_for_arm() -> Result<()> {
     dpu::build()?;
 
     for arguments in [
-        "test --locked -p gabion-accel --test kernels --test spans --test steps",
+        "test --locked -p gabion-accel --test kernels --test near --test spans --test steps",
         "build --locked -p gabion --example serve",
     ] {
         let mut command = cross(arguments, "aarch64-unknown-linux-gnu", "std")?;

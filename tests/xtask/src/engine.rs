@@ -99,7 +99,8 @@ impl<'a> Engine<'a> {
         let (client, offset) =
             (channel.client.load(Relaxed) as usize, channel.offset.load(Relaxed));
         if order == dma::NOTIFY {
-            return Ok(ready(self.clients.notify(client, offset)));
+            ready(self.clients.notify(client, offset));
+            return Ok(());
         }
         let start = (channel.address.load(Relaxed) as usize).wrapping_sub(dma::RAM_ADDRESS);
         let len = channel.bytes.load(Relaxed) as usize;

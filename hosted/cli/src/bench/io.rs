@@ -15,6 +15,7 @@ use crate::setting::{offloaded, stripes};
 use crate::values::size;
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
+const PAGE_BYTES: usize = 4096;
 const MAX_SLOT_COUNT: u64 = 1 << 28;
 /// A rank holds all of its bytes in memory.
 const MAX_RANK_BYTES: u64 = 64 << 30;
@@ -45,6 +46,9 @@ pub(crate) struct Arguments {
     /// Keep the bytes in a buffer that the offload service lends
     #[arg(long)]
     lent: bool,
+    /// Keep the bytes in a buffer that starts at a page
+    #[arg(long)]
+    aligned: bool,
     /// Time each call, and report the median and the 99th percentile
     #[arg(long)]
     latency: bool,
@@ -96,9 +100,11 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     }
     let mut memory: Box<dyn DerefMut<Target = [u8]>> = match arguments.lent {
         true => Box::new(file.lend_buffer(bytes as usize)?),
-        false => Box::new(vec![0; bytes as usize]),
+        false => Box::new(vec![0; bytes as usize + PAGE_BYTES]),
     };
-    let (data, mut costs, mut call_seconds) = (&mut **memory, Vec::new(), Vec::new());
+    let start = if arguments.aligned { memory.as_ptr().align_offset(PAGE_BYTES) } else { 0 };
+    let data = &mut memory[start..][..bytes as usize];
+    let (mut costs, mut call_seconds) = (Vec::new(), Vec::new());
     for pass in [Op::Write, Op::Read] {
         let offsets =
             offsets(world, arguments, if pass == op { pattern } else { Pattern::Contiguous });

@@ -13,7 +13,9 @@ use super::{GABION, Options, figure, mark, medians};
 use crate::shell;
 
 const RATE: &str = "400mbit";
-const LARGE: &str = "--request-size 16MiB --requests 32";
+/// Some processors copy slowly to a buffer that is not aligned, which would hide other costs.
+const LARGE: &str = "--request-size 16MiB --requests 16 --aligned";
+const WARM_BYTES: usize = 768 << 20;
 const FLIP_COUNT: u64 = 1000;
 
 struct Bench<'a> {
@@ -99,6 +101,11 @@ fn print_ratio(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, g
     );
 }
 
+/// Prints a row of two times that have no goal.
+fn print_times(work: &str, [without, with]: [f64; 2]) {
+    println!("| {work} | {} | {} | {:.2} times | |", ms(without), ms(with), with / without);
+}
+
 fn kib(bytes: f64) -> String {
     format!("{:.0} KiB", bytes / 1024.0)
 }
@@ -125,10 +132,20 @@ impl Bench<'_> {
         Ok((cost, (passed_bytes()? - before) as f64))
     }
 
-    /// One figure of `bench io` with each of two sets of `flags`.
-    fn compare(&self, flags: [&str; 2], key: &str) -> Result<[f64; 2]> {
-        let measure = |flags| figure(&self.cost(&format!("bench io {flags}"))?.report, key);
-        medians(self.options, || Ok([measure(flags[0])?, measure(flags[1])?]))
+    /// The times of `bench io` with each of two sets of `flags`, and the client's CPU times.
+    fn compare(&self, flags: [&str; 2]) -> Result<[[f64; 2]; 2]> {
+        let measure = |flags| {
+            // A virtual machine may have given its idle pages back, and they are slow to return.
+            drop(std::hint::black_box(vec![1u8; WARM_BYTES]));
+            let report = self.cost(&format!("bench io {flags}"))?.report;
+            anyhow::Ok([figure(&report, "seconds")?, figure(&report, "cpu_seconds")?])
+        };
+        let [without, cpu_without, with, cpu_with] = medians(self.options, || {
+            let ([without, cpu_without], [with, cpu_with]) =
+                (measure(flags[0])?, measure(flags[1])?);
+            Ok([without, cpu_without, with, cpu_with])
+        })?;
+        Ok([[without, with], [cpu_without, cpu_with]])
     }
 
     fn stats(&self) -> Result<()> {
@@ -141,12 +158,7 @@ impl Bench<'_> {
         })?;
         print_share("`stats`: bytes that reach the client", [self.bytes as f64, bytes], kib, 1.0);
         print_share("`stats`: the client's CPU time", [own_cpu, cpu], ms, 10.0);
-        println!(
-            "| `stats`: time | {} | {} | {:.2} times | |",
-            ms(own_seconds),
-            ms(seconds),
-            seconds / own_seconds
-        );
+        print_times("`stats`: time", [own_seconds, seconds]);
         Ok(())
     }
 
@@ -178,8 +190,10 @@ impl Bench<'_> {
         for (place, flag) in [("own concentrator", ""), ("service", "--offload service")] {
             for op in ["write", "read"] {
                 let plain = format!("{LARGE} --op {op} {flag}");
-                let seconds = self.compare([&plain, &format!("{plain} --checksums")], "seconds")?;
-                print_ratio(&format!("Checksums: 16 MiB {op}s, {place}"), seconds, ms, 1.1);
+                let [seconds, cpu] = self.compare([&plain, &format!("{plain} --checksums")])?;
+                let work = format!("Checksums: 16 MiB {op}s, {place}");
+                print_ratio(&work, seconds, ms, 1.1);
+                print_times(&format!("{work}: the client's CPU time"), cpu);
             }
         }
         Ok(())
@@ -188,8 +202,7 @@ impl Bench<'_> {
     fn lent_buffers(&self) -> Result<()> {
         for op in ["write", "read"] {
             let own = format!("{LARGE} --op {op}");
-            let cpu =
-                self.compare([&own, &format!("{own} --offload service --lent")], "cpu_seconds")?;
+            let [_, cpu] = self.compare([&own, &format!("{own} --offload service --lent")])?;
             print_share(
                 &format!("Lent buffers: the client's CPU time, 16 MiB {op}s"),
                 cpu,
@@ -237,15 +250,11 @@ impl Bench<'_> {
     fn small_writes(&self) -> Result<()> {
         for pattern in ["contiguous", "random"] {
             let own = format!("--requests 65536 --depth 256 --pattern {pattern}");
-            let flags = [&own, &format!("{own} --offload service")].map(String::as_str);
+            let offloaded = format!("{own} --offload service");
+            let [seconds, cpu] = self.compare([&own, &offloaded])?;
             let work = format!("65,536 {pattern} writes of 4 KiB");
-            print_ratio(&format!("{work}: time"), self.compare(flags, "seconds")?, ms, 1.0);
-            print_share(
-                &format!("{work}: the client's CPU time"),
-                self.compare(flags, "cpu_seconds")?,
-                ms,
-                33.0,
-            );
+            print_ratio(&format!("{work}: time"), seconds, ms, 1.0);
+            print_share(&format!("{work}: the client's CPU time"), cpu, ms, 33.0);
         }
         Ok(())
     }
