@@ -177,17 +177,17 @@ static void work_is_done_near_storage(place own, const char *path, gabion_file_o
   REFUSED(gabion_file_read_box(file, start, 1, 2, shape, shape, counts, box, 4), "is no box");
 
   gabion_scan_options scan = {.size = sizeof scan, .bin_count = 2, .low = '1', .high = '8'};
-  gabion_tally tally;
+  gabion_summary summary;
   uint64_t histogram[2];
   scan.center = '5';
-  OK(gabion_file_scan(file, start, 9, GABION_VALUE_I8, &scan, &tally, histogram));
-  CHECK(tally.count == 9 && tally.min == '1' && (int8_t)tally.integer_max == '9');
-  CHECK(tally.sum == 9 * '5' && tally.sum_of_squares == 60);
+  OK(gabion_file_scan(file, start, 9, GABION_VALUE_I8, &scan, &summary, histogram));
+  CHECK(summary.count == 9 && summary.min == '1' && (int8_t)summary.integer_max == '9');
+  CHECK(summary.sum == 9 * '5' && summary.sum_of_squares == 60);
   CHECK(histogram[0] == 4 && histogram[1] == 4);
-  OK(gabion_file_scan(file, start, 4, GABION_VALUE_U16, NULL, &tally, NULL));
-  CHECK(tally.max == '7' + 256 * '8');
-  REFUSED(gabion_file_scan(file, 0, 1, GABION_VALUE_U8, &scan, &tally, NULL), "null");
-  REFUSED(gabion_file_scan(file, 0, 1, 0, NULL, &tally, NULL), "GABION_VALUE_");
+  OK(gabion_file_scan(file, start, 4, GABION_VALUE_U16, NULL, &summary, NULL));
+  CHECK(summary.max == '7' + 256 * '8');
+  REFUSED(gabion_file_scan(file, 0, 1, GABION_VALUE_U8, &scan, &summary, NULL), "null");
+  REFUSED(gabion_file_scan(file, 0, 1, 0, NULL, &summary, NULL), "GABION_VALUE_");
   OK(gabion_file_close(file, GABION_CLOSE_DISCARD));
 }
 

@@ -82,33 +82,36 @@ pub(crate) fn a_scan_has_the_figures_of_a_plain_loop_in_any_layout(stage: &Stage
             return Ok(());
         }
         let scan = Scan::new(ValueType::I16).big_endian(true).squares_about(3.0);
-        let tally = file.scan(1, shorts.len() as u64, &scan.bins(-1000.0, 1000.0, 10))?;
+        let summary = file.scan(1, shorts.len() as u64, &scan.bins(-1000.0, 1000.0, 10))?;
         let wide = shorts.iter().map(|&value| i64::from(value));
-        assert_eq!((tally.count(), tally.histogram()), (shorts.len() as u64, &histogram[..]));
-        assert_eq!(tally.sum(), wide.clone().sum::<i64>() as f64);
+        assert_eq!((summary.count(), summary.histogram()), (shorts.len() as u64, &histogram[..]));
+        assert_eq!(summary.sum(), wide.clone().sum::<i64>() as f64);
         assert_eq!(
-            tally.sum_of_squares(),
+            summary.sum_of_squares(),
             wide.clone().map(|value| (value - 3).pow(2)).sum::<i64>() as f64
         );
         let extremes = [wide.clone().min(), wide.max()].map(|value| value.unwrap().into());
-        assert_eq!(tally.integer_extremes(), Some(extremes));
+        assert_eq!(summary.integer_extremes(), Some(extremes));
 
-        let tally = file.scan(1, longs.len() as u64, &Scan::new(ValueType::U64))?;
+        let summary = file.scan(1, longs.len() as u64, &Scan::new(ValueType::U64))?;
         let extremes =
             [longs.iter().min(), longs.iter().max()].map(|value| (*value.unwrap()).into());
-        assert_eq!(tally.integer_extremes(), Some(extremes));
+        assert_eq!(summary.integer_extremes(), Some(extremes));
 
-        let tally = file.scan(1, floats.len() as u64, &Scan::new(ValueType::F32))?;
-        assert_eq!(tally.nan_count(), floats.iter().filter(|value| value.is_nan()).count() as u64);
+        let summary = file.scan(1, floats.len() as u64, &Scan::new(ValueType::F32))?;
+        assert_eq!(
+            summary.nan_count(),
+            floats.iter().filter(|value| value.is_nan()).count() as u64
+        );
         let extremes =
             [f32::min, f32::max].map(|pick| finite.iter().copied().reduce(pick).unwrap());
         assert_eq!(
-            (tally.count(), tally.extremes()),
+            (summary.count(), summary.extremes()),
             (finite.len() as u64, Some(extremes.map(f64::from)))
         );
         let sum: f64 = finite.iter().copied().map(f64::from).sum();
-        assert!((tally.sum() / sum - 1.0).abs() < 1e-9);
-        assert_eq!(tally.sum(), *first_sum.get_or_init(|| tally.sum()));
+        assert!((summary.sum() / sum - 1.0).abs() < 1e-9);
+        assert_eq!(summary.sum(), *first_sum.get_or_init(|| summary.sum()));
 
         assert_eq!(file.scan(1, 0, &Scan::new(ValueType::F64))?.extremes(), None);
         for (high, count) in [(1.0, 0), (1.0, 65_537), (-1.0, 1), (f64::NAN, 1)] {
@@ -317,8 +320,8 @@ fn values_narrower_or_wider_than_a_stripe_are_each_counted_once() {
             let file =
                 Options::new().subfiles(3).stripe_bytes(stripe_bytes).create_set(world, &stub)?;
             file.write_at(offset, bytemuck::cast_slice(&Vec::from_iter(1..=100u64)))?;
-            let tally = file.scan(offset, 100, &Scan::new(ValueType::U64))?;
-            assert_eq!((tally.count(), tally.sum()), (100, 5050.0), "{stripe_bytes}");
+            let summary = file.scan(offset, 100, &Scan::new(ValueType::U64))?;
+            assert_eq!((summary.count(), summary.sum()), (100, 5050.0), "{stripe_bytes}");
         }
         Ok(())
     });

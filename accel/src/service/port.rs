@@ -8,6 +8,7 @@ use crate::near::{FileIndex, Files};
 
 /// What a client's doorbell shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Doorbell {
     /// No client has this number.
     Vacant,

@@ -235,7 +235,7 @@ typedef struct {
   double sum;
   // The sum of the squared distances from the options' `center`.
   double sum_of_squares;
-} gabion_tally;
+} gabion_summary;
 
 // How a group is made.
 typedef struct {
@@ -596,7 +596,7 @@ gabion_status gabion_file_crc32c(const gabion_file *file,
                                  uint32_t *crc);
 
 // Has the concentrators count `value_count` values from `offset` on, whose type is the
-// `GABION_VALUE_` constant `value_type`. It fills the caller's `tally`, and its `histogram` with
+// `GABION_VALUE_` constant `value_type`. It fills the caller's `summary`, and its `histogram` with
 // one count for each bin. Without bins, `histogram` may be null.
 //
 // Any thread may call it.
@@ -605,7 +605,7 @@ gabion_status gabion_file_scan(const gabion_file *file,
                                uint64_t value_count,
                                uint32_t value_type,
                                const gabion_scan_options *options,
-                               gabion_tally *tally,
+                               gabion_summary *summary,
                                uint64_t *histogram);
 
 // Fills the caller's `data` with a box of the array at `offset`, whose last axis is the fastest.

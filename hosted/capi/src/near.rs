@@ -3,7 +3,7 @@
 use std::ffi::c_void;
 
 use gabion::Result;
-use gabion::io::{LentBuffer, Scan, Tally, ValueType};
+use gabion::io::{LentBuffer, Scan, Summary, ValueType};
 
 use crate::argument::{Growable, In, Out, Owned, refusal};
 use crate::file::gabion_file;
@@ -52,7 +52,7 @@ unsafe impl Growable for gabion_scan_options {}
 
 /// What a scan has found. NaN and infinities are counted, and left out of all other figures.
 #[repr(C)]
-pub struct gabion_tally {
+pub struct gabion_summary {
     /// The number of finite values.
     pub count: u64,
     /// The number that are NaN.
@@ -76,20 +76,20 @@ pub struct gabion_tally {
 /// Memory that a file's offload service can reach.
 pub struct gabion_buffer(LentBuffer);
 
-impl gabion_tally {
-    fn of(tally: &Tally) -> Self {
-        let [min, max] = tally.extremes().unwrap_or([f64::NAN; 2]);
-        let [integer_min, integer_max] = tally.integer_extremes().unwrap_or_default();
+impl gabion_summary {
+    fn of(summary: &Summary) -> Self {
+        let [min, max] = summary.extremes().unwrap_or([f64::NAN; 2]);
+        let [integer_min, integer_max] = summary.integer_extremes().unwrap_or_default();
         Self {
-            count: tally.count(),
-            nan_count: tally.nan_count(),
-            infinite_count: tally.infinite_counts().iter().sum(),
+            count: summary.count(),
+            nan_count: summary.nan_count(),
+            infinite_count: summary.infinite_counts().iter().sum(),
             min,
             max,
             integer_min: integer_min as u64,
             integer_max: integer_max as u64,
-            sum: tally.sum(),
-            sum_of_squares: tally.sum_of_squares(),
+            sum: summary.sum(),
+            sum_of_squares: summary.sum_of_squares(),
         }
     }
 }
@@ -125,7 +125,7 @@ pub extern "C" fn gabion_file_crc32c(
 }
 
 /// Has the concentrators count `value_count` values from `offset` on, whose type is the
-/// `GABION_VALUE_` constant `value_type`. It fills the caller's `tally`, and its `histogram` with
+/// `GABION_VALUE_` constant `value_type`. It fills the caller's `summary`, and its `histogram` with
 /// one count for each bin. Without bins, `histogram` may be null.
 ///
 /// Any thread may call it.
@@ -136,7 +136,7 @@ pub extern "C" fn gabion_file_scan(
     value_count: u64,
     value_type: u32,
     options: In<'_, gabion_scan_options>,
-    tally: Out<'_, gabion_tally>,
+    summary: Out<'_, gabion_summary>,
     histogram: Out<'_, u64>,
 ) -> gabion_status {
     let count = || {
@@ -150,9 +150,9 @@ pub extern "C" fn gabion_file_scan(
         let found =
             file.get("file")?.0.scan(offset, value_count, &scan.big_endian(is_big_endian != 0))?;
         counts.write_copy_of_slice(found.histogram());
-        Ok(gabion_tally::of(&found))
+        Ok(gabion_summary::of(&found))
     };
-    guard(|| tally.put("tally", count))
+    guard(|| summary.put("summary", count))
 }
 
 /// Fills the caller's `data` with a box of the array at `offset`, whose last axis is the fastest.

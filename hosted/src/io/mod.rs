@@ -55,7 +55,7 @@ pub(crate) use draft::{FileDraft, create_scratch};
 pub use file::File;
 pub use folder::Folder;
 pub use gabion_core::io::{Kind, Layout, MAX_FILE_BYTES, Placement, Statistics};
-pub use near::{Scan, Tally, ValueType};
+pub use near::{Scan, Summary, ValueType};
 pub use offload::{ClientStatus, LentBuffer, Server, ServiceStatus, Traffic};
 #[doc(hidden)]
 pub use offload::{Listener, is_served};

@@ -33,7 +33,7 @@ pub enum Operation {
     Crc32c,
     /// Answers with the CRC-32 of the range, as zlib computes it.
     Crc32,
-    /// Counts the values that `extra` describes, puts the tally into `data`, and answers with its
+    /// Counts the values that `extra` describes, puts the summary into `data`, and answers with its
     /// length.
     Scan,
     /// Reads the runs that `extra` describes into `data`, and answers with their length.

@@ -9,4 +9,4 @@ mod scan;
 
 pub use gabion_accel::near::ValueType;
 pub(super) use pipeline::{Outcome, Pipeline, slices};
-pub use scan::{Scan, Tally};
+pub use scan::{Scan, Summary};

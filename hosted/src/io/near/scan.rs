@@ -79,13 +79,13 @@ impl Scan {
 
 /// What a [`Scan`] has found. NaN and infinities are counted, and left out of all other figures.
 #[derive(Clone, Debug)]
-pub struct Tally {
+pub struct Summary {
     value_type: ValueType,
     totals: Totals,
     counts: Vec<u64>,
 }
 
-impl Tally {
+impl Summary {
     /// The number of finite values.
     pub fn count(&self) -> u64 {
         self.totals.finite_count
@@ -154,15 +154,15 @@ impl File {
     /// # let world = gabion::World::from_env()?;
     /// let file = File::scratch(&world, std::env::temp_dir())?;
     /// file.write_at(0, [3u16, 9, 4, 700].map(u16::to_le_bytes).as_flattened())?;
-    /// let tally = file.scan(0, 4, &Scan::new(ValueType::U16).bins(0.0, 10.0, 2))?;
-    /// assert_eq!((tally.sum(), tally.extremes()), (716.0, Some([3.0, 700.0])));
-    /// assert_eq!(tally.histogram(), [2, 1]);
+    /// let summary = file.scan(0, 4, &Scan::new(ValueType::U16).bins(0.0, 10.0, 2))?;
+    /// assert_eq!((summary.sum(), summary.extremes()), (716.0, Some([3.0, 700.0])));
+    /// assert_eq!(summary.histogram(), [2, 1]);
     /// # Ok::<(), gabion::Error>(())
     /// ```
     ///
     /// # Errors
     /// If the bins are out of range, or the storage fails.
-    pub fn scan(&self, offset: u64, value_count: u64, scan: &Scan) -> Result<Tally> {
+    pub fn scan(&self, offset: u64, value_count: u64, scan: &Scan) -> Result<Summary> {
         let (route, layout) = (&self.route, self.route.layout);
         let bytes = value_count.saturating_mul(scan.value_type.bytes());
         let range = checked_range(route, ACTION, offset, bytes)?;
@@ -194,8 +194,8 @@ impl File {
             }
         }
         pipeline.finish()?;
-        let mut tally = Tally { value_type: scan.value_type, totals, counts };
-        self.count_cut_values(range, whole, &mut tally).map(|()| tally)
+        let mut summary = Summary { value_type: scan.value_type, totals, counts };
+        self.count_cut_values(range, whole, &mut summary).map(|()| summary)
     }
 
     /// Whether its concentrators can do work near storage. A service of version 1 cannot. It is no
@@ -210,7 +210,7 @@ impl File {
         &self,
         range: Range<u64>,
         scan: near::Scan<'_>,
-        tally: &mut Tally,
+        summary: &mut Summary,
     ) -> Result<()> {
         let value_bytes = scan.value_type.bytes();
         let mut starts = cut_values(scan.layout, range, value_bytes).peekable();
@@ -219,11 +219,11 @@ impl File {
             let starts = Vec::from_iter(starts.by_ref().take(MAX_CUT_VALUE_COUNT));
             let mut values = vec![0; starts.len() * value_bytes as usize];
             self.read_vectored_at(starts.into_iter().zip(values.chunks_mut(value_bytes as usize)))?;
-            counters.resize(tally.counts.len(), 0);
+            counters.resize(summary.counts.len(), 0);
             let mut counter = Counter::new(scan, &mut counters);
             counter.feed(&values);
-            tally.totals.add(&counter.totals());
-            for (all, own) in tally.counts.iter_mut().zip(counters.drain(..)) {
+            summary.totals.add(&counter.totals());
+            for (all, own) in summary.counts.iter_mut().zip(counters.drain(..)) {
                 *all += u64::from(own);
             }
         }

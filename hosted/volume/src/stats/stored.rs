@@ -53,8 +53,8 @@ impl<'a> StoredValues<'a> {
             let (mut totals, mut counts) = (Totals::default(), Vec::new());
             for first in self.voxels.clone().step_by((STEP_BYTES / value_bytes) as usize) {
                 let count = (self.voxels.end - first).min(STEP_BYTES / value_bytes);
-                let tally = self.file.scan(self.offset + first * value_bytes, count, &scan)?;
-                let (own_totals, own_counts) = tally.into_parts();
+                let summary = self.file.scan(self.offset + first * value_bytes, count, &scan)?;
+                let (own_totals, own_counts) = summary.into_parts();
                 totals.add(&own_totals);
                 counts = match first == self.voxels.start {
                     true => own_counts,
