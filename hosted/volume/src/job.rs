@@ -160,7 +160,11 @@ impl<'a> Job<'a> {
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let own = self.agree(self.is_head().then(work).transpose())?;
-        self.world.broadcast(Rank::HEAD, || Ok(own.expect("the head has done the work")))
+        let result = || Ok(own.expect("the head has done the work"));
+        match self.world.rank_count() {
+            1 => result(),
+            _ => self.world.broadcast(Rank::HEAD, result),
+        }
     }
 
     pub(crate) fn is_head(&self) -> bool {

@@ -13,6 +13,10 @@ const SEED_COUNT: u64 = 4000;
 /// The tests with MPI are small, so the two largest crates need no optimizing for them.
 const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
     --config profile.dev.package.gabion-cli.opt-level=0";
+/// Most of these tests start several processes, or take gigabytes, so they run one at a time. A test
+/// has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
+const IGNORED: &str = "--test core --test runtime --test cli --test capi \
+    -- --ignored --test-threads 1 --skip slow_";
 /// The test that runs all of `tests/formats`.
 const FORMATS_TEST: &str = "each_format_agrees_with_its_python_library";
 
@@ -33,31 +37,42 @@ pub(crate) fn run() -> Result<()> {
     header::check()?;
     shell::run(&mut cargo("test --locked --profile xtask -p xtask"))?;
     api::check()?;
-    releases::check()?;
     chart::check()?;
     shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
-    crate::simulate(0..SEED_COUNT)?;
     build_for_arm()?;
 
-    // Most of these start several processes, or take gigabytes, so they run one at a time. A test
-    // has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
-    let tests = "--test core --test runtime --test cli --test capi -- --ignored --test-threads 1 --skip slow_";
-    shell::run(&mut cargo(&format!("test --locked {tests} --skip mpi --skip {FORMATS_TEST}")))?;
+    std::thread::scope(|scope| {
+        let background = scope.spawn(use_idle_cores);
+        test_with_tools().and(background.join().expect("it returns its errors"))
+    })?;
+    test_under_mpi()?;
+    test_python()
+}
+
+/// Does work that has build folders of its own, in the time that the tests leave.
+fn use_idle_cores() -> Result<()> {
+    // SAFETY: It only lowers the priority of this thread, and of the processes that it starts.
+    unsafe { libc::nice(19) };
+    releases::check()?;
+    shell::run(&mut under_mpich("--no-run"))?;
+    crate::simulate(0..SEED_COUNT)
+}
+
+fn test_with_tools() -> Result<()> {
+    shell::run(&mut cargo(&format!("test --locked {IGNORED} --skip mpi --skip {FORMATS_TEST}")))?;
     // Each of these two keeps about one core busy.
     std::thread::scope(|scope| {
         let formats = scope
-            .spawn(|| shell::run(&mut cargo(&format!("test --locked {tests} {FORMATS_TEST}"))));
+            .spawn(|| shell::run(&mut cargo(&format!("test --locked {IGNORED} {FORMATS_TEST}"))));
         test_on_mounts().and(formats.join().expect("it returns its errors"))
-    })?;
-    test_under_mpi(tests)?;
-    test_python()
+    })
 }
 
 /// Runs all tests with MPI under the system's. The others run those of the library, and Open MPI 5
 /// also those of the command.
-fn test_under_mpi(tests: &str) -> Result<()> {
+fn test_under_mpi() -> Result<()> {
     let with_mpi = format!("test --locked --features mpi {UNOPTIMIZED}");
-    shell::run(&mut cargo(&format!("{with_mpi} --lib {tests} mpi")))?;
+    shell::run(&mut cargo(&format!("{with_mpi} --lib {IGNORED} mpi")))?;
 
     let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: \
         --skip share_the_firmware mpi::";
@@ -66,10 +81,16 @@ fn test_under_mpi(tests: &str) -> Result<()> {
     // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
     shell::run(command.args(["--skip", "its_own_part"]))?;
 
+    shell::run(under_mpich(shared).args(["--skip", "share_"]))
+}
+
+/// The tests of the library, built for MPICH, with further `arguments` for Cargo.
+fn under_mpich(arguments: &str) -> Command {
     let own_build = "test --locked -p gabion-tests --features mpi --target-dir target/mpich-build";
-    let mut command = cargo(&format!("{own_build} --test runtime {shared}"));
+    let mut command = cargo(&format!("{own_build} --test runtime {arguments}"));
     Mpi::Mpich.choose_for(&mut command);
-    shell::run(unoptimized(&mut command).args(["--skip", "share_"]))
+    unoptimized(&mut command);
+    command
 }
 
 /// Tests a plain wheel and one with MPI. Both link what the tests above have built.

@@ -11,11 +11,20 @@ use heapless::Deque;
 
 use super::window::{ARENA, DEPTH};
 use crate::io::offload::Outage;
-use crate::io::v2::Command;
+use crate::io::v2::{Command, Operation};
 
 const ARENA_BYTES: u64 = (ARENA.end - ARENA.start) as u64;
 /// A client's share has room for four long commands, of which this leaves one to the short ones.
 const MAX_LONG_BYTES: u64 = 3 * Command::MAX_LONG_BYTES;
+
+/// A client checks this many bytes of reads at a time, while the service works on the next.
+const CHECK_STEP_BYTES: u64 = 512 << 10;
+
+#[inline]
+fn unchecked_bytes(command: &Command) -> u64 {
+    let has_list = command.operation == Operation::Read && command.extra.bytes > 0;
+    if has_list { command.bytes } else { 0 }
+}
 
 #[inline]
 fn long_bytes(command: &Command) -> u64 {
@@ -41,11 +50,19 @@ pub struct ClientRing<T> {
     unanswered_count: u32,
     /// The bytes that the unanswered long commands cover.
     long_bytes: u64,
+    /// The bytes of the unanswered reads whose checksums the client will check.
+    unchecked_bytes: u64,
 }
 
 impl<T> Default for ClientRing<T> {
     fn default() -> Self {
-        Self { sent: Deque::new(), next_id: 0, unanswered_count: 0, long_bytes: 0 }
+        Self {
+            sent: Deque::new(),
+            next_id: 0,
+            unanswered_count: 0,
+            long_bytes: 0,
+            unchecked_bytes: 0,
+        }
     }
 }
 
@@ -53,6 +70,12 @@ impl<T> ClientRing<T> {
     /// The number of commands that have no answer yet.
     pub fn unanswered_count(&self) -> u32 {
         self.unanswered_count
+    }
+
+    /// The most answers that a client should sleep through.
+    pub fn max_sleep_count(&self) -> u32 {
+        let step_count = self.unchecked_bytes.div_ceil(CHECK_STEP_BYTES).max(1);
+        u64::from(self.unanswered_count).div_ceil(step_count) as u32
     }
 
     /// Whether the long commands under way leave room for `command`. A service takes a client's
@@ -86,6 +109,7 @@ impl<T> ClientRing<T> {
         self.next_id = self.next_id.wrapping_add(1);
         self.unanswered_count += 1;
         self.long_bytes += long_bytes(&command);
+        self.unchecked_bytes += unchecked_bytes(&command);
         let sent = Sent { start, end: start + bytes, command, note: Some(note) };
         assert!(self.sent.push_back(sent).is_ok());
         Ok(command)
@@ -102,6 +126,7 @@ impl<T> ClientRing<T> {
         let answered = (sent.command, sent.note.take().ok_or(Outage::Garbled)?);
         self.unanswered_count -= 1;
         self.long_bytes -= long_bytes(&answered.0);
+        self.unchecked_bytes -= unchecked_bytes(&answered.0);
         while self.sent.front().is_some_and(|first| first.note.is_none()) {
             self.sent.pop_front();
         }

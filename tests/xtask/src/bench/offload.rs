@@ -14,8 +14,8 @@ use crate::shell;
 
 const RATE: &str = "400mbit";
 /// Some processors copy slowly to a buffer that is not aligned, which would hide other costs.
-const LARGE: &str = "--request-size 16MiB --requests 16 --aligned";
-const WARM_BYTES: usize = 768 << 20;
+const LARGE: &str = "--request-size 16MiB --requests 8 --aligned";
+const WARM_BYTES: usize = 384 << 20;
 const FLIP_COUNT: u64 = 1000;
 
 struct Bench<'a> {
@@ -187,7 +187,11 @@ impl Bench<'_> {
     }
 
     fn checksums(&self) -> Result<()> {
-        for (place, flag) in [("own concentrator", ""), ("service", "--offload service")] {
+        for (place, flag) in [
+            ("own concentrator", ""),
+            ("service", "--offload service"),
+            ("lent buffer", "--offload service --lent"),
+        ] {
             for op in ["write", "read"] {
                 let plain = format!("{LARGE} --op {op} {flag}");
                 let [seconds, cpu] = self.compare([&plain, &format!("{plain} --checksums")])?;

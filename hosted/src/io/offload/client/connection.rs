@@ -159,7 +159,7 @@ impl Connection {
                 continue;
             }
             let seen_count = state.ring.answer_count;
-            let count = count.min(state.ring.unanswered_count());
+            let count = count.min(state.ring.max_sleep_count());
             // Another thread may have asked to be woken sooner.
             if !(1..=count).contains(&state.alarm.wrapping_sub(seen_count)) {
                 state.alarm = seen_count.wrapping_add(count);

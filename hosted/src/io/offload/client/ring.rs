@@ -61,6 +61,10 @@ impl Ring {
         self.sent.unanswered_count()
     }
 
+    pub(super) fn max_sleep_count(&self) -> u32 {
+        self.sent.max_sleep_count()
+    }
+
     pub(super) fn welcomes(&self, command: &Command) -> bool {
         self.sent.welcomes(command)
     }
