@@ -205,7 +205,10 @@ impl Concentrator {
                 }
                 admitted.map_err(|fault| (command.id, fault))
             });
-            if let Err((id, fault)) = admitted {
+            // Once it has stopped, the notice of the failure tells a client more than a refusal.
+            if let Err((id, fault)) = admitted
+                && !state.is_stopped
+            {
                 let answer = Answer::new(id, Err(fault));
                 endpoint.send(from, batch::lone_answer(endpoint, from, &self.pool, answer, &[]));
             }
