@@ -19,7 +19,6 @@
 #endif
 
 #define IS(a, b) (strcmp(a, b) == 0)
-#define MUST(call) must((call), #call, __LINE__)
 
 enum { ROWS = 48, COLUMNS = 300, KIND_COUNT = 3 };
 static const char *const KINDS[KIND_COUNT] = {"contiguous", "chunked", "compressed"};
@@ -28,11 +27,6 @@ static const char *name = "data.h5";
 static int rank, rank_count = 1;
 static bool has_mpi, is_subfiling;
 static hid_t fapl = H5P_DEFAULT, dxpl = H5P_DEFAULT, collective = H5P_DEFAULT;
-
-static hid_t must(hid_t result, const char *call, int line) {
-  require(result >= 0, call, line);
-  return result;
-}
 
 static int value_at(hsize_t row, hsize_t column) { return (int)(row * 1000 + column * column % 7); }
 
@@ -148,14 +142,6 @@ static void verify(int extension_count) {
   MUST(H5Fclose(file));
 }
 
-static herr_t find_cause(unsigned index, const H5E_error2_t *error, void *cause) {
-  return strstr(error->desc, cause) != NULL ? -1 : 0;
-}
-
-static bool fails_with(hid_t result, char *cause) {
-  return result < 0 && H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, find_cause, cause) < 0;
-}
-
 static void limit_files(int victim, rlim_t bytes) {
   signal(SIGXFSZ, SIG_IGN);
   CHECK(rank != victim || setrlimit(RLIMIT_FSIZE, &(struct rlimit){bytes, RLIM_INFINITY}) == 0);
@@ -247,6 +233,15 @@ int main(int argc, char **argv) {
       MUST(H5Pset_libver_bounds(fapl, H5F_LIBVER_EARLIEST, H5F_LIBVER_LATEST));
     } else if (IS(*step, "alone")) {
       go_alone();
+    } else if (IS(*step, "only-rank-0")) {
+      if (rank != 0) {
+        break;
+      }
+      rank_count = 1, collective = H5P_DEFAULT;
+    } else if (IS(*step, "last-rank-is-late")) {
+      sleep(rank == rank_count - 1 ? 7 : 0);
+    } else if (IS(*step, "create-empty")) {
+      MUST(H5Fclose(MUST(H5Fcreate(name, H5F_ACC_TRUNC, H5P_DEFAULT, fapl))));
     } else if (IS(*step, "create")) {
       MUST(H5Fclose(create()));
     } else if (IS(*step, "create-and-forget")) {

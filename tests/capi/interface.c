@@ -1,4 +1,5 @@
-// Every function of gabion.h, used well and badly. Usage: interface [SERVICE_MEMORY SERVED_PATH]
+// Worlds, files, groups and rounds of blocks in gabion.h, used well and badly. runtime.c has the
+// rest. Usage: interface [SERVICE_MEMORY SERVED_PATH]
 
 #include <gabion.h>
 
@@ -6,10 +7,6 @@
 #include <errno.h>
 #include <stdatomic.h>
 #include <string.h>
-
-#define OK(call) CHECK((call) == GABION_OK)
-#define FAILS(call, status, cause) CHECK((call) == (status) && strstr(gabion_last_error(), cause))
-#define REFUSED(call, cause) FAILS(call, GABION_ERROR_USAGE, cause)
 
 enum { BLOCK_COUNT = 12 };
 
@@ -427,7 +424,8 @@ static gabion_status give_up(const gabion_world *world, void *user) {
 
 int main(int argc, char **argv) {
   service = argv + 1;
-  CHECK(strchr(gabion_version(), '.') && gabion_has_mpi() == (getenv("PMIX_RANK") != NULL));
+  int is_launched = getenv("PMIX_RANK") != NULL || getenv("PMI_RANK") != NULL;
+  CHECK(strchr(gabion_version(), '.') && gabion_has_mpi() == is_launched);
   null_handles_are_refused();
   options_may_be_older_or_newer();
   gabion_world_options options = {.size = sizeof options, .rank_count = 3, .ranks_per_node = 2};

@@ -15,17 +15,9 @@ static void append(runs *out, MPI_Aint start, MPI_Aint bytes, failure *outcome) 
       return;
     }
   }
-  if (out->count == out->capacity) {
-    size_t capacity = 2 * out->capacity + 4;
-    run *grown = realloc(out->items, capacity * sizeof(run));
-    if (grown == NULL) {
-      fail(outcome, "no memory for the %zu ranges of a transfer", capacity);
-      return;
-    }
-    out->items = grown;
-    out->capacity = capacity;
+  if (reserve(&out->items, &out->capacity_bytes, (out->count + 1) * sizeof(run), outcome)) {
+    out->items[out->count++] = (run){start, bytes};
   }
-  out->items[out->count++] = (run){start, bytes};
 }
 
 static MPI_Aint extent_of(MPI_Datatype type) {

@@ -4,8 +4,8 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-
-bool has_failed(const failure *outcome) { return outcome->text[0] != '\0'; }
+#include <stdlib.h>
+#include <string.h>
 
 void fail(failure *outcome, const char *format, ...) {
   if (has_failed(outcome)) {
@@ -42,4 +42,21 @@ herr_t report(const failure *outcome, hid_t kind) {
   }
   H5Epush2(H5E_DEFAULT, "gabion", "driver", 0, H5E_ERR_CLS, H5E_VFL, kind, "%s", outcome->text);
   return -1;
+}
+
+bool reserve(void *memory, size_t *capacity, size_t bytes, failure *outcome) {
+  if (bytes <= *capacity) {
+    return true;
+  }
+  size_t grown_bytes = bytes > 2 * *capacity ? bytes : 2 * *capacity;
+  void *pointer;
+  memcpy(&pointer, memory, sizeof pointer);
+  pointer = realloc(pointer, grown_bytes);
+  if (pointer == NULL) {
+    fail(outcome, "no memory for %zu bytes", grown_bytes);
+    return false;
+  }
+  memcpy(memory, &pointer, sizeof pointer);
+  *capacity = grown_bytes;
+  return true;
 }

@@ -1,185 +1,38 @@
-// Opens, closes and deletes files. Each has a world of its own.
+// HDF5's calls that open, close and delete a file, and the list of open files.
 
 #include "driver.h"
+#include "stand_in.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-// The open files of one rank. HDF5 lets one thread at a time into a driver.
-static driver_file *lone_files;
+// HDF5 lets one thread at a time into a driver.
+static driver_file *open_files;
 
-bool is_mpi_running(void) {
-  int is_started = 0, has_ended = 0;
-  MPI_Initialized(&is_started);
-  MPI_Finalized(&has_ended);
-  return is_started && !has_ended;
+// Sets up `self` up to its communicator.
+static void begin(driver_file *self, const char *name, unsigned flags, hid_t fapl,
+                  failure *outcome) {
+  *self = (driver_file){
+      .no_mpi_file = MPI_FILE_NULL,
+      .comm = MPI_COMM_NULL,
+      .info = MPI_INFO_NULL,
+      .rank_count = 1,
+      .is_writable = flags & H5F_ACC_RDWR,
+      .lock = MPI_WIN_NULL,
+      .mpi_handle = MPI_FILE_NULL,
+      .posix_handle = -1,
+      .stub = -1,
+  };
+  read_settings(fapl, &self->settings, outcome);
+  choose_ranks(self, name, flags, fapl, outcome);
 }
 
-static int close_hdf5(MPI_Comm comm, int key, void *value, void *state) {
-  H5close();
-  return MPI_SUCCESS;
-}
-
-// HDF5 closes forgotten files during MPI_Finalize, but only after Gabion has stopped calling MPI.
-// Attributes are deleted last to first, so one that is set after the first world goes before both.
-static void close_hdf5_before_finalize(void) {
-  static int key = MPI_KEYVAL_INVALID;
-  if (key == MPI_KEYVAL_INVALID) {
-    MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, close_hdf5, &key, NULL);
-    MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
-  }
-}
-
-static void read_settings(hid_t fapl, settings *parsed, failure *outcome) {
-  char text[2 * PATH_MAX] = "";
-  const char *variable = getenv("HDF5_DRIVER_CONFIG");
-  if (H5Pget_driver_config_str(fapl, text, sizeof text) >= (ssize_t)sizeof text) {
-    fail(outcome, "the driver's configuration is over %zu bytes long", sizeof text - 1);
-  }
-  parse_settings(text[0] == '\0' && variable != NULL ? variable : text, parsed, outcome);
-}
-
-// Finds out which ranks open `name` together. As in HDF5's own drivers, that is all by default.
-static void gather(driver_file *self, const char *name, hid_t fapl, const settings *chosen,
-                   failure *outcome) {
-  *self = (driver_file){.comm = MPI_COMM_NULL, .info = MPI_INFO_NULL, .rank_count = 1, .stub = -1};
-  if (!is_mpi_running()) {
-    return;
-  }
-  if (H5Pget_mpi_params(fapl, &self->comm, &self->info) < 0) {
-    fail(outcome, "the access property list has no MPI parameters");
-  }
-  bool is_guessed = self->comm == MPI_COMM_NULL;
-  if (is_guessed && chosen->is_serial) {
-    return;
-  }
-  if (is_guessed) {
-    MPI_Comm_dup(MPI_COMM_WORLD, &self->comm);
-  }
-  if (self->info == MPI_INFO_NULL) {
-    MPI_Info_create(&self->info);
-  }
-  MPI_Comm_rank(self->comm, &self->rank);
-  MPI_Comm_size(self->comm, &self->rank_count);
-  char first[PATH_MAX] = "";
-  snprintf(first, sizeof first, "%s", name);
-  MPI_Bcast(first, sizeof first, MPI_CHAR, 0, self->comm);
-  if (strncmp(first, name, sizeof first - 1) != 0) {
-    fail(outcome, "the ranks open different files together, \"%s\" and \"%s\"%s", first, name,
-         is_guessed ? "; for a file on each rank, set HDF5_DRIVER_CONFIG=comm=none" : "");
-  }
-}
-
-// A concentrator must answer while its rank waits in one of HDF5's MPI calls, which takes a thread.
-static bool goes_direct(const driver_file *self, const settings *chosen, failure *outcome) {
-  if (self->rank_count == 1) {
-    return false;
-  }
-  int level = 0;
-  MPI_Query_thread(&level);
-  MPI_Allreduce(MPI_IN_PLACE, &level, 1, MPI_INT, MPI_MIN, self->comm);
-  if (chosen->io == IO_CONCENTRATORS && level < MPI_THREAD_MULTIPLE) {
-    fail(outcome, "io=concentrators needs MPI_THREAD_MULTIPLE");
-  }
-  // Within one host it would only add a copy.
-  MPI_Comm host;
-  int host_rank_count = 0;
-  MPI_Comm_split_type(self->comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-  MPI_Comm_size(host, &host_rank_count);
-  MPI_Comm_free(&host);
-  if (chosen->io == IO_AUTOMATIC) {
-    return level < MPI_THREAD_MULTIPLE || host_rank_count == self->rank_count;
-  }
-  return chosen->io == IO_DIRECT;
-}
-
-static void join(driver_file *self, failure *outcome) {
-  if (self->rank_count == 1) {
-    gabion_world_options alone = {.size = sizeof alone, .is_local = 1};
-    note(outcome, gabion_world_create(&alone, &self->world));
-  } else {
-    note(outcome, gabion_world_adopt(self->comm, NULL, &self->world));
-    close_hdf5_before_finalize();
-  }
-}
-
-// Puts an empty set or plain file in the place of whatever has `name`.
-static void replace(driver_file *self, const char *name, int mode,
-                    const gabion_file_options *options, failure *outcome) {
-  gabion_file *file = NULL;
-  note(outcome, gabion_file_open(self->world, name, mode, options, &file));
-  if (file != NULL) {
-    note(outcome, gabion_file_close(file, self->syncs ? GABION_CLOSE_SYNC : GABION_CLOSE_KEEP));
-  }
-}
-
-static void attach(driver_file *self, const char *name, unsigned flags,
-                   const gabion_file_options *options, failure *outcome) {
-  int exists = self->rank == 0 && access(name, F_OK) == 0;
-  if (self->rank_count > 1) {
-    MPI_Bcast(&exists, 1, MPI_INT, 0, self->comm);
-  }
-  if (exists && (flags & H5F_ACC_EXCL)) {
-    fail(outcome, "cannot create \"%s\": %s", name, strerror(EEXIST));
-  } else if ((flags & H5F_ACC_TRUNC) || (!exists && (flags & H5F_ACC_CREAT))) {
-    // What HDF5 has flushed must outlive a crash, so the set gets its name now and changes in
-    // place.
-    replace(self, name, GABION_OPEN_CREATE_SET, options, outcome);
-  }
-  if (!agree(self, outcome)) {
-    return;
-  }
-  int mode = (flags & H5F_ACC_RDWR) ? GABION_OPEN_UPDATE : GABION_OPEN_READ;
-  uint64_t bytes = 0;
-  note(outcome, gabion_file_open(self->world, name, mode, options, &self->file));
-  if (self->file != NULL && self->rank == 0) {
-    note(outcome, gabion_file_size(self->file, &bytes));
-  }
-  if (agree(self, outcome) && self->rank_count > 1) {
-    MPI_Bcast(&bytes, 1, MPI_UINT64_T, 0, self->comm);
-  }
-  self->eof = bytes;
-}
-
-// Notes which file `name` is now, and says whether this process has it open already.
-static bool identify(driver_file *self, const char *name) {
-  struct stat found;
-  if (self->stub >= 0) {
-    close(self->stub);
-  }
-  self->stub = self->rank_count == 1 ? open(name, O_PATH | O_CLOEXEC) : -1;
-  if (self->stub < 0 || fstat(self->stub, &found) != 0) {
-    return false;
-  }
-  self->device = found.st_dev;
-  self->inode = found.st_ino;
-  const driver_file *other = lone_files;
-  while (other != NULL && driver_compare(&self->base, &other->base) != 0) {
-    other = other->next;
-  }
-  return other != NULL;
-}
-
-static void release(driver_file *self, failure *outcome) {
-  driver_file **place = &lone_files;
-  while (*place != NULL && *place != self) {
-    place = &(*place)->next;
-  }
-  if (*place != NULL) {
-    *place = self->next;
-  }
-  if (self->file != NULL) {
-    int mode = self->syncs ? GABION_CLOSE_SYNC : GABION_CLOSE_KEEP;
-    note(outcome, gabion_file_close(self->file, mode));
-  }
-  if (self->world != NULL) {
-    note(outcome, gabion_world_close(self->world));
-  }
+static void end(driver_file *self) {
   if (self->comm != MPI_COMM_NULL) {
     MPI_Comm_free(&self->comm);
   }
@@ -189,52 +42,107 @@ static void release(driver_file *self, failure *outcome) {
   if (self->stub >= 0) {
     close(self->stub);
   }
+  free(self->path);
 }
 
-H5FD_t *driver_open(const char *name, unsigned flags, hid_t fapl, haddr_t maxaddr) {
+// Notes which file `name` is now.
+static void identify(driver_file *self, const char *name) {
+  struct stat found;
+  if (self->stub >= 0) {
+    close(self->stub);
+  }
+  self->stub = open(name, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (self->stub >= 0 && fstat(self->stub, &found) == 0) {
+    self->device = found.st_dev;
+    self->inode = found.st_ino;
+  }
+}
+
+static bool is_open_here(const driver_file *self) {
+  const driver_file *other = open_files;
+  while (other != NULL && driver_compare(&self->base, &other->base) != 0) {
+    other = other->next;
+  }
+  return other != NULL;
+}
+
+// If the guess that ranks write alone was wrong, a second writer is refused, as by HDF5's own
+// driver.
+static void keep_other_writers_out(const driver_file *self, const char *name, failure *outcome) {
+  bool is_guessed = has_guessed_alone() && self->comm == MPI_COMM_NULL && self->is_writable;
+  if (is_guessed && self->stub >= 0 && flock(self->stub, LOCK_EX | LOCK_NB) != 0 &&
+      errno == EWOULDBLOCK) {
+    fail(outcome,
+         "another process is writing \"%s\"; if all ranks open it together, set "
+         "HDF5_DRIVER_CONFIG=comm=world",
+         name);
+  }
+}
+
+// Opens a file of one rank, unless this process has it open already. HDF5 then shares that one.
+static void attach_unless_open(driver_file *self, const char *name, unsigned flags,
+                               failure *outcome) {
+  identify(self, name);
+  if (is_open_here(self)) {
+    return;
+  }
+  keep_other_writers_out(self, name, outcome);
+  attach(self, name, flags, outcome);
+  identify(self, name);
+  keep_other_writers_out(self, name, outcome);
+}
+
+static H5FD_t *open_file(const char *name, unsigned flags, hid_t fapl, bool may_share) {
   failure outcome = {""};
-  settings chosen;
   driver_file opened;
   driver_file *self = malloc(sizeof *self);
   if (self == NULL) {
     fail(&outcome, "no memory to open \"%s\"", name);
   }
-  read_settings(fapl, &chosen, &outcome);
-  gather(&opened, name, fapl, &chosen, &outcome);
-  opened.syncs = chosen.syncs && (flags & H5F_ACC_RDWR);
-  gabion_file_options options = {
-      .size = sizeof options,
-      .stripe_bytes = chosen.stripe_bytes,
-      .subfile_count = chosen.subfile_count,
-      .placement = goes_direct(&opened, &chosen, &outcome) ? GABION_PLACE_DIRECT : 0,
-      .offload = chosen.offload[0] == '\0' ? NULL : chosen.offload,
-  };
-  if (agree(&opened, &outcome) && !identify(&opened, name)) {
-    join(&opened, &outcome);
-    if (agree(&opened, &outcome)) {
-      attach(&opened, name, flags, &options, &outcome);
-      identify(&opened, name);
-    }
+  begin(&opened, name, flags, fapl, &outcome);
+  if (may_share && opened.rank_count == 1) {
+    attach_unless_open(&opened, name, flags, &outcome);
+  } else {
+    attach(&opened, name, flags, &outcome);
   }
   if (self == NULL || has_failed(&outcome)) {
-    release(&opened, &outcome);
+    detach(&opened, &outcome);
+    end(&opened);
     free(self);
     report(&outcome, H5E_CANTOPENFILE);
     return NULL;
   }
   *self = opened;
-  if (self->stub >= 0 && self->file != NULL) {
-    self->next = lone_files;
-    lone_files = self;
+  if (self->file != NULL) {
+    self->path = realpath(name, NULL);
+    self->next = open_files;
+    open_files = self;
   }
   return &self->base;
 }
 
+H5FD_t *driver_open(const char *name, unsigned flags, hid_t fapl, haddr_t maxaddr) {
+  return open_file(name, flags, fapl, false);
+}
+
+H5FD_t *driver_open_or_share(const char *name, unsigned flags, hid_t fapl, haddr_t maxaddr) {
+  return open_file(name, flags, fapl, true);
+}
+
 herr_t driver_close(H5FD_t *file) {
   driver_file *self = (driver_file *)file;
+  driver_file **place = &open_files;
+  while (*place != NULL && *place != self) {
+    place = &(*place)->next;
+  }
+  if (*place != NULL) {
+    *place = self->next;
+  }
   failure outcome = self->deferred;
-  agree(self, &outcome);
-  release(self, &outcome);
+  close_handles(self);
+  free_lock(self);
+  detach(self, &outcome);
+  end(self);
   free(self);
   return report(&outcome, H5E_CANTCLOSEFILE);
 }
@@ -253,20 +161,26 @@ int driver_compare(const H5FD_t *first, const H5FD_t *second) {
 
 herr_t driver_delete(const char *name, hid_t fapl) {
   failure outcome = {""};
-  settings chosen;
-  driver_file all, head = {.rank_count = 1};
-  read_settings(fapl, &chosen, &outcome);
-  gather(&all, name, fapl, &chosen, &outcome);
-  if (agree(&all, &outcome) && all.rank == 0) {
-    // A plain file in the stub's place takes the set away, and then is easy to remove.
-    join(&head, &outcome);
-    replace(&head, name, GABION_OPEN_CREATE, NULL, &outcome);
-    note(&outcome, gabion_world_close(head.world));
-    if (!has_failed(&outcome) && unlink(name) != 0) {
-      fail(&outcome, "cannot remove \"%s\": %s", name, strerror(errno));
-    }
-  }
-  agree(&all, &outcome);
-  release(&all, &outcome);
+  driver_file all;
+  begin(&all, name, H5F_ACC_RDWR, fapl, &outcome);
+  remove_file(&all, name, &outcome);
+  end(&all);
   return report(&outcome, H5E_CANTDELETEFILE);
 }
+
+driver_file *find_file(hid_t id, failure *outcome) {
+  unsigned long number = 0;
+  herr_t status = -1;
+  H5E_BEGIN_TRY { status = H5Fget_fileno(id, &number); }
+  H5E_END_TRY
+  driver_file *self = status < 0 ? NULL : open_files;
+  while (self != NULL && self->base.fileno != number) {
+    self = self->next;
+  }
+  if (self == NULL) {
+    fail(outcome, "the id is not that of a file that is open through Gabion's driver");
+  }
+  return self;
+}
+
+bool gabion_hdf5_has_file(hid_t file) { return find_file(file, &(failure){""}) != NULL; }

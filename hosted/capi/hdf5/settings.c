@@ -37,18 +37,25 @@ static void set(settings *parsed, const char *key, const char *value, failure *o
     bool is_direct = choice(key, value, "concentrators", "direct", outcome);
     parsed->io = is_direct ? IO_DIRECT : IO_CONCENTRATORS;
   } else if (strcasecmp(key, "comm") == 0) {
-    parsed->is_serial = choice(key, value, "world", "none", outcome);
+    parsed->comm = choice(key, value, "world", "none", outcome) ? COMM_NONE : COMM_WORLD;
+  } else if (strcasecmp(key, "layout") == 0) {
+    parsed->is_plain = choice(key, value, "set", "plain", outcome);
   } else if (strcasecmp(key, "sync") == 0) {
     parsed->syncs = choice(key, value, "0", "1", outcome);
   } else if (strcasecmp(key, "offload") == 0) {
     memcpy(parsed->offload, value, strlen(value) + 1);
   } else {
-    fail(outcome, "\"%s\" is none of subfiles, stripe_bytes, io, comm, sync and offload", key);
+    fail(outcome, "\"%s\" is none of layout, subfiles, stripe_bytes, io, comm, sync and offload",
+         key);
   }
 }
 
 void parse_settings(const char *text, settings *parsed, failure *outcome) {
-  *parsed = (settings){0};
+  memset(parsed, 0, sizeof *parsed);
+  if (text == NULL || text[0] == '\0') {
+    const char *variable = getenv("HDF5_DRIVER_CONFIG");
+    text = variable == NULL ? "" : variable;
+  }
   char pair[sizeof parsed->offload];
   for (text += strspn(text, SEPARATORS); *text != '\0'; text += strspn(text, SEPARATORS)) {
     size_t length = strcspn(text, SEPARATORS);
@@ -61,5 +68,24 @@ void parse_settings(const char *text, settings *parsed, failure *outcome) {
     pair[length] = pair[sign - text] = '\0';
     set(parsed, pair, pair + (sign - text) + 1, outcome);
     text += length;
+  }
+  if (parsed->is_plain && (parsed->subfile_count != 0 || parsed->stripe_bytes != 0)) {
+    fail(outcome, "a file with layout=plain has no subfiles and no stripes");
+  }
+}
+
+void read_settings(hid_t fapl, settings *parsed, failure *outcome) {
+  // A list that stems from an open file has that file's settings, and not their text.
+  const settings *inherited = NULL;
+  H5E_BEGIN_TRY { inherited = H5Pget_driver_info(fapl); }
+  H5E_END_TRY
+  char text[2 * PATH_MAX] = "";
+  if (H5Pget_driver_config_str(fapl, text, sizeof text) >= (ssize_t)sizeof text) {
+    fail(outcome, "the driver's configuration is over %zu bytes long", sizeof text - 1);
+  }
+  if (inherited != NULL) {
+    *parsed = *inherited;
+  } else {
+    parse_settings(text, parsed, outcome);
   }
 }

@@ -2,7 +2,8 @@
 //
 // - A call that fails returns a status other than GABION_OK, and gabion_last_error() says why. A
 //   handle that it would have made is set to null.
-// - A null pointer is an error, but for `user`, `options`, and data of length 0.
+// - A null pointer is an error, but for `user`, `options`, data of length 0, and a callback whose
+//   absence the comment describes.
 // - Zero an options struct, set its `size`, and then set what you need: 0 means the default. A
 //   program keeps working with later libraries, whose structs may have grown.
 // - A call that is marked collective must be made by every rank, in the same order, and by one
@@ -18,6 +19,15 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Adds the values. Integers wrap around.
+#define GABION_COMBINE_SUM 1
+
+// Takes the least value. One NaN makes the result NaN.
+#define GABION_COMBINE_MIN 2
+
+// Takes the greatest value, in the same way.
+#define GABION_COMBINE_MAX 3
+
 // Opens a plain file, or a set by its stub, its config or their folder, for reading.
 #define GABION_OPEN_READ 1
 
@@ -29,6 +39,12 @@
 
 // Starts an empty striped set, which replaces the path only when it is closed.
 #define GABION_OPEN_CREATE_SET 4
+
+// As `GABION_OPEN_CREATE`, but it replaces the path at once, and what is written outlives a crash.
+#define GABION_OPEN_OVERWRITE 5
+
+// The same for a set.
+#define GABION_OPEN_OVERWRITE_SET 6
 
 // Gives a created file its name.
 #define GABION_CLOSE_KEEP 0
@@ -87,6 +103,27 @@
 // As a timeout, waits until there is an outcome.
 #define GABION_FOREVER 4294967295
 
+// No rank has departed.
+#define GABION_DEPARTURE_NONE 0
+
+// The rank has left in good order.
+#define GABION_DEPARTURE_LEFT 1
+
+// The rank has died, or has lost its connection to the group.
+#define GABION_DEPARTURE_LOST 2
+
+// Each rank gets one run of the blocks 0 to `block_count` - 1.
+#define GABION_ASSIGN_CONTIGUOUS 1
+
+// A block belongs to the rank of its id modulo the number of ranks.
+#define GABION_ASSIGN_ROUND_ROBIN 2
+
+// `ranks` has the rank of each of the blocks 0 to `block_count` - 1.
+#define GABION_ASSIGN_TABLE 3
+
+// As a block, stands for none.
+#define GABION_NO_BLOCK 4294967295
+
 // Each group sends to its first block, which alone goes on. Block 0 is left at the end.
 #define GABION_REDUCE_MERGE 1
 
@@ -99,10 +136,14 @@
 // A merge backwards: from block 0 to all.
 #define GABION_REDUCE_BROADCAST 4
 
+// The largest item that can be sorted or partitioned.
+#define GABION_MAX_ITEM_BYTES 256
+
 // Memory that a file's offload service can reach.
 typedef struct gabion_buffer gabion_buffer;
 
-// Received bytes: one part for each member after an allgather, and else a single part.
+// Received bytes: one part for each member after an allgather, one for each path of a list, and
+// else a single part.
 typedef struct gabion_bytes gabion_bytes;
 
 // One block's view of the others, for the length of a callback.
@@ -113,6 +154,9 @@ typedef struct gabion_file gabion_file;
 
 // One rank's member of a group of all ranks. A failed call leaves the world standing.
 typedef struct gabion_group gabion_group;
+
+// The neighbours of a block that is being added.
+typedef struct gabion_link gabion_link;
 
 // Where a block is loaded from.
 typedef struct gabion_loader gabion_loader;
@@ -126,6 +170,9 @@ typedef struct gabion_request gabion_request;
 
 // Where a block is saved to.
 typedef struct gabion_saver gabion_saver;
+
+// The boxes into which a partition has cut its domain.
+typedef struct gabion_tree gabion_tree;
 
 // One rank's handle on all ranks.
 typedef struct gabion_world gabion_world;
@@ -245,6 +292,14 @@ typedef struct {
   const char *mode;
 } gabion_group_options;
 
+// The news that a rank is no longer in the group.
+typedef struct {
+  // A `GABION_DEPARTURE_` constant.
+  uint32_t kind;
+  // The rank.
+  uint32_t rank;
+} gabion_departure;
+
 // Who meets in a barrier, an allgather or a fence, and for how long.
 typedef struct {
   // The `sizeof` this struct.
@@ -269,6 +324,9 @@ typedef struct {
   int8_t wrap[4];
 } gabion_neighbor;
 
+// Writes all `bytes` of a message at the lent `data`, which is aligned to 16 bytes.
+typedef void (*gabion_fill_fn)(void *data, size_t bytes, void *user);
+
 // Takes one message. It borrows `sender`, and `data`, which is aligned to 16 bytes, until it returns.
 typedef gabion_status (*gabion_message_fn)(const gabion_neighbor *sender,
                                            const void *data,
@@ -287,6 +345,13 @@ typedef gabion_status (*gabion_save_fn)(void *block, const gabion_saver *saver, 
 // Reads all that was saved from the lent `loader`, and stores a new block, which the master then
 // owns. If it fails, it frees what it has made.
 typedef gabion_status (*gabion_load_fn)(const gabion_loader *loader, void *user, void **block);
+
+// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load into
+// its memory. It owns `spare` from now on, even if it fails.
+typedef gabion_status (*gabion_load_over_fn)(const gabion_loader *loader,
+                                             void *spare,
+                                             void *user,
+                                             void **block);
 
 // How a master is made. A limit on memory or on resident blocks needs all four callbacks.
 typedef struct {
@@ -310,10 +375,91 @@ typedef struct {
   gabion_load_fn load;
   // The last argument of those four. It must outlive the master.
   void *user;
+  // A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for single
+  // blocks, and contiguous for blocks that are added or restored together.
+  uint32_t assigner;
+  // The number of all ranks' blocks, if the assigner needs it.
+  uint32_t block_count;
+  // The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
+  const uint32_t *ranks;
+  // It spares the system the clearing of fresh memory, and gets the same `user`. Default: the spare
+  // block is destroyed, and `load` is called.
+  gabion_load_over_fn load_over;
 } gabion_master_options;
+
+// Pushes the neighbours of block `id` to the lent `link`.
+typedef gabion_status (*gabion_link_fn)(uint32_t id, const gabion_link *link, void *user);
+
+// Stores a new block `id`, which the master then owns. If it fails, it frees what it has made.
+typedef gabion_status (*gabion_make_block_fn)(uint32_t id, void *user, void **block);
+
+// What a master has done so far, on its own rank.
+typedef struct {
+  // The bytes of blocks and queues that were spilled.
+  uint64_t spilled_bytes;
+  // The bytes that were read back.
+  uint64_t loaded_bytes;
+  // How often a block was loaded.
+  uint64_t load_count;
+  // The number of exchanges.
+  uint64_t round_count;
+  // The number of threads that run blocks.
+  uint64_t thread_count;
+  // Zeros, until later versions count more.
+  uint64_t reserved[11];
+} gabion_statistics;
 
 // Works on one block. It borrows `block` and `context` until it returns.
 typedef gabion_status (*gabion_work_fn)(void *block, const gabion_context *context, void *user);
+
+// What is known of a block without loading it. Later versions may add fields at the end.
+typedef struct {
+  // The block.
+  uint32_t id;
+  // Its index on this rank.
+  size_t local_index;
+  // Its size when it last ran, or 0 if the master never spills.
+  uint64_t block_bytes;
+  // The number of messages that wait for it.
+  size_t message_count;
+  // Their size, with up to 31 bytes of framing for each.
+  uint64_t message_bytes;
+} gabion_peek;
+
+// Returns 0 if the block of the lent `peek` is to run.
+typedef int (*gabion_skip_fn)(const gabion_peek *peek, void *user);
+
+// The memory that the work needs on the block of the lent `peek`, beyond the block's size.
+typedef uint64_t (*gabion_scratch_fn)(const gabion_peek *peek, void *user);
+
+// Work on all blocks, with what the master should know before it loads one.
+typedef struct {
+  // The `sizeof` this struct.
+  size_t size;
+  // It has no default.
+  gabion_work_fn work;
+  // A block that it skips is not loaded. Default: all blocks run.
+  gabion_skip_fn skip;
+  // That much of the budget is set aside first. Default: growth counts once `work` has returned.
+  gabion_scratch_fn scratch_bytes;
+  // The last argument of those three.
+  void *user;
+  // If not 0, `work` changes no block, so one that was loaded for it is not written again.
+  uint64_t is_read_only;
+} gabion_pass;
+
+// As `gabion_work_fn`, for one step of many, counted from 0.
+typedef gabion_status (*gabion_iterate_fn)(void *block,
+                                           const gabion_context *context,
+                                           uint32_t step,
+                                           void *user);
+
+// As `gabion_work_fn`, for one turn of a block. It must take the block's messages. `*is_busy` starts
+// as 0, and any other value asks for another turn.
+typedef gabion_status (*gabion_turn_fn)(void *block,
+                                        const gabion_context *context,
+                                        void *user,
+                                        int *is_busy);
 
 // A domain of voxels, and how to cut it into blocks. Block ids run fastest along axis 0.
 typedef struct {
@@ -331,6 +477,12 @@ typedef struct {
   uint32_t divisions[4];
   // Where it is not 0, the two ends of the axis are joined.
   uint32_t periodic[4];
+  // Where it is not 0, adjacent blocks share the points between them.
+  uint32_t shared_faces[4];
+  // The first point of the domain.
+  int64_t origin[4];
+  // If not 0, a block is linked only across its faces. Default: to all that it touches.
+  uint64_t has_faces_only;
 } gabion_grid;
 
 // One block's place in a grid. Each `min` is inside, and each `max` just outside. Later versions
@@ -352,6 +504,72 @@ typedef struct {
 
 // Stores a new block for the lent `cell`, which the master then owns. If it fails, it frees what it has made.
 typedef gabion_status (*gabion_make_fn)(const gabion_cell *cell, void *user, void **block);
+
+// A box of real coordinates.
+typedef struct {
+  // Its lower corner.
+  double min[4];
+  // Its upper corner.
+  double max[4];
+} gabion_box;
+
+// A box of real coordinates, and how to cut it into blocks. The fields are as in `gabion_grid`.
+typedef struct {
+  // The `sizeof` this struct.
+  size_t size;
+  // From 1 to 4. Later entries of the arrays are not read.
+  uint32_t axis_count;
+  // Default: the product of the divisions.
+  uint32_t block_count;
+  // The whole box.
+  gabion_box domain;
+  // How far each block is widened on both sides of each axis.
+  double ghosts[4];
+  // The number of blocks along each axis. The grid chooses where it is 0.
+  uint32_t divisions[4];
+  // Where it is not 0, the two ends of the axis are joined.
+  uint32_t periodic[4];
+  // If not 0, a block is linked only across its faces. Default: to all that it touches.
+  uint64_t has_faces_only;
+} gabion_real_grid;
+
+// One block's place in a real grid. Later versions may add fields at the end.
+typedef struct {
+  // The block.
+  uint32_t id;
+  // How many blocks lie before it along each axis.
+  uint32_t position[4];
+  // The part that it owns.
+  gabion_box core;
+  // That part with its ghosts.
+  gabion_box bounds;
+} gabion_real_cell;
+
+// As `gabion_make_fn`, for a real grid.
+typedef gabion_status (*gabion_make_real_fn)(const gabion_real_cell *cell, void *user, void **block);
+
+// An array of a block, which has one value for each point of its cell with the ghosts.
+typedef struct {
+  // Its values. No other array of the same call may overlap them.
+  void *data;
+  // Their number.
+  size_t count;
+  // The size of each.
+  size_t value_bytes;
+} gabion_array;
+
+// Stores where an array of `block` lies, and its number of values. The block keeps it.
+typedef gabion_status (*gabion_array_fn)(void *block, void *user, void **data, size_t *count);
+
+// An array that every block has, and how to find it.
+typedef struct {
+  // The size of a value.
+  size_t value_bytes;
+  // It must not change the block.
+  gabion_array_fn find;
+  // The `user` of `find`.
+  void *user;
+} gabion_field;
 
 // One block's part in one round of a reduction. A block is often among its own partners. Later
 // versions may add fields at the end.
@@ -376,11 +594,72 @@ typedef gabion_status (*gabion_step_fn)(void *block,
                                         const gabion_step *step,
                                         void *user);
 
+// How the blocks of a reduction are put into groups, round by round.
+typedef struct {
+  // The `sizeof` this struct.
+  size_t size;
+  // The ids of all ranks' blocks must be 0 to this number - 1.
+  uint32_t block_count;
+  // The most blocks of a group. Default: 2 in a reduction, and all in an all-to-all.
+  uint32_t radix;
+  // If not 0, distant ids meet first. Default: adjacent ones, so values combine in block order.
+  uint32_t is_distant_first;
+  // If not 0, a block of a reduction goes on as soon as its incoming blocks have sent. It may
+  // then send only to its outgoing blocks. Default: an exchange ends each round.
+  uint32_t has_no_barrier;
+} gabion_schedule;
+
+// The items from `start` up to, but without, `end`.
+typedef struct {
+  // The first.
+  size_t start;
+  // The one after the last.
+  size_t end;
+} gabion_range;
+
 // Fills the lent `value`, which is aligned to 16 bytes, with a block's contribution.
 typedef gabion_status (*gabion_contribute_fn)(void *block, void *value, void *user);
 
 // Folds `next` into `total`. It borrows both, and they are aligned to 16 bytes.
 typedef void (*gabion_combine_fn)(void *total, const void *next, void *user);
+
+// Gives the array of `block` a length of `count`. Its old values need not be kept.
+typedef gabion_status (*gabion_resize_fn)(void *block, size_t count, void *user);
+
+// Compares two items as for `qsort`. It borrows both, and they are aligned to 8 bytes.
+typedef int (*gabion_compare_fn)(const void *a, const void *b, void *user);
+
+// How a domain is cut into a k-d tree.
+typedef struct {
+  // The `sizeof` this struct.
+  size_t size;
+  // The box that holds all points.
+  gabion_box domain;
+  // Each block is linked to all within this width. Default: to those that it touches.
+  double ghost_width;
+  // Where it is not 0, the two ends of the axis are joined.
+  uint32_t periodic[4];
+  // From 1 to 4. Later entries of the arrays are not read.
+  uint32_t axis_count;
+  // The bins of the histograms that find a cut. Default: 256.
+  uint32_t bin_count;
+  // If not 0, each cut is found in one look at about this many points, and by no histogram.
+  uint64_t sample_count;
+} gabion_partition;
+
+// Stores one coordinate of the lent `point` for each axis. The point is aligned to 8 bytes.
+typedef void (*gabion_position_fn)(const void *point, void *user, double *position);
+
+// A block, and where it is to go.
+typedef struct {
+  // The block.
+  uint32_t block;
+  // Its new rank.
+  uint32_t rank;
+} gabion_move;
+
+// The work that a block stands for, in any unit. It must not change the block.
+typedef uint64_t (*gabion_weigh_fn)(void *block, void *user);
 
 // The call succeeded.
 #define GABION_OK 0
@@ -497,6 +776,35 @@ gabion_status gabion_world_check(const gabion_world *world);
 gabion_status gabion_world_abort(const gabion_world *world,
                                  const char *message);
 
+// Replaces each of the caller's `count` values, of the `GABION_VALUE_` constant `value_type`, by
+// all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The order
+// in which they combine depends on the number of ranks alone.
+//
+// Collective.
+gabion_status gabion_world_all_reduce(const gabion_world *world,
+                                      void *values,
+                                      size_t count,
+                                      uint32_t value_type,
+                                      int operation);
+
+// Replaces the caller's `data` by that of the rank `root`. All ranks give the same `bytes`.
+//
+// Collective.
+gabion_status gabion_world_broadcast(const gabion_world *world,
+                                     uint32_t root,
+                                     void *data,
+                                     size_t bytes);
+
+// Fills the caller's `all` with every rank's `own` bytes, in rank order. All ranks give the same
+// `own_bytes`, and the two buffers do not overlap.
+//
+// Collective.
+gabion_status gabion_world_all_gather(const gabion_world *world,
+                                      const void *own,
+                                      size_t own_bytes,
+                                      void *all,
+                                      size_t all_bytes);
+
 // Opens rank 0's `path` as the `GABION_OPEN_` constant `mode` says. It fails on all ranks or on
 // none. The caller owns `*file`, until `gabion_file_close`.
 //
@@ -512,6 +820,17 @@ gabion_status gabion_file_open(const gabion_world *world,
 //
 // Collective.
 gabion_status gabion_file_close(gabion_file *file, int mode);
+
+// Frees the handle and waits for no other rank, for a program that is giving up. A file that was
+// created vanishes. Requests that are still open stay valid.
+//
+// Any thread may call it, once no other uses the file.
+gabion_status gabion_file_drop(gabion_file *file);
+
+// Stores the number of requests on the file that have not been waited for.
+//
+// Any thread may call it.
+gabion_status gabion_file_request_count(const gabion_file *file, size_t *count);
 
 // Fills the caller's `data` from `offset` on. What lies past the end reads as zeros.
 //
@@ -648,6 +967,11 @@ gabion_status gabion_file_lend_buffer(const gabion_file *file,
 // Any thread may call it.
 gabion_status gabion_buffer_free(gabion_buffer *buffer);
 
+// Stores the number of parts.
+//
+// Any thread may call it.
+gabion_status gabion_bytes_count(const gabion_bytes *received, size_t *count);
+
 // Stores where part `index` lies. It belongs to `received`, and has no alignment.
 //
 // Any thread may call it.
@@ -661,6 +985,30 @@ gabion_status gabion_bytes_get(const gabion_bytes *received,
 // Any thread may call it.
 gabion_status gabion_bytes_free(gabion_bytes *received);
 
+// Stores the absolute paths of the subfiles that a reader of `path` gets, in the order of their
+// stripes. Each is one part, with a NUL behind it. A plain file has none. The caller owns `*paths`,
+// until `gabion_bytes_free`.
+//
+// Any thread may call it.
+gabion_status gabion_list_subfiles(const char *path,
+                                   const gabion_file_options *options,
+                                   gabion_bytes **paths);
+
+// Describes a file with `GABION_PLACE_DIRECT` for `gabion_file_import` in other processes, which
+// must close it before this one does. The caller owns `*exported`, until `gabion_bytes_free`.
+//
+// Any thread may call it.
+gabion_status gabion_file_export(const gabion_file *file, gabion_bytes **exported);
+
+// Opens the file that another process has exported, in a `world` of one rank. The caller keeps
+// `exported`, and owns `*file` until `gabion_file_close`.
+//
+// Collective.
+gabion_status gabion_file_import(const gabion_world *world,
+                                 const void *exported,
+                                 size_t bytes,
+                                 gabion_file **file);
+
 // Joins a new group of all ranks. The caller owns `*group`, until `gabion_group_leave`.
 //
 // Collective.
@@ -673,6 +1021,20 @@ gabion_status gabion_group_join(const gabion_world *world,
 //
 // Any thread may call it, once no other uses the group.
 gabion_status gabion_group_leave(gabion_group *group);
+
+// Stops this rank's member dead and frees the handle. To the others the rank is lost. It is for a
+// program that cannot go on, and for testing what the others then do.
+//
+// Any thread may call it, once no other uses the group.
+gabion_status gabion_group_crash(gabion_group *group);
+
+// Waits at most `timeout_ms` for the next departure of another rank, and stores it. All ranks get
+// the same departures, in the same order.
+//
+// Any thread may call it.
+gabion_status gabion_group_next_departure(const gabion_group *group,
+                                          uint32_t timeout_ms,
+                                          gabion_departure *departure);
 
 // Sends a copy of `data` to every rank, this one too. All get all broadcasts in the same order.
 // The tags 14 to 17 are reserved.
@@ -748,10 +1110,21 @@ gabion_status gabion_saver_write(const gabion_saver *saver, const void *data, si
 // Only the callback that got `loader` may call it.
 gabion_status gabion_loader_read(const gabion_loader *loader, void *data, size_t bytes);
 
+// Stores a size that the saved block does not exceed. Check a length against it before you allocate.
+//
+// Only the callback that got `loader` may call it.
+gabion_status gabion_loader_limit(const gabion_loader *loader,
+                                  uint64_t *bytes);
+
 // Stores the block's id.
 //
 // Only the callback that got `context` may call it.
 gabion_status gabion_context_id(const gabion_context *context, uint32_t *id);
+
+// Stores the block's index on this rank, counted from 0.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_local_index(const gabion_context *context, size_t *index);
 
 // Stores the number of the block's neighbours.
 //
@@ -773,6 +1146,32 @@ gabion_status gabion_context_send(const gabion_context *context,
                                   const void *data,
                                   size_t bytes);
 
+// As `gabion_context_send`, to the neighbour at `index`.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_send_to_neighbor(const gabion_context *context,
+                                              size_t index,
+                                              const void *data,
+                                              size_t bytes);
+
+// As `gabion_context_send`, to any `block`.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_send_to_block(const gabion_context *context,
+                                           uint32_t block,
+                                           const void *data,
+                                           size_t bytes);
+
+// As `gabion_context_send`, but `fill` writes straight into the message, which saves a copy. It
+// must not use `context`. The caller keeps `user`.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_send_with(const gabion_context *context,
+                                       const gabion_neighbor *to,
+                                       size_t bytes,
+                                       gabion_fill_fn fill,
+                                       void *user);
+
 // Takes the messages that the last exchange delivered, and calls `each` on this thread for one after
 // another: by sender, and then in the order of sending. `each` may send. The caller keeps `user`.
 //
@@ -793,8 +1192,8 @@ gabion_status gabion_master_create(const gabion_world *world,
 // One thread at a time may call a master.
 gabion_status gabion_master_destroy(gabion_master *master);
 
-// Adds block `id`, which belongs to rank `id` modulo the number of ranks, with a copy of its
-// `neighbors`. The master owns `block` from now on, and destroys it if the call fails.
+// Adds block `id`, which the assigner must give this rank, with a copy of its `neighbors`. The
+// master owns `block` from now on, and destroys it if the call fails.
 //
 // One thread at a time may call a master.
 gabion_status gabion_master_add(const gabion_master *master,
@@ -809,24 +1208,192 @@ gabion_status gabion_master_add(const gabion_master *master,
 // One thread at a time may call a master.
 gabion_status gabion_master_get(const gabion_master *master, uint32_t id, void **block);
 
+// Fills an empty master with this rank's share of the blocks 0 to `block_count` - 1. They are made
+// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps `user`.
+//
+// Every rank makes the same call, from one thread, but none waits.
+gabion_status gabion_master_add_all(const gabion_master *master,
+                                    uint32_t block_count,
+                                    gabion_link_fn link,
+                                    gabion_make_block_fn make,
+                                    void *user);
+
+// Appends a copy of `neighbor`.
+//
+// Only the callback that got `link` may call it.
+gabion_status gabion_link_push(const gabion_link *link, const gabion_neighbor *neighbor);
+
+// Stores the number of blocks on this rank.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_local_count(const gabion_master *master, size_t *count);
+
+// Stores the id of the block that has `local_index` on this rank.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_id_at(const gabion_master *master, size_t local_index, uint32_t *id);
+
+// Stores the rank that the assigner gives block `id`. It follows blocks that move.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_rank_of(const gabion_master *master, uint32_t id, uint32_t *rank);
+
+// Stores the counters of this rank.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_statistics(const gabion_master *master, gabion_statistics *statistics);
+
 // Runs `work` on each of this rank's blocks. It waits for no other rank. The caller keeps `user`.
 //
 // One thread at a time may call a master.
 gabion_status gabion_master_for_each(const gabion_master *master, gabion_work_fn work, void *user);
+
+// As `gabion_master_for_each`, for a `pass`, which the caller keeps.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_run(const gabion_master *master, const gabion_pass *pass);
 
 // Delivers all that was sent since the last exchange, and drops the messages that nobody took.
 //
 // Collective.
 gabion_status gabion_master_exchange(const gabion_master *master);
 
-// Fills an empty master with this rank's run of the grid's blocks, each linked to all that it
-// touches. The caller keeps `grid` and `user`.
+// Runs `work` on every block for each of `step_count` steps, with the results of an exchange between
+// any two. A block goes on as soon as its own neighbours have finished a step. It may send only to
+// them and to itself, and links must be mutual. The caller keeps `user`.
+//
+// Collective.
+gabion_status gabion_master_iterate(const gabion_master *master,
+                                    uint32_t step_count,
+                                    gabion_iterate_fn work,
+                                    void *user);
+
+// Gives every block a turn, and another whenever it has messages or is busy, until all ranks are
+// quiet. Messages need no exchange, and those of one sender keep their order. The caller keeps `user`.
+//
+// Collective.
+gabion_status gabion_master_iexchange(const gabion_master *master,
+                                      gabion_turn_fn work,
+                                      void *user);
+
+// Fills an empty master with this rank's share of the grid's blocks. The master keeps the grid, also
+// through a checkpoint. The caller keeps `grid` and `user`.
 //
 // Every rank makes the same call, from one thread, but none waits.
 gabion_status gabion_master_add_grid(const gabion_master *master,
                                      const gabion_grid *grid,
                                      gabion_make_fn make,
                                      void *user);
+
+// Stores the block's place in the master's grid.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_cell(const gabion_context *context, gabion_cell *cell);
+
+// Stores the block of `grid` whose core holds `point`, or `GABION_NO_BLOCK`. `point` has one
+// coordinate for each axis.
+//
+// Any thread may call it.
+gabion_status gabion_grid_block_at(const gabion_grid *grid, const int64_t *point, uint32_t *block);
+
+// Stores the length of a block's array, which has one value for each point of the cell with its
+// ghosts. The last axis runs fastest.
+//
+// Any thread may call it.
+gabion_status gabion_cell_point_count(const gabion_cell *cell, size_t *count);
+
+// Stores four numbers: how far apart in a block's array the neighbours along each axis are.
+//
+// Any thread may call it.
+gabion_status gabion_cell_strides(const gabion_cell *cell, size_t *strides);
+
+// Stores where in a block's array `point` is. It has four coordinates, with 0 for each axis that the
+// grid lacks.
+//
+// Any thread may call it.
+gabion_status gabion_cell_index_of(const gabion_cell *cell,
+                                   const int64_t *point,
+                                   size_t *index);
+
+// As `gabion_master_add_grid`, for a real grid.
+//
+// Every rank makes the same call, from one thread, but none waits.
+gabion_status gabion_master_add_real_grid(const gabion_master *master,
+                                          const gabion_real_grid *grid,
+                                          gabion_make_real_fn make,
+                                          void *user);
+
+// As `gabion_grid_block_at`, for a real grid.
+//
+// Any thread may call it.
+gabion_status gabion_real_grid_block_at(const gabion_real_grid *grid,
+                                        const double *point,
+                                        uint32_t *block);
+
+// Stores the block's place in the master's real grid.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_real_cell(const gabion_context *context, gabion_real_cell *cell);
+
+// Stores the box that the block owns in a real grid or a k-d tree.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_box(const gabion_context *context, gabion_box *core);
+
+// Finds the neighbours whose box is at most `radius` from `point`, in a real grid or a k-d tree.
+// `point` has four coordinates, with 0 for each axis that the domain lacks. Beyond a periodic
+// boundary, give it as this block sees it. The call fills `found` with up to `room` of them, and
+// stores how many there are.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_neighbors_near(const gabion_context *context,
+                                            const double *point,
+                                            double radius,
+                                            gabion_neighbor *found,
+                                            size_t room,
+                                            size_t *count);
+
+// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts. A round
+// carries the halos of one such call, and no other messages. The caller keeps the arrays.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_send_halo(const gabion_context *context,
+                                       const gabion_array *arrays,
+                                       size_t count);
+
+// Takes the block's messages, and fills the ghosts of its `arrays` with the halos that the
+// neighbours sent before the last exchange. The caller keeps the arrays.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_receive_halo(const gabion_context *context,
+                                          const gabion_array *arrays,
+                                          size_t count);
+
+// Fills the ghosts of the `fields` of every block from its neighbours' cores. It is two passes with
+// an exchange between them. The caller keeps the fields.
+//
+// Collective.
+gabion_status gabion_master_exchange_halo(const gabion_master *master,
+                                          const gabion_field *fields,
+                                          size_t count);
+
+// Writes the array of the whole grid to `file`, from `offset` on, with its last axis running fastest.
+// Each block gives the core of its `field`. The caller keeps `field`, and the file stays open.
+//
+// Collective.
+gabion_status gabion_master_write_array(const gabion_master *master,
+                                        const gabion_file *file,
+                                        uint64_t offset,
+                                        const gabion_field *field);
+
+// The reverse of `gabion_master_write_array`: fills the core of each block's `field`, however the
+// grid that wrote the file was cut.
+//
+// Collective.
+gabion_status gabion_master_read_array(const gabion_master *master,
+                                       const gabion_file *file,
+                                       uint64_t offset,
+                                       const gabion_field *field);
 
 // Runs `work` on the blocks in the rounds of the `GABION_REDUCE_` constant `pattern`, with an
 // exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all ranks'
@@ -840,6 +1407,39 @@ gabion_status gabion_master_reduce(const gabion_master *master,
                                    gabion_step_fn work,
                                    void *user);
 
+// As `gabion_master_reduce`, by a `schedule`, which the caller keeps.
+//
+// Collective.
+gabion_status gabion_master_reduce_by(const gabion_master *master,
+                                      int pattern,
+                                      const gabion_schedule *schedule,
+                                      gabion_step_fn work,
+                                      void *user);
+
+// In a swap of an array of `count` items, stores the part that this block has been sent.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_part(const gabion_context *context, size_t count, gabion_range *part);
+
+// In a swap of an array of `count` items, stores the slice of this block's part that goes to the
+// outgoing `block`.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_portion(const gabion_context *context,
+                                     size_t count,
+                                     uint32_t block,
+                                     gabion_range *portion);
+
+// Runs `send` on every block, and delivers what it sends to any block, as an exchange does. The
+// messages pass through the groups of `schedule`, so that each block talks to few others. The caller
+// keeps `schedule` and `user`.
+//
+// Collective.
+gabion_status gabion_master_all_to_all(const gabion_master *master,
+                                       const gabion_schedule *schedule,
+                                       gabion_work_fn send,
+                                       void *user);
+
 // Folds one value of `bytes` from each block of all ranks, in block order, into every rank's `total`.
 // The result does not depend on threads or ranks. `contribute` must not change its block, and
 // `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
@@ -851,6 +1451,99 @@ gabion_status gabion_master_all_reduce(const gabion_master *master,
                                        void *user,
                                        void *total,
                                        size_t bytes);
+
+// Sorts the `items` of all blocks, so that each block has about as many, in order, and none that
+// belongs after those of the next block. Equal items keep their order. The blocks' ids must be 0 to
+// some number. `resize` and `compare` get the `user` of `items`, which the caller keeps.
+//
+// Collective.
+gabion_status gabion_master_sort(const gabion_master *master,
+                                 const gabion_field *items,
+                                 gabion_resize_fn resize,
+                                 gabion_compare_fn compare);
+
+// Moves the `points` of all blocks so that each block has about as many, in a box of its own, and
+// links the blocks anew. Their ids must be 0 to some number. If a point lies outside the domain, none
+// moves. `resize` and `position` get the `user` of `points`. The caller keeps `partition` and
+// `points`, and owns `*tree` until `gabion_tree_free`.
+//
+// Collective.
+gabion_status gabion_master_partition(const gabion_master *master,
+                                      const gabion_partition *partition,
+                                      const gabion_field *points,
+                                      gabion_resize_fn resize,
+                                      gabion_position_fn position,
+                                      gabion_tree **tree);
+
+// Stores the box of `block`.
+//
+// Any thread may call it.
+gabion_status gabion_tree_box(const gabion_tree *tree, uint32_t block, gabion_box *core);
+
+// Stores the block whose box holds `point`, or `GABION_NO_BLOCK`. `point` has one coordinate for each
+// axis.
+//
+// Any thread may call it.
+gabion_status gabion_tree_block_at(const gabion_tree *tree,
+                                   const double *point,
+                                   uint32_t *block);
+
+// Frees `tree`.
+//
+// Any thread may call it, once no other uses the tree.
+gabion_status gabion_tree_free(gabion_tree *tree);
+
+// Moves blocks to other ranks, with their links and the messages that wait for them. Any rank may
+// name any block. The assigner follows, and local indices change. The master needs `save` and `load`.
+// The caller keeps `moves`.
+//
+// Collective.
+gabion_status gabion_master_move_blocks(const gabion_master *master,
+                                        const gabion_move *moves,
+                                        size_t count);
+
+// Evens out the ranks' work by moving few blocks, and stores how many moved. Without `weigh`, a
+// block's work is its time in passes since the last call. The caller keeps `user`.
+//
+// Collective.
+gabion_status gabion_master_balance(const gabion_master *master,
+                                    gabion_weigh_fn weigh,
+                                    void *user,
+                                    size_t *moved_count);
+
+// Writes all ranks' blocks, links and pending messages, and rank 0's grid and `state`, to a `file`
+// that has just been created. It takes the place of an older one only once it is whole and on the
+// medium. The call closes and frees `file`, unless the master lacks `save` or `load`, an argument is
+// null, or a request is open. The caller keeps `state`.
+//
+// Collective.
+gabion_status gabion_master_checkpoint(const gabion_master *master,
+                                       gabion_file *file,
+                                       const void *state,
+                                       size_t state_bytes);
+
+// As `gabion_master_checkpoint`, but it returns once the blocks have been copied, and a thread writes
+// the copy. If that fails, the world ends with its error.
+//
+// Collective.
+gabion_status gabion_master_start_checkpoint(const gabion_master *master,
+                                             gabion_file *file,
+                                             const void *state,
+                                             size_t state_bytes);
+
+// Waits until the checkpoint that was started last has its name, and fails if it never will.
+//
+// One thread at a time may call a master.
+gabion_status gabion_master_finish_checkpoint(const gabion_master *master);
+
+// Fills an empty master from a checkpoint that any number of ranks wrote, and stores its state. If
+// the file is damaged, the master stays empty. The call frees `file` as `gabion_master_checkpoint`
+// does. The caller owns `*state`, until `gabion_bytes_free`.
+//
+// Collective.
+gabion_status gabion_master_restore(const gabion_master *master,
+                                    gabion_file *file,
+                                    gabion_bytes **state);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -7,6 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{ptr, slice};
 
+use bytemuck::Pod;
 use gabion::{Error, Result};
 
 /// No version of an option struct will be larger.
@@ -21,15 +22,20 @@ pub(crate) fn refusal(problem: impl Into<String>) -> Error {
 fn check<T>(pointer: *const T, count: usize, name: &str) -> Result<*mut T> {
     match count.checked_mul(size_of::<T>()).map(isize::try_from) {
         Some(Ok(0)) => Ok(ptr::dangling_mut()),
-        Some(Ok(_)) if pointer.is_null() => Err(refusal(format!("`{name}` is null"))),
+        Some(Ok(_)) if pointer.is_null() => Err(bad_argument(name, "is null")),
         Some(Ok(_)) if pointer.is_aligned() => Ok(pointer.cast_mut()),
-        Some(Ok(_)) => Err(refusal(format!("`{name}` is misaligned"))),
-        _ => Err(refusal(format!("`{name}` cannot have a length of {count}"))),
+        Some(Ok(_)) => Err(bad_argument(name, "is misaligned")),
+        _ => Err(bad_argument(name, &format!("cannot have a length of {count}"))),
     }
 }
 
+#[cold]
+fn bad_argument(name: &str, problem: &str) -> Error {
+    refusal(format!("`{name}` {problem}"))
+}
+
 pub(crate) fn callback<F>(function: Option<F>, name: &str) -> Result<F> {
-    function.ok_or_else(|| refusal(format!("`{name}` is null")))
+    function.ok_or_else(|| bad_argument(name, "is null"))
 }
 
 /// A `const T *`, to values that stay unchanged for `'a`.
@@ -156,10 +162,10 @@ impl<T> Out<'_, *mut T> {
     }
 }
 
-impl<'a> Out<'a, u64> {
-    /// Room for `count` numbers, which C need not have initialized. It may be taken once.
-    pub(crate) fn slice(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<u64>]> {
-        let start = check(self.0.cast::<MaybeUninit<u64>>(), count, name)?;
+impl<'a, T> Out<'a, T> {
+    /// Room for `count` values, which C need not have initialized. It may be taken once.
+    pub(crate) fn slice(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<T>]> {
+        let start = check(self.0.cast::<MaybeUninit<T>>(), count, name)?;
         // SAFETY: The caller's promise, for the count that it gave with the pointer.
         Ok(unsafe { slice::from_raw_parts_mut(start, count) })
     }
@@ -169,9 +175,7 @@ impl<'a> Out<'a, c_void> {
     /// Each range may be taken once. C need not have initialized it.
     #[inline]
     pub(crate) fn bytes(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<u8>]> {
-        let start = check(self.0.cast::<MaybeUninit<u8>>(), count, name)?;
-        // SAFETY: The caller's promise, for the count that it gave with the pointer.
-        Ok(unsafe { slice::from_raw_parts_mut(start, count) })
+        Out(self.0.cast(), PhantomData).slice(count, name)
     }
 
     /// As [`Self::bytes`], filled with zeros, for a call that needs a plain slice.
@@ -180,6 +184,24 @@ impl<'a> Out<'a, c_void> {
         bytes.fill(MaybeUninit::new(0));
         // SAFETY: Every byte has just been written.
         Ok(unsafe { bytes.assume_init_mut() })
+    }
+}
+
+/// A `void *`, to values that are read and changed, and that nobody else uses for `'a`.
+#[repr(transparent)]
+pub struct InOut<'a, T>(*mut T, PhantomData<&'a mut T>);
+
+impl<'a> InOut<'a, c_void> {
+    /// A null pointer, for a callback to replace.
+    pub(crate) fn null() -> Self {
+        Self(ptr::null_mut(), PhantomData)
+    }
+
+    /// The `count` values. They may be taken once.
+    pub(crate) fn values<T: Pod>(&self, count: usize, name: &str) -> Result<&'a mut [T]> {
+        let start = check(self.0.cast::<T>(), count, name)?;
+        // SAFETY: The caller's promise, for the count that it gave with the pointer.
+        Ok(unsafe { slice::from_raw_parts_mut(start, count) })
     }
 }
 

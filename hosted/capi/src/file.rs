@@ -21,6 +21,10 @@ pub const GABION_OPEN_UPDATE: c_int = 2;
 pub const GABION_OPEN_CREATE: c_int = 3;
 /// Starts an empty striped set, which replaces the path only when it is closed.
 pub const GABION_OPEN_CREATE_SET: c_int = 4;
+/// As `GABION_OPEN_CREATE`, but it replaces the path at once, and what is written outlives a crash.
+pub const GABION_OPEN_OVERWRITE: c_int = 5;
+/// The same for a set.
+pub const GABION_OPEN_OVERWRITE_SET: c_int = 6;
 
 /// Gives a created file its name.
 pub const GABION_CLOSE_KEEP: c_int = 0;
@@ -91,8 +95,14 @@ pub struct gabion_write_range<'a> {
     pub bytes: usize,
 }
 
+impl gabion_file {
+    fn request_count(&self) -> usize {
+        Arc::strong_count(&self.0) - 1
+    }
+}
+
 impl gabion_file_options<'_> {
-    fn convert(&self) -> Result<Options> {
+    pub(crate) fn convert(&self) -> Result<Options> {
         let placement = match self.placement {
             0 => None,
             GABION_PLACE_PER_NODE => Some(Placement::PerNode(self.placement_count)),
@@ -111,6 +121,15 @@ impl gabion_file_options<'_> {
         let options = with(options, self.config_dir.optional_path(), Options::config_dir);
         Ok(with(options, self.offload.optional_path(), Options::offload))
     }
+}
+
+/// Takes over a file, unless a request on it is still open.
+pub(crate) fn take_idle(file: Owned<gabion_file>) -> Result<File> {
+    let file = file.take_if("file", |file| match file.request_count() {
+        0 => Ok(()),
+        count => Err(refusal(format!("{count} requests have not been waited for"))),
+    })?;
+    Ok(Arc::into_inner(file.0).expect("no request is left"))
 }
 
 /// Opens rank 0's `path` as the `GABION_OPEN_` constant `mode` says. It fails on all ranks or on
@@ -133,6 +152,8 @@ pub extern "C" fn gabion_file_open(
             GABION_OPEN_UPDATE => options.writable(true).open(world, path),
             GABION_OPEN_CREATE => options.create(world, path),
             GABION_OPEN_CREATE_SET => options.create_set(world, path),
+            GABION_OPEN_OVERWRITE => options.in_place(true).create(world, path),
+            GABION_OPEN_OVERWRITE_SET => options.in_place(true).create_set(world, path),
             _ => Err(refusal(format!("{mode} is no GABION_OPEN_ constant"))),
         }
     };
@@ -152,12 +173,28 @@ pub extern "C" fn gabion_file_close(file: Owned<gabion_file>, mode: c_int) -> ga
             GABION_CLOSE_DISCARD => File::discard,
             _ => return Err(refusal(format!("{mode} is no GABION_CLOSE_ constant"))),
         };
-        let file = file.take_if("file", |file| match Arc::strong_count(&file.0) - 1 {
-            0 => Ok(()),
-            count => Err(refusal(format!("{count} requests have not been waited for"))),
-        })?;
-        close(Arc::into_inner(file.0).expect("no request is left"))
+        close(take_idle(file)?)
     })
+}
+
+/// Frees the handle and waits for no other rank, for a program that is giving up. A file that was
+/// created vanishes. Requests that are still open stay valid.
+///
+/// Any thread may call it, once no other uses the file.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_file_drop(file: Owned<gabion_file>) -> gabion_status {
+    guard(|| file.take("file").map(drop))
+}
+
+/// Stores the number of requests on the file that have not been waited for.
+///
+/// Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_file_request_count(
+    file: In<'_, gabion_file>,
+    count: Out<'_, usize>,
+) -> gabion_status {
+    guard(|| count.put("count", || Ok(file.get("file")?.request_count())))
 }
 
 /// Fills the caller's `data` from `offset` on. What lies past the end reads as zeros.

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_void};
 use std::time::Duration;
 
 use gabion::group::{
-    Bytes, Contributions, Fence, GroupError, Mode, Name, Process, ProcessBuilder, Tag,
+    Bytes, Contributions, Event, Fence, GroupError, Mode, Name, Process, ProcessBuilder, Tag,
 };
 use gabion::{Error, Result};
 
@@ -20,6 +20,22 @@ pub struct gabion_group(Process);
 pub const GABION_ANY_RANK: u32 = 0xffff_ffff;
 /// As a timeout, waits until there is an outcome.
 pub const GABION_FOREVER: u32 = 0xffff_ffff;
+
+/// No rank has departed.
+pub const GABION_DEPARTURE_NONE: u32 = 0;
+/// The rank has left in good order.
+pub const GABION_DEPARTURE_LEFT: u32 = 1;
+/// The rank has died, or has lost its connection to the group.
+pub const GABION_DEPARTURE_LOST: u32 = 2;
+
+/// The news that a rank is no longer in the group.
+#[repr(C)]
+pub struct gabion_departure {
+    /// A `GABION_DEPARTURE_` constant.
+    pub kind: u32,
+    /// The rank.
+    pub rank: u32,
+}
 
 /// How a group is made.
 #[repr(C)]
@@ -111,6 +127,43 @@ pub extern "C" fn gabion_group_join(
 #[unsafe(no_mangle)]
 pub extern "C" fn gabion_group_leave(group: Owned<gabion_group>) -> gabion_status {
     guard(|| group.take("group")?.0.flush())
+}
+
+/// Stops this rank's member dead and frees the handle. To the others the rank is lost. It is for a
+/// program that cannot go on, and for testing what the others then do.
+///
+/// Any thread may call it, once no other uses the group.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_group_crash(group: Owned<gabion_group>) -> gabion_status {
+    guard(|| group.take("group").map(|group| group.0.crash()))
+}
+
+/// Waits at most `timeout_ms` for the next departure of another rank, and stores it. All ranks get
+/// the same departures, in the same order.
+///
+/// Any thread may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_group_next_departure(
+    group: In<'_, gabion_group>,
+    timeout_ms: u32,
+    departure: Out<'_, gabion_departure>,
+) -> gabion_status {
+    let next = || {
+        let process = &group.get("group")?.0;
+        loop {
+            let (kind, name) = match process.event_within(timeout(timeout_ms))? {
+                None => return Ok(gabion_departure { kind: GABION_DEPARTURE_NONE, rank: 0 }),
+                Some(Event::Left(name)) => (GABION_DEPARTURE_LEFT, name),
+                Some(Event::Lost(name)) => (GABION_DEPARTURE_LOST, name),
+                Some(_) => continue,
+            };
+            // The loss of a daemon is followed by that of each of its ranks.
+            if name.job == process.name().job {
+                return Ok(gabion_departure { kind, rank: name.vpid });
+            }
+        }
+    };
+    guard(|| departure.put("departure", next))
 }
 
 /// Sends a copy of `data` to every rank, this one too. All get all broadcasts in the same order.

@@ -17,6 +17,8 @@
 mod argument;
 mod blocks;
 mod bytes;
+mod collective;
+mod export;
 mod file;
 mod group;
 mod near;

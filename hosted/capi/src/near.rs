@@ -94,7 +94,7 @@ impl gabion_summary {
     }
 }
 
-fn value_type_of(constant: u32) -> Result<ValueType> {
+pub(crate) fn value_type_of(constant: u32) -> Result<ValueType> {
     Ok(match constant {
         GABION_VALUE_U8 => ValueType::U8,
         GABION_VALUE_U16 => ValueType::U16,

@@ -57,6 +57,7 @@ impl Failure {
             Error::File { cause, .. } | Error::Spill(cause) => {
                 Self { errno: cause.raw_os_error().unwrap_or(0), ..failure(GABION_ERROR_STORAGE) }
             }
+            Error::Damaged { .. } => failure(GABION_ERROR_STORAGE),
             Error::Usage(_) | Error::Grid(_) | Error::Encoding(_) => failure(GABION_ERROR_USAGE),
             Error::RankFailed { .. } | Error::RankLost { .. } => failure(GABION_ERROR_RANK_FAILED),
             Error::Budget { .. } => failure(GABION_ERROR_BUDGET),
@@ -105,14 +106,25 @@ pub(crate) fn guard(body: impl FnOnce() -> Result<()>) -> gabion_status {
 /// Runs a callback. If it passes on the status of a call that it made, that call's message is kept.
 #[inline]
 pub(crate) fn call_back(name: &str, call: impl FnOnce() -> gabion_status) -> Result<()> {
-    let _ = LAST.try_with(|last| last.borrow_mut().status = GABION_OK);
-    let status = call();
-    if status == GABION_OK {
-        return Ok(());
+    forget_status();
+    match call() {
+        GABION_OK => Ok(()),
+        status => Err(callback_error(name, status)),
     }
+}
+
+/// Keeps an earlier failure of this thread from being taken for that of the next callback.
+#[inline]
+pub(crate) fn forget_status() {
+    let _ = LAST.try_with(|last| last.borrow_mut().status = GABION_OK);
+}
+
+/// The error of the callback `name`, which has just returned `status`.
+#[cold]
+pub(crate) fn callback_error(name: &str, status: gabion_status) -> Error {
     let own = LAST.try_with(|last| last.borrow().clone()).ok().filter(|last| last.status == status);
     let plain = || Failure::new(GABION_ERROR_CALLBACK, &format!("`{name}` returned {status}"));
-    Err(Error::other(own.unwrap_or_else(plain)))
+    Error::other(own.unwrap_or_else(plain))
 }
 
 /// The message of this thread's last failure, or "". Gabion owns it, until this thread's next failure.

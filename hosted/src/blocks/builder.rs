@@ -1,5 +1,6 @@
 //! The options of a master.
 
+use std::any::Any;
 use std::fmt;
 use std::path::PathBuf;
 
@@ -9,7 +10,7 @@ use super::Master;
 use super::keeper::{Keeper, Methods};
 use super::mail::{Outbox, Post, Settings};
 use super::scheduler::Scheduler;
-use super::spill::{DefaultPolicy, FileStorage, Spill, SpillPolicy, Storage, Store};
+use super::spill::{DefaultPolicy, FileStorage, LoadContext, Spill, SpillPolicy, Storage, Store};
 use crate::transport::Threading;
 use crate::{Error, Result, World};
 
@@ -27,6 +28,7 @@ pub struct MasterBuilder<B> {
     spill_dir: Option<PathBuf>,
     storage: Option<Box<dyn Storage>>,
     policy: Box<dyn SpillPolicy>,
+    load_context: Box<LoadContext>,
 }
 
 impl<B: Send> MasterBuilder<B> {
@@ -41,6 +43,7 @@ impl<B: Send> MasterBuilder<B> {
             spill_dir: None,
             storage: None,
             policy: Box::new(DefaultPolicy),
+            load_context: Box::new(()),
         }
     }
 
@@ -99,6 +102,12 @@ impl<B: Send> MasterBuilder<B> {
         Self { policy: Box::new(policy), ..self }
     }
 
+    /// Gives every [`Spill::load`] this value, through [`Loader::context`](super::Loader::context).
+    /// It is for what blocks share and do not save, such as a table or an allocator.
+    pub fn load_context(self, context: impl Any + Send + Sync) -> Self {
+        Self { load_context: Box::new(context), ..self }
+    }
+
     /// Starts the master. All ranks must build their masters in the same order, but none waits.
     ///
     /// # Errors
@@ -122,7 +131,8 @@ impl<B: Send> MasterBuilder<B> {
                 .map_err(|cause| Error::file("spill to", folder, cause))?;
         }
         let folder = self.spill_dir.unwrap_or_else(std::env::temp_dir);
-        let store = Store::new(self.storage.unwrap_or_else(|| Box::new(FileStorage::new(folder))));
+        let storage = self.storage.unwrap_or_else(|| Box::new(FileStorage::new(folder)));
+        let store = Store::new(storage, self.load_context);
         let settings = Settings { budget_bytes: limits.budget_bytes, window_bytes, store, policy };
         let post = Post::open(world.endpoint(), settings);
         if world.spans_hosts() {

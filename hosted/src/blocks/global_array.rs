@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 use super::halo::integer_grid;
 use super::pass::Work;
-use super::region::ArrayLayout;
+use super::region::{ArrayLayout, ByteArray};
 use super::{Context, Master, Message, Messages, Pass, Peek};
 use crate::collective::Call;
 use crate::io::{File, MAX_FILE_BYTES};
@@ -57,9 +57,23 @@ impl<B: Send> Master<B> {
         offset: u64,
         array: impl Fn(&B) -> &[T] + Sync,
     ) -> Result<()> {
-        let global = self.describe_array(file, offset, size_of::<T>())?;
+        self.write_array_bytes(file, offset, size_of::<T>(), |block| Ok(cast_slice(array(block))))
+    }
+
+    /// As [`write_array`](Self::write_array), for values whose size is known only at run time. An
+    /// error of `array` ends the world.
+    pub fn write_array_bytes(
+        &mut self,
+        file: &File,
+        offset: u64,
+        value_bytes: usize,
+        array: impl Fn(&B) -> Result<&[u8]> + Sync,
+    ) -> Result<()> {
+        let global = self.describe_array(file, offset, value_bytes)?;
         self.in_rounds(&global, |this, round| {
-            let send = Pass::read_only(|block, link| round.send_core(link, array(block)));
+            let send = Pass::read_only(|block, link| {
+                round.send_core(link, ByteArray::new(array(block)?, value_bytes))
+            });
             this.run_on(&[send.skip(|peek| !round.may_touch(peek.id))], None)?;
             this.deliver()?;
             let write = |link: &mut Context<'_>| round.write_slabs(link);
@@ -79,14 +93,30 @@ impl<B: Send> Master<B> {
         offset: u64,
         array: impl Fn(&mut B) -> &mut [T] + Sync,
     ) -> Result<()> {
-        let global = self.describe_array(file, offset, size_of::<T>())?;
+        self.read_array_bytes(file, offset, size_of::<T>(), |block| {
+            Ok(cast_slice_mut(array(block)))
+        })
+    }
+
+    /// As [`read_array`](Self::read_array), for values whose size is known only at run time. An
+    /// error of `array` ends the world.
+    pub fn read_array_bytes(
+        &mut self,
+        file: &File,
+        offset: u64,
+        value_bytes: usize,
+        array: impl Fn(&mut B) -> Result<&mut [u8]> + Sync,
+    ) -> Result<()> {
+        let global = self.describe_array(file, offset, value_bytes)?;
         self.world().agree(global.require_in_file())??;
         self.in_rounds(&global, |this, round| {
             let read = |link: &mut Context<'_>| round.read_slabs(link);
             let is_idle = |peek: &Peek<'_>| round.slabs_of(peek.id).is_empty();
             this.run_on(&[Pass::of(Work::Mail(&read)).skip(is_idle)], None)?;
             this.deliver()?;
-            let receive = Pass::new(|block, link| round.receive_core(link, array(block)));
+            let receive = Pass::new(|block, link| {
+                round.receive_core(link, ByteArray::new(array(block)?, value_bytes))
+            });
             this.run_on(&[receive.skip(Peek::has_no_messages)], None)
         })
     }
@@ -278,13 +308,13 @@ impl<'a> Round<'a> {
         first < self.slabs.end && self.slabs.start <= last
     }
 
-    /// Sends the aggregators their parts of a block's `values`.
-    fn send_core<T: Pod>(&self, link: &mut Context<'_>, values: &[T]) -> Result<()> {
+    /// Sends the aggregators their parts of a block's `array`.
+    fn send_core(&self, link: &mut Context<'_>, array: ByteArray<&[u8]>) -> Result<()> {
         let (GlobalArray { grid, slabs, .. }, id) = (self.global, link.id());
-        let layout = ArrayLayout::of_block(id, grid.cell(id).bounds, values)?;
+        let layout = array.layout(id, grid.cell(id).bounds)?;
         for slab in slabs.touching(id).filter(|slab| self.slabs.contains(slab)) {
             let part = slabs.part(slab, id);
-            let fill = |packed: &mut [u8]| layout.pack(cast_slice(values), part, packed);
+            let fill = |packed: &mut [u8]| layout.pack(array.bytes, part, packed);
             link.forward_with(
                 envelope(slab, id, slabs.aggregator(slab)),
                 layout.bytes_of(part),
@@ -331,14 +361,14 @@ impl<'a> Round<'a> {
         Ok(())
     }
 
-    /// Puts the parts that have come into a block's `values`.
-    fn receive_core<T: Pod>(&self, link: &mut Context<'_>, values: &mut [T]) -> Result<()> {
+    /// Puts the parts that have come into a block's `array`.
+    fn receive_core(&self, link: &mut Context<'_>, array: ByteArray<&mut [u8]>) -> Result<()> {
         let (GlobalArray { grid, slabs, .. }, id) = (self.global, link.id());
-        let layout = ArrayLayout::of_block(id, grid.cell(id).bounds, values)?;
+        let layout = array.layout(id, grid.cell(id).bounds)?;
         for message in link.messages()? {
             let message = message?;
             let slab = slab_of(message.envelope());
-            layout.unpack(message.bytes(), slabs.part(slab, id), cast_slice_mut(values));
+            layout.unpack(message.bytes(), slabs.part(slab, id), array.bytes);
         }
         Ok(())
     }

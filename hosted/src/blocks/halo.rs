@@ -5,7 +5,7 @@ use std::any::type_name;
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gabion_core::blocks::{AnyGrid, BlockId, Cell, Coordinate, Decomposition, HaloEdge, MAX_AXES};
 
-use super::region::{ArrayLayout, Region};
+use super::region::{ArrayLayout, ByteArray, Region};
 use super::{Context, Master, Pass};
 use crate::{Error, Result};
 
@@ -45,11 +45,17 @@ impl Context<'_> {
     /// # Errors
     /// If the master has no integer grid, or an array has the wrong length.
     pub fn send_halo<T: Pod, const N: usize>(&mut self, arrays: [&[T]; N]) -> Result<()> {
+        self.send_halo_bytes(&arrays.map(|own| ByteArray::new(cast_slice(own), size_of::<T>())))
+    }
+
+    /// As [`send_halo`](Self::send_halo), for arrays whose number and types are known only at run
+    /// time.
+    pub fn send_halo_bytes(&mut self, arrays: &[ByteArray<&[u8]>]) -> Result<()> {
         let (bounds, edges) = self.halo()?;
-        for values in arrays {
-            let layout = ArrayLayout::of_block(self.id, bounds, values)?;
+        for array in arrays {
+            let layout = array.layout(self.id, bounds)?;
             for &HaloEdge { neighbor, outgoing, .. } in &edges {
-                let fill = |packed: &mut [u8]| layout.pack(cast_slice(values), outgoing, packed);
+                let fill = |packed: &mut [u8]| layout.pack(array.bytes, outgoing, packed);
                 self.write(neighbor, layout.bytes_of(outgoing), fill)?;
             }
         }
@@ -62,11 +68,17 @@ impl Context<'_> {
     /// # Errors
     /// As for `send_halo`. Also if a halo is missing, or a message is not one of them.
     pub fn receive_halo<T: Pod, const N: usize>(&mut self, arrays: [&mut [T]; N]) -> Result<()> {
+        let mut arrays = arrays.map(|own| ByteArray::new(cast_slice_mut(own), size_of::<T>()));
+        self.receive_halo_bytes(&mut arrays)
+    }
+
+    /// As [`receive_halo`](Self::receive_halo), for arrays whose number and types are known only at
+    /// run time.
+    pub fn receive_halo_bytes(&mut self, arrays: &mut [ByteArray<&mut [u8]>]) -> Result<()> {
         let (bounds, edges) = self.halo()?;
-        for values in &arrays {
-            ArrayLayout::of_block(self.id, bounds, values)?;
+        for array in &*arrays {
+            array.layout(self.id, bounds)?;
         }
-        let layout = ArrayLayout { bounds, value_bytes: size_of::<T>() };
         // An edge delivers the arrays in order, so its count is the index of the next one.
         let mut counts = vec![0; edges.len()];
         for message in self.messages()? {
@@ -76,9 +88,8 @@ impl Context<'_> {
             let index =
                 edges.iter().position(|edge| edge.neighbor == sender).ok_or_else(refusal)?;
             let incoming = edges[index].incoming;
-            if counts[index] == N {
-                return Err(refusal());
-            }
+            let array = arrays.get_mut(counts[index]).ok_or_else(refusal)?;
+            let layout = ArrayLayout { bounds, value_bytes: array.value_bytes };
             if packed.len() != layout.bytes_of(incoming) {
                 return Err(Error::Usage(format!(
                     "block {} needs a halo of {} bytes from block {}, which sent {}",
@@ -88,10 +99,10 @@ impl Context<'_> {
                     packed.len()
                 )));
             }
-            layout.unpack(packed, incoming, cast_slice_mut(arrays[counts[index]]));
+            layout.unpack(packed, incoming, array.bytes);
             counts[index] += 1;
         }
-        match counts.iter().position(|&count| count < N) {
+        match counts.iter().position(|&count| count < arrays.len()) {
             None => Ok(()),
             Some(index) => Err(Error::Usage(format!(
                 "block {} lacks a halo from block {}; every block must send its halo before the \

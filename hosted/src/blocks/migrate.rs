@@ -111,6 +111,7 @@ impl<B: Send + Spill> Master<B> {
     fn unpack(&mut self, first: usize) -> Result<()> {
         let (heads, damaged) =
             (Mutex::new(Vec::new()), || Error::transport("a block arrived damaged"));
+        let store = self.post.store.clone();
         let make = |link: &mut Context<'_>| {
             let (limit_bytes, mut messages) = (link.message_bytes(), link.messages()?);
             let mut next = || messages.next().ok_or_else(damaged)?;
@@ -118,7 +119,7 @@ impl<B: Send + Spill> Master<B> {
             let edges = Link::from_bytes(next()?.bytes()).ok_or_else(damaged)?;
             heads.lock().push((link.local_index(), counts, edges));
             let (mut piece, mut start) = (messages.next().transpose()?, 0);
-            Loader::load(limit_bytes, &mut |bytes| {
+            Loader::load(&*store.load_context, limit_bytes, &mut |bytes| {
                 let Some(rest) = piece.as_ref().map(|piece| &piece.bytes()[start..]) else {
                     return Ok(0);
                 };

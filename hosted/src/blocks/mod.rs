@@ -58,5 +58,6 @@ pub use mail::{Message, Messages};
 pub use master::{Master, Statistics};
 pub use partition::Partition;
 pub use pass::{Pass, Peek};
+pub use region::ByteArray;
 pub use spill::{FileStorage, Loader, QueueKind, QueueLoad, Saver, Spill, SpillPolicy, Storage};
 pub use tally::Tally;

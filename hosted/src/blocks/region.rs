@@ -1,12 +1,33 @@
 //! Copies a box out of the array of a larger one, and into it.
 
-use bytemuck::Pod;
 use gabion_core::blocks::{BlockId, Bounds, MAX_AXES};
 
 use crate::{Error, Result};
 
 /// A box of a [padded](gabion_core::blocks::AnyGrid::padded) grid.
 pub(super) type Region = Bounds<i64, MAX_AXES>;
+
+/// The [array](super::Context::send_halo) of a block whose type of value is known only at run
+/// time. `B` is `&[u8]` or `&mut [u8]`.
+#[derive(Debug)]
+pub struct ByteArray<B> {
+    pub(super) bytes: B,
+    pub(super) value_bytes: usize,
+}
+
+impl<B> ByteArray<B> {
+    /// An array of values that each take `value_bytes` of `bytes`.
+    pub fn new(bytes: B, value_bytes: usize) -> Self {
+        Self { bytes, value_bytes }
+    }
+}
+
+impl<B: AsRef<[u8]>> ByteArray<B> {
+    /// The layout of the array, which must be that of the `bounds` of block `id`.
+    pub(super) fn layout(&self, id: BlockId, bounds: Region) -> Result<ArrayLayout> {
+        ArrayLayout { bounds, value_bytes: self.value_bytes }.checked(id, self.bytes.as_ref())
+    }
+}
 
 /// The shape of an array in memory.
 #[derive(Clone, Copy)]
@@ -16,16 +37,17 @@ pub(super) struct ArrayLayout {
 }
 
 impl ArrayLayout {
-    /// The layout of `values`, which must be the array of a block's `bounds`.
-    pub(super) fn of_block<T: Pod>(id: BlockId, bounds: Region, values: &[T]) -> Result<Self> {
-        let (len, point_count) = (values.len(), bounds.point_count());
-        if len != point_count {
+    /// Returns the layout, unless the `array` of block `id` has another length.
+    pub(super) fn checked(self, id: BlockId, array: &[u8]) -> Result<Self> {
+        let point_count = self.bounds.point_count();
+        if point_count.checked_mul(self.value_bytes) != Some(array.len()) {
             return Err(Error::Usage(format!(
-                "the array of block {id} has {len} values, but the block has {point_count} points \
-                 with its ghosts"
+                "the array of block {id} has {} values, but the block has {point_count} points \
+                 with its ghosts",
+                array.len() / self.value_bytes.max(1)
             )));
         }
-        Ok(Self { bounds, value_bytes: size_of::<T>() })
+        Ok(self)
     }
 
     /// The size of the values of a `part`.

@@ -221,6 +221,10 @@ fn write(joined: &[Task]) -> Result<u64, (u64, Fault)> {
         return Ok(0);
     }
     let file = subfile.descriptor().map_err(unwritten)?;
+    if subfile.preallocates {
+        let bytes = joined.iter().map(|task| task.job.command.bytes).sum();
+        subfile::preallocate(&file, command.offset, bytes);
+    }
     // SAFETY: A loan stands until its task is answered.
     let slices = joined.iter().map(|task| IoSlice::new(unsafe { task.job.loan.bytes() }));
     subfile::write(&file, command.offset, &mut Vec::from_iter(slices))?;

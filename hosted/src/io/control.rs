@@ -56,7 +56,7 @@ impl Service {
             }
             Order::Scratch { file, subfile, folder, holder_count, worker_count } => {
                 let created = match create_scratch(folder.as_ref())
-                    .and_then(|file| Subfile::pinned(Arc::new(file), false))
+                    .and_then(|file| Subfile::pinned(Arc::new(file), Access::default()))
                 {
                     Ok(created) => created,
                     Err(cause) => return codec::encode(&Some(Cause::from(&cause))),

@@ -33,6 +33,7 @@ pub(super) struct Subfile {
     /// `None` for a plain file, which keeps its descriptor.
     pub(super) path: Option<PathBuf>,
     pub(super) syncs_each_write: bool,
+    pub(super) preallocates: bool,
     is_writable: bool,
     inode: u64,
     /// Its checksum file, whose descriptor comes and goes in the same way.
@@ -44,10 +45,11 @@ pub(super) struct Subfile {
 
 impl Subfile {
     /// A plain file, which may be written if `file` allows that.
-    pub(super) fn pinned(file: Arc<File>, syncs_each_write: bool) -> io::Result<Arc<Self>> {
+    pub(super) fn pinned(file: Arc<File>, access: Access) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             path: None,
-            syncs_each_write,
+            syncs_each_write: access.syncs_each_write,
+            preallocates: access.preallocates,
             is_writable: rustix::fs::fcntl_getfl(&file)?.contains(OFlags::RDWR),
             inode: file.metadata()?.ino(),
             checksums: None,
@@ -63,9 +65,16 @@ impl Subfile {
         access: Access,
         checksums: Option<Arc<Self>>,
     ) -> Arc<Self> {
-        let Access { is_writable, syncs_each_write, .. } = access;
-        let (path, file, late_error) = (Some(path), Mutex::new(None), OnceLock::new());
-        Arc::new(Self { path, syncs_each_write, is_writable, inode, checksums, file, late_error })
+        Arc::new(Self {
+            path: Some(path),
+            syncs_each_write: access.syncs_each_write,
+            preallocates: access.preallocates,
+            is_writable: access.is_writable,
+            inode,
+            checksums,
+            file: Mutex::new(None),
+            late_error: OnceLock::new(),
+        })
     }
 
     /// Opens or makes the subfile at `paths`, and returns its length too.
@@ -184,6 +193,10 @@ pub(super) struct Access {
     pub(super) syncs_each_write: bool,
     /// Whether their checksum files are made anew.
     pub(super) renews_checksums: bool,
+    /// Whether a long write first has its blocks allocated. A draft's must not: ext4 would then no
+    /// longer write the data out before the rename that gives the draft its name.
+    #[serde(default)]
+    pub(super) preallocates: bool,
 }
 
 /// The names of a subfile, and of its checksum file if it has one.

@@ -58,6 +58,10 @@ impl Direct {
         Ok(Self { subfiles, access, worker_count })
     }
 
+    pub(super) fn is_writable(&self) -> bool {
+        self.access.is_writable
+    }
+
     /// Starts to serve the subfiles on this rank, once the first has shown that it can see them.
     pub(super) fn join(&self, service: &Service, file: FileId) -> io::Result<()> {
         let closed = |subfile: &Located| subfile.closed(self.access);

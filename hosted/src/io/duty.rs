@@ -50,13 +50,23 @@ impl Rewrite {
     pub(super) fn begin(mut set: Set, subfiles: FileWatch) -> Result<Self> {
         let has_stub = set.stub.exists() && !set.is_displaced();
         let stub = if has_stub { Some(Pin::new(&set.stub)?) } else { None };
-        set.record_length(Length::Open)?;
+        if set.config.length != Length::Open {
+            set.record_length(Length::Open)?;
+        }
         Ok(Self { set, subfiles, stub })
+    }
+
+    pub(super) fn identity(&self) -> Option<[u64; 3]> {
+        self.set.identity()
     }
 
     fn require_present(&self) -> Result<()> {
         if let Some(stub) = &self.stub {
-            stub.require_unwritten()?;
+            if self.set.has_user_block_in_stub() {
+                stub.require_present()?;
+            } else {
+                stub.require_unwritten()?;
+            }
         }
         if !is_there(&self.set.config_path()) {
             return Err(removed(&self.set.stub));

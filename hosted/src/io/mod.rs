@@ -31,12 +31,14 @@ mod direct;
 mod draft;
 mod duty;
 mod errand;
+mod export;
 mod file;
 mod folder;
 mod near;
 mod offload;
 mod opener;
 mod options;
+mod overwrite;
 mod packet;
 mod path;
 mod pending;
@@ -64,6 +66,6 @@ pub use pending::Pending;
 pub(crate) use service::Service;
 pub use tools::{
     Collector, Copier, Damage, Garbage, GarbageKind, Inspection, Removal, Verification, Verifier,
-    inspect, relink, remove,
+    inspect, relink, remove, subfiles,
 };
 pub use watch::Watch;

@@ -66,6 +66,11 @@ impl Description {
         Self { iocs: Vec::new(), listing: Some(listing), direct: None, ..self }
     }
 
+    /// Whether it tells each rank where all the subfiles are.
+    pub(super) fn is_direct(&self) -> bool {
+        self.direct.as_ref().is_some_and(|own| own.subfiles.len() == self.subfile_count as usize)
+    }
+
     /// Whether joining can fail on one rank and not on another.
     pub(super) fn may_fail_here(&self) -> bool {
         self.listing.is_some() || self.direct.is_some()
@@ -277,10 +282,7 @@ impl Opener<'_> {
             None => options.is_direct() && self.world.rank_count() > 1,
         };
         if config.has_checksums && access.is_writable && has_several_writers {
-            return Err(Error::usage(format!(
-                "{stub:?} has checksums, so each subfile needs one concentrator for all who write; \
-                 direct placement, and an offload service on each host, give it several"
-            )));
+            return Err(several_writers(stub));
         }
         let iocs = if options.is_direct() {
             vec![Rank::HEAD]
@@ -328,7 +330,7 @@ impl Opener<'_> {
         file: Arc<fs::File>,
     ) -> Result<Route> {
         let direct = direct(options, path, [SubfilePaths::plain(name)], access(options))?;
-        let subfile = Subfile::pinned(file, options.syncs_each_write);
+        let subfile = Subfile::pinned(file, access(options));
         let subfiles = [(0, subfile.map_err(|cause| Error::file("open", path, cause))?)].into();
         self.world.io().host(
             self.id,
@@ -340,9 +342,17 @@ impl Opener<'_> {
     }
 }
 
+/// The refusal of a set with checksums that several concentrators would write.
+pub(super) fn several_writers(stub: &Path) -> Error {
+    Error::Usage(format!(
+        "{stub:?} has checksums, so each subfile needs one concentrator for all who write; direct \
+         placement, and an offload service on each host, give it several"
+    ))
+}
+
 /// How a file that exists is opened.
-fn access(&Options { is_writable, syncs_each_write, .. }: &Options) -> Access {
-    Access { is_writable, syncs_each_write, ..Access::default() }
+fn access(&Options { is_writable, syncs_each_write, is_in_place, .. }: &Options) -> Access {
+    Access { is_writable, syncs_each_write, preallocates: is_in_place, ..Access::default() }
 }
 
 /// Fails with the first of the `lengths` of the subfiles of `set` that is an error.

@@ -29,6 +29,7 @@ pub struct Options {
     pub(super) is_writable: bool,
     pub(super) is_watched: bool,
     pub(super) has_checksums: bool,
+    pub(super) is_in_place: bool,
 }
 
 impl Options {
@@ -95,6 +96,13 @@ impl Options {
         Self { is_writable, ..self }
     }
 
+    /// Sets whether [`create`](Self::create) and [`create_set`](Self::create_set) take the name at
+    /// once, as `O_TRUNC` does. The older file is then gone, and what is written outlives a crash of
+    /// the program.
+    pub fn in_place(self, is_in_place: bool) -> Self {
+        Self { is_in_place, ..self }
+    }
+
     /// Sets whether [`File::close`] fails if a file that was opened for reading has been written,
     /// moved or removed meanwhile. Close it before you publish what was made from it.
     pub fn watch(self, is_watched: bool) -> Self {
@@ -116,8 +124,12 @@ impl Options {
     /// # Errors
     /// On every rank alike, if no file can be made there.
     pub fn create(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
-        world.background_writer().wait_for_name(path.as_ref());
-        File::start(world, |opener| opener.create(self, path.as_ref()))
+        let path = path.as_ref();
+        world.background_writer().wait_for_name(path);
+        match self.is_in_place {
+            true => File::start(world, |opener| opener.overwrite(self, path)),
+            false => File::start(world, |opener| opener.create(self, path)),
+        }
     }
 
     /// Starts an empty striped set, which replaces `stub` only when it is closed. *Collective.*
@@ -125,8 +137,12 @@ impl Options {
     /// # Errors
     /// On every rank alike, if an option is out of range or a file cannot be made.
     pub fn create_set(&self, world: &World, stub: impl AsRef<Path>) -> Result<File> {
-        world.background_writer().wait_for_name(stub.as_ref());
-        File::start(world, |opener| opener.create_set(self, stub.as_ref()))
+        let stub = stub.as_ref();
+        world.background_writer().wait_for_name(stub);
+        match self.is_in_place {
+            true => File::start(world, |opener| opener.overwrite_with_set(self, stub)),
+            false => File::start(world, |opener| opener.create_set(self, stub)),
+        }
     }
 
     pub(super) fn chosen_layout(&self, concentrator_count: usize) -> Result<Layout> {

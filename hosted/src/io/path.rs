@@ -9,9 +9,10 @@ use rustix::io::Errno;
 
 const MAX_LINK_COUNT: usize = 40;
 
+const EXT4_KIND: u32 = 0xef53;
 /// What `statfs` calls ext4, XFS, Btrfs, ZFS, F2FS, bcachefs, tmpfs and overlayfs.
 const LOCAL_KINDS: [u32; 8] = [
-    0xef53,
+    EXT4_KIND,
     0x5846_5342,
     0x9123_683e,
     0x2fc1_2fc1,
@@ -42,6 +43,10 @@ fn file_system_kind(path: &Path) -> Option<u32> {
 /// Whether `path` is known to lie on this host's own disk, where a lock is seen by every writer.
 pub(super) fn is_local(path: &Path) -> bool {
     file_system_kind(path).is_some_and(|kind| LOCAL_KINDS.contains(&kind))
+}
+
+pub(super) fn is_on_ext4(file: &File) -> bool {
+    rustix::fs::fstatfs(file).is_ok_and(|found| found.f_type as u32 == EXT4_KIND)
 }
 
 /// Whether a rename keeps a file's inode number at `path`. A FUSE file system need not.

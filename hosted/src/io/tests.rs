@@ -25,7 +25,8 @@ impl Bench {
         let mut transports = threads::connect(2);
         let (client, endpoint) = (transports.remove(1), Endpoint::new(transports.remove(0), None));
         let concentrator = Concentrator::new(&Pool::new(0), Credit::share(0, 1), None);
-        let subfile = Subfile::pinned(Arc::new(tempfile::tempfile().unwrap()), false).unwrap();
+        let subfile =
+            Subfile::pinned(Arc::new(tempfile::tempfile().unwrap()), Default::default()).unwrap();
         concentrator.host(FileId(0), [(0, subfile)].into_iter().collect(), 2, true);
         Self { concentrator, endpoint, client }
     }

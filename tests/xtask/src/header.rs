@@ -7,23 +7,34 @@ const CRATE: &str = "hosted/capi";
 const HEADER: &str = "hosted/capi/include/gabion.h";
 
 /// In the order of the header.
-const SOURCES: [&str; 12] = [
+const SOURCES: &[&str] = &[
     "status",
     "world",
+    "collective",
     "file",
     "request",
     "near",
     "bytes",
+    "export",
     "group",
     "blocks/block",
     "blocks/context",
     "blocks/master",
+    "blocks/pass",
     "blocks/grid",
+    "blocks/real_grid",
+    "blocks/array",
     "blocks/reduce",
+    "blocks/items",
+    "blocks/sort",
+    "blocks/partition",
+    "blocks/migrate",
+    "blocks/checkpoint",
 ];
 
 /// What the checked pointers of `argument.rs` are in C.
-const POINTERS: [(&str, &str); 3] = [("In", "*const "), ("Out", "*mut "), ("Owned", "*mut ")];
+const POINTERS: [(&str, &str); 4] =
+    [("In", "*const "), ("Out", "*mut "), ("InOut", "*mut "), ("Owned", "*mut ")];
 
 /// Rewrites each `name<'a, T>` as `pointer T`.
 fn unwrap(mut source: String, name: &str, pointer: &str) -> Result<String> {

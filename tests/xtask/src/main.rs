@@ -4,11 +4,11 @@ mod api;
 mod bench;
 mod chart;
 mod ci;
+mod conform;
 mod dpu;
 mod engine;
 mod fuzz;
 mod header;
-mod install;
 mod mutants;
 mod packages;
 mod releases;
@@ -17,14 +17,17 @@ mod toolchain;
 mod wheel;
 
 use clap::Parser;
+use xtask_front::install;
 
 /// Gabion's own tooling
 #[derive(Parser)]
 enum Task {
     /// Run all that CI runs after `cargo test`: lints, cross builds, and the ignored tests
     Ci,
-    /// Install the C interface, with gabion.pc and a CMake package
+    /// Install the interfaces for C, C++ and Fortran, and the HDF5 driver
     Install(install::Options),
+    /// Run HDF5's parallel tests and h5py's MPI tests on the HDF5 driver, beside MPI-IO
+    Conform(conform::Options),
     /// Try the committed packages as users get them, and the build against MPICH
     Packages,
     /// Build the Python wheel, and run the tutorial with it in a new environment without Rust
@@ -66,6 +69,7 @@ fn main() -> anyhow::Result<()> {
     match task {
         Task::Ci => ci::run(),
         Task::Install(options) => install::run(&options),
+        Task::Conform(options) => conform::run(&options),
         Task::Packages => packages::run(),
         Task::Wheel(options) => wheel::run(&options),
         Task::Api => api::write(),

@@ -1,23 +1,26 @@
 //! A block of the caller's, and the callbacks that let it leave memory.
 
-use std::collections::BTreeMap;
+use std::cell::{RefCell, RefMut};
 use std::ffi::c_void;
 use std::io::{Read, Write};
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
-use parking_lot::{Mutex, MutexGuard};
 
-use crate::argument::{In, Opaque, Out, callback, refusal};
+use super::items::Items;
+use crate::argument::{In, InOut, Opaque, Out, callback, refusal};
 use crate::status::{call_back, gabion_status, guard};
 
 /// Where a block is saved to.
-pub struct gabion_saver<'a>(Mutex<&'a mut dyn Write>);
+pub struct gabion_saver<'a>(RefCell<&'a mut dyn Write>);
 
 /// Where a block is loaded from.
-pub struct gabion_loader<'a>(Mutex<&'a mut dyn Read>);
+pub struct gabion_loader<'a> {
+    input: RefCell<&'a mut dyn Read>,
+    limit_bytes: u64,
+}
 
 /// Frees a block.
 pub type gabion_destroy_fn = Option<extern "C" fn(block: Opaque, user: Opaque)>;
@@ -37,33 +40,33 @@ pub type gabion_load_fn = Option<
     ) -> gabion_status,
 >;
 
-/// The callbacks of one master.
-pub(super) struct Methods {
+/// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load into
+/// its memory. It owns `spare` from now on, even if it fails.
+pub type gabion_load_over_fn = Option<
+    extern "C" fn(
+        loader: *const gabion_loader<'_>,
+        spare: Opaque,
+        user: Opaque,
+        block: *mut Opaque,
+    ) -> gabion_status,
+>;
+
+/// What the blocks of one master have in common.
+pub(super) struct Class {
     pub(super) destroy: gabion_destroy_fn,
     pub(super) measure: gabion_measure_fn,
     pub(super) save: gabion_save_fn,
     pub(super) load: gabion_load_fn,
+    pub(super) load_over: gabion_load_over_fn,
     pub(super) user: Opaque,
+    /// Whether a saved block may be followed by its [`Items`]. Otherwise it is exactly what `save`
+    /// wrote, and a checkpoint stores it so.
+    pub(super) has_items: AtomicBool,
 }
-
-/// Methods under a number. A spilled block starts with it, since loading has no other context.
-pub(super) struct Class {
-    number: u64,
-    methods: Methods,
-}
-
-static CLASSES: Mutex<BTreeMap<u64, Weak<Class>>> = Mutex::new(BTreeMap::new());
 
 impl Class {
-    pub(super) fn new(methods: Methods) -> Arc<Self> {
-        static COUNT: AtomicU64 = AtomicU64::new(0);
-        let class = Arc::new(Self { number: COUNT.fetch_add(1, Ordering::Relaxed), methods });
-        CLASSES.lock().insert(class.number, Arc::downgrade(&class));
-        class
-    }
-
     pub(super) fn block(self: &Arc<Self>, data: Opaque) -> Block {
-        Block { data, class: self.clone() }
+        Block { data, items: Items::default(), class: self.clone(), is_given_away: false }
     }
 
     /// The block that the callback `name` stores.
@@ -75,54 +78,94 @@ impl Class {
         let mut data = Opaque(std::ptr::null_mut());
         call_back(name, || make(&mut data)).map(|()| self.block(data))
     }
-}
 
-impl Drop for Class {
-    fn drop(&mut self) {
-        CLASSES.lock().remove(&self.number);
+    /// Checks that blocks can be saved and loaded, as `purpose` needs.
+    pub(super) fn require_saving(&self, purpose: &str) -> Result<()> {
+        if self.save.is_none() || self.load.is_none() {
+            return Err(refusal(format!("{purpose} needs the master's `save` and `load`")));
+        }
+        Ok(())
     }
 }
 
 pub(super) struct Block {
     pub(super) data: Opaque,
+    pub(super) items: Items,
     class: Arc<Class>,
+    /// Whether a callback has taken `data` over.
+    is_given_away: bool,
+}
+
+impl Block {
+    /// Makes a block with the callback `name`, which `load` calls.
+    fn load_with(
+        input: &mut Loader<'_>,
+        name: &str,
+        load: impl FnOnce(&gabion_loader<'_>, *mut Opaque) -> gabion_status,
+    ) -> Result<Self> {
+        let class = class_of(input);
+        let loader = gabion_loader { limit_bytes: input.limit_bytes(), input: RefCell::new(input) };
+        let mut block = class.make(name, |block| load(&loader, block))?;
+        if class.has_items.load(Ordering::Relaxed) {
+            block.items = Items::read(input)?;
+        }
+        Ok(block)
+    }
+}
+
+fn class_of<'a>(input: &Loader<'a>) -> &'a Arc<Class> {
+    input.context().expect("every master has its class as its load context")
 }
 
 impl Drop for Block {
     fn drop(&mut self) {
-        let Methods { destroy, user, .. } = self.class.methods;
-        destroy.inspect(|destroy| destroy(self.data, user));
+        if let Some(destroy) = self.class.destroy
+            && !self.is_given_away
+        {
+            destroy(self.data, self.class.user);
+        }
     }
 }
 
 impl Spill for Block {
     fn memory_bytes(&self) -> u64 {
-        let Methods { measure, user, .. } = self.class.methods;
-        // The master adds sizes up, so one that no memory could have must not overflow that.
-        measure.map_or(0, |measure| measure(self.data, user)).min(1 << 56)
+        /// The master adds sizes up, so one that no memory could have must not overflow that.
+        const MAX_BYTES: u64 = 1 << 56;
+        let own_bytes = self.class.measure.map_or(0, |measure| measure(self.data, self.class.user));
+        own_bytes.min(MAX_BYTES) + self.items.bytes().len() as u64
     }
 
     fn save(&self, out: &mut Saver<'_>) -> Result<()> {
-        let (save, user) = (callback(self.class.methods.save, "save")?, self.class.methods.user);
-        out.write_all(&self.class.number.to_le_bytes())?;
-        call_back("save", || save(self.data, &gabion_saver(Mutex::new(out)), user))
+        let save = callback(self.class.save, "save")?;
+        call_back("save", || save(self.data, &gabion_saver(RefCell::new(out)), self.class.user))?;
+        Ok(out.write_all(self.items.bytes())?)
     }
 
     fn load(input: &mut Loader<'_>) -> Result<Self> {
-        let mut number = [0; 8];
-        input.read_exact(&mut number)?;
-        let class = CLASSES.lock().get(&u64::from_le_bytes(number)).and_then(Weak::upgrade);
-        let class = class
-            .ok_or_else(|| gabion::Error::Spill(std::io::Error::other("a block is damaged")))?;
-        let (load, loader) =
-            (callback(class.methods.load, "load")?, gabion_loader(Mutex::new(input)));
-        class.make("load", |block| load(&loader, class.methods.user, block))
+        let class = class_of(input);
+        let load = callback(class.load, "load")?;
+        Self::load_with(input, "load", |loader, block| load(loader, class.user, block))
+    }
+
+    fn load_over(mut spare: Self, input: &mut Loader<'_>) -> Result<Self> {
+        let (data, user) = (spare.data, spare.class.user);
+        let load_over = spare.class.load_over;
+        spare.is_given_away = load_over.is_some();
+        drop(spare);
+        let Some(load_over) = load_over else { return Self::load(input) };
+        Self::load_with(input, "load_over", |loader, block| load_over(loader, data, user, block))
     }
 }
 
-/// Locks a handle that only one call at a time may use.
-pub(super) fn exclusive<'a, T>(handle: &'a Mutex<T>, name: &str) -> Result<MutexGuard<'a, T>> {
-    handle.try_lock().ok_or_else(|| refusal(format!("another call is using `{name}`")))
+/// Borrows a handle that a callback was lent, and that only one call at a time may use.
+#[inline]
+pub(super) fn exclusive<'a, T>(handle: &'a RefCell<T>, name: &str) -> Result<RefMut<'a, T>> {
+    handle.try_borrow_mut().map_err(|_| in_use(name))
+}
+
+#[cold]
+pub(super) fn in_use(name: &str) -> gabion::Error {
+    refusal(format!("another call is using `{name}`"))
 }
 
 /// Appends `data`, which the caller keeps, to the saved block.
@@ -143,16 +186,27 @@ pub extern "C" fn gabion_saver_write(
 #[unsafe(no_mangle)]
 pub extern "C" fn gabion_loader_read(
     loader: In<'_, gabion_loader<'_>>,
-    data: Out<'_, c_void>,
+    data: InOut<'_, c_void>,
     bytes: usize,
 ) -> gabion_status {
     guard(|| {
-        match exclusive(&loader.get("loader")?.0, "loader")?.read_exact(data.zeroed(bytes, "data")?)
-        {
+        let mut input = exclusive(&loader.get("loader")?.input, "loader")?;
+        match input.read_exact(data.values(bytes, "data")?) {
             Err(cause) if cause.kind() == std::io::ErrorKind::UnexpectedEof => {
                 Err(refusal("`load` reads more than `save` wrote"))
             }
             outcome => Ok(outcome?),
         }
     })
+}
+
+/// Stores a size that the saved block does not exceed. Check a length against it before you allocate.
+///
+/// Only the callback that got `loader` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_loader_limit(
+    loader: In<'_, gabion_loader<'_>>,
+    bytes: Out<'_, u64>,
+) -> gabion_status {
+    guard(|| bytes.put("bytes", || Ok(loader.get("loader")?.limit_bytes)))
 }

@@ -1,17 +1,21 @@
 //! What a block can do during a pass: look at its neighbours, send and receive.
 
+use std::cell::RefCell;
 use std::ffi::c_void;
 
 use gabion::Result;
-use gabion::blocks::{BlockId, Context, Neighbor};
-use parking_lot::Mutex;
+use gabion::blocks::{BlockId, Context, Neighbor, Step};
 
 use super::block::exclusive;
 use crate::argument::{In, Opaque, Out, callback, refusal};
-use crate::status::{call_back, gabion_status, guard};
+use crate::status::{GABION_OK, callback_error, forget_status, gabion_status, guard};
 
 /// One block's view of the others, for the length of a callback.
-pub struct gabion_context<'a, 'b>(Mutex<&'a mut Context<'b>>);
+pub struct gabion_context<'a, 'b> {
+    inner: RefCell<&'a mut Context<'b>>,
+    /// The block's step, if the callback is one of a reduction.
+    pub(super) step: Option<&'a Step<'a>>,
+}
 
 /// The far end of an edge. For any block that is no neighbour, set `block` and leave the rest 0.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +39,11 @@ pub type gabion_message_fn = Option<
     ) -> gabion_status,
 >;
 
+/// Writes all `bytes` of a message at the lent `data`, which is aligned to 16 bytes.
+pub type gabion_fill_fn = Option<extern "C" fn(data: *mut c_void, bytes: usize, user: Opaque)>;
+
 impl From<Neighbor> for gabion_neighbor {
+    #[inline]
     fn from(neighbor: Neighbor) -> Self {
         Self { block: neighbor.block().0, direction: neighbor.direction(), wrap: neighbor.wrap() }
     }
@@ -49,15 +57,22 @@ impl From<gabion_neighbor> for Neighbor {
 
 impl<'a, 'b> gabion_context<'a, 'b> {
     pub(super) fn new(context: &'a mut Context<'b>) -> Self {
-        Self(Mutex::new(context))
+        Self { inner: RefCell::new(context), step: None }
     }
 }
 
-fn using<'b, T>(
+#[inline]
+pub(super) fn using<'b, T>(
     context: &In<'_, gabion_context<'_, 'b>>,
     step: impl FnOnce(&mut Context<'b>) -> Result<T>,
 ) -> Result<T> {
-    step(*exclusive(&context.get("context")?.0, "context")?)
+    step(*exclusive(&context.get("context")?.inner, "context")?)
+}
+
+#[inline]
+fn neighbor_at(context: &Context<'_>, index: usize) -> Result<Neighbor> {
+    let absent = || refusal(format!("there is no neighbour {index}"));
+    context.neighbors().get(index).copied().ok_or_else(absent)
 }
 
 /// Stores the block's id.
@@ -69,6 +84,17 @@ pub extern "C" fn gabion_context_id(
     id: Out<'_, u32>,
 ) -> gabion_status {
     guard(|| id.put("id", || using(&context, |own| Ok(own.id().0))))
+}
+
+/// Stores the block's index on this rank, counted from 0.
+///
+/// Only the callback that got `context` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_context_local_index(
+    context: In<'_, gabion_context<'_, '_>>,
+    index: Out<'_, usize>,
+) -> gabion_status {
+    guard(|| index.put("index", || using(&context, |own| Ok(own.local_index()))))
 }
 
 /// Stores the number of the block's neighbours.
@@ -91,8 +117,7 @@ pub extern "C" fn gabion_context_neighbor(
     index: usize,
     neighbor: Out<'_, gabion_neighbor>,
 ) -> gabion_status {
-    let absent = || refusal(format!("there is no neighbour {index}"));
-    let get = || using(&context, |own| own.neighbors().get(index).copied().ok_or_else(absent));
+    let get = || using(&context, |own| neighbor_at(own, index));
     guard(|| neighbor.put("neighbor", || get().map(Into::into)))
 }
 
@@ -109,6 +134,56 @@ pub extern "C" fn gabion_context_send(
     guard(|| using(&context, |own| own.send(*to.get("to")?, data.bytes(bytes, "data")?)))
 }
 
+/// As `gabion_context_send`, to the neighbour at `index`.
+///
+/// Only the callback that got `context` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_context_send_to_neighbor(
+    context: In<'_, gabion_context<'_, '_>>,
+    index: usize,
+    data: In<'_, c_void>,
+    bytes: usize,
+) -> gabion_status {
+    guard(|| using(&context, |own| own.send(neighbor_at(own, index)?, data.bytes(bytes, "data")?)))
+}
+
+/// As `gabion_context_send`, to any `block`.
+///
+/// Only the callback that got `context` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_context_send_to_block(
+    context: In<'_, gabion_context<'_, '_>>,
+    block: u32,
+    data: In<'_, c_void>,
+    bytes: usize,
+) -> gabion_status {
+    guard(|| using(&context, |own| own.send(BlockId(block), data.bytes(bytes, "data")?)))
+}
+
+/// As `gabion_context_send`, but `fill` writes straight into the message, which saves a copy. It
+/// must not use `context`. The caller keeps `user`.
+///
+/// Only the callback that got `context` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_context_send_with(
+    context: In<'_, gabion_context<'_, '_>>,
+    to: In<'_, gabion_neighbor>,
+    bytes: usize,
+    fill: gabion_fill_fn,
+    user: Opaque,
+) -> gabion_status {
+    /// No memory has more, and no sum of sizes overflows with this.
+    const MAX_BYTES: usize = 1 << 48;
+    guard(|| {
+        let (to, fill) = (*to.get("to")?, callback(fill, "fill")?);
+        if bytes > MAX_BYTES {
+            return Err(refusal(format!("no message holds {bytes} bytes")));
+        }
+        let write = |data: &mut [u8]| fill(data.as_mut_ptr().cast(), bytes, user);
+        using(&context, |own| own.send_with(to, bytes, write))
+    })
+}
+
 /// Takes the messages that the last exchange delivered, and calls `each` on this thread for one after
 /// another: by sender, and then in the order of sending. `each` may send. The caller keeps `user`.
 ///
@@ -121,12 +196,15 @@ pub extern "C" fn gabion_context_receive(
 ) -> gabion_status {
     guard(|| {
         let each = callback(each, "each")?;
-        using(&context, Context::messages)?.try_for_each(|message| {
+        forget_status();
+        for message in using(&context, Context::messages)? {
             let message = message?;
             let data: &[u8] = message.as_slice()?;
-            call_back("each", || {
-                each(&message.sender().into(), data.as_ptr().cast(), data.len(), user)
-            })
-        })
+            let status = each(&message.sender().into(), data.as_ptr().cast(), data.len(), user);
+            if status != GABION_OK {
+                return Err(callback_error("each", status));
+            }
+        }
+        Ok(())
     })
 }

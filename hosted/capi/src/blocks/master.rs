@@ -1,20 +1,28 @@
-//! A rank's blocks, and the calls that add them, run them and exchange their messages.
+//! A rank's blocks, and the calls that add them and ask about them.
 
+use std::cell::RefCell;
 use std::ffi::c_char;
 use std::sync::Arc;
 
-use gabion::Result;
-use gabion::blocks::{BlockId, Master, MasterBuilder};
+use gabion::blocks::{Assigner, BlockId, Link, Master, MasterBuilder};
+use gabion::{Rank, Result};
 use parking_lot::Mutex;
 
 use super::block::{
-    Block, Class, Methods, exclusive, gabion_destroy_fn, gabion_load_fn, gabion_measure_fn,
-    gabion_save_fn,
+    Block, Class, exclusive, gabion_destroy_fn, gabion_load_fn, gabion_load_over_fn,
+    gabion_measure_fn, gabion_save_fn, in_use,
 };
-use super::context::{gabion_context, gabion_neighbor};
+use super::context::gabion_neighbor;
 use crate::argument::{Growable, In, Opaque, Out, Owned, callback, given, refusal, with};
 use crate::status::{call_back, gabion_status, guard};
 use crate::world::gabion_world;
+
+/// Each rank gets one run of the blocks 0 to `block_count` - 1.
+pub const GABION_ASSIGN_CONTIGUOUS: u32 = 1;
+/// A block belongs to the rank of its id modulo the number of ranks.
+pub const GABION_ASSIGN_ROUND_ROBIN: u32 = 2;
+/// `ranks` has the rank of each of the blocks 0 to `block_count` - 1.
+pub const GABION_ASSIGN_TABLE: u32 = 3;
 
 /// The blocks of one rank. Its callbacks run on its own threads, several at once, but never two on
 /// one block. One that fails ends the world, and none may call the master.
@@ -46,23 +54,69 @@ pub struct gabion_master_options<'a> {
     pub load: gabion_load_fn,
     /// The last argument of those four. It must outlive the master.
     pub user: Opaque,
+    /// A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for single
+    /// blocks, and contiguous for blocks that are added or restored together.
+    pub assigner: u32,
+    /// The number of all ranks' blocks, if the assigner needs it.
+    pub block_count: u32,
+    /// The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
+    pub ranks: In<'a, u32>,
+    /// It spares the system the clearing of fresh memory, and gets the same `user`. Default: the spare
+    /// block is destroyed, and `load` is called.
+    pub load_over: gabion_load_over_fn,
 }
 
 // SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
 unsafe impl Growable for gabion_master_options<'_> {}
 
-/// Works on one block. It borrows `block` and `context` until it returns.
-pub type gabion_work_fn = Option<
-    extern "C" fn(
-        block: Opaque,
-        context: *const gabion_context<'_, '_>,
-        user: Opaque,
-    ) -> gabion_status,
->;
+/// The neighbours of a block that is being added.
+pub struct gabion_link(RefCell<Link>);
+
+/// Pushes the neighbours of block `id` to the lent `link`.
+pub type gabion_link_fn =
+    Option<extern "C" fn(id: u32, link: *const gabion_link, user: Opaque) -> gabion_status>;
+/// Stores a new block `id`, which the master then owns. If it fails, it frees what it has made.
+pub type gabion_make_block_fn =
+    Option<extern "C" fn(id: u32, user: Opaque, block: *mut Opaque) -> gabion_status>;
+
+/// What a master has done so far, on its own rank.
+#[repr(C)]
+pub struct gabion_statistics {
+    /// The bytes of blocks and queues that were spilled.
+    pub spilled_bytes: u64,
+    /// The bytes that were read back.
+    pub loaded_bytes: u64,
+    /// How often a block was loaded.
+    pub load_count: u64,
+    /// The number of exchanges.
+    pub round_count: u64,
+    /// The number of threads that run blocks.
+    pub thread_count: u64,
+    /// Zeros, until later versions count more.
+    pub reserved: [u64; 11],
+}
+
+impl gabion_master_options<'_> {
+    fn assigner(&self) -> Result<Option<Assigner>> {
+        match self.assigner {
+            0 => Ok(None),
+            GABION_ASSIGN_ROUND_ROBIN => Ok(Some(Assigner::round_robin())),
+            GABION_ASSIGN_CONTIGUOUS | GABION_ASSIGN_TABLE if self.block_count == 0 => {
+                Err(refusal("this assigner needs `block_count`"))
+            }
+            GABION_ASSIGN_CONTIGUOUS => Ok(Some(Assigner::contiguous(self.block_count))),
+            GABION_ASSIGN_TABLE => {
+                let ranks = self.ranks.slice(self.block_count as usize, "ranks")?;
+                Ok(Some(Assigner::table(ranks.iter().copied().map(Rank))))
+            }
+            other => Err(refusal(format!("{other} is no GABION_ASSIGN_ constant"))),
+        }
+    }
+}
 
 impl gabion_master {
     pub(super) fn with<T>(&self, step: impl FnOnce(&mut Master<Block>) -> Result<T>) -> Result<T> {
-        step(&mut *exclusive(&self.blocks, "master")?)
+        step(&mut *self.blocks.try_lock().ok_or_else(|| in_use("master"))?)
     }
 }
 
@@ -76,8 +130,8 @@ pub extern "C" fn gabion_master_create(
     master: Out<'_, *mut gabion_master>,
 ) -> gabion_status {
     let create = || {
-        let options @ gabion_master_options { destroy, measure, save, load, user, .. } =
-            &options.options("options")?;
+        let options = options.options("options")?;
+        let gabion_master_options { destroy, measure, save, load, load_over, user, .. } = options;
         let (budget, limit) =
             (given(options.memory_bytes), given(options.resident_block_count as usize));
         let can_spill = destroy.is_some() && measure.is_some() && save.is_some() && load.is_some();
@@ -91,9 +145,18 @@ pub extern "C" fn gabion_master_create(
         let builder = with(builder, limit, MasterBuilder::resident_blocks);
         let builder = with(builder, given(options.thread_count as usize), MasterBuilder::threads);
         let builder = with(builder, options.spill_dir.optional_path(), MasterBuilder::spill_dir);
-        let methods =
-            Methods { destroy: *destroy, measure: *measure, save: *save, load: *load, user: *user };
-        Ok(gabion_master { blocks: Mutex::new(builder.build()?), class: Class::new(methods) })
+        let builder = with(builder, options.assigner()?, MasterBuilder::assigner);
+        let class = Arc::new(Class {
+            destroy,
+            measure,
+            save,
+            load,
+            load_over,
+            user,
+            has_items: false.into(),
+        });
+        let blocks = builder.load_context(class.clone()).build()?;
+        Ok(gabion_master { blocks: Mutex::new(blocks), class })
     };
     guard(|| master.create("master", create))
 }
@@ -106,8 +169,8 @@ pub extern "C" fn gabion_master_destroy(master: Owned<gabion_master>) -> gabion_
     guard(|| master.take_if("master", |master| master.with(|_| Ok(()))).map(drop))
 }
 
-/// Adds block `id`, which belongs to rank `id` modulo the number of ranks, with a copy of its
-/// `neighbors`. The master owns `block` from now on, and destroys it if the call fails.
+/// Adds block `id`, which the assigner must give this rank, with a copy of its `neighbors`. The
+/// master owns `block` from now on, and destroys it if the call fails.
 ///
 /// One thread at a time may call a master.
 #[unsafe(no_mangle)]
@@ -143,29 +206,122 @@ pub extern "C" fn gabion_master_get(
     })
 }
 
-/// Runs `work` on each of this rank's blocks. It waits for no other rank. The caller keeps `user`.
+/// Fills an empty master with this rank's share of the blocks 0 to `block_count` - 1. They are made
+/// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps `user`.
 ///
-/// One thread at a time may call a master.
+/// Every rank makes the same call, from one thread, but none waits.
 #[unsafe(no_mangle)]
-pub extern "C" fn gabion_master_for_each(
+pub extern "C" fn gabion_master_add_all(
     master: In<'_, gabion_master>,
-    work: gabion_work_fn,
+    block_count: u32,
+    link: gabion_link_fn,
+    make: gabion_make_block_fn,
     user: Opaque,
 ) -> gabion_status {
     guard(|| {
-        let work = callback(work, "work")?;
-        master.get("master")?.with(|blocks| {
-            blocks.for_each(|block, context| {
-                call_back("work", || work(block.data, &gabion_context::new(context), user))
-            })
-        })
+        let (master, make) = (master.get("master")?, callback(make, "make")?);
+        // All links are made before any block, so the first block reports a failure of `link`.
+        let link_error = Mutex::new(None);
+        let link_of = |id: BlockId| {
+            let own = gabion_link(RefCell::default());
+            if let Some(link) = link
+                && let Err(error) = call_back("link", || link(id.0, &own, user))
+            {
+                link_error.lock().get_or_insert(error);
+            }
+            own.0.into_inner()
+        };
+        let class = &master.class;
+        let make = |id: BlockId| {
+            if let Some(error) = link_error.lock().take() {
+                return Err(error);
+            }
+            class.make("make", |block| make(id.0, user, block))
+        };
+        master.with(|blocks| blocks.add_all(block_count, link_of, make))
     })
 }
 
-/// Delivers all that was sent since the last exchange, and drops the messages that nobody took.
+/// Appends a copy of `neighbor`.
 ///
-/// Collective.
+/// Only the callback that got `link` may call it.
 #[unsafe(no_mangle)]
-pub extern "C" fn gabion_master_exchange(master: In<'_, gabion_master>) -> gabion_status {
-    guard(|| master.get("master")?.with(Master::exchange))
+pub extern "C" fn gabion_link_push(
+    link: In<'_, gabion_link>,
+    neighbor: In<'_, gabion_neighbor>,
+) -> gabion_status {
+    guard(|| {
+        exclusive(&link.get("link")?.0, "link")?.push(*neighbor.get("neighbor")?);
+        Ok(())
+    })
+}
+
+/// Stores the number of blocks on this rank.
+///
+/// One thread at a time may call a master.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_local_count(
+    master: In<'_, gabion_master>,
+    count: Out<'_, usize>,
+) -> gabion_status {
+    guard(|| count.put("count", || master.get("master")?.with(|blocks| Ok(blocks.len()))))
+}
+
+/// Stores the id of the block that has `local_index` on this rank.
+///
+/// One thread at a time may call a master.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_id_at(
+    master: In<'_, gabion_master>,
+    local_index: usize,
+    id: Out<'_, u32>,
+) -> gabion_status {
+    let find = |blocks: &mut Master<Block>| {
+        if local_index >= blocks.len() {
+            return Err(refusal(format!("no block has the local index {local_index}")));
+        }
+        Ok(blocks.id_at(local_index).0)
+    };
+    guard(|| id.put("id", || master.get("master")?.with(find)))
+}
+
+/// Stores the rank that the assigner gives block `id`. It follows blocks that move.
+///
+/// One thread at a time may call a master.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_rank_of(
+    master: In<'_, gabion_master>,
+    id: u32,
+    rank: Out<'_, u32>,
+) -> gabion_status {
+    let find = |blocks: &mut Master<Block>| match blocks
+        .assigner()
+        .rank_of(BlockId(id), blocks.world().rank_count())
+    {
+        Some(rank) => Ok(rank.0),
+        None => Err(refusal(format!("the assigner gives block {id} no rank"))),
+    };
+    guard(|| rank.put("rank", || master.get("master")?.with(find)))
+}
+
+/// Stores the counters of this rank.
+///
+/// One thread at a time may call a master.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_master_statistics(
+    master: In<'_, gabion_master>,
+    statistics: Out<'_, gabion_statistics>,
+) -> gabion_status {
+    let count = |blocks: &mut Master<Block>| {
+        let own = blocks.statistics();
+        Ok(gabion_statistics {
+            spilled_bytes: own.spilled_bytes,
+            loaded_bytes: own.loaded_bytes,
+            load_count: own.load_count,
+            round_count: own.round_count,
+            thread_count: blocks.thread_count() as u64,
+            reserved: [0; _],
+        })
+    };
+    guard(|| statistics.put("statistics", || master.get("master")?.with(count)))
 }

@@ -114,10 +114,11 @@ impl<B: Send + Spill> Master<B> {
             self.table.push(entry.block(), link.ok_or_else(|| nonsense(entry))?);
             self.table.slots[local].held.get_mut().sent_count = entry.sent_count as u32;
         }
+        let store = self.post.store.clone();
         let make = |link: &mut Context<'_>| {
             let section = entries[link.local_index()].sections[BLOCK];
             let mut reader = section.reader(file);
-            Loader::load(section.bytes, &mut |bytes| Ok(reader.read(bytes)?))
+            Loader::load(&*store.load_context, section.bytes, &mut |bytes| Ok(reader.read(bytes)?))
         };
         let size = |peek: &Peek<'_>| entries[peek.local_index].sections[BLOCK].bytes;
         self.run_on(&[Pass::of(Work::Make(&make)).scratch_bytes(size)], None)?;

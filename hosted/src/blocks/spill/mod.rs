@@ -12,7 +12,7 @@ pub(super) use policy::DefaultPolicy;
 pub use policy::{QueueKind, QueueLoad, SpillPolicy};
 pub use storage::{FileStorage, Storage};
 pub(super) use store::{Blob, Segment, Store};
-pub(super) use stream::Sink;
+pub(super) use stream::{LoadContext, Sink};
 pub use stream::{Loader, Saver};
 
 use crate::Result;

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytemuck::{Pod, Zeroable};
 
 use super::heap::HeapTrimmer;
-use super::{Loader, Saver, Sink, Spill, Storage};
+use super::{LoadContext, Loader, Saver, Sink, Spill, Storage};
 use crate::{Error, Result};
 
 /// Where one piece lies, and how to tell that it is whole.
@@ -32,15 +32,17 @@ pub(crate) struct Store {
     storage: Box<dyn Storage>,
     pub(crate) written_bytes: AtomicU64,
     pub(crate) read_bytes: AtomicU64,
+    pub(crate) load_context: Box<LoadContext>,
     heap: HeapTrimmer,
 }
 
 impl Store {
-    pub(crate) fn new(storage: Box<dyn Storage>) -> Arc<Self> {
+    pub(crate) fn new(storage: Box<dyn Storage>, load_context: Box<LoadContext>) -> Arc<Self> {
         Arc::new(Self {
             storage,
             written_bytes: AtomicU64::new(0),
             read_bytes: AtomicU64::new(0),
+            load_context,
             heap: HeapTrimmer::default(),
         })
     }
@@ -107,7 +109,7 @@ impl Blob {
 
     pub(crate) fn load<B: Spill>(&self, spare: Option<B>) -> Result<B> {
         let (mut segments, mut staged) = (self.segments.iter(), io::Cursor::new(Vec::new()));
-        Loader::load_over(spare, self.len() as u64, &mut |bytes| {
+        Loader::load_over(spare, &*self.store.load_context, self.len() as u64, &mut |bytes| {
             if staged.position() == staged.get_ref().len() as u64 {
                 let Some(&segment) = segments.next() else { return Ok(0) };
                 if let Some(piece) = bytes.get_mut(..segment.len()) {

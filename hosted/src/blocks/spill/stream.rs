@@ -1,6 +1,7 @@
 //! The streams that a block is saved to and loaded from. Long slices pass straight between the
 //! block and the storage, so spilling a block needs no second copy of it.
 
+use std::any::Any;
 use std::{fmt, io};
 
 use bytemuck::Pod;
@@ -18,6 +19,9 @@ const STAGING_BYTES: usize = 32 << 10;
 pub(crate) type Sink<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 /// Reads as [`io::Read::read`] does.
 type Source<'a> = dyn FnMut(&mut [u8]) -> Result<usize> + 'a;
+
+/// What a master hands to every [`Spill::load`].
+pub(crate) type LoadContext = dyn Any + Send + Sync;
 
 /// Where [`Spill::save`] writes. It is also an [`io::Write`].
 pub struct Saver<'a> {
@@ -78,24 +82,42 @@ pub struct Loader<'a> {
     source: &'a mut Source<'a>,
     /// The source has no more than this, which keeps a wrong length from being allocated.
     limit_bytes: u64,
+    context: &'a LoadContext,
 }
 
 fn read_too_much() -> Error {
     Error::Encoding("a block's `load` read more than its `save` wrote".into())
 }
 
+impl<'a> Loader<'a> {
+    /// The master's [load context](crate::blocks::MasterBuilder::load_context), if that is a `T`.
+    pub fn context<T: Any>(&self) -> Option<&'a T> {
+        self.context.downcast_ref()
+    }
+
+    /// A size that the saved block does not exceed. Check a length against it before you allocate.
+    pub fn limit_bytes(&self) -> u64 {
+        self.limit_bytes
+    }
+}
+
 impl Loader<'_> {
-    pub(crate) fn load<B: Spill>(limit_bytes: u64, source: &mut Source<'_>) -> Result<B> {
-        Self::load_over(None, limit_bytes, source)
+    pub(crate) fn load<B: Spill>(
+        context: &LoadContext,
+        limit_bytes: u64,
+        source: &mut Source<'_>,
+    ) -> Result<B> {
+        Self::load_over(None, context, limit_bytes, source)
     }
 
     /// Loads a block, into the memory of a `spare` one if there is any.
     pub(crate) fn load_over<B: Spill>(
         spare: Option<B>,
+        context: &LoadContext,
         limit_bytes: u64,
         source: &mut Source<'_>,
     ) -> Result<B> {
-        let input = &mut Loader { source: &mut |bytes| source(bytes), limit_bytes };
+        let input = &mut Loader { source: &mut |bytes| source(bytes), limit_bytes, context };
         let block = match spare {
             Some(spare) => B::load_over(spare, input),
             None => B::load(input),

@@ -86,6 +86,11 @@ impl Superblock {
         }
     }
 
+    /// The room that the file has before its superblock.
+    pub(crate) fn user_block_bytes(&self) -> u64 {
+        self.at
+    }
+
     /// Whether both could be the superblock of one file, at two times.
     pub(crate) fn has_same_root(&self, other: &Self) -> bool {
         (self.at, self.version, self.root_address) == (other.at, other.version, other.root_address)

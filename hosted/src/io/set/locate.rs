@@ -61,7 +61,10 @@ impl Set {
         if Candidate::at(path).is_some() || path.is_dir() || may_be_stub(path) {
             return Self::search(path, options, false);
         }
-        Ok(None)
+        // Any file may be a user block, so only a config that needs no listing is looked for.
+        let Ok(stub) = resolve(path) else { return Ok(None) };
+        let Some(config) = linked_config(&stub, options) else { return Ok(None) };
+        Ok(Self::assemble(config, Some(stub), options).ok().filter(Self::has_user_block_in_stub))
     }
 
     /// The set that goes when the file at `stub` is removed or replaced. A set that merely might be

@@ -11,6 +11,7 @@ mod mirror;
 mod name;
 mod replace;
 mod stub;
+mod user_block;
 
 use std::fs;
 use std::io::{self, Write};

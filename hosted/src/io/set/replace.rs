@@ -17,7 +17,7 @@ use super::name::{Name, checksums_of};
 use super::{Length, Members, Set, name_of};
 use crate::io::Options;
 use crate::io::draft::{self, Draft, explain_loss};
-use crate::io::path::{folder_of, replaceable, resolve, sync_folder, unless_missing};
+use crate::io::path::{folder_of, keeps_inodes, replaceable, resolve, sync_folder, unless_missing};
 use crate::io::stamp::{Stamp, Version, is_there};
 use crate::{Error, Result};
 
@@ -103,6 +103,11 @@ impl SetDraft {
     pub(crate) fn keep_old_permissions(&self) -> Result<()> {
         let Ok(old) = self.set.stub.metadata() else { return Ok(()) };
         if old.mode() == self.mode()? { Ok(()) } else { self.set_permissions(&old.permissions()) }
+    }
+
+    /// Whether it is certain that publishing the set renames none of its files but the stub.
+    pub(crate) fn keeps_its_names(&self) -> bool {
+        keeps_inodes(folder_of(&self.set.stub))
     }
 
     /// Has the set of `members` removed once this one is published.

@@ -1,6 +1,8 @@
 //! Which has the data, a set or its stub.
 //!
-//! A *bare* stub has none: it is empty, or has only the metadata that HDF5's driver repeats there.
+//! A *bare* stub has none: it is empty, or has only the metadata that HDF5's driver repeats there,
+//! or [a user block](super::user_block).
+//!
 //! But a set outlives a `fuse` in place, and any program can write over a stub, so a stub may hold
 //! a whole file. Readers then get that file if it is clearly the newer of the two, or if both are
 //! the same. In every other case they get an error, and never old data.
@@ -83,7 +85,7 @@ impl Content {
 impl Set {
     /// Whether the stub has no data of its own.
     pub(crate) fn has_bare_stub(&self) -> Result<bool> {
-        if is_bare(&self.stub)? {
+        if is_bare(&self.stub)? || self.has_user_block_in_stub() {
             return Ok(true);
         }
         if !self.is_stub_like_mirror()? {

@@ -71,20 +71,14 @@ impl Copier {
         Self { progress: Some(Arc::new(report)), ..self }
     }
 
-    /// Copies the first `bytes`, of which only the ranges that the head gives may hold data.
-    pub(super) fn transfer(
-        &self,
-        from: &File,
-        to: &File,
-        bytes: u64,
-        data: impl FnOnce() -> Vec<Range<u64>>,
-    ) -> Result<()> {
-        let world = &self.world;
+    /// Copies the first `bytes` of `source`.
+    pub(super) fn transfer(&self, source: &Source, to: &File, bytes: u64) -> Result<()> {
+        let (world, from) = (&self.world, &source.file);
         let (piece_bytes, pieces): (u64, Vec<Range<u64>>) = world.broadcast(Rank::HEAD, || {
             to.set_size(bytes)?;
             let is_near = from.route.offload.is_some() && from.copies_near(to);
             let piece_bytes = if is_near { NEAR_PIECE_BYTES } else { PIECE_BYTES };
-            Ok((piece_bytes, pieces_of(data(), bytes, piece_bytes)))
+            Ok((piece_bytes, pieces_of(source.ranges(), bytes, piece_bytes)))
         })?;
         let count: u64 = pieces.iter().map(|pieces| pieces.end - pieces.start).sum();
         let (rank_count, next) = (u64::from(world.rank_count()), AtomicU64::new(0));
@@ -106,7 +100,11 @@ impl Copier {
             }
             Ok(())
         })?;
-        world.barrier()
+        world.barrier()?;
+        world.broadcast(Rank::HEAD, || match &source.set {
+            Some(set) => set.copy_user_block(to),
+            None => Ok(()),
+        })
     }
 }
 
@@ -153,7 +151,7 @@ fn data_runs(bytes: &[u8]) -> impl Iterator<Item = Range<usize>> {
 }
 
 /// The logical ranges in which `set` may have data, or should have by its checksums.
-pub(super) fn set_ranges(set: &Set) -> Vec<Range<u64>> {
+fn set_ranges(set: &Set) -> Vec<Range<u64>> {
     let mut ranges = Vec::new();
     for index in set.indices() {
         let mut own = data_ranges(&set.subfile(index));
@@ -196,7 +194,7 @@ impl Source {
     }
 
     /// On the head, the logical ranges in which it may have data.
-    pub(super) fn ranges(&self) -> Vec<Range<u64>> {
+    fn ranges(&self) -> Vec<Range<u64>> {
         match &self.set {
             Some(set) => set_ranges(set),
             None if matches!(self.file.duty, Duty::Remote(_)) => Vec::from_iter(Some(0..u64::MAX)),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use gabion_core::Rank;
 
 use super::Copier;
-use super::copy::{Source, set_ranges};
+use super::copy::Source;
 use super::remote::at_service;
 use crate::io::duty::Duty;
 use crate::io::offload::{Call, Catalog};
@@ -95,10 +95,11 @@ impl Copier {
             Ok((route, Duty::Plain { draft, replaces: None }))
         })?;
         let bytes = world.broadcast(Rank::HEAD, || from.size())?;
-        self.transfer(&from, &to, bytes, || found.iter().flat_map(set_ranges).collect())?;
-        from.close()?;
+        let source = Source { file: from, set: found };
+        self.transfer(&source, &to, bytes)?;
+        source.file.close()?;
         to.finish(|duty, route| {
-            let (set, watch) = found.zip(watch).expect("the head found the set");
+            let (set, watch) = source.set.zip(watch).expect("the head found the set");
             self.publish(Ending { set, watch, removes, is_in_place }, duty, route)
         })?;
         Ok((output, bytes))
@@ -110,7 +111,7 @@ impl Copier {
         let source = Source::open(self, path)?;
         let to = self.options.create(&self.world, output)?;
         let bytes = self.world.broadcast(Rank::HEAD, || source.file.size())?;
-        self.transfer(&source.file, &to, bytes, || source.ranges())?;
+        self.transfer(&source, &to, bytes)?;
         source.file.close()?;
         if self.is_synced { to.close_synced() } else { to.close() }.map(|()| bytes)
     }

@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::Result;
 use crate::io::Options;
 use crate::io::offload::{Call, Catalog};
-use crate::io::set::Set;
+use crate::io::set::{Content, Set};
+use crate::{Error, Result};
 
 /// What a set is, and what is wrong with it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,6 +81,21 @@ pub fn inspect(set: impl AsRef<Path>, options: &Options) -> Result<Inspection> {
         return catalog.call(Call::Inspect, &[set.as_ref()]);
     }
     Set::locate(set.as_ref(), options).map(|set| Inspection::of(&set))
+}
+
+/// The absolute paths of the subfiles that a reader of `path` gets, in the order of their stripes.
+/// A plain file has none.
+///
+/// # Errors
+/// If there is no such file, or it is not clear whether a stub or its set has the data.
+pub fn subfiles(path: impl AsRef<Path>, options: &Options) -> Result<Vec<PathBuf>> {
+    match Content::of(path.as_ref(), options)? {
+        Content::Striped(set) => Ok(set.subfiles().collect()),
+        Content::Plain(path) => match path.metadata() {
+            Ok(_) => Ok(Vec::new()),
+            Err(cause) => Err(Error::file("open", &path, cause)),
+        },
+    }
 }
 
 /// Renames a copied, moved or renamed set's files after its stub, so that HDF5 opens it again.

@@ -13,6 +13,6 @@ mod verify;
 
 pub use collect::{Collector, Garbage, GarbageKind};
 pub use copy::Copier;
-pub use inspect::{Inspection, inspect, relink};
+pub use inspect::{Inspection, inspect, relink, subfiles};
 pub use remove::{Removal, remove};
 pub use verify::{Damage, Verification, Verifier};

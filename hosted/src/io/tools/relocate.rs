@@ -150,7 +150,7 @@ impl Copier {
             Ok((route, duty))
         })?;
         let bytes = self.world.broadcast(Rank::HEAD, || source.file.size())?;
-        self.transfer(&source.file, &copy, bytes, || source.ranges())?;
+        self.transfer(&source, &copy, bytes)?;
         // The flush can take long, so the last look at the original comes after it.
         let is_durable = is_move || self.is_synced;
         self.world.broadcast(Rank::HEAD, || if is_durable { copy.sync() } else { Ok(()) })?;
@@ -201,7 +201,8 @@ impl Copier {
         if home == folder_of(&set.stub) {
             options = options.subfile_dir(&set.subfile_dir).config_dir(&set.config_dir);
         }
-        let content = if set.has_bare_stub()? { None } else { stub };
+        let is_stub_needed = set.has_user_block_in_stub() || !set.has_bare_stub()?;
+        let content = if is_stub_needed { stub } else { None };
         let (layout, concentrator_count) = (set.config.layout, set.config.concentrator_count);
         let mut draft = match SetDraft::create(to, &options, layout, concentrator_count, content) {
             Err(Error::File { cause, .. }) if content.is_some() && cannot_link(&cause) => {

@@ -44,7 +44,7 @@ impl Copier {
         }
         let to = self.options.create_set(&self.world, stub)?;
         let (bytes, layout) = (self.world.broadcast(Rank::HEAD, || from.size())?, to.layout());
-        self.transfer(from, &to, bytes, || source.ranges())?;
+        self.transfer(&source, &to, bytes)?;
         if self.world.rank() == Rank::HEAD {
             update_note(from, &to, bytes)?;
         }

@@ -6,9 +6,10 @@ use std::process::Command;
 use anyhow::{Context, Result};
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
+use xtask_front::install;
 
 use super::{GABION, Options, mark, medians};
-use crate::{install, shell};
+use crate::shell;
 
 const REQUEST_COUNT: u32 = 4096;
 /// A name, the writes of a rank, the bytes of a write, and the goal.
@@ -35,7 +36,13 @@ fn seconds(command: &mut Command) -> Result<f64> {
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let hdf5_dir = Some(peers("io"));
-    install::run(&install::Options { prefix: prefix(), no_mpi: false, built: None, hdf5_dir })?;
+    install::run(&install::Options {
+        prefix: prefix(),
+        no_mpi: false,
+        no_fortran: true,
+        built: None,
+        hdf5_dir,
+    })?;
     interface(options, folder)?;
     driver(options, folder)
 }

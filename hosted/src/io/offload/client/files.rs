@@ -100,7 +100,7 @@ impl Offload {
     ) -> io::Result<(Self, Vec<io::Result<u64>>)> {
         let names = paths.map(|paths| Ok((paths.try_map(|path| connection.name_of(path))?, 0)));
         let subfiles = names.collect::<io::Result<_>>()?;
-        let Access { is_new, is_writable, syncs_each_write, renews_checksums } = access;
+        let Access { is_new, is_writable, syncs_each_write, renews_checksums, .. } = access;
         let service = connection.path.clone().map(OsString::from);
         let listing = Listing { service, subfiles, is_writable, syncs_each_write };
         let mut this = Self::new(vec![connection.clone()], listing);
