@@ -200,7 +200,11 @@ static void start(const char *access) {
   if (IS(access, "mpio")) {
     MUST(H5Pset_fapl_mpio(fapl, MPI_COMM_WORLD, MPI_INFO_NULL));
   } else if (is_subfiling) {
+#ifdef H5_HAVE_SUBFILING_VFD
     MUST(H5Pset_fapl_subfiling(fapl, NULL));
+#else
+    CHECK(!"this HDF5 has the Subfiling driver");
+#endif
   } else if (!IS(access, "default")) {
 #ifdef HAS_GABION
 #define LAYOUT "subfiles=3 stripe_bytes=1000"

@@ -199,7 +199,7 @@ contains
     call expect(nint(blocks%sum(count_errors)) == 0, "the ghosts are filled")
     if (world%rank() == 0) then
       first => blocks%block(1)
-      call expect(all(first%cell%lo == [-1, 1, 1, 1]) .and. first%cell%hi(1) == 5, "axes keep order")
+      call expect(all(first%cell%lo == [-1, 1, 1, 1]) .and. first%cell%hi(1) == 5, "axes in order")
     end if
 
     call file%create(world, "arrays")

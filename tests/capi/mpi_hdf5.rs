@@ -4,29 +4,23 @@ use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use gabion::io::{Copier, Options, Verifier, inspect, relink};
-use gabion_tests::{mpirun, peers};
+use gabion_tests::mpirun;
 
 use crate::mpi::PREFIX;
+use crate::mpi_stand_in::preloaded;
 use crate::succeed;
 
 /// `datasets.c`: as it is, and linked with the driver.
 static PROGRAMS: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
-    let hdf5 = peers("io");
-    [("plain", "", "-UHAS_GABION"), ("linked", "gabion-hdf5", "-DHAS_GABION")].map(
-        |(name, package, flag)| {
-            let mut compiler = Command::new("mpicc");
-            compiler.arg("-I").arg(hdf5.join("include")).arg("-L").arg(hdf5.join("lib"));
-            compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(hdf5.join("lib"));
-            compiler.args(["-Wl,--no-as-needed", "-lhdf5", flag]);
-            PREFIX.build(name, "tests/capi/datasets.c", package, &mut compiler)
-        },
-    )
+    let source = "tests/capi/datasets.c";
+    [("plain", "", "-UHAS_GABION"), ("linked", "gabion-hdf5", "-DHAS_GABION")]
+        .map(|(name, package, flag)| PREFIX.build_with_hdf5(name, source, package, flag))
 });
 
-struct Folder(tempfile::TempDir);
+pub(crate) struct Folder(pub(crate) tempfile::TempDir);
 
 impl Folder {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
@@ -41,7 +35,7 @@ impl Folder {
     }
 
     /// The same, with the driver chosen by the environment.
-    fn unchanged(&self, rank_count: u32, line: &str, config: &str) -> Command {
+    pub(crate) fn unchanged(&self, rank_count: u32, line: &str, config: &str) -> Command {
         let mut command = self.command(rank_count, line);
         command.env("HDF5_PLUGIN_PATH", PREFIX.0.join("lib/hdf5/plugin"));
         command.env("HDF5_DRIVER", "gabion").env("HDF5_DRIVER_CONFIG", config);
@@ -49,12 +43,12 @@ impl Folder {
     }
 
     #[track_caller]
-    fn run(&self, rank_count: u32, line: &str) -> String {
+    pub(crate) fn run(&self, rank_count: u32, line: &str) -> String {
         succeed(&mut self.command(rank_count, line))
     }
 
     #[track_caller]
-    fn subfile_count(&self, name: &str) -> u32 {
+    pub(crate) fn subfile_count(&self, name: &str) -> u32 {
         let set = inspect(self.0.path().join(name), &Options::new()).unwrap();
         assert_eq!((set.problems, set.is_linked), (vec![], true));
         set.subfile_count
@@ -124,12 +118,8 @@ fn the_environment_gives_an_unchanged_program_the_driver() {
     assert_eq!(folder.subfile_count("data.h5"), 2);
     succeed(&mut folder.unchanged(2, &format!("default alone {steps}"), "comm=none"));
     assert_eq!(folder.subfile_count("data-1.h5"), 1);
-    let mut command = folder.command(2, &format!("mpio {steps}"));
-    command.env(
-        "OMPI_MCA_mca_base_env_list",
-        format!("LD_PRELOAD={}", PREFIX.0.join("lib/libgabion_hdf5_preload.so").display()),
-    );
-    succeed(command.env("HDF5_DRIVER_CONFIG", "subfiles=4"));
+    let mut command = preloaded(2, &PROGRAMS[0], "subfiles=4");
+    succeed(command.arg("mpio").args(steps.split(' ')).current_dir(folder.0.path()));
     assert_eq!(folder.subfile_count("data.h5"), 4);
 }
 
@@ -173,7 +163,8 @@ fn a_wrong_configuration_is_named() {
         ("serial create", "subfiles = 4", "KEY=VALUE"),
         ("serial create", "stripes=4", "\"stripes\" is none of"),
         ("default create", "io=concentrators", "needs MPI_THREAD_MULTIPLE"),
-        ("default alone create", "", "comm=none"),
+        ("default alone create", "comm=world", "comm=none"),
+        ("serial create", "layout=plain subfiles=2", "has no subfiles"),
     ] {
         let folder = Folder::new();
         let output = folder.unchanged(2, line, config).output().unwrap();

@@ -184,3 +184,41 @@ fn inspect_speaks_of_hdf5_only_for_an_hdf5_file() {
     assert!(text("inspect set").ends_with("whole; HDF5 can open it\n"));
     assert!(text("inspect out.npy").ends_with("state       whole\n"));
 }
+
+/// A desk with the set `out.h5`, whose user block of 512 bytes a program has written to the stub.
+/// Also returns the whole file.
+fn desk_with_user_block() -> (Desk, Vec<u8>) {
+    let desk = Desk::new();
+    desk.write("plain.h5", [vec![0; 512], other_file()].concat());
+    desk.json("split plain.h5 out.h5 --subfiles 2 --stripe-size 300");
+    let mut whole = read(&desk.path("out.h5")).unwrap();
+    desk.write("out.h5", b"a note");
+    whole[..6].copy_from_slice(b"a note");
+    (desk, whole)
+}
+
+#[test]
+fn a_user_block_in_the_stub_hides_no_set_and_gets_into_every_copy() {
+    for line in [
+        "fuse out.h5 -o new.h5",
+        "cp out.h5 new.h5",
+        "mv out.h5 new.h5",
+        "split out.h5 new.h5 --subfiles 2 --stripe-size 300",
+    ] {
+        let (desk, whole) = desk_with_user_block();
+        assert!(read(&desk.path("out.h5")).unwrap()[512..] == whole[512..]);
+        assert_eq!(desk.json("inspect out.h5")["problems"], serde_json::json!([]));
+        desk.json(line);
+        if !line.starts_with("fuse") {
+            desk.json("fuse new.h5 --remove");
+        }
+        assert!(fs::read(desk.path("new.h5")).unwrap() == whole, "{line}");
+    }
+}
+
+#[test]
+fn a_stub_that_is_longer_than_the_user_block_is_a_file_of_its_own() {
+    let (desk, _) = desk_with_user_block();
+    desk.write("out.h5", [7; 513]);
+    assert_eq!(read(&desk.path("out.h5")).unwrap(), [7; 513]);
+}

@@ -221,6 +221,7 @@ scenarios! {
     sets {
         every_placement_gives_the_bytes_of_a_serial_model,
         a_set_can_be_changed_in_place_through_a_cursor,
+        a_file_or_set_in_place_has_its_name_at_once_and_keeps_what_was_written,
         close_reports_the_failures_that_nobody_collected,
         many_sets_are_open_at_once_and_each_concentrator_counts,
         a_set_that_is_not_closed_leaves_nothing,

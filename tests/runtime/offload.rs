@@ -1,4 +1,5 @@
-//! The I/O scenarios with the concentrator in a service: on threads of this process, or as firmware.
+//! The I/O scenarios with the concentrator in a service: on threads of this process, or as
+//! firmware.
 
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -9,7 +10,7 @@ use gabion_tests::{Service, mix};
 
 use crate::{Stage, files, near, sets};
 
-const SUITE: [fn(&Stage); 19] = [
+const SUITE: [fn(&Stage); 20] = [
     files::every_rank_reads_what_any_rank_wrote,
     files::overlapping_writes_keep_their_order,
     files::a_file_appears_only_when_committed,
@@ -17,6 +18,7 @@ const SUITE: [fn(&Stage); 19] = [
     files::a_file_outlives_the_handle_of_its_host,
     sets::every_placement_gives_the_bytes_of_a_serial_model,
     sets::a_set_can_be_changed_in_place_through_a_cursor,
+    sets::a_file_or_set_in_place_has_its_name_at_once_and_keeps_what_was_written,
     sets::close_reports_the_failures_that_nobody_collected,
     sets::many_sets_are_open_at_once_and_each_concentrator_counts,
     sets::a_set_that_is_not_closed_leaves_nothing,
@@ -101,8 +103,8 @@ fn more_subfiles_than_handles(stage: &Stage) {
     });
 }
 
-/// Two ranks make `count` requests that nobody waits for. Within a round each has every other region
-/// of the file, in which its requests overlap. In the next round they change places.
+/// Two ranks make `count` requests that nobody waits for. Within a round each has every other
+/// region of the file, in which its requests overlap. In the next round they change places.
 fn overlapping_requests_equal_the_model(world: &World, home: &Path, count: u64) -> Result<()> {
     const REGION_BYTES: u64 = 20_000;
     const REGION_COUNT: u64 = 8;

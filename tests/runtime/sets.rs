@@ -274,3 +274,32 @@ pub(crate) fn a_transfer_above_two_gibibytes_is_whole(stage: &Stage) {
         file.close()
     });
 }
+
+pub(crate) fn a_file_or_set_in_place_has_its_name_at_once_and_keeps_what_was_written(
+    stage: &Stage,
+) {
+    with_stub(stage, |world, stub| {
+        let options = stage.options().in_place(true).subfiles(2).stripe_bytes(3);
+        for (turn, is_set) in (0..).zip([false, false, true, true, false]) {
+            let file = if is_set {
+                options.create_set(world, &stub)
+            } else {
+                options.create(world, &stub)
+            }?;
+            assert_eq!(file.size()?, 0);
+            assert_eq!(io::subfiles(&stub, &options)?.len(), if is_set { 2 } else { 0 });
+            world.barrier()?;
+            file.write_at(world.rank().0.into(), &[turn])?;
+            world.barrier()?;
+            file.discard()?;
+            let (file, mut bytes) =
+                (options.open(world, &stub)?, vec![9; stage.rank_count as usize]);
+            file.read_at(0, &mut bytes)?;
+            file.close()?;
+            assert!(bytes.iter().all(|&byte| byte == turn));
+            assert_eq!(file_count(&stub), if is_set { 4 } else { 1 });
+            world.barrier()?;
+        }
+        Ok(())
+    });
+}

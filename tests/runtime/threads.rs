@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use gabion::blocks::{Link, Master};
 use gabion::group::{Mode, forecast};
+use gabion::io::{File, Options, Placement};
 use gabion::{Error, World};
 
 use crate::Stage;
@@ -178,4 +179,22 @@ fn a_pass_ends_after_all_its_workers_whatever_its_error_does() {
         let (is_over, message) = receiver.recv_timeout(std::time::Duration::from_secs(30)).unwrap();
         assert!(is_over && message.contains("panicked"), "{message}");
     }
+}
+
+#[test]
+fn an_exported_file_is_written_from_another_world_unless_it_has_checksums() {
+    let folder = tempfile::tempdir().unwrap();
+    let stub = folder.path().join("set");
+    let [head, other] = [(); 2].map(|()| World::builder().local().build().unwrap());
+    let direct = Options::new().placement(Placement::Direct).subfiles(3).stripe_bytes(2);
+    let file = direct.create_set(&head, &stub).unwrap();
+    let imported = File::import(&other, &file.export().unwrap()).unwrap();
+    imported.write_at(1, b"striped").unwrap();
+    imported.close_synced().unwrap();
+    file.close().unwrap();
+    let whole = File::open(&head, &stub).unwrap().start_read(0, vec![1; 8]).unwrap().wait();
+    assert_eq!(whole.unwrap(), b"\0striped");
+
+    let checked = direct.checksums(true).create_set(&head, &stub).unwrap();
+    assert!(checked.export().unwrap_err().to_string().contains("has checksums"));
 }

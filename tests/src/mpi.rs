@@ -18,7 +18,8 @@ pub enum Mpi {
     OpenMpi5,
     /// The same, where ranks outlive each other.
     OpenMpi5WithUlfm,
-    /// conda-forge's. Programs must be [built](Self::choose_for) with it.
+    /// conda-forge's, with the oldest HDF5 that the driver serves. Programs must be
+    /// [built](Self::choose_for) with it.
     Mpich,
 }
 
@@ -50,9 +51,22 @@ impl Mpi {
     pub fn home(self) -> PathBuf {
         match self {
             Self::System => "/usr".into(),
-            Self::Mpich => crate::conda_environment("mpich", "mpich"),
+            Self::Mpich => crate::conda_environment("mpich-hdf5", "hdf5=1.14.6=mpi_mpich*"),
             _ => crate::conda_environment("openmpi5", "openmpi=5"),
         }
+    }
+
+    /// The prefix of a parallel HDF5 for it: 1.14.6 with MPICH, and else 2.3 with the Subfiling
+    /// driver.
+    pub fn hdf5(self) -> PathBuf {
+        if self == Self::Mpich { self.home() } else { crate::peers("io") }
+    }
+
+    /// Its C compiler.
+    pub fn mpicc(self) -> Command {
+        Command::new(
+            if self == Self::Mpich { self.home() } else { "/usr".into() }.join("bin/mpicc"),
+        )
     }
 
     /// A command that starts `program` as `rank_count` ranks, however few cores there are.

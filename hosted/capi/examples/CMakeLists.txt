@@ -10,6 +10,16 @@ target_link_libraries(striped Gabion::static)
 add_executable(heat heat.cpp)
 target_link_libraries(heat Gabion::gabion)
 
+add_executable(particles particles.cpp)
+target_link_libraries(particles Gabion::cxx)
+
+if(Gabion_HAS_MPI AND TARGET Gabion::fortran)
+  enable_language(Fortran)
+  find_package(MPI REQUIRED COMPONENTS Fortran)
+  add_executable(restart restart.f90)
+  target_link_libraries(restart Gabion::fortran MPI::MPI_Fortran)
+endif()
+
 if(Gabion_HAS_MPI)
   find_package(MPI REQUIRED COMPONENTS C)
   add_executable(adopt adopt.c)

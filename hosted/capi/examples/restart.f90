@@ -1,5 +1,5 @@
-! Heat spreads over a periodic plate. A run goes on from the last checkpoint, whatever number of ranks
-! wrote that, and leaves the plate in one file. Usage: mpirun -n 4 restart LAST_STEP
+! Heat spreads over a periodic plate. A run goes on from the last checkpoint, whatever number of
+! ranks wrote that, and leaves the plate in one file. Usage: mpirun -n 4 restart LAST_STEP
 module plates
   use, intrinsic :: iso_fortran_env, only: real64
   use gabion, only: gabion_block, gabion_fields

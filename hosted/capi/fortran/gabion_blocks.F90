@@ -2,7 +2,8 @@
 !
 ! Fortran's first axis runs fastest and Gabion's last one does, so the axes are reversed here.
 !
-! A saved block is its tag, its cell and its fields. Each has its length in bytes before it, in 8 bytes.
+! A saved block is its tag, its cell and its fields. Each has its length in bytes before it, in 8
+! bytes.
 module gabion_blocks
   use, intrinsic :: iso_c_binding, only: c_int, c_int64_t, c_loc, c_null_ptr, c_ptr, c_size_t, &
     c_sizeof
@@ -83,15 +84,16 @@ contains
     own%hi(:axis_count) = int(cell%bounds_max(axis_count:1:-1))
   end function cell_of
 
-  ! Whether the fields are being filled. An array whose length is an earlier field is allocated then.
+  ! Whether the fields are being filled. An array whose length is an earlier field is allocated
+  ! then.
   logical function is_loading(self)
     class(gabion_fields), intent(in) :: self
 
     is_loading = self%purpose == loading .and. self%status == status_ok
   end function is_loading
 
-  ! Lists a scalar or a whole array. With `halo`, `exchange_halo` fills its ghosts. Its last axes are
-  ! then those of the cell, and any before them are the components of a value.
+  ! Lists a scalar or a whole array. With `halo`, `exchange_halo` fills its ghosts. Its last axes
+  ! are then those of the cell, and any before them are the components of a value.
   subroutine add(self, values, halo)
     class(gabion_fields), intent(inout) :: self
     type(*), intent(inout), target :: values(..)

@@ -1,4 +1,5 @@
 ! The part of gabion.h that the Fortran module uses.
+! allow(assumed-size)
 module gabion_c
   use, intrinsic :: iso_c_binding, only: c_char, c_funptr, c_int, c_int32_t, c_int64_t, &
     c_null_funptr, c_null_ptr, c_ptr, c_size_t

@@ -27,7 +27,8 @@ module gabion_callbacks
     end function term_function
   end interface
 
-  ! The `user` of all callbacks of a master: its type of block, and the arguments of its current call.
+  ! The `user` of all callbacks of a master: its type of block, and the arguments of its current
+  ! call.
   type :: call_state
     class(gabion_block), allocatable :: mold
     integer :: axis_count = 0, field = 0

@@ -1,4 +1,5 @@
-! Failures. A call stores its status in its optional `stat`. Without one, a failure stops the program.
+! Failures. A call stores its status in its optional `stat`. Without one, a failure stops the
+! program.
 module gabion_errors
   use, intrinsic :: iso_c_binding, only: c_char, c_f_pointer, c_int, c_null_char, c_ptr, c_size_t
   use gabion_c, only: gabion_fail, gabion_last_error, status_ok

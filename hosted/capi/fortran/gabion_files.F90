@@ -53,7 +53,8 @@ contains
                                 self%handle), stat)
   end subroutine open
 
-  ! Starts a file that replaces `path` when it is closed. With `subfiles` or `stripe_bytes` it is a set.
+  ! Starts a file that replaces `path` when it is closed. With `subfiles` or `stripe_bytes` it is a
+  ! set.
   subroutine create(self, world, path, subfiles, stripe_bytes, direct, stat)
     class(gabion_file), intent(out) :: self
     type(gabion_world), intent(in) :: world

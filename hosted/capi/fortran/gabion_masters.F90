@@ -298,8 +298,8 @@ contains
     if (status == status_ok) status = writer(self%handle, file%handle, view%data, bytes_of(view))
   end function write_checkpoint
 
-  ! Writes all blocks, their grid and rank 0's `state` to `path`, which is a set if it has `subfiles`.
-  ! An older file is replaced only once the new one is whole and on the medium.
+  ! Writes all blocks, their grid and rank 0's `state` to `path`, which is a set if it has
+  ! `subfiles`. An older file is replaced only once the new one is whole and on the medium.
   subroutine checkpoint(self, path, state, subfiles, stat)
     class(gabion_master), intent(inout) :: self
     character(len=*), intent(in) :: path

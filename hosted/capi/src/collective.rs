@@ -35,8 +35,8 @@ fn all_reduce<T: bytemuck::Pod + PartialOrd>(
 }
 
 /// Replaces each of the caller's `count` values, of the `GABION_VALUE_` constant `value_type`, by
-/// all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The order
-/// in which they combine depends on the number of ranks alone.
+/// all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The
+/// order in which they combine depends on the number of ranks alone.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

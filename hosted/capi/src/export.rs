@@ -14,8 +14,8 @@ use crate::status::{gabion_status, guard};
 use crate::world::gabion_world;
 
 /// Stores the absolute paths of the subfiles that a reader of `path` gets, in the order of their
-/// stripes. Each is one part, with a NUL behind it. A plain file has none. The caller owns `*paths`,
-/// until `gabion_bytes_free`.
+/// stripes. Each is one part, with a NUL behind it. A plain file has none. The caller owns
+/// `*paths`, until `gabion_bytes_free`.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

@@ -54,7 +54,8 @@ pub struct gabion_file_options<'a> {
     /// The threads of a concentrator. Default: `H5FD_IOC_THREAD_POOL_SIZE`, or 4.
     pub worker_count: u32,
     /// A `GABION_PLACE_` constant. Default: HDF5's variables, or one on each node. Below
-    /// `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside Gabion.
+    /// `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside
+    /// Gabion.
     pub placement: u32,
     /// The number that goes with `placement`, if that needs one. It has no default.
     pub placement_count: u32,
@@ -241,7 +242,8 @@ pub extern "C" fn gabion_file_read_vectored(
     })
 }
 
-/// As `gabion_file_write`, for many ranges. Where they overlap, the later one wins. The caller keeps them.
+/// As `gabion_file_write`, for many ranges. Where they overlap, the later one wins. The caller
+/// keeps them.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

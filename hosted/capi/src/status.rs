@@ -127,7 +127,8 @@ pub(crate) fn callback_error(name: &str, status: gabion_status) -> Error {
     Error::other(own.unwrap_or_else(plain))
 }
 
-/// The message of this thread's last failure, or "". Gabion owns it, until this thread's next failure.
+/// The message of this thread's last failure, or "". Gabion owns it, until this thread's next
+/// failure.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

@@ -54,7 +54,8 @@ impl<B: Send> MasterBuilder<B> {
     }
 
     /// Sets the rule that gives each block its rank; it must be the same on all ranks. By default
-    /// [`Master::add_all`] and [`Master::add_grid`] assign contiguously, and [`Master::add`] in turn.
+    /// [`Master::add_all`] and [`Master::add_grid`] assign contiguously, and [`Master::add`] in
+    /// turn.
     pub fn assigner(self, assigner: Assigner) -> Self {
         Self { assigner: Some(assigner), ..self }
     }
@@ -111,7 +112,8 @@ impl<B: Send> MasterBuilder<B> {
     /// Starts the master. All ranks must build their masters in the same order, but none waits.
     ///
     /// # Errors
-    /// If an option is out of range, or no file can be made in the spill folder. That ends the world.
+    /// If an option is out of range, or no file can be made in the spill folder. That ends the
+    /// world.
     pub fn build(self) -> Result<Master<B>> {
         let world = self.world.clone();
         self.start().inspect_err(|error| world.abort(error))

@@ -20,8 +20,8 @@ struct Export {
 }
 
 impl File {
-    /// Describes the file for [`import`](Self::import) in other processes. They must close it before
-    /// this one does.
+    /// Describes the file for [`import`](Self::import) in other processes. They must close it
+    /// before this one does.
     ///
     /// # Errors
     /// Unless its placement is [direct](super::Placement::Direct). Also if it is a set with

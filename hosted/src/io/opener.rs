@@ -170,7 +170,8 @@ impl Opener<'_> {
             duty = Duty::Watched(FileWatch::for_reader(self.world, shares)?);
         }
         let checked = host_set(&mut route, options, &set, (access, 0)).and_then(|lengths| {
-            // HDF5's own driver changes a set's length without its checksums. The first read says so.
+            // HDF5's own driver changes a set's length without its checksums. The first read says
+            // so.
             let read = |offset, bytes: &mut [u8]| match route.read_at(offset, bytes) {
                 Err(_) if route.has_checksums => set.peek(offset, bytes),
                 outcome => outcome,

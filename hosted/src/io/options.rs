@@ -69,7 +69,8 @@ impl Options {
         Self { offload: Some(path.into()), ..self }
     }
 
-    /// Sets the folder of the subfiles. The default is `H5FD_SUBFILING_SUBFILE_PREFIX`, or the stub's.
+    /// Sets the folder of the subfiles. The default is `H5FD_SUBFILING_SUBFILE_PREFIX`, or the
+    /// stub's.
     pub fn subfile_dir(self, folder: impl Into<PathBuf>) -> Self {
         Self { subfile_dir: Some(folder.into()), ..self }
     }
@@ -97,8 +98,8 @@ impl Options {
     }
 
     /// Sets whether [`create`](Self::create) and [`create_set`](Self::create_set) take the name at
-    /// once, as `O_TRUNC` does. The older file is then gone, and what is written outlives a crash of
-    /// the program.
+    /// once, as `O_TRUNC` does. The older file is then gone, and what is written outlives a crash
+    /// of the program.
     pub fn in_place(self, is_in_place: bool) -> Self {
         Self { is_in_place, ..self }
     }

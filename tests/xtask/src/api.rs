@@ -13,7 +13,8 @@ use crate::shell::{self, cargo};
 
 const CRATES: [&str; 5] =
     ["gabion", "gabion_accel", "gabion_core", "gabion_firmware", "gabion_volume"];
-/// Rustdoc's JSON is not stable. Cargo must not see the variable, or it would build everything anew.
+/// Rustdoc's JSON is not stable. Cargo must not see the variable, or it would build everything
+/// anew.
 const RUSTDOC: &str = "#!/bin/sh\nRUSTC_BOOTSTRAP=1 exec rustdoc \"$@\"\n";
 
 /// The API of one crate, as it is today.
@@ -31,7 +32,7 @@ fn document() -> Result<Vec<Api>> {
     fs::write(&wrapper, RUSTDOC)?;
     fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755))?;
     let mut command = cargo(
-        "doc --locked --no-deps --lib --workspace --exclude xtask --exclude gabion-python \
+        "doc --locked --no-deps --lib --workspace --exclude xtask* --exclude gabion-python \
         --features mpi --target-dir target",
     );
     command

@@ -1,4 +1,4 @@
-//! The checks that need more than Rust and a C compiler, and the lints.
+//! The order of all checks that need more than Rust and a C compiler.
 
 use std::process::Command;
 
@@ -7,16 +7,18 @@ use gabion_tests::Mpi;
 
 use crate::shell::{self, cargo};
 use crate::toolchain::cross;
-use crate::{api, chart, dpu, header, packages, releases, wheel};
+use crate::{api, chart, dpu, header, lint, packages, releases, wheel};
 
 const SEED_COUNT: u64 = 4000;
 /// The tests with MPI are small, so the two largest crates need no optimizing for them.
 const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
     --config profile.dev.package.gabion-cli.opt-level=0";
-/// Most of these tests start several processes, or take gigabytes, so they run one at a time. A test
-/// has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
+/// Most of these tests start several processes, or take gigabytes, so they run one at a time. A
+/// test has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
 const IGNORED: &str = "--test core --test runtime --test cli --test capi \
     -- --ignored --test-threads 1 --skip slow_";
+const UNDER_OTHER_MPIS: &str = "-- --ignored --test-threads 1 --skip slow_ --skip hosts \
+    --skip deaths:: --skip share_the_firmware mpi::";
 /// The test that runs all of `tests/formats`.
 const FORMATS_TEST: &str = "each_format_agrees_with_its_python_library";
 
@@ -30,32 +32,33 @@ pub(crate) fn run() -> Result<()> {
         });
         scope.spawn(|| gabion_tests::peers("io"));
         scope.spawn(|| gabion_tests::peers("blocks"));
-        lint_rust()
+        dpu::build()?;
+        lint::rust()
     })?;
-    lint_python()?;
-    lint_c()?;
+    std::thread::scope(|scope| {
+        let background = scope.spawn(use_idle_cores);
+        let tested = test_with_tools().and_then(|()| test_under_open_mpi());
+        tested.and(background.join().expect("it returns its errors"))
+    })?;
+    test_under_mpich()?;
+    test_python()
+}
+
+/// Does work that no test waits for, in the time that the tests leave.
+fn use_idle_cores() -> Result<()> {
+    // SAFETY: It only lowers the priority of this thread, and of the processes that it starts.
+    unsafe { libc::nice(19) };
+    // The simulator must run before the build with MPI replaces what it was built with.
+    crate::simulate(0..SEED_COUNT)?;
+    lint::other_languages()?;
     header::check()?;
     shell::run(&mut cargo("test --locked --profile xtask -p xtask"))?;
     api::check()?;
     chart::check()?;
     shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
     build_for_arm()?;
-
-    std::thread::scope(|scope| {
-        let background = scope.spawn(use_idle_cores);
-        test_with_tools().and(background.join().expect("it returns its errors"))
-    })?;
-    test_under_mpi()?;
-    test_python()
-}
-
-/// Does work that has build folders of its own, in the time that the tests leave.
-fn use_idle_cores() -> Result<()> {
-    // SAFETY: It only lowers the priority of this thread, and of the processes that it starts.
-    unsafe { libc::nice(19) };
     releases::check()?;
-    shell::run(&mut under_mpich("--no-run"))?;
-    crate::simulate(0..SEED_COUNT)
+    shell::run(&mut under_mpich("--test runtime --test capi --no-run"))
 }
 
 fn test_with_tools() -> Result<()> {
@@ -68,26 +71,36 @@ fn test_with_tools() -> Result<()> {
     })
 }
 
-/// Runs all tests with MPI under the system's. The others run those of the library, and Open MPI 5
-/// also those of the command.
-fn test_under_mpi() -> Result<()> {
+/// Runs all tests with MPI under the system's, and those of the library and the command under
+/// Open MPI 5.
+fn test_under_open_mpi() -> Result<()> {
     let with_mpi = format!("test --locked --features mpi {UNOPTIMIZED}");
-    shell::run(&mut cargo(&format!("{with_mpi} --lib {IGNORED} mpi")))?;
+    // The peers' HDF5 has no tools.
+    shell::run(&mut cargo(&format!("{with_mpi} --lib {IGNORED} --skip ph5diff mpi")))?;
 
-    let shared = "-- --ignored --test-threads 1 --skip slow_ --skip hosts --skip deaths:: \
-        --skip share_the_firmware mpi::";
-    let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {shared}"));
+    let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {UNDER_OTHER_MPIS}"));
     Mpi::OpenMpi5.choose_for(&mut command);
     // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
-    shell::run(command.args(["--skip", "its_own_part"]))?;
-
-    shell::run(under_mpich(shared).args(["--skip", "share_"]))
+    shell::run(command.args(["--skip", "its_own_part"]))
 }
 
-/// The tests of the library, built for MPICH, with further `arguments` for Cargo.
+/// Runs the tests of the library, and those of the C interface with HDF5 1.14.6.
+fn test_under_mpich() -> Result<()> {
+    shell::run(&mut under_mpich(&format!("--test runtime {UNDER_OTHER_MPIS} --skip share_")))?;
+    // These need the Subfiling driver or the Fortran modules, which conda-forge's builds cannot
+    // give.
+    let skipped = "each_driver hdf5s_own fortran the_examples";
+    let mut command = under_mpich("--test capi -- --ignored --test-threads 1 mpi");
+    for name in skipped.split(' ') {
+        command.args(["--skip", name]);
+    }
+    shell::run(&mut command)
+}
+
+/// A `cargo test` that builds for MPICH, with further `arguments`.
 fn under_mpich(arguments: &str) -> Command {
     let own_build = "test --locked -p gabion-tests --features mpi --target-dir target/mpich-build";
-    let mut command = cargo(&format!("{own_build} --test runtime {arguments}"));
+    let mut command = cargo(&format!("{own_build} {arguments}"));
     Mpi::Mpich.choose_for(&mut command);
     unoptimized(&mut command);
     command
@@ -130,60 +143,12 @@ fn test_on_mounts() -> Result<()> {
     Ok(())
 }
 
-fn lint_rust() -> Result<()> {
-    shell::run(&mut cargo("fmt --all --check"))?;
-    // These selections are those of other builds, whose build scripts and macros they reuse.
-    let features = "--features mpi,gabion-fuzz/libfuzzer";
-    let python = "-p gabion-python --features as-tested";
-    let tools = "--profile xtask -p xtask -p gabion-firmware";
-    ["", python, &format!("{python},mpi"), features, tools].iter().try_for_each(|selection| {
-        let mut lint = cargo(&format!("clippy --locked --all-targets {selection} -- -D warnings"));
-        // Nothing is linked, so libFuzzer need not be built.
-        shell::run(lint.env("CUSTOM_LIBFUZZER_PATH", "./libunused.a"))
-    })
-}
-
-fn lint_python() -> Result<()> {
-    let tools = gabion_tests::python_tools();
-    let sources = "hosted/python tests/formats tests/python docs/tutorial.ipynb";
-    let mypy = "--cache-dir target/mypy --ignore-missing-imports --no-site-packages";
-    for (tool, arguments) in [
-        ("ruff", format!("check --no-cache {sources}")),
-        ("ruff", format!("format --no-cache --check {sources}")),
-        ("mypy", "--cache-dir target/mypy-package --strict hosted/python".into()),
-        ("mypy", format!("{mypy} tests/formats")),
-        ("mypy", format!("{mypy} --follow-imports skip tests/python/bench.py")),
-    ] {
-        shell::run(Command::new(tools.join(tool)).args(arguments.split(' ')))?;
-    }
-    Ok(())
-}
-
-fn lint_c() -> Result<()> {
-    let mut sources = Vec::new();
-    for folder in ["hosted/capi/examples", "hosted/capi/hdf5", "tests/capi"] {
-        for entry in std::fs::read_dir(folder)? {
-            sources.push(entry?.path());
-        }
-    }
-    sources.retain(|path| {
-        path.extension().is_some_and(|end| end == "c" || end == "cpp" || end == "h")
-    });
-    shell::run(Command::new("clang-format").args(["--dry-run", "-Werror"]).args(&sources))?;
-    sources.retain(|path| path.extension().is_some_and(|end| end != "h"));
-    let mut tidy = Command::new("clang-tidy");
-    tidy.arg("--quiet").args(sources).args(["--", "-D_GNU_SOURCE", "-Ihosted/capi/include"]);
-    tidy.args(shell::read(Command::new("mpicc").arg("--showme:compile"))?.split_whitespace());
-    shell::run(tidy.arg("-isystem").arg(gabion_tests::peers("io").join("include")))
-}
-
 fn build_for_arm() -> Result<()> {
     // The firmware has the core without an allocator.
     let check = "check --locked -p gabion-core --features defmt";
     shell::run(unoptimized(&mut cross(check, dpu::TARGET, "core,alloc")?))?;
     let mut lint = cross("clippy --locked -p gabion-firmware", dpu::TARGET, "core")?;
     shell::run(unoptimized(&mut lint).args(["--", "-D", "warnings"]))?;
-    dpu::build()?;
 
     for arguments in [
         "test --locked -p gabion-accel --test kernels --test near --test spans --test steps",

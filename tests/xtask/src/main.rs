@@ -9,6 +9,7 @@ mod dpu;
 mod engine;
 mod fuzz;
 mod header;
+mod lint;
 mod mutants;
 mod packages;
 mod releases;
@@ -24,6 +25,8 @@ use xtask_front::install;
 enum Task {
     /// Run all that CI runs after `cargo test`: lints, cross builds, and the ignored tests
     Ci,
+    /// Run the formatters, linters and type checkers of all languages
+    Lint,
     /// Install the interfaces for C, C++ and Fortran, and the HDF5 driver
     Install(install::Options),
     /// Run HDF5's parallel tests and h5py's MPI tests on the HDF5 driver, beside MPI-IO
@@ -68,6 +71,7 @@ fn main() -> anyhow::Result<()> {
     std::env::set_current_dir(gabion_tests::workspace())?;
     match task {
         Task::Ci => ci::run(),
+        Task::Lint => lint::other_languages().and_then(|()| lint::rust()),
         Task::Install(options) => install::run(&options),
         Task::Conform(options) => conform::run(&options),
         Task::Packages => packages::run(),

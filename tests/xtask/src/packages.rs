@@ -11,7 +11,7 @@ use gabion_tests::{outside_cargo, workspace};
 use crate::shell::{self, cargo};
 
 pub(crate) const PACKAGE: &str = "package --locked --workspace --exclude gabion-fuzz \
-    --exclude gabion-python --exclude gabion-sim --exclude gabion-tests --exclude xtask";
+    --exclude gabion-python --exclude gabion-sim --exclude gabion-tests --exclude xtask*";
 const VERSION: &str = env!("CARGO_PKG_VERSION");
 const CRATES: [&str; 7] = [
     "gabion",

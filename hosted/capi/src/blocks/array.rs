@@ -94,8 +94,8 @@ fn receive_halo(context: &mut Context<'_>, arrays: &[gabion_array<'_>]) -> Resul
     context.receive_halo_bytes(&mut arrays?)
 }
 
-/// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts. A round
-/// carries the halos of one such call, and no other messages. The caller keeps the arrays.
+/// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts. A
+/// round carries the halos of one such call, and no other messages. The caller keeps the arrays.
 ///
 /// Only the callback that got `context` may call it.
 #[unsafe(no_mangle)]
@@ -120,8 +120,8 @@ pub extern "C" fn gabion_context_receive_halo(
     guard(|| using(&context, |own| receive_halo(own, arrays.slice(count, "arrays")?)))
 }
 
-/// Fills the ghosts of the `fields` of every block from its neighbours' cores. It is two passes with
-/// an exchange between them. The caller keeps the fields.
+/// Fills the ghosts of the `fields` of every block from its neighbours' cores. It is two passes
+/// with an exchange between them. The caller keeps the fields.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -147,8 +147,9 @@ pub extern "C" fn gabion_master_exchange_halo(
     })
 }
 
-/// Writes the array of the whole grid to `file`, from `offset` on, with its last axis running fastest.
-/// Each block gives the core of its `field`. The caller keeps `field`, and the file stays open.
+/// Writes the array of the whole grid to `file`, from `offset` on, with its last axis running
+/// fastest. Each block gives the core of its `field`. The caller keeps `field`, and the file stays
+/// open.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

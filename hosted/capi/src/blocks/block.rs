@@ -40,8 +40,8 @@ pub type gabion_load_fn = Option<
     ) -> gabion_status,
 >;
 
-/// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load into
-/// its memory. It owns `spare` from now on, even if it fails.
+/// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load
+/// into its memory. It owns `spare` from now on, even if it fails.
 pub type gabion_load_over_fn = Option<
     extern "C" fn(
         loader: *const gabion_loader<'_>,
@@ -200,7 +200,8 @@ pub extern "C" fn gabion_loader_read(
     })
 }
 
-/// Stores a size that the saved block does not exceed. Check a length against it before you allocate.
+/// Stores a size that the saved block does not exceed. Check a length against it before you
+/// allocate.
 ///
 /// Only the callback that got `loader` may call it.
 #[unsafe(no_mangle)]

@@ -27,8 +27,8 @@ fn with_file<T>(
 
 /// Writes all ranks' blocks, links and pending messages, and rank 0's grid and `state`, to a `file`
 /// that has just been created. It takes the place of an older one only once it is whole and on the
-/// medium. The call closes and frees `file`, unless the master lacks `save` or `load`, an argument is
-/// null, or a request is open. The caller keeps `state`.
+/// medium. The call closes and frees `file`, unless the master lacks `save` or `load`, an argument
+/// is null, or a request is open. The caller keeps `state`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -44,8 +44,8 @@ pub extern "C" fn gabion_master_checkpoint(
     })
 }
 
-/// As `gabion_master_checkpoint`, but it returns once the blocks have been copied, and a thread writes
-/// the copy. If that fails, the world ends with its error.
+/// As `gabion_master_checkpoint`, but it returns once the blocks have been copied, and a thread
+/// writes the copy. If that fails, the world ends with its error.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

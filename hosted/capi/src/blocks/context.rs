@@ -29,7 +29,8 @@ pub struct gabion_neighbor {
     pub wrap: [i8; 4],
 }
 
-/// Takes one message. It borrows `sender`, and `data`, which is aligned to 16 bytes, until it returns.
+/// Takes one message. It borrows `sender`, and `data`, which is aligned to 16 bytes, until it
+/// returns.
 pub type gabion_message_fn = Option<
     extern "C" fn(
         sender: *const gabion_neighbor,
@@ -184,8 +185,9 @@ pub extern "C" fn gabion_context_send_with(
     })
 }
 
-/// Takes the messages that the last exchange delivered, and calls `each` on this thread for one after
-/// another: by sender, and then in the order of sending. `each` may send. The caller keeps `user`.
+/// Takes the messages that the last exchange delivered, and calls `each` on this thread for one
+/// after another: by sender, and then in the order of sending. `each` may send. The caller keeps
+/// `user`.
 ///
 /// Only the callback that got `context` may call it.
 #[unsafe(no_mangle)]

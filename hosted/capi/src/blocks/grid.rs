@@ -57,7 +57,8 @@ pub struct gabion_cell {
     pub bounds_max: [i64; 4],
 }
 
-/// Stores a new block for the lent `cell`, which the master then owns. If it fails, it frees what it has made.
+/// Stores a new block for the lent `cell`, which the master then owns. If it fails, it frees what
+/// it has made.
 pub type gabion_make_fn = Option<
     extern "C" fn(cell: *const gabion_cell, user: Opaque, block: *mut Opaque) -> gabion_status,
 >;
@@ -126,8 +127,8 @@ impl gabion_cell {
     }
 }
 
-/// Fills an empty master with this rank's share of the grid's blocks. The master keeps the grid, also
-/// through a checkpoint. The caller keeps `grid` and `user`.
+/// Fills an empty master with this rank's share of the grid's blocks. The master keeps the grid,
+/// also through a checkpoint. The caller keeps `grid` and `user`.
 ///
 /// Every rank makes the same call, from one thread, but none waits.
 #[unsafe(no_mangle)]
@@ -201,8 +202,8 @@ pub extern "C" fn gabion_cell_strides(
     })
 }
 
-/// Stores where in a block's array `point` is. It has four coordinates, with 0 for each axis that the
-/// grid lacks.
+/// Stores where in a block's array `point` is. It has four coordinates, with 0 for each axis that
+/// the grid lacks.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

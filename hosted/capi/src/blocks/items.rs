@@ -1,8 +1,8 @@
 //! The items of a block, while a sort or a partition moves them.
 //!
 //! The library works on vectors of one Rust type, and C gives only the size of an item. So each
-//! block hands its items over first, and gets its new ones back at the end. In between an item is an
-//! array of words, whose length is the power of two that fits it.
+//! block hands its items over first, and gets its new ones back at the end. In between an item is
+//! an array of words, whose length is the power of two that fits it.
 
 use std::any::Any;
 use std::io::Read;

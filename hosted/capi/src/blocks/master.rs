@@ -40,7 +40,8 @@ pub struct gabion_master_options<'a> {
     pub memory_bytes: u64,
     /// The most blocks that this rank keeps in memory. Default: no limit.
     pub resident_block_count: u32,
-    /// The threads that run blocks, the calling one included. Default: this rank's share of the cores.
+    /// The threads that run blocks, the calling one included. Default: this rank's share of the
+    /// cores.
     pub thread_count: u32,
     /// The folder to spill to. Gabion copies the string. Default: the temporary folder.
     pub spill_dir: In<'a, c_char>,
@@ -54,15 +55,15 @@ pub struct gabion_master_options<'a> {
     pub load: gabion_load_fn,
     /// The last argument of those four. It must outlive the master.
     pub user: Opaque,
-    /// A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for single
-    /// blocks, and contiguous for blocks that are added or restored together.
+    /// A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for
+    /// single blocks, and contiguous for blocks that are added or restored together.
     pub assigner: u32,
     /// The number of all ranks' blocks, if the assigner needs it.
     pub block_count: u32,
     /// The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
     pub ranks: In<'a, u32>,
-    /// It spares the system the clearing of fresh memory, and gets the same `user`. Default: the spare
-    /// block is destroyed, and `load` is called.
+    /// It spares the system the clearing of fresh memory, and gets the same `user`. Default: the
+    /// spare block is destroyed, and `load` is called.
     pub load_over: gabion_load_over_fn,
 }
 
@@ -189,8 +190,8 @@ pub extern "C" fn gabion_master_add(
     })
 }
 
-/// Stores this rank's block `id`, loaded if need be. The caller borrows it, and may change it, until
-/// its next call of the master.
+/// Stores this rank's block `id`, loaded if need be. The caller borrows it, and may change it,
+/// until its next call of the master.
 ///
 /// One thread at a time may call a master.
 #[unsafe(no_mangle)]
@@ -207,7 +208,8 @@ pub extern "C" fn gabion_master_get(
 }
 
 /// Fills an empty master with this rank's share of the blocks 0 to `block_count` - 1. They are made
-/// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps `user`.
+/// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps
+/// `user`.
 ///
 /// Every rank makes the same call, from one thread, but none waits.
 #[unsafe(no_mangle)]

@@ -20,8 +20,8 @@ pub struct gabion_move {
 pub type gabion_weigh_fn = Option<extern "C" fn(block: Opaque, user: Opaque) -> u64>;
 
 /// Moves blocks to other ranks, with their links and the messages that wait for them. Any rank may
-/// name any block. The assigner follows, and local indices change. The master needs `save` and `load`.
-/// The caller keeps `moves`.
+/// name any block. The assigner follows, and local indices change. The master needs `save` and
+/// `load`. The caller keeps `moves`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

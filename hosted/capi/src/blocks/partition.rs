@@ -81,8 +81,8 @@ impl Rearrangement for Cutting {
 }
 
 /// Moves the `points` of all blocks so that each block has about as many, in a box of its own, and
-/// links the blocks anew. Their ids must be 0 to some number. If a point lies outside the domain, none
-/// moves. `resize` and `position` get the `user` of `points`. The caller keeps `partition` and
+/// links the blocks anew. Their ids must be 0 to some number. If a point lies outside the domain,
+/// none moves. `resize` and `position` get the `user` of `points`. The caller keeps `partition` and
 /// `points`, and owns `*tree` until `gabion_tree_free`.
 ///
 /// Collective.
@@ -125,8 +125,8 @@ pub extern "C" fn gabion_tree_box(
     guard(|| core.put("core", find))
 }
 
-/// Stores the block whose box holds `point`, or `GABION_NO_BLOCK`. `point` has one coordinate for each
-/// axis.
+/// Stores the block whose box holds `point`, or `GABION_NO_BLOCK`. `point` has one coordinate for
+/// each axis.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

@@ -28,8 +28,8 @@ pub type gabion_iterate_fn = Option<
         user: Opaque,
     ) -> gabion_status,
 >;
-/// As `gabion_work_fn`, for one turn of a block. It must take the block's messages. `*is_busy` starts
-/// as 0, and any other value asks for another turn.
+/// As `gabion_work_fn`, for one turn of a block. It must take the block's messages. `*is_busy`
+/// starts as 0, and any other value asks for another turn.
 pub type gabion_turn_fn = Option<
     extern "C" fn(
         block: Opaque,
@@ -148,9 +148,9 @@ pub extern "C" fn gabion_master_exchange(master: In<'_, gabion_master>) -> gabio
     guard(|| master.get("master")?.with(Master::exchange))
 }
 
-/// Runs `work` on every block for each of `step_count` steps, with the results of an exchange between
-/// any two. A block goes on as soon as its own neighbours have finished a step. It may send only to
-/// them and to itself, and links must be mutual. The caller keeps `user`.
+/// Runs `work` on every block for each of `step_count` steps, with the results of an exchange
+/// between any two. A block goes on as soon as its own neighbours have finished a step. It may send
+/// only to them and to itself, and links must be mutual. The caller keeps `user`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -171,7 +171,8 @@ pub extern "C" fn gabion_master_iterate(
 }
 
 /// Gives every block a turn, and another whenever it has messages or is busy, until all ranks are
-/// quiet. Messages need no exchange, and those of one sender keep their order. The caller keeps `user`.
+/// quiet. Messages need no exchange, and those of one sender keep their order. The caller keeps
+/// `user`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

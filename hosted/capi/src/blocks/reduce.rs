@@ -133,8 +133,8 @@ fn reduce(
 }
 
 /// Runs `work` on the blocks in the rounds of the `GABION_REDUCE_` constant `pattern`, with an
-/// exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all ranks'
-/// blocks must be 0 to `block_count` - 1. The caller keeps `user`.
+/// exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all
+/// ranks' blocks must be 0 to `block_count` - 1. The caller keeps `user`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -207,8 +207,8 @@ pub extern "C" fn gabion_context_portion<'a>(
 }
 
 /// Runs `send` on every block, and delivers what it sends to any block, as an exchange does. The
-/// messages pass through the groups of `schedule`, so that each block talks to few others. The caller
-/// keeps `schedule` and `user`.
+/// messages pass through the groups of `schedule`, so that each block talks to few others. The
+/// caller keeps `schedule` and `user`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -233,9 +233,9 @@ fn aligned(bytes: usize, start: &[u8]) -> Vec<u128> {
     words
 }
 
-/// Folds one value of `bytes` from each block of all ranks, in block order, into every rank's `total`.
-/// The result does not depend on threads or ranks. `contribute` must not change its block, and
-/// `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
+/// Folds one value of `bytes` from each block of all ranks, in block order, into every rank's
+/// `total`. The result does not depend on threads or ranks. `contribute` must not change its block,
+/// and `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

@@ -34,8 +34,8 @@ impl Rearrangement for Sort {
 }
 
 /// Sorts the `items` of all blocks, so that each block has about as many, in order, and none that
-/// belongs after those of the next block. Equal items keep their order. The blocks' ids must be 0 to
-/// some number. `resize` and `compare` get the `user` of `items`, which the caller keeps.
+/// belongs after those of the next block. Equal items keep their order. The blocks' ids must be 0
+/// to some number. `resize` and `compare` get the `user` of `items`, which the caller keeps.
 ///
 /// Collective.
 #[unsafe(no_mangle)]

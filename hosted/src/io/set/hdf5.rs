@@ -112,7 +112,8 @@ impl Superblock {
                 .starts_with(DRIVER_NAME)
                 .then(|| Note::new(offset, bytes, 16, false))?;
         }
-        // An object header of version 2 has a signature and checksums; one of version 1 has neither.
+        // An object header of version 2 has a signature and checksums; one of version 1 has
+        // neither.
         let (flags, is_new) = (start[5], start.starts_with(b"OHDR"));
         let size_at = 6 + 16 * usize::from(flags >> 5 & 1) + 4 * usize::from(flags >> 4 & 1);
         let (first, len) = match is_new {

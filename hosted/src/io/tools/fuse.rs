@@ -32,8 +32,8 @@ impl Copier {
     /// that file's path and length. *Collective.*
     ///
     /// # Errors
-    /// If a subfile is missing, short or foreign, or changes meanwhile; or if the stub would be lost
-    /// and holds other data than the set. Nothing is then written.
+    /// If a subfile is missing, short or foreign, or changes meanwhile; or if the stub would be
+    /// lost and holds other data than the set. Nothing is then written.
     pub fn fuse(&self, set: impl AsRef<Path>, output: Option<&Path>) -> Result<(PathBuf, u64)> {
         self.try_fuse(set.as_ref(), output, false).inspect_err(|error| self.world.abort(error))
     }
@@ -131,7 +131,8 @@ impl Copier {
             return duty.fulfil(route, true);
         }
         if is_in_place {
-            // Should the stub change its inode under a half-relinked set, three names would be in play.
+            // Should the stub change its inode under a half-relinked set, three names would be in
+            // play.
             set.finish_relink()?;
         }
         duty.fulfil(route, self.is_synced)?;

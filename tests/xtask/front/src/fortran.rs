@@ -1,5 +1,6 @@
 //! Builds the Fortran module. A module file serves only the compiler that made it.
 
+use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::Result;
@@ -21,6 +22,11 @@ const MODULES: [&str; 9] = [
 ];
 const MODULE_FOLDER: &str = "lib/gabion/fortran";
 
+/// The sources of the Fortran module, in the order in which they must be compiled.
+pub fn fortran_sources() -> impl Iterator<Item = PathBuf> {
+    MODULES.into_iter().map(|name| source(&format!("fortran/{name}.F90")))
+}
+
 fn compiler(has_mpi: bool) -> Command {
     if has_mpi { shell::program("MPIFC", "mpifort") } else { shell::program("FC", "gfortran") }
 }
@@ -35,8 +41,8 @@ pub(crate) fn install(prefix: &Prefix<'_>) -> Result<()> {
     let mut command = compiler(prefix.has_mpi);
     for name in MODULES {
         prefix.vacate(&format!("{MODULE_FOLDER}/{name}.mod"))?;
-        command.arg(source(&format!("fortran/{name}.F90")));
     }
+    command.args(fortran_sources());
     // The Fortran compiler gets this C source too, since it needs that compiler's own header.
     command.arg(source("fortran/describe.c")).arg("-I").arg(prefix.root.join("include"));
     if prefix.has_mpi {

@@ -9,6 +9,8 @@ pub mod shell;
 
 use std::path::Path;
 
+pub use fortran::fortran_sources;
+
 /// The root of the checkout.
 fn workspace() -> &'static Path {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));

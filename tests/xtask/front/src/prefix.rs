@@ -18,8 +18,8 @@ pub(crate) struct Prefix<'a> {
 }
 
 impl Prefix<'_> {
-    /// Makes room for the file `name`, and returns its path. A running program may have the old file
-    /// mapped, so that is unlinked and not overwritten.
+    /// Makes room for the file `name`, and returns its path. A running program may have the old
+    /// file mapped, so that is unlinked and not overwritten.
     pub(crate) fn vacate(&self, name: &str) -> Result<PathBuf> {
         let path = self.root.join(name);
         let folder = path.parent().expect("it lies in the prefix");

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::{GABION, Options, figure, mark, medians};
 
 /// Each with its goal, and whether it can also be timed without its messages.
-const WORKLOADS: [(&str, f64, bool); 6] = [
+pub(super) const WORKLOADS: [(&str, f64, bool); 6] = [
     ("halo-small", 20.0, false),
     ("all-to-all", 8.0, false),
     ("iexchange", 3.0, false),
@@ -20,7 +20,12 @@ const WORKLOADS: [(&str, f64, bool); 6] = [
 ];
 
 /// The report, and the peak memory of the largest process in MiB.
-fn measure(rank_count: u32, program: &Path, flags: &str, folder: &Path) -> Result<(Value, f64)> {
+pub(super) fn measure(
+    rank_count: u32,
+    program: &Path,
+    flags: &str,
+    folder: &Path,
+) -> Result<(Value, f64)> {
     let mut command =
         if rank_count > 1 { mpirun(rank_count, program) } else { Command::new(program) };
     command.args(flags.split(' ')).args(["--threads", &(2 / rank_count).to_string()]);

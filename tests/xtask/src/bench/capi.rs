@@ -1,54 +1,58 @@
-//! The C interface beside `gabion bench io`, and the HDF5 driver beside HDF5's Subfiling driver.
+//! The C and C++ interfaces beside Rust, and the HDF5 driver beside MPI-IO and the Subfiling
+//! driver.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 use xtask_front::install;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, blocks, figure, mark, medians};
 use crate::shell;
 
 const REQUEST_COUNT: u32 = 4096;
-/// A name, the writes of a rank, the bytes of a write, and the goal.
-const HDF5_WORKS: [(&str, u32, u32, f64); 2] =
-    [("4 KiB", 4096, 4096, 5.0), ("16 MiB", 8, 16 << 20, 1.0)];
+/// The works of `bench_hdf5.c`.
+const HDF5_WORKS: [&str; 5] = ["small", "large", "hyperslab", "interleaved", "empty"];
+/// The most write calls that the interleaved work may take.
+const MAX_WRITE_CALL_COUNT: f64 = 64.0;
 
 fn prefix() -> PathBuf {
     gabion_tests::workspace().join("target/bench-prefix")
 }
 
-fn build(name: &str, prefix: &Path, library: &str) -> Result<PathBuf> {
-    let (program, mut compiler) = (self::prefix().join(name), Command::new("mpicc"));
-    compiler.args(["-O2", &format!("tests/capi/{name}.c"), "-o"]).arg(&program);
+/// Builds a `source` of `tests/capi` with the `library` in `prefix`. The flags are the DIY peer's.
+fn build(source: &str, prefix: &Path, library: &str) -> Result<PathBuf> {
+    let program = self::prefix().join(source).with_extension("");
+    let mut compiler = Command::new(if source.ends_with(".cpp") { "c++" } else { "mpicc" });
+    compiler.args(["-O3", "-march=native", &format!("tests/capi/{source}"), "-o"]).arg(&program);
     compiler.arg("-I").arg(prefix.join("include")).arg("-L").arg(prefix.join("lib")).arg(library);
     shell::read(compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(prefix.join("lib")))?;
     Ok(program)
 }
 
-/// The longest time that a rank prints.
-fn seconds(command: &mut Command) -> Result<f64> {
-    let times = shell::read(command.env_remove("LD_LIBRARY_PATH"))?;
-    times.lines().try_fold(0.0, |most, line| Ok(line.parse::<f64>()?.max(most)))
+/// The numbers that `command` prints.
+fn numbers(command: &mut Command) -> Result<Vec<f64>> {
+    let text = shell::read(command.env_remove("LD_LIBRARY_PATH"))?;
+    Ok(text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let hdf5_dir = Some(peers("io"));
     install::run(&install::Options {
         prefix: prefix(),
         no_mpi: false,
         no_fortran: true,
-        built: None,
-        hdf5_dir,
+        built: Some("target/release".into()),
+        hdf5_dir: Some(peers("io")),
     })?;
-    interface(options, folder)?;
-    driver(options, folder)
+    driver(options, folder)?;
+    workloads(options, folder)?;
+    interface(options, folder)
 }
 
 fn interface(options: &Options, folder: &Path) -> Result<()> {
-    let program = build("bench_io", &prefix(), "-lgabion")?;
+    let program = build("bench_io.c", &prefix(), "-lgabion")?;
     println!("\n| Op | Ranks | Depth | Rust, ms | C | C / Rust |\n|---|---|---|---|---|---|");
     for (op, rank_count) in [("write", 1), ("write", 2), ("read", 1), ("read", 2)] {
         for depth in [1, 256] {
@@ -57,13 +61,12 @@ fn interface(options: &Options, folder: &Path) -> Result<()> {
                     format!("bench io --op {op} --requests {REQUEST_COUNT} --depth {depth} --dir");
                 let json =
                     shell::read(mpirun(rank_count, GABION).args(flags.split(' ')).arg(folder))?;
-                let rust = serde_json::from_str::<Value>(&json)?["seconds"]
-                    .as_f64()
-                    .context("no figure")?;
-                let flags = format!("{op} {REQUEST_COUNT} {depth}");
-                let c = seconds(
-                    mpirun(rank_count, &program).arg(folder.join("c")).args(flags.split(' ')),
-                )?;
+                let rust = figure(&serde_json::from_str::<Value>(&json)?, "seconds")?;
+                let mut command = mpirun(rank_count, &program);
+                command
+                    .arg(folder.join("c"))
+                    .args(format!("{op} {REQUEST_COUNT} {depth}").split(' '));
+                let c = numbers(&mut command)?.into_iter().fold(0.0, f64::max);
                 Ok([rust * 1e3, c * 1e3, c / rust])
             })?;
             println!(
@@ -75,33 +78,73 @@ fn interface(options: &Options, folder: &Path) -> Result<()> {
     Ok(())
 }
 
-fn driver(options: &Options, folder: &Path) -> Result<()> {
-    let program = build("bench_hdf5", &peers("io"), "-lhdf5")?;
-    println!("\n| Write | Ranks | Subfiling, ms | `io=concentrators` | x | Default | x |");
-    println!("|---|---|---|---|---|---|---|");
-    for (name, count, bytes, goal) in HDF5_WORKS {
-        for rank_count in [1, 2, 4] {
-            let time = |driver, config| {
-                let (own, mut command) =
-                    (tempfile::tempdir_in(folder)?, mpirun(rank_count, &program));
-                command
-                    .env("HDF5_DRIVER", driver)
-                    .env("HDF5_DRIVER_CONFIG", config)
-                    .env("HDF5_PLUGIN_PATH", prefix().join("lib/hdf5/plugin"));
-                command.arg(own.path().join("out.h5")).args(format!("{count} {bytes}").split(' '));
-                seconds(&mut command).map(|seconds| seconds * 1e3)
-            };
-            let [peer, funnelled, direct] = medians(options, || {
-                Ok([
-                    time("subfiling", "")?,
-                    time("gabion", "io=concentrators")?,
-                    time("gabion", "")?,
-                ])
+fn workloads(options: &Options, folder: &Path) -> Result<()> {
+    let program = build("workloads.cpp", &prefix(), "-lgabion")?;
+    println!("\n| Workload | Ranks | Rust, s | C++ | C++ / Rust |\n|---|---|---|---|---|");
+    for (name, ..) in blocks::WORKLOADS {
+        for rank_count in [1, 2] {
+            let [rust, cxx, ratio] = medians(options, || {
+                let flags = format!("bench blocks {name}");
+                let rust = blocks::measure(rank_count, GABION.as_ref(), &flags, folder)?.0;
+                let cxx = blocks::measure(rank_count, &program, name, folder)?.0;
+                ensure!(rust["checksum"] == cxx["checksum"], "{name}: the checksums differ");
+                let (rust, cxx) = (figure(&rust, "seconds")?, figure(&cxx, "seconds")?);
+                Ok([rust, cxx, cxx / rust])
             })?;
-            let cells = [funnelled, direct]
-                .map(|ours| format!("{ours:.0} | {:.1}{}", peer / ours, mark(peer / ours >= goal)));
-            println!("| {name} | {rank_count} | {peer:.0} | {} |", cells.join(" | "));
+            let mark = mark(ratio <= 1.1);
+            println!("| {name} | {rank_count} | {rust:.3} | {cxx:.3} | {ratio:.2}{mark} |");
         }
+    }
+    Ok(())
+}
+
+/// What one run of `bench_hdf5.c` took.
+struct Cost {
+    /// For the empty files this is the processor time of all ranks.
+    milliseconds: f64,
+    write_call_count: f64,
+}
+
+fn driver(options: &Options, folder: &Path) -> Result<()> {
+    let program = build("bench_hdf5.c", &peers("io"), "-lhdf5")?;
+    let preload =
+        format!("LD_PRELOAD={}", prefix().join("lib/libgabion_hdf5_preload.so").display());
+    println!(
+        "\n| Work | Ranks | ROMIO, ms | OMPIO | Subfiling | Sets | Speed | `layout=plain` | Speed | \
+         Write calls |\n|---|---|---|---|---|---|---|---|---|---|"
+    );
+    for (work, rank_count) in HDF5_WORKS.iter().flat_map(|work| [(*work, 2), (*work, 4)]) {
+        let cost = |variables: &[&str]| {
+            let (own, mut command) = (tempfile::tempdir_in(folder)?, mpirun(rank_count, "env"));
+            command.args(variables).arg(&program).arg(own.path().join("out.h5")).arg(work);
+            let figures: [f64; 3] = numbers(&mut command)?.try_into().ok().context("no figures")?;
+            let [seconds, processor_seconds, write_call_count] = figures;
+            let seconds = if work == "empty" { processor_seconds } else { seconds };
+            anyhow::Ok(Cost { milliseconds: seconds * 1e3, write_call_count })
+        };
+        // The Subfiling driver does not aggregate, and is timed only on independent writes.
+        let has_subfiling = ["small", "large"].contains(&work);
+        let [romio, ompio, subfiling, set, plain, call_count] = medians(options, || {
+            let subfiling = has_subfiling.then(|| cost(&["HDF5_DRIVER=subfiling"])).transpose()?;
+            let set = cost(&[&preload])?;
+            Ok([
+                cost(&["OMPI_MCA_io=^ompio"])?.milliseconds,
+                cost(&[])?.milliseconds,
+                subfiling.map_or(f64::NAN, |cost| cost.milliseconds),
+                set.milliseconds,
+                cost(&[&preload, "HDF5_DRIVER_CONFIG=layout=plain"])?.milliseconds,
+                set.write_call_count,
+            ])
+        })?;
+        let speeds = [set, plain].map(|ours| {
+            let speed = romio.min(ompio) / ours;
+            format!("{ours:.0} | {speed:.2}{}", mark(speed >= 1.0))
+        });
+        println!(
+            "| {work} | {rank_count} | {romio:.0} | {ompio:.0} | {subfiling:.0} | {} | {call_count}{} |",
+            speeds.join(" | "),
+            mark(work != "interleaved" || call_count <= MAX_WRITE_CALL_COUNT)
+        );
     }
     Ok(())
 }

@@ -58,7 +58,7 @@ enum Suite {
     Io,
     /// Writes from open to close, beside ADIOS2's BP5; needs micromamba
     Adios,
-    /// The C interface beside Rust, and the HDF5 driver beside HDF5's Subfiling driver
+    /// C and C++ beside Rust, and the HDF5 driver beside MPI-IO and HDF5's Subfiling driver
     Capi,
     /// `gabion serve` beside a hosted concentrator, and checksums beside none; needs root
     Offload,

@@ -1,4 +1,5 @@
-//! Runs HDF5's own parallel tests and h5py's MPI tests on MPI-IO, and then under the preload library.
+//! Runs HDF5's own parallel tests and h5py's MPI tests on MPI-IO, and then under the preload
+//! library.
 //!
 //! The tests are built from the caller's folders, into `target/conform`.
 
@@ -78,7 +79,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     tests.retain(|test| test.name.contains(&options.only));
     ensure!(!tests.is_empty(), "no test has such a name");
     for driver in &DRIVERS {
-        // Some tests read what earlier ones wrote, so all of one driver share a folder.
         let folder = home.join(driver.name);
         if folder.exists() {
             fs::remove_dir_all(&folder)?;
@@ -113,7 +113,7 @@ fn compare(tests: &[Test], rank_count: u32, home: &Path) -> Result<()> {
 impl Driver {
     fn passes(&self, test: &Test, rank_count: u32, home: &Path) -> Result<bool> {
         let folder = home.join(self.name);
-        let log = fs::File::create(folder.join(format!("{}.log", test.name)))?;
+        let log = fs::File::create(folder.join(format!("{}.log", test.name.replace('/', "-"))))?;
         let mut has_passed = false;
         for words in &test.commands {
             let mut command = mpirun(rank_count, "env");

@@ -12,6 +12,7 @@ use crate::shell;
 
 /// The sources in `test` that the programs share.
 const HELPERS: [&str; 3] = ["h5test.c", "testframe.c", "cache_common.c"];
+const HELPER_ARCHIVE: &str = "helpers.a";
 /// The program that has many tests, and all sources without a `main` of their own.
 const SUITE: &str = "testphdf5";
 /// Each program that only leaves a file, with the one that checks it.
@@ -37,7 +38,13 @@ impl Builder<'_> {
 
     fn link(&self, name: &str, objects: &[PathBuf]) -> Result<()> {
         let (mut linker, libraries) = (Command::new("mpicc"), self.hdf5_dir.join("lib"));
-        linker.arg("-o").arg(self.home.join(name)).args(objects).arg("-L").arg(&libraries);
+        linker
+            .arg("-o")
+            .arg(self.home.join(name))
+            .args(objects)
+            .arg(self.home.join(HELPER_ARCHIVE))
+            .arg("-L")
+            .arg(&libraries);
         linker.args(["-lhdf5", "-lm", "-Xlinker", "-rpath", "-Xlinker"]).arg(libraries);
         shell::read(&mut linker).map(drop)
     }
@@ -52,19 +59,21 @@ pub(super) fn build(source: &Path, hdf5_dir: &Path, home: &Path) -> Result<Vec<T
     let builder = Builder { source, hdf5_dir, home };
     let helpers = HELPERS.iter().map(|name| builder.compile(&source.join("test").join(name)));
     let helpers = helpers.collect::<Result<Vec<_>>>()?;
+    // From an archive a program takes only the helpers that it uses.
+    shell::read(Command::new("ar").arg("rcs").arg(home.join(HELPER_ARCHIVE)).args(helpers))?;
     let folder = source.join("testpar");
     let entries = fs::read_dir(&folder).with_context(|| format!("cannot list {folder:?}"))?;
     let mut paths = entries.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     paths.retain(|path| path.extension().is_some_and(|extension| extension == "c"));
     paths.sort();
-    let (mut suite, mut programs) = (helpers.clone(), Vec::new());
+    let (mut suite, mut programs) = (Vec::new(), Vec::new());
     for path in paths {
         let name = path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
         let object = builder.compile(&path)?;
         if name == SUITE || !fs::read_to_string(&path)?.contains("\nmain(") {
             suite.push(object);
         } else {
-            builder.link(&name, &[&helpers[..], &[object]].concat())?;
+            builder.link(&name, &[object])?;
             programs.push(name);
         }
     }
@@ -89,9 +98,18 @@ fn suite_tests(suite: &Path) -> Result<Vec<Test>> {
         mpirun(RANK_COUNT, suite).arg("-help").env_remove("LD_LIBRARY_PATH").output()?.stdout;
     let help = String::from_utf8_lossy(&help);
     let rows = help.lines().skip_while(|line| !line.trim_start().starts_with("----")).skip(1);
-    let test_of = |name: &str| Test {
-        name: format!("{SUITE} {name}"),
-        commands: vec![vec![suite.into(), "-cleanoff".into(), "-only".into(), name.into()]],
-    };
-    Ok(rows.map_while(|row| row.split_whitespace().next()).map(test_of).collect())
+    let mut tests = Vec::new();
+    let mut writer = None;
+    for (name, description) in rows.map_while(|row| row.trim().split_once(' ')) {
+        // A test of reading takes the file of the test of writing before it, and the suite removes
+        // its files when it ends.
+        let needed = writer.filter(|_| description.contains("read"));
+        let mut words = vec![suite.into()];
+        for chosen in needed.into_iter().chain([name]) {
+            words.extend(["-only".into(), chosen.into()]);
+        }
+        tests.push(Test { name: format!("{SUITE} {name}"), commands: vec![words] });
+        writer = description.contains("write").then_some(name);
+    }
+    Ok(tests)
 }

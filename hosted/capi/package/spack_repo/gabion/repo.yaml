@@ -1,0 +1,3 @@
+repo:
+  namespace: gabion
+  api: v2.0
