@@ -11,7 +11,7 @@ use crate::mpi_stand_in::preloaded;
 use crate::succeed;
 
 /// `datasets.c`: as it is, and linked with the driver.
-static PROGRAMS: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
+pub(crate) static PROGRAMS: LazyLock<[PathBuf; 2]> = LazyLock::new(|| {
     let source = "tests/capi/datasets.c";
     [("plain", "", "-UHAS_GABION"), ("linked", "gabion-hdf5", "-DHAS_GABION")]
         .map(|(name, package, flag)| PREFIX.build_with_hdf5(name, source, package, flag))

@@ -5,19 +5,31 @@ use std::path::Path;
 use std::process::Command;
 
 use gabion::io::Copier;
-use gabion_tests::{Mpi, mpirun};
+use gabion_tests::{Hosts, Mpi, mpirun};
 
 use crate::mpi::PREFIX;
-use crate::mpi_hdf5::Folder;
+use crate::mpi_hdf5::{Folder, PROGRAMS};
 use crate::{succeed, succeed_apart};
 
 /// A command that starts `program` under the preload library.
 pub(crate) fn preloaded(rank_count: u32, program: &Path, config: &str) -> Command {
-    let library = PREFIX.0.join("lib/libgabion_hdf5_preload.so");
     let mut command = mpirun(rank_count, "env");
-    command.arg(format!("LD_PRELOAD={}", library.display()));
-    command.arg(format!("HDF5_DRIVER_CONFIG={config}")).arg(program);
+    command.arg(preload_variable()).arg(format!("HDF5_DRIVER_CONFIG={config}")).arg(program);
     command
+}
+
+fn preload_variable() -> String {
+    format!("LD_PRELOAD={}", PREFIX.0.join("lib/libgabion_hdf5_preload.so").display())
+}
+
+#[test]
+#[ignore = "needs root, network namespaces, mpirun, HDF5 and the `mpi` feature"]
+fn ranks_on_several_hosts_get_a_subfile_for_each_host() {
+    let (hosts, folder) = (Hosts::new(2, "10gbit"), Folder::new());
+    let mut command = hosts.mpirun(2, "env");
+    command.arg(preload_variable()).arg(&PROGRAMS[0]).current_dir(folder.0.path());
+    succeed(command.args("mpio collective create extend verify-1".split(' ')));
+    assert_eq!(folder.subfile_count("data.h5"), 2);
 }
 
 #[test]

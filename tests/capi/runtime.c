@@ -309,7 +309,8 @@ static gabion_status pass_token(void *own, const gabion_context *context, void *
   *is_busy = id == 0 && *counter_of(own) < 3;
   hop_count = id == 0 && *counter_of(own) == 3 ? 2 * BLOCK_COUNT + 1 : hop_count;
   if (hop_count-- > 1) {
-    OK(gabion_context_send_to_neighbor(context, 0, &hop_count, sizeof hop_count));
+    OK(id % 2 == 0 ? gabion_context_send_to_neighbor(context, 0, &hop_count, sizeof hop_count)
+                   : gabion_context_scatter(context, &hop_count, sizeof hop_count));
   }
   return GABION_OK;
 }

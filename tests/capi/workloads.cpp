@@ -54,12 +54,6 @@ struct Block {
 
   auto fields() { return std::tie(sum, words); }
 
-  void send_faces(Link &link, std::size_t face) const {
-    for (std::size_t j = 0, count = link.neighbor_count(); j < count; j++) {
-      link.send_to_neighbor(j, Span(&words[j * face], face));
-    }
-  }
-
   // Ends a round, by adding the new sum to every `stride`-th word.
   void absorb(Link &link, std::size_t stride) {
     link.receive<Word>([&](const Neighbor &from, Span<const Word> face) {
@@ -83,7 +77,7 @@ static void halo(Master &master, const Options &o) {
       block.absorb(link, stride);
     }
     if (round < o.rounds) {
-      block.send_faces(link, face);
+      link.scatter(Span(block.words.data(), o.neighbors * face));
     }
   };
   if (o.is("halo-large")) {

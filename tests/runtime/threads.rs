@@ -1,6 +1,7 @@
 //! What concerns ranks as threads alone.
 
 use std::collections::HashSet;
+use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -197,4 +198,17 @@ fn an_exported_file_is_written_from_another_world_unless_it_has_checksums() {
 
     let checked = direct.checksums(true).create_set(&head, &stub).unwrap();
     assert!(checked.export().unwrap_err().to_string().contains("has checksums"));
+}
+
+#[test]
+fn a_file_in_place_keeps_no_blocks_past_its_end() {
+    const BYTES: u64 = 5 << 20;
+    let (folder, world) = (tempfile::tempdir().unwrap(), World::builder().local().build().unwrap());
+    let file = Options::new().in_place(true).create(&world, folder.path().join("log")).unwrap();
+    for offset in (0..BYTES).step_by(1 << 16) {
+        file.write_at(offset, &[1; 1 << 16]).unwrap();
+    }
+    file.close().unwrap();
+    let found = folder.path().join("log").metadata().unwrap();
+    assert!(found.len() == BYTES && found.blocks() * 512 < BYTES + (1 << 20));
 }

@@ -128,13 +128,16 @@ bool meet(const char *name, failure *outcome) {
   bool have_all_come = await_verdict(&here, name, outcome);
   unlink(here.own.text);
   if (have_all_come) {
-    // No rank may miss this verdict. One that misses the other comes to it by itself.
+    // No rank may miss this verdict.
     MPI_Barrier(MPI_COMM_WORLD);
   }
-  if (!have_all_come || here.rank == 0) {
+  // Rank 0 must not miss the other verdict, since it may have counted a rank that has now left. Any
+  // other rank that misses it comes to it by itself.
+  path head = link_of(&here, 0);
+  if (!is_live(&here, &head)) {
     unlink(here.verdict.text);
-    rmdir(here.folder.text);
   }
+  rmdir(here.folder.text);
   return have_all_come;
 }
 

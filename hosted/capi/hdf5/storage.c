@@ -36,34 +36,35 @@ static void close_hdf5_before_finalize(int *key) {
   }
 }
 
-static bool is_on_one_host(const driver_file *self) {
+// Collective.
+static int count_hosts(const driver_file *self) {
   MPI_Comm host;
-  int host_rank_count = 0;
+  int host_rank = 0;
   MPI_Comm_split_type(self->comm, MPI_COMM_TYPE_SHARED, 0, MPI_INFO_NULL, &host);
-  MPI_Comm_size(host, &host_rank_count);
+  MPI_Comm_rank(host, &host_rank);
   MPI_Comm_free(&host);
-  return host_rank_count == self->rank_count;
+  int host_count = host_rank == 0;
+  MPI_Allreduce(MPI_IN_PLACE, &host_count, 1, MPI_INT, MPI_SUM, self->comm);
+  return host_count;
 }
 
-// A concentrator must answer while its rank waits in one of HDF5's MPI calls, which takes a thread.
+// Collective. A concentrator must answer while its rank waits in one of HDF5's MPI calls, which
+// takes a thread.
 static bool goes_direct(const driver_file *self, failure *outcome) {
-  if (self->rank_count == 1) {
-    return false;
-  }
   int level = 0;
   MPI_Query_thread(&level);
   MPI_Allreduce(MPI_IN_PLACE, &level, 1, MPI_INT, MPI_MIN, self->comm);
-  // Rank 0's choice counts, as do its other options.
-  int io = self->settings.io;
-  MPI_Bcast(&io, 1, MPI_INT, 0, self->comm);
-  if (io == IO_CONCENTRATORS && level < MPI_THREAD_MULTIPLE) {
+  if (self->settings.io == IO_CONCENTRATORS && level < MPI_THREAD_MULTIPLE) {
     fail(outcome, "io=concentrators needs MPI_THREAD_MULTIPLE");
   }
-  if (io == IO_AUTOMATIC) {
-    // Within one host a concentrator would only add a copy.
-    return level < MPI_THREAD_MULTIPLE || is_on_one_host(self);
+  if (self->settings.offload[0] != '\0') {
+    return false;
   }
-  return io == IO_DIRECT;
+  if (self->settings.io == IO_AUTOMATIC) {
+    // Within one host a concentrator would only add a copy.
+    return level < MPI_THREAD_MULTIPLE || count_hosts(self) == 1;
+  }
+  return self->settings.io == IO_DIRECT;
 }
 
 // How the file is opened, as a GABION_OPEN_ constant. Only rank 0 may ask.
@@ -79,17 +80,19 @@ static int open_mode(const driver_file *self, const char *name, unsigned flags, 
   return self->is_writable ? GABION_OPEN_UPDATE : GABION_OPEN_READ;
 }
 
-// Collective over `world`.
-static void open_in(driver_file *self, const gabion_world *world, const char *name, int mode,
-                    bool is_direct, failure *outcome) {
-  const settings *chosen = &self->settings;
-  gabion_file_options options = {
-      .size = sizeof options,
+static gabion_file_options options_of(const settings *chosen) {
+  return (gabion_file_options){
+      .size = sizeof(gabion_file_options),
       .stripe_bytes = chosen->stripe_bytes,
       .subfile_count = chosen->subfile_count,
-      .placement = is_direct ? GABION_PLACE_DIRECT : 0,
       .offload = chosen->offload[0] == '\0' ? NULL : chosen->offload,
   };
+}
+
+// Collective over `world`.
+static void open_in(driver_file *self, const gabion_world *world, const char *name, int mode,
+                    gabion_file_options options, failure *outcome) {
+  const settings *chosen = &self->settings;
   bool is_new = mode == GABION_OPEN_OVERWRITE || mode == GABION_OPEN_OVERWRITE_SET;
   if (is_new && chosen->syncs) {
     // The name must be on the medium before a flush can promise that of the data.
@@ -111,7 +114,7 @@ static void open_in_shared_world(driver_file *self, const char *name, int mode, 
   note(outcome, gabion_world_adopt(self->comm, NULL, &self->shared_world));
   close_hdf5_before_finalize(&key);
   if (agree(self, outcome)) {
-    open_in(self, self->shared_world, name, mode, false, outcome);
+    open_in(self, self->shared_world, name, mode, options_of(&self->settings), outcome);
   }
 }
 
@@ -146,35 +149,46 @@ static void share_from_head(driver_file *self, failure *outcome) {
   }
 }
 
+static void open_directly(driver_file *self, const char *name, int mode, failure *outcome) {
+  gabion_file_options options = options_of(&self->settings);
+  options.placement = GABION_PLACE_DIRECT;
+  if (mode == GABION_OPEN_OVERWRITE_SET && options.subfile_count == 0) {
+    options.subfile_count = count_hosts(self);
+  }
+  if (self->rank == 0) {
+    open_in(self, own_world(outcome), name, mode, options, outcome);
+  }
+  share_from_head(self, outcome);
+}
+
+// Opens the file for several ranks. The settings and the `mode` of rank 0 count.
+static void open_together(driver_file *self, const char *name, int mode, failure *outcome) {
+  MPI_Bcast(&self->settings, sizeof self->settings, MPI_BYTE, 0, self->comm);
+  MPI_Bcast(&mode, 1, MPI_INT, 0, self->comm);
+  bool is_direct = goes_direct(self, outcome);
+  if (has_failed(outcome)) {
+    return;
+  }
+  if (is_direct) {
+    open_directly(self, name, mode, outcome);
+  } else {
+    open_in_shared_world(self, name, mode, outcome);
+  }
+}
+
 void attach(driver_file *self, const char *name, unsigned flags, failure *outcome) {
   static int key = MPI_KEYVAL_INVALID;
   if (self->comm != MPI_COMM_NULL) {
     close_hdf5_before_finalize(&key);
   }
-  bool is_direct = goes_direct(self, outcome);
-  struct {
-    int mode;
-    bool is_offloaded, syncs;
-  } head = {0, self->settings.offload[0] != '\0', self->settings.syncs};
-  if (self->rank == 0) {
-    head.mode = open_mode(self, name, flags, outcome);
-  }
+  int mode = self->rank == 0 ? open_mode(self, name, flags, outcome) : 0;
   if (!agree(self, outcome)) {
     return;
   }
   if (self->rank_count == 1) {
-    open_in(self, own_world(outcome), name, head.mode, false, outcome);
+    open_in(self, own_world(outcome), name, mode, options_of(&self->settings), outcome);
   } else {
-    MPI_Bcast(&head, sizeof head, MPI_BYTE, 0, self->comm);
-    self->settings.syncs = head.syncs;
-    if (!is_direct || head.is_offloaded) {
-      open_in_shared_world(self, name, head.mode, outcome);
-    } else {
-      if (self->rank == 0) {
-        open_in(self, own_world(outcome), name, head.mode, true, outcome);
-      }
-      share_from_head(self, outcome);
-    }
+    open_together(self, name, mode, outcome);
   }
   uint64_t bytes = 0;
   if (self->file != NULL && self->rank == 0) {

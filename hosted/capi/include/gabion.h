@@ -210,7 +210,8 @@ typedef struct {
   // The threads of a concentrator. Default: `H5FD_IOC_THREAD_POOL_SIZE`, or 4.
   uint32_t worker_count;
   // A `GABION_PLACE_` constant. Default: HDF5's variables, or one on each node. Below
-  // `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside Gabion.
+  // `MPI_THREAD_MULTIPLE`, a rank of an adopted world serves others only while it is inside
+  // Gabion.
   uint32_t placement;
   // The number that goes with `placement`, if that needs one. It has no default.
   uint32_t placement_count;
@@ -327,7 +328,8 @@ typedef struct {
 // Writes all `bytes` of a message at the lent `data`, which is aligned to 16 bytes.
 typedef void (*gabion_fill_fn)(void *data, size_t bytes, void *user);
 
-// Takes one message. It borrows `sender`, and `data`, which is aligned to 16 bytes, until it returns.
+// Takes one message. It borrows `sender`, and `data`, which is aligned to 16 bytes, until it
+// returns.
 typedef gabion_status (*gabion_message_fn)(const gabion_neighbor *sender,
                                            const void *data,
                                            size_t bytes,
@@ -346,8 +348,8 @@ typedef gabion_status (*gabion_save_fn)(void *block, const gabion_saver *saver, 
 // owns. If it fails, it frees what it has made.
 typedef gabion_status (*gabion_load_fn)(const gabion_loader *loader, void *user, void **block);
 
-// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load into
-// its memory. It owns `spare` from now on, even if it fails.
+// As `gabion_load_fn`, but it also gets a `spare` block that has just been spilled, and may load
+// into its memory. It owns `spare` from now on, even if it fails.
 typedef gabion_status (*gabion_load_over_fn)(const gabion_loader *loader,
                                              void *spare,
                                              void *user,
@@ -361,7 +363,8 @@ typedef struct {
   uint64_t memory_bytes;
   // The most blocks that this rank keeps in memory. Default: no limit.
   uint32_t resident_block_count;
-  // The threads that run blocks, the calling one included. Default: this rank's share of the cores.
+  // The threads that run blocks, the calling one included. Default: this rank's share of the
+  // cores.
   uint32_t thread_count;
   // The folder to spill to. Gabion copies the string. Default: the temporary folder.
   const char *spill_dir;
@@ -375,15 +378,15 @@ typedef struct {
   gabion_load_fn load;
   // The last argument of those four. It must outlive the master.
   void *user;
-  // A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for single
-  // blocks, and contiguous for blocks that are added or restored together.
+  // A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for
+  // single blocks, and contiguous for blocks that are added or restored together.
   uint32_t assigner;
   // The number of all ranks' blocks, if the assigner needs it.
   uint32_t block_count;
   // The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
   const uint32_t *ranks;
-  // It spares the system the clearing of fresh memory, and gets the same `user`. Default: the spare
-  // block is destroyed, and `load` is called.
+  // It spares the system the clearing of fresh memory, and gets the same `user`. Default: the
+  // spare block is destroyed, and `load` is called.
   gabion_load_over_fn load_over;
 } gabion_master_options;
 
@@ -454,8 +457,8 @@ typedef gabion_status (*gabion_iterate_fn)(void *block,
                                            uint32_t step,
                                            void *user);
 
-// As `gabion_work_fn`, for one turn of a block. It must take the block's messages. `*is_busy` starts
-// as 0, and any other value asks for another turn.
+// As `gabion_work_fn`, for one turn of a block. It must take the block's messages. `*is_busy`
+// starts as 0, and any other value asks for another turn.
 typedef gabion_status (*gabion_turn_fn)(void *block,
                                         const gabion_context *context,
                                         void *user,
@@ -502,7 +505,8 @@ typedef struct {
   int64_t bounds_max[4];
 } gabion_cell;
 
-// Stores a new block for the lent `cell`, which the master then owns. If it fails, it frees what it has made.
+// Stores a new block for the lent `cell`, which the master then owns. If it fails, it frees what
+// it has made.
 typedef gabion_status (*gabion_make_fn)(const gabion_cell *cell, void *user, void **block);
 
 // A box of real coordinates.
@@ -695,7 +699,8 @@ typedef uint64_t (*gabion_weigh_fn)(void *block, void *user);
 extern "C" {
 #endif // __cplusplus
 
-// The message of this thread's last failure, or "". Gabion owns it, until this thread's next failure.
+// The message of this thread's last failure, or "". Gabion owns it, until this thread's next
+// failure.
 //
 // Any thread may call it.
 const char *gabion_last_error(void);
@@ -777,8 +782,8 @@ gabion_status gabion_world_abort(const gabion_world *world,
                                  const char *message);
 
 // Replaces each of the caller's `count` values, of the `GABION_VALUE_` constant `value_type`, by
-// all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The order
-// in which they combine depends on the number of ranks alone.
+// all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The
+// order in which they combine depends on the number of ranks alone.
 //
 // Collective.
 gabion_status gabion_world_all_reduce(const gabion_world *world,
@@ -852,7 +857,8 @@ gabion_status gabion_file_read_vectored(const gabion_file *file,
                                         const gabion_read_range *ranges,
                                         size_t count);
 
-// As `gabion_file_write`, for many ranges. Where they overlap, the later one wins. The caller keeps them.
+// As `gabion_file_write`, for many ranges. Where they overlap, the later one wins. The caller
+// keeps them.
 //
 // Any thread may call it.
 gabion_status gabion_file_write_vectored(const gabion_file *file,
@@ -986,8 +992,8 @@ gabion_status gabion_bytes_get(const gabion_bytes *received,
 gabion_status gabion_bytes_free(gabion_bytes *received);
 
 // Stores the absolute paths of the subfiles that a reader of `path` gets, in the order of their
-// stripes. Each is one part, with a NUL behind it. A plain file has none. The caller owns `*paths`,
-// until `gabion_bytes_free`.
+// stripes. Each is one part, with a NUL behind it. A plain file has none. The caller owns
+// `*paths`, until `gabion_bytes_free`.
 //
 // Any thread may call it.
 gabion_status gabion_list_subfiles(const char *path,
@@ -1110,11 +1116,11 @@ gabion_status gabion_saver_write(const gabion_saver *saver, const void *data, si
 // Only the callback that got `loader` may call it.
 gabion_status gabion_loader_read(const gabion_loader *loader, void *data, size_t bytes);
 
-// Stores a size that the saved block does not exceed. Check a length against it before you allocate.
+// Stores a size that the saved block does not exceed. Check a length against it before you
+// allocate.
 //
 // Only the callback that got `loader` may call it.
-gabion_status gabion_loader_limit(const gabion_loader *loader,
-                                  uint64_t *bytes);
+gabion_status gabion_loader_limit(const gabion_loader *loader, uint64_t *bytes);
 
 // Stores the block's id.
 //
@@ -1154,6 +1160,11 @@ gabion_status gabion_context_send_to_neighbor(const gabion_context *context,
                                               const void *data,
                                               size_t bytes);
 
+// Cuts `data` into one equal piece for each neighbour, and sends each neighbour a copy of its own.
+//
+// Only the callback that got `context` may call it.
+gabion_status gabion_context_scatter(const gabion_context *context, const void *data, size_t bytes);
+
 // As `gabion_context_send`, to any `block`.
 //
 // Only the callback that got `context` may call it.
@@ -1172,8 +1183,9 @@ gabion_status gabion_context_send_with(const gabion_context *context,
                                        gabion_fill_fn fill,
                                        void *user);
 
-// Takes the messages that the last exchange delivered, and calls `each` on this thread for one after
-// another: by sender, and then in the order of sending. `each` may send. The caller keeps `user`.
+// Takes the messages that the last exchange delivered, and calls `each` on this thread for one
+// after another: by sender, and then in the order of sending. `each` may send. The caller keeps
+// `user`.
 //
 // Only the callback that got `context` may call it.
 gabion_status gabion_context_receive(const gabion_context *context,
@@ -1202,14 +1214,15 @@ gabion_status gabion_master_add(const gabion_master *master,
                                 const gabion_neighbor *neighbors,
                                 size_t neighbor_count);
 
-// Stores this rank's block `id`, loaded if need be. The caller borrows it, and may change it, until
-// its next call of the master.
+// Stores this rank's block `id`, loaded if need be. The caller borrows it, and may change it,
+// until its next call of the master.
 //
 // One thread at a time may call a master.
 gabion_status gabion_master_get(const gabion_master *master, uint32_t id, void **block);
 
 // Fills an empty master with this rank's share of the blocks 0 to `block_count` - 1. They are made
-// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps `user`.
+// in parallel, and within the budget. Without `link` they have no neighbours. The caller keeps
+// `user`.
 //
 // Every rank makes the same call, from one thread, but none waits.
 gabion_status gabion_master_add_all(const gabion_master *master,
@@ -1258,9 +1271,9 @@ gabion_status gabion_master_run(const gabion_master *master, const gabion_pass *
 // Collective.
 gabion_status gabion_master_exchange(const gabion_master *master);
 
-// Runs `work` on every block for each of `step_count` steps, with the results of an exchange between
-// any two. A block goes on as soon as its own neighbours have finished a step. It may send only to
-// them and to itself, and links must be mutual. The caller keeps `user`.
+// Runs `work` on every block for each of `step_count` steps, with the results of an exchange
+// between any two. A block goes on as soon as its own neighbours have finished a step. It may send
+// only to them and to itself, and links must be mutual. The caller keeps `user`.
 //
 // Collective.
 gabion_status gabion_master_iterate(const gabion_master *master,
@@ -1269,15 +1282,14 @@ gabion_status gabion_master_iterate(const gabion_master *master,
                                     void *user);
 
 // Gives every block a turn, and another whenever it has messages or is busy, until all ranks are
-// quiet. Messages need no exchange, and those of one sender keep their order. The caller keeps `user`.
+// quiet. Messages need no exchange, and those of one sender keep their order. The caller keeps
+// `user`.
 //
 // Collective.
-gabion_status gabion_master_iexchange(const gabion_master *master,
-                                      gabion_turn_fn work,
-                                      void *user);
+gabion_status gabion_master_iexchange(const gabion_master *master, gabion_turn_fn work, void *user);
 
-// Fills an empty master with this rank's share of the grid's blocks. The master keeps the grid, also
-// through a checkpoint. The caller keeps `grid` and `user`.
+// Fills an empty master with this rank's share of the grid's blocks. The master keeps the grid,
+// also through a checkpoint. The caller keeps `grid` and `user`.
 //
 // Every rank makes the same call, from one thread, but none waits.
 gabion_status gabion_master_add_grid(const gabion_master *master,
@@ -1307,13 +1319,11 @@ gabion_status gabion_cell_point_count(const gabion_cell *cell, size_t *count);
 // Any thread may call it.
 gabion_status gabion_cell_strides(const gabion_cell *cell, size_t *strides);
 
-// Stores where in a block's array `point` is. It has four coordinates, with 0 for each axis that the
-// grid lacks.
+// Stores where in a block's array `point` is. It has four coordinates, with 0 for each axis that
+// the grid lacks.
 //
 // Any thread may call it.
-gabion_status gabion_cell_index_of(const gabion_cell *cell,
-                                   const int64_t *point,
-                                   size_t *index);
+gabion_status gabion_cell_index_of(const gabion_cell *cell, const int64_t *point, size_t *index);
 
 // As `gabion_master_add_grid`, for a real grid.
 //
@@ -1353,8 +1363,8 @@ gabion_status gabion_context_neighbors_near(const gabion_context *context,
                                             size_t room,
                                             size_t *count);
 
-// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts. A round
-// carries the halos of one such call, and no other messages. The caller keeps the arrays.
+// Sends each neighbour in the grid the values of the block's `arrays` that it has as ghosts. A
+// round carries the halos of one such call, and no other messages. The caller keeps the arrays.
 //
 // Only the callback that got `context` may call it.
 gabion_status gabion_context_send_halo(const gabion_context *context,
@@ -1369,16 +1379,17 @@ gabion_status gabion_context_receive_halo(const gabion_context *context,
                                           const gabion_array *arrays,
                                           size_t count);
 
-// Fills the ghosts of the `fields` of every block from its neighbours' cores. It is two passes with
-// an exchange between them. The caller keeps the fields.
+// Fills the ghosts of the `fields` of every block from its neighbours' cores. It is two passes
+// with an exchange between them. The caller keeps the fields.
 //
 // Collective.
 gabion_status gabion_master_exchange_halo(const gabion_master *master,
                                           const gabion_field *fields,
                                           size_t count);
 
-// Writes the array of the whole grid to `file`, from `offset` on, with its last axis running fastest.
-// Each block gives the core of its `field`. The caller keeps `field`, and the file stays open.
+// Writes the array of the whole grid to `file`, from `offset` on, with its last axis running
+// fastest. Each block gives the core of its `field`. The caller keeps `field`, and the file stays
+// open.
 //
 // Collective.
 gabion_status gabion_master_write_array(const gabion_master *master,
@@ -1396,8 +1407,8 @@ gabion_status gabion_master_read_array(const gabion_master *master,
                                        const gabion_field *field);
 
 // Runs `work` on the blocks in the rounds of the `GABION_REDUCE_` constant `pattern`, with an
-// exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all ranks'
-// blocks must be 0 to `block_count` - 1. The caller keeps `user`.
+// exchange in between. Adjacent ids meet first, in groups of at most `radix`. The ids of all
+// ranks' blocks must be 0 to `block_count` - 1. The caller keeps `user`.
 //
 // Collective.
 gabion_status gabion_master_reduce(const gabion_master *master,
@@ -1431,8 +1442,8 @@ gabion_status gabion_context_portion(const gabion_context *context,
                                      gabion_range *portion);
 
 // Runs `send` on every block, and delivers what it sends to any block, as an exchange does. The
-// messages pass through the groups of `schedule`, so that each block talks to few others. The caller
-// keeps `schedule` and `user`.
+// messages pass through the groups of `schedule`, so that each block talks to few others. The
+// caller keeps `schedule` and `user`.
 //
 // Collective.
 gabion_status gabion_master_all_to_all(const gabion_master *master,
@@ -1440,9 +1451,9 @@ gabion_status gabion_master_all_to_all(const gabion_master *master,
                                        gabion_work_fn send,
                                        void *user);
 
-// Folds one value of `bytes` from each block of all ranks, in block order, into every rank's `total`.
-// The result does not depend on threads or ranks. `contribute` must not change its block, and
-// `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
+// Folds one value of `bytes` from each block of all ranks, in block order, into every rank's
+// `total`. The result does not depend on threads or ranks. `contribute` must not change its block,
+// and `combine` runs on rank 0. Without any block, `total` is left alone. The caller keeps `user`.
 //
 // Collective.
 gabion_status gabion_master_all_reduce(const gabion_master *master,
@@ -1453,8 +1464,8 @@ gabion_status gabion_master_all_reduce(const gabion_master *master,
                                        size_t bytes);
 
 // Sorts the `items` of all blocks, so that each block has about as many, in order, and none that
-// belongs after those of the next block. Equal items keep their order. The blocks' ids must be 0 to
-// some number. `resize` and `compare` get the `user` of `items`, which the caller keeps.
+// belongs after those of the next block. Equal items keep their order. The blocks' ids must be 0
+// to some number. `resize` and `compare` get the `user` of `items`, which the caller keeps.
 //
 // Collective.
 gabion_status gabion_master_sort(const gabion_master *master,
@@ -1463,8 +1474,8 @@ gabion_status gabion_master_sort(const gabion_master *master,
                                  gabion_compare_fn compare);
 
 // Moves the `points` of all blocks so that each block has about as many, in a box of its own, and
-// links the blocks anew. Their ids must be 0 to some number. If a point lies outside the domain, none
-// moves. `resize` and `position` get the `user` of `points`. The caller keeps `partition` and
+// links the blocks anew. Their ids must be 0 to some number. If a point lies outside the domain,
+// none moves. `resize` and `position` get the `user` of `points`. The caller keeps `partition` and
 // `points`, and owns `*tree` until `gabion_tree_free`.
 //
 // Collective.
@@ -1480,13 +1491,11 @@ gabion_status gabion_master_partition(const gabion_master *master,
 // Any thread may call it.
 gabion_status gabion_tree_box(const gabion_tree *tree, uint32_t block, gabion_box *core);
 
-// Stores the block whose box holds `point`, or `GABION_NO_BLOCK`. `point` has one coordinate for each
-// axis.
+// Stores the block whose box holds `point`, or `GABION_NO_BLOCK`. `point` has one coordinate for
+// each axis.
 //
 // Any thread may call it.
-gabion_status gabion_tree_block_at(const gabion_tree *tree,
-                                   const double *point,
-                                   uint32_t *block);
+gabion_status gabion_tree_block_at(const gabion_tree *tree, const double *point, uint32_t *block);
 
 // Frees `tree`.
 //
@@ -1494,8 +1503,8 @@ gabion_status gabion_tree_block_at(const gabion_tree *tree,
 gabion_status gabion_tree_free(gabion_tree *tree);
 
 // Moves blocks to other ranks, with their links and the messages that wait for them. Any rank may
-// name any block. The assigner follows, and local indices change. The master needs `save` and `load`.
-// The caller keeps `moves`.
+// name any block. The assigner follows, and local indices change. The master needs `save` and
+// `load`. The caller keeps `moves`.
 //
 // Collective.
 gabion_status gabion_master_move_blocks(const gabion_master *master,
@@ -1513,8 +1522,8 @@ gabion_status gabion_master_balance(const gabion_master *master,
 
 // Writes all ranks' blocks, links and pending messages, and rank 0's grid and `state`, to a `file`
 // that has just been created. It takes the place of an older one only once it is whole and on the
-// medium. The call closes and frees `file`, unless the master lacks `save` or `load`, an argument is
-// null, or a request is open. The caller keeps `state`.
+// medium. The call closes and frees `file`, unless the master lacks `save` or `load`, an argument
+// is null, or a request is open. The caller keeps `state`.
 //
 // Collective.
 gabion_status gabion_master_checkpoint(const gabion_master *master,
@@ -1522,8 +1531,8 @@ gabion_status gabion_master_checkpoint(const gabion_master *master,
                                        const void *state,
                                        size_t state_bytes);
 
-// As `gabion_master_checkpoint`, but it returns once the blocks have been copied, and a thread writes
-// the copy. If that fails, the world ends with its error.
+// As `gabion_master_checkpoint`, but it returns once the blocks have been copied, and a thread
+// writes the copy. If that fails, the world ends with its error.
 //
 // Collective.
 gabion_status gabion_master_start_checkpoint(const gabion_master *master,

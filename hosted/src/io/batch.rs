@@ -221,9 +221,9 @@ fn write(joined: &[Task]) -> Result<u64, (u64, Fault)> {
         return Ok(0);
     }
     let file = subfile.descriptor().map_err(unwritten)?;
-    if subfile.preallocates {
-        let bytes = joined.iter().map(|task| task.job.command.bytes).sum();
-        subfile::preallocate(&file, command.offset, bytes);
+    if let Some(preallocation) = &subfile.preallocation {
+        let bytes: u64 = joined.iter().map(|task| task.job.command.bytes).sum();
+        preallocation.prepare(&file, command.offset..command.offset + bytes);
     }
     // SAFETY: A loan stands until its task is answered.
     let slices = joined.iter().map(|task| IoSlice::new(unsafe { task.job.loan.bytes() }));

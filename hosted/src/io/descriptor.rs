@@ -20,6 +20,7 @@ use rustix::process::{Resource, getrlimit};
 use serde::{Deserialize, Serialize};
 
 use super::path::require_regular;
+use super::preallocation::Preallocation;
 use super::subfile::fault_of;
 
 /// Subfiles use at most one part in this many of the process's descriptors.
@@ -33,7 +34,7 @@ pub(super) struct Subfile {
     /// `None` for a plain file, which keeps its descriptor.
     pub(super) path: Option<PathBuf>,
     pub(super) syncs_each_write: bool,
-    pub(super) preallocates: bool,
+    pub(super) preallocation: Option<Preallocation>,
     is_writable: bool,
     inode: u64,
     /// Its checksum file, whose descriptor comes and goes in the same way.
@@ -49,7 +50,7 @@ impl Subfile {
         Ok(Arc::new(Self {
             path: None,
             syncs_each_write: access.syncs_each_write,
-            preallocates: access.preallocates,
+            preallocation: access.preallocates.then(Preallocation::default),
             is_writable: rustix::fs::fcntl_getfl(&file)?.contains(OFlags::RDWR),
             inode: file.metadata()?.ino(),
             checksums: None,
@@ -68,7 +69,7 @@ impl Subfile {
         Arc::new(Self {
             path: Some(path),
             syncs_each_write: access.syncs_each_write,
-            preallocates: access.preallocates,
+            preallocation: access.preallocates.then(Preallocation::default),
             is_writable: access.is_writable,
             inode,
             checksums,
@@ -193,7 +194,7 @@ pub(super) struct Access {
     pub(super) syncs_each_write: bool,
     /// Whether their checksum files are made anew.
     pub(super) renews_checksums: bool,
-    /// Whether a long write first has its blocks allocated. A draft's must not: ext4 would then no
+    /// Whether writes first have their blocks allocated. A draft's must not: ext4 would then no
     /// longer write the data out before the rename that gives the draft its name.
     #[serde(default)]
     pub(super) preallocates: bool,

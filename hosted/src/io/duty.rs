@@ -22,6 +22,8 @@ pub(super) enum Duty {
     Watched(FileWatch),
     /// Check that a plain file that was written in place is still there.
     InPlace(Pin),
+    /// The same, and free the blocks that were preallocated past its end.
+    Preallocated(Pin),
     /// Give a new plain file its name.
     Plain {
         draft: FileDraft,
@@ -142,7 +144,7 @@ impl Duty {
         };
         release(route, false)?;
         match self {
-            Self::None | Self::Watched(_) | Self::InPlace(_) => Ok(()),
+            Self::None | Self::Watched(_) | Self::InPlace(_) | Self::Preallocated(_) => Ok(()),
             Self::Plain { mut draft, replaces } => {
                 if let Some(options) = replaces {
                     draft.supersede_old_set(&options);
@@ -164,7 +166,7 @@ impl Duty {
         match self {
             Self::None | Self::Plain { .. } | Self::Remote(_) => Ok(()),
             Self::Watched(watch) => watch.require_unchanged(),
-            Self::InPlace(pin) => pin.require_present(),
+            Self::InPlace(pin) | Self::Preallocated(pin) => pin.require_present(),
             Self::NewSet { subfiles, .. } => subfiles.require_present(),
             Self::Rewritten(rewrite) => rewrite.require_present(),
         }
@@ -173,7 +175,7 @@ impl Duty {
     /// Returns the length of a set that was written.
     fn flush(&self, route: &Route, is_durable: bool) -> Result<u64> {
         let mut bytes = 0;
-        if matches!(self, Self::NewSet { .. } | Self::Rewritten(_)) {
+        if matches!(self, Self::NewSet { .. } | Self::Rewritten(_) | Self::Preallocated(_)) {
             bytes = even_out(route)?;
         }
         if is_durable {

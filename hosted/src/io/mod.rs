@@ -42,6 +42,7 @@ mod overwrite;
 mod packet;
 mod path;
 mod pending;
+mod preallocation;
 mod route;
 mod service;
 mod set;

@@ -130,7 +130,9 @@ impl Opener<'_> {
         // Opening a pipe would wait for its writer.
         let found = path.metadata().and_then(require_regular).map_err(failure)?;
         let identity = Some([found.dev(), found.ino(), 0]);
-        let duty = if options.is_writable {
+        let duty = if options.is_writable && options.is_in_place {
+            Duty::Preallocated(Pin::new(path)?)
+        } else if options.is_writable {
             Duty::InPlace(Pin::new(path)?)
         } else if options.is_watched {
             let paths = vec![std::path::absolute(path).map_err(failure)?];

@@ -12,7 +12,6 @@ use std::time::Duration;
 
 use gabion_accel::near::{FileIndex, Files};
 use gabion_core::io::{Fault, Step, Transfer};
-use rustix::fs::FallocateFlags;
 use rustix::io::{Errno, pread, pwrite, pwritev, retry_on_intr};
 
 #[cfg(feature = "simulation")]
@@ -106,15 +105,6 @@ pub(super) fn write(
         Ok(bytes)
     };
     drive(transfer, call).map(drop)
-}
-
-/// Has ext4 allocate the blocks of a long write in one step, and not page by page during the write.
-pub(super) fn preallocate(file: &File, offset: u64, bytes: u64) {
-    const MIN_BYTES: u64 = 1 << 20;
-    if bytes >= MIN_BYTES && super::path::is_on_ext4(file) {
-        // Whatever stands in the way, the write itself reports.
-        let _ = rustix::fs::fallocate(file, FallocateFlags::KEEP_SIZE, offset, bytes);
-    }
 }
 
 /// Repeats `call` as the core says. Returns whether the subfile ended early.

@@ -87,9 +87,8 @@ fn test_under_open_mpi() -> Result<()> {
 /// Runs the tests of the library, and those of the C interface with HDF5 1.14.6.
 fn test_under_mpich() -> Result<()> {
     shell::run(&mut under_mpich(&format!("--test runtime {UNDER_OTHER_MPIS} --skip share_")))?;
-    // These need the Subfiling driver or the Fortran modules, which conda-forge's builds cannot
-    // give.
-    let skipped = "each_driver hdf5s_own fortran the_examples";
+    // These need the Subfiling driver, Fortran modules for the system's compiler, or Open MPI.
+    let skipped = "each_driver hdf5s_own fortran the_examples hosts";
     let mut command = under_mpich("--test capi -- --ignored --test-threads 1 mpi");
     for name in skipped.split(' ') {
         command.args(["--skip", name]);

@@ -81,6 +81,15 @@ public:
         gabion_context_send_to_neighbor(handle_, index, all.data(), detail::bytes_of(all)));
   }
 
+  // Cuts `values` into one equal piece for each neighbour, and sends each its own.
+  template <class Values> void scatter(const Values &values) {
+    auto all = detail::span_of(values);
+    if (all.size() % std::max<std::size_t>(neighbor_count(), 1) != 0) {
+      detail::refuse(std::to_string(all.size()) + " values are not as many for each neighbour");
+    }
+    detail::check(gabion_context_scatter(handle_, all.data(), detail::bytes_of(all)));
+  }
+
   // Sends `count` values that `fill(Span<T>)` writes straight into the message.
   template <class T, class Fill> void send_with(const Neighbor &to, std::size_t count, Fill fill) {
     require_message_type<T>();

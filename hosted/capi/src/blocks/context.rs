@@ -148,6 +148,30 @@ pub extern "C" fn gabion_context_send_to_neighbor(
     guard(|| using(&context, |own| own.send(neighbor_at(own, index)?, data.bytes(bytes, "data")?)))
 }
 
+/// Cuts `data` into one equal piece for each neighbour, and sends each neighbour a copy of its own.
+///
+/// Only the callback that got `context` may call it.
+#[unsafe(no_mangle)]
+pub extern "C" fn gabion_context_scatter(
+    context: In<'_, gabion_context<'_, '_>>,
+    data: In<'_, c_void>,
+    bytes: usize,
+) -> gabion_status {
+    let scatter = |own: &mut Context<'_>| {
+        let (neighbors, data) = (own.neighbors(), data.bytes(bytes, "data")?);
+        if !bytes.is_multiple_of(neighbors.len()) {
+            let count = neighbors.len();
+            return Err(refusal(format!("{bytes} bytes cannot be cut into {count} equal pieces")));
+        }
+        let piece_bytes = bytes / neighbors.len().max(1);
+        for (index, &neighbor) in neighbors.iter().enumerate() {
+            own.send(neighbor, &data[index * piece_bytes..][..piece_bytes])?;
+        }
+        Ok(())
+    };
+    guard(|| using(&context, scatter))
+}
+
 /// As `gabion_context_send`, to any `block`.
 ///
 /// Only the callback that got `context` may call it.

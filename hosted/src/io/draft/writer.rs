@@ -8,6 +8,7 @@ use std::fs;
 use std::hash::{BuildHasher, RandomState};
 use std::os::unix::ffi::OsStrExt;
 
+use parking_lot::Mutex;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
@@ -37,6 +38,16 @@ pub(super) struct Writer {
 
 impl Writer {
     pub(super) fn this_process() -> Self {
+        static KNOWN: Mutex<Option<Writer>> = Mutex::new(None);
+        // A forked child has another id, and may find the lock held for ever.
+        let Some(mut known) = KNOWN.try_lock() else { return Self::read_from_system() };
+        match &*known {
+            Some(own) if own.pid == std::process::id() && own.space != UNKNOWN_SPACE => own.clone(),
+            _ => known.insert(Self::read_from_system()).clone(),
+        }
+    }
+
+    fn read_from_system() -> Self {
         let system = rustix::system::uname();
         let node = system.nodename().to_bytes();
         let plain = |&byte: &u8| if byte.is_ascii_alphanumeric() { byte as char } else { '_' };

@@ -122,8 +122,8 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
             let seconds = if work == "empty" { processor_seconds } else { seconds };
             anyhow::Ok(Cost { milliseconds: seconds * 1e3, write_call_count })
         };
-        // The Subfiling driver does not aggregate, and is timed only on independent writes.
-        let has_subfiling = ["small", "large"].contains(&work);
+        // The Subfiling driver does not aggregate, and is slow on more ranks than cores.
+        let has_subfiling = rank_count == 2 && ["small", "large"].contains(&work);
         let [romio, ompio, subfiling, set, plain, call_count] = medians(options, || {
             let subfiling = has_subfiling.then(|| cost(&["HDF5_DRIVER=subfiling"])).transpose()?;
             let set = cost(&[&preload])?;

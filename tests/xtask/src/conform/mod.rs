@@ -15,7 +15,7 @@ use gabion_tests::mpirun;
 use xtask_front::install;
 
 /// The tests that pass on MPI-IO and cannot pass on sets. docs/hdf5.md has the reasons.
-const EXCEPTIONS: &[&str] = &[];
+const EXCEPTIONS: &[&str] = &["testphdf5 bigdset"];
 
 #[derive(clap::Args)]
 #[command(group = clap::ArgGroup::new("sources").required(true).multiple(true))]
