@@ -13,7 +13,8 @@ use std::process::{Command, Output};
 use gabion_tests::{Mpi, cargo, workspace};
 
 const STRIPED_OUTPUT: &str = "rank 0 squared is 0\nrank 1 squared is 1\nrank 2 squared is 4\n";
-const PARTICLES_OUTPUT: &str = "8000 particles, at most 1000 in a block\n";
+/// A histogram cuts at the edges of its bins, so the blocks are not quite even.
+const PARTICLES_OUTPUT: &str = "8000 particles, at most 1004 in a block\n";
 const HEAT_OUTPUT: &str = "a heat of 8 has spread over 48 cells\n";
 
 /// An installation of the libraries that Cargo has built for these tests.

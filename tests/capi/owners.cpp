@@ -152,9 +152,10 @@ static void grids_work(const World &world) {
   CHECK(tiles.size() == 2 && tiles.statistics().load_count > 0);
 }
 
+// Padding would be saved too, and Valgrind would report it.
 struct Particle {
   std::array<double, 2> at;
-  int id;
+  std::int64_t id;
 };
 
 static void particles_work(const World &world) {

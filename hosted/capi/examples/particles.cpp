@@ -1,5 +1,5 @@
-// Clustered particles are spread evenly over a k-d tree of blocks, and saved in a checkpoint. A second
-// master restores them, as a later run on any number of ranks would.
+// Clustered particles are spread evenly over a k-d tree of blocks, and saved in a checkpoint. A
+// second master restores them, as a later run on any number of ranks would.
 
 #include <gabion.hpp>
 

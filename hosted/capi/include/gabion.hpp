@@ -1,5 +1,5 @@
-// Gabion for C++17: worlds, files, groups and blocks. It is a header-only layer over gabion.h, whose
-// comments say what each call does and which calls are collective.
+// Gabion for C++17: worlds, files, groups and blocks. It is a header-only layer over gabion.h,
+// whose comments say what each call does and which calls are collective.
 //
 // - Each class frees its handle when it goes. A collective end, such as `File::close`, is a method,
 //   since a destructor can report no failure.

@@ -90,7 +90,7 @@ public:
       });
     };
     auto on_make = [](BlockId id, void *user, void **block) noexcept {
-      return enter<decltype(call)>(user, [&](auto &, auto &own) { *block = new Block(own(id)); });
+      return enter<decltype(call)>(user, [&](auto &, auto &own) { *block = new_block(own, id); });
     };
     finish(gabion_master_add_all(handle(), block_count, on_link, on_make, &call));
   }
@@ -353,6 +353,11 @@ private:
 
   void finish(gabion_status status) { shared_->catcher.finish(status); }
 
+  // Makes the block in place, so that it need not be movable.
+  template <class Make, class Argument> static Block *new_block(Make &make, Argument &&argument) {
+    return new Block(make(std::forward<Argument>(argument)));
+  }
+
   static Block &cast(void *block) noexcept { return *static_cast<Block *>(block); }
   static Neighbor as_neighbor(const Neighbor &neighbor) { return neighbor; }
   static Neighbor as_neighbor(BlockId id) { return {id, {}, {}}; }
@@ -413,7 +418,7 @@ private:
     auto call = bind(make);
     auto on_cell = [](const CCell *cell, void *user, void **block) noexcept {
       return enter<decltype(call)>(
-          user, [&](auto &own) { *block = new Block(own(detail::convert<D>(*cell))); });
+          user, [&](auto &own) { *block = new_block(own, detail::convert<D>(*cell)); });
     };
     finish(add_function(handle(), &options, on_cell, &call));
   }

@@ -17,9 +17,9 @@ const SYSTEM_LIBRARIES: &str = "-lpthread -ldl -lm -lrt -lutil";
 #[command(
     about = None,
     long_about = None,
-    after_help = "MPI is built in if `mpicc`, or the program in MPICC, is found. The Fortran module \
-    is built if `mpifort`, or the program in MPIFC, works; without MPI, that is `gfortran` or FC. \
-    With HDF5_DIR set to the prefix of a parallel HDF5, the driver is installed too."
+    after_help = "MPI is built in if `mpicc`, or the program in MPICC, is found. The Fortran \
+    module is built if `mpifort`, or the program in MPIFC, works; without MPI, that is `gfortran` \
+    or FC. With HDF5_DIR set to the prefix of a parallel HDF5, the driver is installed too."
 )]
 pub struct Options {
     /// The folder to install `include` and `lib` in

@@ -110,8 +110,8 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
     let preload =
         format!("LD_PRELOAD={}", prefix().join("lib/libgabion_hdf5_preload.so").display());
     println!(
-        "\n| Work | Ranks | ROMIO, ms | OMPIO | Subfiling | Sets | Speed | `layout=plain` | Speed | \
-         Write calls |\n|---|---|---|---|---|---|---|---|---|---|"
+        "\n| Work | Ranks | ROMIO, ms | OMPIO | Subfiling | Sets | Speed | `layout=plain` | \
+         Speed | Write calls |\n|---|---|---|---|---|---|---|---|---|---|"
     );
     for (work, rank_count) in HDF5_WORKS.iter().flat_map(|work| [(*work, 2), (*work, 4)]) {
         let cost = |variables: &[&str]| {
@@ -141,7 +141,8 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
             format!("{ours:.0} | {speed:.2}{}", mark(speed >= 1.0))
         });
         println!(
-            "| {work} | {rank_count} | {romio:.0} | {ompio:.0} | {subfiling:.0} | {} | {call_count}{} |",
+            "| {work} | {rank_count} | {romio:.0} | {ompio:.0} | {subfiling:.0} | {} | \
+             {call_count}{} |",
             speeds.join(" | "),
             mark(work != "interleaved" || call_count <= MAX_WRITE_CALL_COUNT)
         );
