@@ -159,9 +159,12 @@ static void suffer(void) {
   limit_files(last, 0);
   herr_t status = try_write(plain, 0, H5P_DEFAULT);
   CHECK(rank == last ? fails_with(status, "File too large") : status >= 0);
+  limit_files(last, RLIM_INFINITY);
+  // Rank 0 is the aggregator of so short a transfer.
+  limit_files(0, 0);
   CHECK(fails_with(try_write(plain, 0, collective), "File too large"));
   CHECK(try_write(packed, 0, collective) < 0);
-  limit_files(last, RLIM_INFINITY);
+  limit_files(0, RLIM_INFINITY);
   MUST(try_write(plain, 0, collective));
   limit_files(0, 0);
   CHECK(fails_with(H5Fflush(file, H5F_SCOPE_LOCAL), "File too large"));
