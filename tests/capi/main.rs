@@ -6,7 +6,6 @@ mod mpi_hdf5;
 mod mpi_stand_in;
 mod threads;
 
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
@@ -87,9 +86,9 @@ impl Prefix {
     }
 
     /// Builds each release's example `source` with that release's header, and today's library.
-    fn released(&self, source: &str, compiler: &OsStr) -> Vec<PathBuf> {
+    fn released(&self, source: &str, compiler: impl Fn() -> Command) -> Vec<PathBuf> {
         let build = |(index, release): (usize, &PathBuf)| {
-            let mut command = Command::new(compiler);
+            let mut command = compiler();
             // This comes before the folder that pkg-config names.
             command.arg("-I").arg(release.join("hosted/capi/include"));
             let path = release.join("hosted/capi/examples").join(source);

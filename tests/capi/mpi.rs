@@ -56,7 +56,7 @@ fn every_function_works_between_processes() {
 #[test]
 #[ignore = "needs git's history, pkg-config, mpirun, HDF5 and the `mpi` feature"]
 fn each_releases_program_adopts_a_communicator_with_todays_library() {
-    for program in PREFIX.released("adopt.c", Mpi::chosen().mpicc().get_program()) {
+    for program in PREFIX.released("adopt.c", || Mpi::chosen().mpicc()) {
         assert_eq!(succeed_apart(&mut mpirun(1, program)), "rank 0 is even\n");
     }
 }

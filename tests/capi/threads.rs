@@ -100,7 +100,7 @@ fn each_releases_programs_run_with_its_header_and_todays_library() {
     for (source, compiler, output) in
         [("striped.c", "cc", STRIPED_OUTPUT), ("heat.cpp", "c++", HEAT_OUTPUT)]
     {
-        for program in PREFIX.released(source, compiler.as_ref()) {
+        for program in PREFIX.released(source, || Command::new(compiler)) {
             assert_eq!(succeed_apart(&mut Command::new(program)), output);
         }
     }

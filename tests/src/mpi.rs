@@ -64,9 +64,12 @@ impl Mpi {
 
     /// Its C compiler.
     pub fn mpicc(self) -> Command {
-        Command::new(
-            if self == Self::Mpich { self.home() } else { "/usr".into() }.join("bin/mpicc"),
-        )
+        if self != Self::Mpich {
+            return Command::new("/usr/bin/mpicc");
+        }
+        let mut compiler = Command::new(self.home().join("bin/mpicc"));
+        compiler.args(["-Xlinker", "-rpath", "-Xlinker"]).arg(self.home().join("lib"));
+        compiler
     }
 
     /// A command that starts `program` as `rank_count` ranks, however few cores there are.
