@@ -87,7 +87,9 @@ static void plan_round(exchange *work, uint64_t round) {
 static void reserve_packed(exchange *work, role *side) {
   size_t bytes = 0;
   for (int rank = 0; rank < work->self->rank_count; rank++) {
-    bytes += rank == work->self->rank ? 0 : side->notices[rank].bytes;
+    if (rank != work->self->rank) {
+      bytes += side->notices[rank].bytes;
+    }
   }
   reserve(&side->packed, &side->packed_capacity_bytes, bytes, work->outcome);
 }
@@ -129,8 +131,11 @@ static void trade_spans(exchange *work) {
   wait_for_posted(work);
   char *packed = work->aggregator.packed;
   for (int rank = 0; rank < work->self->rank_count; rank++) {
+    if (rank == work->self->rank) {
+      continue;
+    }
     spans *theirs = &work->aggregator.lists[rank];
-    for (size_t i = 0; i < theirs->count && rank != work->self->rank; i++) {
+    for (size_t i = 0; i < theirs->count; i++) {
       span *item = &theirs->items[i];
       item->data = packed;
       item->memory_stride = (ptrdiff_t)item->bytes;
@@ -143,8 +148,11 @@ static void trade_spans(exchange *work) {
 static void copy_packed(exchange *work, bool is_packing) {
   char *packed = work->client.packed;
   for (int rank = 0; rank < work->self->rank_count; rank++) {
+    if (rank == work->self->rank) {
+      continue;
+    }
     const spans *list = &work->client.lists[rank];
-    for (size_t i = 0; i < list->count && rank != work->self->rank; i++) {
+    for (size_t i = 0; i < list->count; i++) {
       const span *item = &list->items[i];
       copy_runs(item, packed, item->bytes, is_packing);
       packed += item->count * item->bytes;

@@ -115,8 +115,12 @@ static void add_typed(transfer *work, haddr_t address, size_t count, const char 
     add(work, (haddr_t)to->start, (size_t)bytes, buffer + from->start);
     *from = (run){from->start + bytes, from->bytes - bytes};
     *to = (run){to->start + bytes, to->bytes - bytes};
-    m += from->bytes == 0;
-    f += to->bytes == 0;
+    if (from->bytes == 0) {
+      m++;
+    }
+    if (to->bytes == 0) {
+      f++;
+    }
   }
   free(memory.items);
   free(file.items);
@@ -157,7 +161,9 @@ static bool fill_cursor(cursor *own, failure *outcome) {
 static void advance_cursor(cursor *own, size_t bytes) {
   own->offsets[own->next] += bytes;
   own->lengths[own->next] -= bytes;
-  own->next += own->lengths[own->next] == 0;
+  if (own->lengths[own->next] == 0) {
+    own->next++;
+  }
 }
 
 static void close_cursor(const cursor *own) {
@@ -200,9 +206,12 @@ static herr_t move_vector(H5FD_t *file, bool is_write, uint32_t count, const H5F
   transfer work;
   begin(&work, file, is_write, is_collective_now(file));
   // A size of 0 ends the array, and stands for the size before it from there on.
-  for (uint32_t i = 0, sized = 0; i < count; i++) {
-    sized += i == sized + 1 && sizes[i] != 0;
-    add(&work, addresses[i], sizes[sized], buffers[i]);
+  uint32_t size_index = 0;
+  for (uint32_t i = 0; i < count; i++) {
+    if (i == size_index + 1 && sizes[i] != 0) {
+      size_index = i;
+    }
+    add(&work, addresses[i], sizes[size_index], buffers[i]);
   }
   return finish(&work, count > 0 ? types[0] : H5FD_MEM_DRAW);
 }
@@ -247,11 +256,16 @@ static herr_t move_selections(H5FD_t *file, bool is_write, selections all) {
   }
   transfer work;
   begin(&work, file, is_write, true);
-  for (size_t i = 0, sized = 0, buffered = 0; i < all.count; i++) {
-    sized += i == sized + 1 && all.value_sizes[i] != 0;
-    buffered += i == buffered + 1 && all.buffers[i] != NULL;
+  size_t size_index = 0, buffer_index = 0;
+  for (size_t i = 0; i < all.count; i++) {
+    if (i == size_index + 1 && all.value_sizes[i] != 0) {
+      size_index = i;
+    }
+    if (i == buffer_index + 1 && all.buffers[i] != NULL) {
+      buffer_index = i;
+    }
     add_selection(&work, all.memory_spaces[i], all.file_spaces[i], all.addresses[i],
-                  all.value_sizes[sized], all.buffers[buffered]);
+                  all.value_sizes[size_index], all.buffers[buffer_index]);
   }
   return finish(&work, all.type);
 }
