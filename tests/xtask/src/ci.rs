@@ -21,6 +21,8 @@ const UNDER_OTHER_MPIS: &str = "-- --ignored --test-threads 1 --skip slow_ --ski
     --skip deaths:: --skip share_the_firmware mpi::";
 /// The test that runs all of `tests/formats`.
 const FORMATS_TEST: &str = "each_format_agrees_with_its_python_library";
+/// The test that runs the program which `build_for_arm` builds. It must wait for that build.
+const ARM_TEST: &str = "serve_on_arm_gives_the_same_bytes";
 
 pub(crate) fn run() -> Result<()> {
     // Fetching and configuring these would leave the cores idle.
@@ -40,6 +42,7 @@ pub(crate) fn run() -> Result<()> {
         let tested = test_with_tools().and_then(|()| test_under_open_mpi());
         tested.and(background.join().expect("it returns its errors"))
     })?;
+    shell::run(&mut with_mpi(&format!("--test cli -- --ignored {ARM_TEST}")))?;
     test_under_mpich()?;
     test_python()
 }
@@ -62,7 +65,8 @@ fn use_idle_cores() -> Result<()> {
 }
 
 fn test_with_tools() -> Result<()> {
-    shell::run(&mut cargo(&format!("test --locked {IGNORED} --skip mpi --skip {FORMATS_TEST}")))?;
+    let later = format!("--skip mpi --skip {FORMATS_TEST} --skip {ARM_TEST}");
+    shell::run(&mut cargo(&format!("test --locked {IGNORED} {later}")))?;
     // Each of these two keeps about one core busy.
     std::thread::scope(|scope| {
         let formats = scope
@@ -74,14 +78,18 @@ fn test_with_tools() -> Result<()> {
 /// Runs all tests with MPI under the system's, and those of the library and the command under
 /// Open MPI 5.
 fn test_under_open_mpi() -> Result<()> {
-    let with_mpi = format!("test --locked --features mpi {UNOPTIMIZED}");
     // The peers' HDF5 has no tools.
-    shell::run(&mut cargo(&format!("{with_mpi} --lib {IGNORED} --skip ph5diff mpi")))?;
+    shell::run(&mut with_mpi(&format!("--lib {IGNORED} --skip ph5diff mpi")))?;
 
-    let mut command = cargo(&format!("{with_mpi} --test runtime --test cli {UNDER_OTHER_MPIS}"));
+    let mut command = with_mpi(&format!("--test runtime --test cli {UNDER_OTHER_MPIS}"));
     Mpi::OpenMpi5.choose_for(&mut command);
     // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
     shell::run(command.args(["--skip", "its_own_part"]))
+}
+
+/// A `cargo test` that builds for the system's MPI, with further `arguments`.
+fn with_mpi(arguments: &str) -> Command {
+    cargo(&format!("test --locked --features mpi {UNOPTIMIZED} {arguments}"))
 }
 
 /// Runs the tests of the library, and those of the C interface with HDF5 1.14.6.
