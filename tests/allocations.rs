@@ -26,7 +26,7 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting(AtomicU64::new(0));
 
-/// The allocations of each of 100 rounds, after 20 to warm up.
+/// Returns the allocations of each of 100 rounds, after 20 to warm up.
 fn count(world: &World, thread_count: usize) -> Result<Vec<u64>> {
     let mut blocks = Master::builder(world).threads(thread_count).build()?;
     blocks.add_grid(&Grid::new([10; 3]).blocks(1000).periodic([true; 3]), |_| Ok([1u64; 8]))?;

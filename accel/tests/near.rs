@@ -10,9 +10,10 @@ use gabion_accel::near::{
     self, CASTAGNOLI, EqualBins, FileIndex, Files, Histogram, Scan, Subfile, ValueType, Workspace,
     check_list, fill_list,
 };
-use gabion_core::io::driver::checksums::{PIECE_BYTES, list_bytes};
+use gabion_core::driver::io::checksums::{PIECE_BYTES, list_bytes};
+use gabion_core::driver::io::{Fault, Target};
 use gabion_core::io::v2::{Command, Operation};
-use gabion_core::io::{Fault, Layout, SubfileIndex, Target};
+use gabion_core::io::{Layout, SubfileIndex};
 
 const DATA: usize = 0;
 const CHECKSUMS: usize = 1;
@@ -77,7 +78,7 @@ impl Disk {
         outcome.map(|(value, result)| (value, result.into()))
     }
 
-    /// The starts and ends of the damaged ranges.
+    /// Returns the starts and ends of the damaged ranges.
     fn damage(&self) -> Vec<u64> {
         let bytes = ready(self.subfile().coverage()).unwrap().max(1);
         let (_, ranges) =

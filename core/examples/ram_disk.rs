@@ -2,7 +2,7 @@
 
 #![no_std]
 
-use gabion_core::io::{Fault, Op, Queue, Reply, Request};
+use gabion_core::driver::io::{Fault, Op, Queue, Reply, Request};
 
 const DISK_BYTES: usize = 4096;
 const ENOSPC: u16 = 28;

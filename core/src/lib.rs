@@ -5,7 +5,8 @@
 //! machines with threads, MPI and files.
 //!
 //! [`io`] and the routing in [`group`] need no allocator. The rest is behind the `alloc` feature.
-//! The example `ram_disk` is a whole I/O concentrator on this crate alone.
+//! The example `ram_disk` is a whole I/O concentrator on this crate alone. What only such a
+//! driver needs is in [`driver`].
 //!
 //! ```
 //! use gabion_core::io::{Layout, SubfileIndex};
@@ -24,6 +25,7 @@ extern crate alloc;
 
 #[cfg(feature = "alloc")]
 pub mod blocks;
+pub mod driver;
 pub mod group;
 pub mod io;
 mod rank;

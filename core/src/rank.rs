@@ -11,7 +11,7 @@ impl Rank {
     /// Rank 0, at the root of the tree.
     pub const HEAD: Self = Self(0);
 
-    /// The rank as an index into a table of all ranks.
+    /// Returns the rank as an index into a table of all ranks.
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize

@@ -52,7 +52,7 @@ pub struct Channel {
     pub offset: AtomicU32,
     /// The address in the board's RAM.
     pub address: AtomicU32,
-    /// The length.
+    /// The number of bytes to copy.
     pub bytes: AtomicU32,
 }
 
@@ -60,11 +60,11 @@ pub struct Channel {
 #[derive(Debug)]
 #[repr(C)]
 pub struct Client {
-    /// Whether there is one.
+    /// [`VACANT`], [`ATTACHED`], [`LEFT`] or [`RELEASED`].
     pub state: AtomicU32,
-    /// What it last rang.
+    /// The count of commands that the client last rang.
     pub command_count: AtomicU32,
-    /// Its process id.
+    /// The client's process id.
     pub process: AtomicU32,
 }
 

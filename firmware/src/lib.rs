@@ -1,5 +1,6 @@
 //! The service loop for version 1 of the link, which needs memory that is coherent and atomic on
-//! both sides. A new port uses [`gabion_accel::service`] instead, as the image in this package does.
+//! both sides. A new port uses [`gabion_accel::service`] instead, as the image in this package
+//! does.
 //!
 //! A [`Service`] takes commands from the rings of a [`Region`](gabion_accel::rings::Region), orders
 //! them with the core's concentrator, and has a [`Storage`] carry them out. Any number of cores or

@@ -3,8 +3,8 @@
 use core::sync::atomic::AtomicU32;
 
 use gabion_accel::rings::{Region, Span};
+use gabion_core::driver::io::{Fault, FileId};
 use gabion_core::io::offload::{Access, Name};
-use gabion_core::io::{Fault, FileId};
 
 /// One handle of one client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -18,7 +18,7 @@ impl FileKey {
         Self((pair * Region::HANDLE_COUNT + handle) as u32)
     }
 
-    /// Its number.
+    /// Returns the key's number.
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -32,27 +32,30 @@ impl FileKey {
     }
 }
 
-/// Files below one root. A key is opened before any other call has it, and is closed after the last.
+/// Files below one root. A key is opened before any other call has it, and is closed after the
+/// last.
 ///
 /// Each future is polled until it is ready, without being woken.
 #[expect(async_fn_in_trait, reason = "a future stays on the core that made it")]
 pub trait Storage {
-    /// Opens a regular file without following a link, and returns a number that tells it from others.
+    /// Opens a regular file without following a link, and returns a number that tells it from
+    /// others.
     async fn open(&self, key: FileKey, name: Name<'_>, access: Access) -> Result<u64, Fault>;
 
     /// Frees the key, even if it fails.
     async fn close(&self, key: FileKey) -> Result<(), Fault>;
 
-    /// Reads some bytes, and says how many. At the end of the file that is none.
+    /// Reads some bytes from `offset` on, and returns their number, which is zero at the end of the
+    /// file.
     async fn read(&self, key: FileKey, offset: u64, into: Span<'_>) -> Result<u64, Fault>;
 
-    /// Writes some bytes, and says how many.
+    /// Writes some bytes at `offset`, and returns their number.
     async fn write(&self, key: FileKey, offset: u64, from: Span<'_>) -> Result<u64, Fault>;
 
-    /// Sets the length.
+    /// Sets the length of the file.
     async fn truncate(&self, key: FileKey, bytes: u64) -> Result<(), Fault>;
 
-    /// The length.
+    /// Returns the length of the file.
     async fn size(&self, key: FileKey) -> Result<u64, Fault>;
 
     /// Puts the file on the medium.
@@ -62,7 +65,7 @@ pub trait Storage {
 /// Time, and the ways out to clients and to a log.
 #[expect(async_fn_in_trait, reason = "a future stays on the core that made it")]
 pub trait Platform {
-    /// A clock that never goes back.
+    /// Returns a clock that never goes back.
     fn now_ns(&self) -> u64;
 
     /// Lets this much time pass.
@@ -75,16 +78,16 @@ pub trait Platform {
     fn log(&self, pair: usize, event: Event);
 }
 
-/// What is worth a line in a log.
+/// Something that the service logs about a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(target_os = "none", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Event {
     /// A client has come.
     Attached,
-    /// It has left, and its files are closed.
+    /// The client has left, and its files are closed.
     Detached,
-    /// It has damaged its ring, and is served no more.
+    /// The client has damaged its ring, and is served no more.
     Garbled,
     /// The storage failed.
     Failed(Fault),

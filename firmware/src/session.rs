@@ -1,15 +1,14 @@
 //! One client: its share and its handles, against which each of its commands is checked.
 
 use gabion_accel::rings::{Region, ServiceEnd};
-use gabion_core::io::driver::{Account, Handles, OpenFile};
+use gabion_core::driver::io::{Account, Credit, Fault, FileId, Handles, OpenFile, Reply, Request};
 use gabion_core::io::offload::{Access, Action, Command, Place};
-use gabion_core::io::{Credit, Fault, FileId, Reply, Request};
 
 use crate::FileKey;
 
 /// A request on an open file.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Job {
+pub(crate) struct ClientRequest {
     pub(crate) request: Request,
     pub(crate) key: FileKey,
     pub(crate) place: Place,
@@ -20,14 +19,14 @@ pub(crate) struct Job {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Change {
     pub(crate) key: FileKey,
-    /// `None` if the service closes what a client has left open.
+    /// The id of the command, or `None` if the service closes what a client has left open.
     pub(crate) id: Option<u32>,
     /// The name and the access, or `None` to close.
     pub(crate) opening: Option<(Place, Access)>,
 }
 
 pub(crate) enum Taken {
-    Request(Job),
+    Request(ClientRequest),
     Change(Change),
     Statistics(u32, Place),
 }
@@ -46,7 +45,7 @@ impl Session {
         Self { end, pair, account, handles: Handles::default() }
     }
 
-    /// The next waiting command, or its id and the fault to answer with.
+    /// Returns the next waiting command, or its id and the fault to answer with.
     pub(crate) fn take(&mut self, region: &Region) -> Result<Taken, (u32, Fault)> {
         let command = self.end.take(region)?;
         self.resolve(command).map_err(|fault| (command.id, fault))
@@ -57,7 +56,12 @@ impl Session {
             Action::Request(request) => {
                 let handle = request.target().file;
                 let file = self.handles.file(handle)?;
-                return Ok(Taken::Request(Job { request, key: self.key(handle), place, file }));
+                return Ok(Taken::Request(ClientRequest {
+                    request,
+                    key: self.key(handle),
+                    place,
+                    file,
+                }));
             }
             Action::Statistics => return Ok(Taken::Statistics(id, place)),
             Action::Open(number, access) => {

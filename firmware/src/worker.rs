@@ -3,13 +3,12 @@
 use core::fmt;
 
 use gabion_accel::rings::{Region, ServiceEnd, Span};
-use gabion_core::io::driver::Running;
+use gabion_core::driver::io::{Fault, Op, Running, Step, Transfer, share_outcome};
 use gabion_core::io::offload::{Name, Place};
-use gabion_core::io::{Fault, Op, Step, Transfer, share_outcome};
 use lock_api::RawMutex;
 
 use crate::service::{Batch, Outside};
-use crate::session::{Change, Job};
+use crate::session::{Change, ClientRequest};
 use crate::{Event, FileKey, Platform, Service, Storage};
 
 /// A service with its memory, its storage and its platform. All cores or threads may share one.
@@ -54,14 +53,16 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
         }
         let has_work = !batch.is_empty();
         while let Some(joined) = batch.chunk_by(|a, b| is_joined(&a.1, &b.1)).next() {
-            let (count, pair) = (joined.len(), joined[0].1.key.pair());
+            let count = joined.len();
+            let pair = joined[0].1.key.pair();
             let result = self.serve(joined).await;
             if let Err((_, fault)) = result {
                 self.outside.platform.log(pair, Event::Failed(fault));
             }
             let mut outcome_of = share_outcome(result);
-            let ended =
-                batch.drain(..count).map(|(running, job)| (running, job, outcome_of(&job.request)));
+            let ended = batch
+                .drain(..count)
+                .map(|(running, taken)| (running, taken, outcome_of(&taken.request)));
             self.service.0.lock().end_requests(&self.outside, pair, start_ns, ended);
         }
         has_work
@@ -79,10 +80,11 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
     }
 
     /// Serves joined transfers, or one request of another kind. An error says how far it came.
-    async fn serve(&self, joined: &[(Running, Job)]) -> Result<u64, (u64, Fault)> {
-        let Job { request, key, place, file } = joined[0].1;
-        let bytes = joined.iter().map(|(_, job)| job.place.bytes).sum();
-        let (span, storage) = (self.span(key, Place { bytes, ..place }), self.storage);
+    async fn serve(&self, joined: &[(Running, ClientRequest)]) -> Result<u64, (u64, Fault)> {
+        let ClientRequest { request, key, place, file } = joined[0].1;
+        let bytes = joined.iter().map(|(_, taken)| taken.place.bytes).sum();
+        let span = self.span(key, Place { bytes, ..place });
+        let storage = self.storage;
         let outcome = match request.op() {
             Op::Read { offset, .. } => {
                 let read = async |done, rest| storage.read(key, offset + done, rest).await;
@@ -130,8 +132,8 @@ impl<'a, R: RawMutex, S: Storage, P: Platform> Worker<'a, R, S, P> {
     }
 }
 
-/// Whether two requests can be one call: they are adjacent in the file and in the arena.
-fn is_joined(first: &Job, second: &Job) -> bool {
+/// Returns whether two requests can be one call: they are adjacent in the file and in the arena.
+fn is_joined(first: &ClientRequest, second: &ClientRequest) -> bool {
     second.request.continues(&first.request)
         && first.key == second.key
         && first.place.offset + first.place.bytes == second.place.offset

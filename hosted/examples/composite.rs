@@ -1,5 +1,6 @@
-//! Image compositing by swap-reduce. Each block renders one translucent layer. The blocks then trade
-//! ever smaller parts of the image, until each has one part of all layers blended front to back.
+//! Image compositing by swap-reduce. Each block renders one translucent layer. The blocks then
+//! trade ever smaller parts of the image, until each has one part of all layers blended front to
+//! back.
 //!
 //! `cargo run --example composite -- layers.pgm` writes the picture.
 
@@ -16,7 +17,7 @@ const SIDE: usize = 200;
 const LAYER_COUNT: u32 = 18;
 const HEADER: &str = "P5 200 200 255\n";
 
-/// Each layer is one disc.
+/// Returns a pixel of a layer. Each layer is one disc.
 fn render(layer: u32, index: usize) -> Pixel {
     let (sin, cos) = (layer as f32 * 0.35).sin_cos();
     let [x, y] = [index % SIDE, index / SIDE].map(|at| at as f32 / SIDE as f32 - 0.5);
@@ -24,7 +25,7 @@ fn render(layer: u32, index: usize) -> Pixel {
     [opacity * (layer + 1) as f32 / LAYER_COUNT as f32, opacity]
 }
 
-/// It does not commute: the front hides the back.
+/// Blends two pixels. The order matters, because the front hides the back.
 fn over(front: Pixel, back: Pixel) -> Pixel {
     [0, 1].map(|channel| front[channel] + (1.0 - front[1]) * back[channel])
 }
@@ -35,16 +36,15 @@ fn composite(world: &World, path: &Path) -> Result<()> {
         |id: gabion::blocks::BlockId| Ok(Vec::from_iter((0..SIDE * SIDE).map(|i| render(id.0, i))));
     layers.add_all(LAYER_COUNT, |_| Link::new(), layer)?;
     let file = File::create(world, path)?;
-    layers.reduce(Pattern::Swap, &Schedule::new(LAYER_COUNT, 3), |image, link, step| {
+    layers.reduce(Pattern::Swap, &Schedule::new(LAYER_COUNT, 3), |image, context, step| {
         let part = step.part(SIDE * SIDE);
         if step.round() > 0 {
             // Messages come in block order, which is front to back.
             image[part.clone()].fill([0.0; 2]);
-            link.receive(|_, back: &[Pixel]| {
-                image[part.clone()]
-                    .iter_mut()
-                    .zip(back)
-                    .for_each(|(ours, &back)| *ours = over(*ours, back));
+            context.receive(|_, back: &[Pixel]| {
+                for (ours, &back) in image[part.clone()].iter_mut().zip(back) {
+                    *ours = over(*ours, back);
+                }
             })?;
         }
         if step.is_last() {
@@ -52,7 +52,7 @@ fn composite(world: &World, path: &Path) -> Result<()> {
                 Vec::from_iter(image[part.clone()].iter().map(|pixel| (255.0 * pixel[0]) as u8));
             file.write_at((HEADER.len() + part.start) as u64, &grey)?;
         }
-        step.portions(SIDE * SIDE).try_for_each(|(to, portion)| link.send(to, &image[portion]))
+        step.portions(SIDE * SIDE).try_for_each(|(to, portion)| context.send(to, &image[portion]))
     })?;
     if world.rank().0 == 0 {
         file.write_at(0, HEADER.as_bytes())?;

@@ -18,7 +18,8 @@ fn initial(x: usize, y: usize) -> f64 {
     if x.abs_diff(20).max(y.abs_diff(90)) < 6 { 100.0 } else { 0.0 }
 }
 
-/// The cells along the side of a tile that faces `direction`: its ghosts, or `depth` further in.
+/// Returns the cells along the side of a tile that faces `direction`: its ghosts, or `depth`
+/// further in.
 fn side([dx, dy]: [i8; 2], depth: usize) -> impl Iterator<Item = usize> {
     let place = move |step, along| [depth, along, WIDTH - 1 - depth][(step + 1) as usize];
     (1..=TILE).map(move |along| place(dy, along) * WIDTH + place(dx, along))
@@ -40,9 +41,11 @@ fn simulate(world: &World, checkpoint: &Path, last_step: u32) -> Result<Vec<f64>
         })?;
     }
     while step < last_step {
-        tiles.for_each(|tile, link| {
-            link.receive(|from, face| {
-                side(from.direction(), 0).zip(face).for_each(|(i, &t)| tile[i] = t)
+        tiles.for_each(|tile, context| {
+            context.receive(|from, face| {
+                for (i, &temperature) in side(from.direction(), 0).zip(face) {
+                    tile[i] = temperature;
+                }
             })?;
             let old = tile.clone();
             for i in (1..=TILE).flat_map(|y| y * WIDTH + 1..=y * WIDTH + TILE) {
@@ -50,7 +53,7 @@ fn simulate(world: &World, checkpoint: &Path, last_step: u32) -> Result<Vec<f64>
                     0.2 * (old[i] + old[i - 1] + old[i + 1] + old[i - WIDTH] + old[i + WIDTH]);
             }
             let face = |direction| Vec::from_iter(side(direction, 1).map(|i| tile[i]));
-            link.neighbors().iter().try_for_each(|&to| link.send(to, face(to.direction())))
+            context.neighbors().iter().try_for_each(|&to| context.send(to, face(to.direction())))
         })?;
         tiles.exchange()?;
         step += 1;
@@ -60,8 +63,8 @@ fn simulate(world: &World, checkpoint: &Path, last_step: u32) -> Result<Vec<f64>
         }
     }
     let middles = Tally::new();
-    tiles.for_each(|tile, link| {
-        middles.add(link.id(), tile[(WIDTH + 1) * (1 + TILE / 2)]);
+    tiles.for_each(|tile, context| {
+        middles.add(context.id(), tile[(WIDTH + 1) * (1 + TILE / 2)]);
         Ok(())
     })?;
     Ok(middles.all_gather(world)?.into_iter().map(|(_, middle)| middle).collect())
@@ -73,10 +76,11 @@ fn main() -> Result<()> {
     let last_step = arguments.next().map_or(Ok(200), |text| text.parse()).map_err(Error::other)?;
     World::from_env()?.run(|world| {
         let middles = simulate(world, path.as_ref(), last_step)?;
-        middles
-            .chunks(SIDE / TILE)
-            .filter(|_| world.rank().0 == 0)
-            .for_each(|row| println!("{row:7.4?}"));
+        if world.rank().0 == 0 {
+            for row in middles.chunks(SIDE / TILE) {
+                println!("{row:7.4?}");
+            }
+        }
         Ok(())
     })
 }

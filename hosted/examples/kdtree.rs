@@ -32,23 +32,23 @@ fn count_pairs(world: &World) -> Result<(Vec<usize>, usize)> {
     blocks.partition(&partition.ghosts(RADIUS), |points| points, |&point| point)?;
 
     // A neighbour gets the points near its box, as they lie from its side of the boundary.
-    blocks.for_each(|points, link| {
-        let patches = link.link().patches::<f64, 3>().expect("a partition makes patches");
+    blocks.for_each(|points, context| {
+        let patches = context.link().patches::<f64, 3>().expect("a partition makes patches");
         for &point in &*points {
             for to in patches.near(point, RADIUS) {
                 let shifted: Point =
                     std::array::from_fn(|a| point[a] - f64::from(to.wrap::<3>()[a]));
-                link.send(to, &[shifted])?;
+                context.send(to, &[shifted])?;
             }
         }
         Ok(())
     })?;
     blocks.exchange()?;
     let counts = Tally::new();
-    blocks.for_each(|points, link| {
-        let ghosts: Vec<Point> = link.concatenate()?;
+    blocks.for_each(|points, context| {
+        let ghosts: Vec<Point> = context.concatenate()?;
         let close = |a| points.iter().chain(&ghosts).filter(|b| is_close(a, b)).count() - 1;
-        counts.add(link.id(), (points.len(), points.iter().map(close).sum::<usize>()));
+        counts.add(context.id(), (points.len(), points.iter().map(close).sum::<usize>()));
         Ok(())
     })?;
     let (sizes, ends): (_, Vec<usize>) =

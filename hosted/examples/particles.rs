@@ -24,7 +24,7 @@ impl Particle {
         }
     }
 
-    /// One step in a vortex that fills the unit square.
+    /// Takes one step in a vortex that fills the unit square.
     fn advance(&mut self) {
         let [x, y] = self.at;
         let velocity = [x * (1.0 - x) * (1.0 - 2.0 * y), y * (1.0 - y) * (2.0 * x - 1.0)];
@@ -46,18 +46,19 @@ fn trace(world: &World) -> Result<Vec<(u32, [f64; 2])>> {
         },
     )?;
     let ends = Tally::new();
-    blocks.iexchange(|particles, link| {
-        link.receive(|_, arrived| particles.extend_from_slice(arrived))?;
-        let patches = link.link().patches::<f64, 2>().expect("the links have patches");
+    blocks.iexchange(|particles, context| {
+        context.receive(|_, arrived| particles.extend_from_slice(arrived))?;
+        let patches = context.link().patches::<f64, 2>().expect("the links have patches");
         for mut particle in particles.drain(..) {
             while particle.steps_left > 0 && patches.own().core.contains(particle.at) {
                 particle.advance();
             }
             if particle.steps_left == 0 {
-                ends.add(link.id(), (particle.id, particle.at));
+                ends.add(context.id(), (particle.id, particle.at));
             } else {
                 let holder = patches.holding(particle.at).next();
-                link.send(holder.ok_or(Error::other("a particle left the domain"))?, &[particle])?;
+                context
+                    .send(holder.ok_or(Error::other("a particle left the domain"))?, &[particle])?;
             }
         }
         Ok(Progress::Idle)
@@ -69,8 +70,11 @@ fn trace(world: &World) -> Result<Vec<(u32, [f64; 2])>> {
 
 fn main() -> Result<()> {
     World::from_env()?.run(|world| {
-        for (id, at) in trace(world)?.iter().step_by(50).filter(|_| world.rank().0 == 0) {
-            println!("particle {id:3} stops at {at:.4?}");
+        let ends = trace(world)?;
+        if world.rank().0 == 0 {
+            for (id, at) in ends.iter().step_by(50) {
+                println!("particle {id:3} stops at {at:.4?}");
+            }
         }
         Ok(())
     })

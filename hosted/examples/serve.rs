@@ -1,5 +1,5 @@
-//! The least that a DPU with Linux has to run: `serve MEMORY ROOT` does what `gabion serve` does, until
-//! it is killed.
+//! The least that a DPU with Linux has to run: `serve MEMORY ROOT` does what `gabion serve` does,
+//! until it is killed.
 
 use gabion::io::{Options, Server};
 use gabion::{Error, Result};

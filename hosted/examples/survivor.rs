@@ -23,9 +23,10 @@ fn seed(cell: &Cell<i64, 2>) -> Result<Vec<f64>> {
     Ok(cell.bounds.points().map(|point| if flame.contains(point) { 100.0 } else { 0.0 }).collect())
 }
 
-fn diffuse(tile: &mut [f64], link: &mut Context<'_>) -> Result<()> {
-    let Cell { core, bounds, .. } = link.cell()?;
-    let (old, [y, x]) = (tile.to_vec(), bounds.strides());
+fn diffuse(tile: &mut [f64], context: &mut Context<'_>) -> Result<()> {
+    let Cell { core, bounds, .. } = context.cell()?;
+    let old = tile.to_vec();
+    let [y, x] = bounds.strides();
     for i in core.points().map(|point| bounds.index_of(point)) {
         tile[i] = 0.2 * (old[i] + old[i - y] + old[i + y] + old[i - x] + old[i + x]);
     }
@@ -34,7 +35,8 @@ fn diffuse(tile: &mut [f64], link: &mut Context<'_>) -> Result<()> {
 
 fn simulate(world: &World, folder: &Path, victim: Option<Rank>) -> Result<()> {
     let mut tiles = Master::builder(world).build()?;
-    let (checkpoint, mut done) = (folder.join("plate.checkpoint"), 0);
+    let checkpoint = folder.join("plate.checkpoint");
+    let mut done = 0;
     if world.broadcast(Rank::HEAD, || Ok(checkpoint.exists()))? {
         done = tiles.restore(File::open(world, &checkpoint)?)?;
     } else {
@@ -43,15 +45,15 @@ fn simulate(world: &World, folder: &Path, victim: Option<Rank>) -> Result<()> {
     }
     while done < STEP_COUNT {
         // The first of these only sends, and the last only receives and computes.
-        tiles.iterate(STEPS_PER_CHECKPOINT + 1, |tile, link, step| {
+        tiles.iterate(STEPS_PER_CHECKPOINT + 1, |tile, context, step| {
             if done + step == FATAL_STEP && victim == Some(world.rank()) {
                 kill_process(getpid(), Signal::KILL).map_err(Error::other)?;
             }
             if step > 0 {
-                link.receive_halo([&mut tile[..]])?;
-                diffuse(tile, link)?;
+                context.receive_halo([&mut tile[..]])?;
+                diffuse(tile, context)?;
             }
-            if step < STEPS_PER_CHECKPOINT { link.send_halo([&tile[..]]) } else { Ok(()) }
+            if step < STEPS_PER_CHECKPOINT { context.send_halo([&tile[..]]) } else { Ok(()) }
         })?;
         done += STEPS_PER_CHECKPOINT;
         tiles.start_checkpoint(File::create(world, &checkpoint)?, &done)?;

@@ -15,7 +15,8 @@ const START: Tag = Tag(2);
 
 fn wire_up(world: &World) -> Result<String> {
     let process = Process::builder(world).join()?;
-    let (own, head) = (process.name(), process.daemons().process(0));
+    let own = process.name();
+    let head = process.daemons().process(0);
     if let Some(daemon) = process.daemon().filter(|daemon| daemon.name() == head) {
         daemon.xcast(own.job, START, "127.0.0.1:0")?;
     }
@@ -39,7 +40,10 @@ fn run() -> Result<Vec<String>> {
 }
 
 fn main() -> Result<()> {
-    run().map(|lines| lines.iter().for_each(|line| println!("{line}")))
+    for line in run()? {
+        println!("{line}");
+    }
+    Ok(())
 }
 
 #[test]

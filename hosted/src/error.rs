@@ -64,7 +64,7 @@ pub enum Error {
     Budget {
         /// The block.
         block: BlockId,
-        /// Its size, with its scratch memory and its spilled messages.
+        /// The block's size, with its scratch memory and its spilled messages.
         needed_bytes: u64,
         /// The budget that was set.
         budget_bytes: u64,
@@ -112,11 +112,13 @@ impl fmt::Debug for Error {
 }
 
 fn damage(blocks: &[BlockId]) -> String {
-    let named = Vec::from_iter(blocks.iter().take(10).map(BlockId::to_string)).join(", ");
+    const MAX_NAMED_COUNT: usize = 10;
+    let named =
+        Vec::from_iter(blocks.iter().take(MAX_NAMED_COUNT).map(BlockId::to_string)).join(", ");
     match blocks.len() {
         1 => format!("block {named} is damaged"),
-        ..=10 => format!("blocks {named} are damaged"),
-        count => format!("blocks {named} and {} more are damaged", count - 10),
+        ..=MAX_NAMED_COUNT => format!("blocks {named} are damaged"),
+        count => format!("blocks {named} and {} more are damaged", count - MAX_NAMED_COUNT),
     }
 }
 
@@ -142,16 +144,17 @@ impl Error {
         Self::Transport(cause.to_string())
     }
 
-    /// The text of this error. It may be the caller's own, whose `Display` may panic.
+    /// Returns the text of this error. It may be the caller's own, whose `Display` may panic.
     pub(crate) fn message(&self) -> String {
         catch(|| Ok(self.to_string()))
             .unwrap_or_else(|panic| format!("an error whose `Display` {panic}"))
     }
 
-    /// Of two errors that one failure caused, keeps the cause and drops its echo.
+    /// Takes two errors that one failure caused. Keeps the cause, and drops the one that only
+    /// reports that a rank has failed.
     pub(crate) fn or_cause(self, other: Self) -> Self {
-        let is_echo = matches!(self, Self::RankFailed { .. });
-        let (kept, dropped) = if is_echo { (other, self) } else { (self, other) };
+        let is_consequence = matches!(self, Self::RankFailed { .. });
+        let (kept, dropped) = if is_consequence { (other, self) } else { (self, other) };
         drop_quietly(dropped);
         kept
     }
@@ -172,35 +175,38 @@ impl From<Error> for std::io::Error {
     }
 }
 
-/// An `io::Error` that can travel.
+/// An `io::Error` in a form that can travel between ranks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Cause(Option<i32>, String);
+pub(crate) struct Cause {
+    errno: Option<i32>,
+    message: String,
+}
 
 impl From<&std::io::Error> for Cause {
     fn from(error: &std::io::Error) -> Self {
-        Self(error.raw_os_error(), error.to_string())
+        Self { errno: error.raw_os_error(), message: error.to_string() }
     }
 }
 
 impl From<Cause> for std::io::Error {
-    fn from(Cause(errno, message): Cause) -> Self {
+    fn from(Cause { errno, message }: Cause) -> Self {
         errno.map_or_else(|| Self::other(message), Self::from_raw_os_error)
     }
 }
 
-/// An [`Error`] that can travel, so that all ranks can fail alike while the world stands.
+/// An [`Error`] in a form that can travel, so that all ranks can fail alike while the world stands.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) enum Echo {
-    File(String, OsString, Cause),
+pub(crate) enum RemoteError {
+    File { action: String, path: OsString, cause: Cause },
     Usage(String),
     Other(String),
 }
 
-impl Echo {
+impl RemoteError {
     pub(crate) fn of(error: &Error) -> Self {
         match error {
             Error::File { action, path, cause } => {
-                Self::File(action.to_string(), path.into(), cause.into())
+                Self::File { action: action.to_string(), path: path.into(), cause: cause.into() }
             }
             Error::Usage(message) => Self::Usage(message.clone()),
             other => Self::Other(other.message()),
@@ -208,14 +214,14 @@ impl Echo {
     }
 }
 
-impl From<Echo> for Error {
-    fn from(echo: Echo) -> Self {
-        match echo {
-            Echo::File(action, path, cause) => {
+impl From<RemoteError> for Error {
+    fn from(remote: RemoteError) -> Self {
+        match remote {
+            RemoteError::File { action, path, cause } => {
                 Self::File { action: action.into(), path: path.into(), cause: cause.into() }
             }
-            Echo::Usage(message) => Self::Usage(message),
-            Echo::Other(message) => Self::other(message),
+            RemoteError::Usage(message) => Self::Usage(message),
+            RemoteError::Other(message) => Self::other(message),
         }
     }
 }

@@ -77,8 +77,8 @@ impl WorldBuilder {
     /// Makes a world of the ranks of `communicator`. *Collective.*
     ///
     /// Ranks of `MPI_COMM_WORLD` that are [offload services](crate::io::Server::serve_job) are left
-    /// out. Gabion talks on a duplicate, and leaves MPI running. It keeps to the thread level that MPI
-    /// was started with: at `SINGLE` it starts no thread, at `FUNNELED` only the calling thread
+    /// out. Gabion talks on a duplicate, and leaves MPI running. It keeps to the thread level that
+    /// MPI was started with: at `SINGLE` it starts no thread, at `FUNNELED` only the calling thread
     /// calls MPI, and only at `MULTIPLE` does it call MPI while the program is outside Gabion.
     ///
     /// # Errors
@@ -89,8 +89,8 @@ impl WorldBuilder {
         self.join_alone(transport::mpi::adopt(communicator.as_raw())?)
     }
 
-    /// As [`adopt`](Self::adopt), for the integer that names a communicator in Fortran. Every MPI
-    /// has the same type for it, and C gets it from `MPI_Comm_c2f`.
+    /// Makes a world as [`adopt`](Self::adopt) does, from the integer that names a communicator in
+    /// Fortran. Every MPI has the same type for it, and C gets it from `MPI_Comm_c2f`.
     ///
     /// # Safety
     /// MPI may crash on a `handle` that it never gave out.
@@ -126,13 +126,14 @@ impl WorldBuilder {
             };
             for other in others {
                 let result = other.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-                match (&mut outcome, result) {
-                    (Ok(values), Ok(value)) => values.extend(value),
-                    (Err(_), Ok(_)) => {}
-                    (_, Err(error)) => {
-                        outcome = Err(outcome.err().into_iter().fold(error, |b, a| a.or_cause(b)));
+                outcome = match (outcome, result) {
+                    (Ok(mut values), Ok(value)) => {
+                        values.extend(value);
+                        Ok(values)
                     }
-                }
+                    (Err(first), Err(error)) => Err(first.or_cause(error)),
+                    (Err(error), Ok(_)) | (Ok(_), Err(error)) => Err(error),
+                };
             }
             outcome
         })
@@ -163,7 +164,7 @@ impl WorldBuilder {
         Err(Error::Usage(problem))
     }
 
-    /// One transport for each rank of this process.
+    /// Returns one transport for each rank of this process.
     fn transports(&self) -> Result<Vec<Box<dyn Transport>>> {
         self.validate()?;
         let threads = || transport::threads::connect(self.rank_count.unwrap_or(1));
@@ -205,7 +206,11 @@ impl WorldBuilder {
             return Err(Error::Usage("not all ranks can be I/O servers".into()));
         }
         let endpoint = Endpoint::new(transport, self.interrupt.clone());
-        World::join(endpoint.clone(), self).inspect_err(|_| endpoint.close())
+        let joined = World::join(endpoint.clone(), self);
+        if joined.is_err() {
+            endpoint.close();
+        }
+        joined
     }
 }
 
@@ -216,7 +221,7 @@ impl World {
     /// # Errors
     /// If `work` fails or panics on any rank.
     pub fn run<T>(self, work: impl FnOnce(&Self) -> Result<T>) -> Result<T> {
-        let result = catch(|| work(&self)).inspect_err(|error| self.abort(error));
+        let result = self.abort_on_error(catch(|| work(&self)));
         let closed = self.close();
         result.and_then(|value| closed.map(|()| value))
     }

@@ -15,7 +15,8 @@ const COUNT_VARIABLES: [&str; 5] = [
     "JSM_NAMESPACE_SIZE",
     "FLUX_JOB_SIZE",
 ];
-/// `SLURM_NTASKS` would not do, because a batch script that starts one process has it too.
+/// The number of ranks, from Slurm. `SLURM_NTASKS` would not do, because a batch script that starts
+/// one process has it too.
 const SLURM_COUNT: &str = "SLURM_STEP_NUM_TASKS";
 /// The rank, from launchers that give no number of ranks: PALS, any PMIx or PMI server, and ALPS.
 const RANK_VARIABLES: [&str; 5] = ["PALS_RANKID", "PMIX_RANK", "PMI_RANK", "PMI_ID", "ALPS_APP_PE"];
@@ -33,7 +34,7 @@ const INNER_VARIABLES: [&str; 5] = [
 /// A launch that has, or may have, more than one rank.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Launch {
-    /// The variable that shows it.
+    /// The environment variable that shows the launch.
     variable: &'static str,
     /// There are at least this many ranks.
     least_count: u32,
@@ -42,7 +43,7 @@ pub(crate) struct Launch {
 }
 
 impl Launch {
-    /// `None` if this process is alone.
+    /// Looks for a launcher. Returns `None` if this process is alone.
     pub(crate) fn detect() -> Result<Option<Self>> {
         match variable(OVERRULE).map(|text| text.to_lowercase()).as_deref() {
             None | Some("auto") => Ok(Self::guess()),
@@ -76,7 +77,8 @@ impl Launch {
         Some(Self { variable: rank.name, least_count, may_be_inherited: false })
     }
 
-    /// Whether a process that cannot reach other ranks may run, as `wished_count` ranks of its own.
+    /// Returns whether a process that cannot reach other ranks may run, as `wished_count` ranks of
+    /// its own.
     pub(crate) fn may_be_alone(&self, wished_count: Option<u32>) -> bool {
         if self.variable == OVERRULE {
             return cfg!(feature = "mpi");
@@ -85,7 +87,7 @@ impl Launch {
         self.least_count == 1 || (self.may_be_inherited && wished_count == Some(1))
     }
 
-    /// The error for a process that cannot reach the other ranks.
+    /// Returns the error for a process that cannot reach the other ranks.
     pub(crate) fn refusal(&self) -> Error {
         let claim = match self.least_count {
             1 => format!("{} asks for MPI", self.variable),
@@ -129,7 +131,8 @@ fn has_inner_launcher() -> bool {
     has_own_pmix || first_number(&INNER_VARIABLES).is_some()
 }
 
-/// Whether this process was started from the shell of `srun --pty`, and not as one of the tasks.
+/// Returns whether this process was started from the shell of `srun --pty`, and not as one of the
+/// tasks.
 fn is_in_slurm_shell() -> bool {
     if variable("SLURM_PTY_PORT").is_none() || number("SLURM_PROCID").unwrap_or(0) != 0 {
         return false;

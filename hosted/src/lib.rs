@@ -2,14 +2,14 @@
 //!
 //! A [`World`] is a set of ranks: threads of this process, or MPI processes with the `mpi` feature.
 //! The same program runs on both. On a world, [`blocks`] computes on many blocks in parallel and
-//! spills what does not fit, [`io`] funnels reads and writes through I/O concentrators, and [`group`]
-//! broadcasts and gathers along a tree of nodes.
+//! spills what does not fit, [`io`] funnels reads and writes through I/O concentrators, and
+//! [`group`] broadcasts and gathers along a tree of nodes.
 //!
 //! ```
 //! use gabion::{Rank, World};
 //!
-//! let sums = World::builder().ranks(3).run(|world| world.all_reduce(world.rank().0, |a, b| a + b))?;
-//! assert_eq!(sums, [3, 3, 3]);
+//! let sums = World::builder().ranks(3).run(|world| world.all_reduce(world.rank().0, |a, b| a +
+//! b))?; assert_eq!(sums, [3, 3, 3]);
 //! # Ok::<(), gabion::Error>(())
 //! ```
 //!
@@ -26,6 +26,7 @@ pub mod group;
 pub mod io;
 mod launch;
 mod launcher;
+mod nap;
 #[cfg(feature = "simulation")]
 #[doc(hidden)]
 pub mod simulation;

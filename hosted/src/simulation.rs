@@ -17,12 +17,12 @@ use crate::{Error, Rank, Result, World, WorldBuilder};
 pub struct Packet(transport::Packet);
 
 impl Packet {
-    /// The notice that the sender has died.
+    /// Creates the notice that the sender has died.
     pub fn loss() -> Self {
         Self(transport::Packet::loss())
     }
 
-    /// Its channel, its head and the length of its body.
+    /// Returns the packet's channel, its head and the length of its body.
     pub fn outline(&self) -> (u32, [u64; 4], usize) {
         (self.0.channel.0, self.0.head, self.0.body.len())
     }
@@ -30,13 +30,13 @@ impl Packet {
 
 /// One rank's end of a simulated network.
 pub trait Medium: Send + Sync {
-    /// This rank, and the number of ranks.
+    /// Returns this rank, and the number of ranks.
     fn place(&self) -> (Rank, u32);
 
     /// Queues a packet. Those for one rank must arrive in order.
     fn send(&self, to: Rank, packet: Packet);
 
-    /// What has arrived, with its senders. `None` once this rank must stop.
+    /// Returns what has arrived, with its senders. `None` once this rank must stop.
     fn receive(&self) -> Option<Vec<(Rank, Packet)>>;
 
     /// Lets the other ranks run until something has happened for this one.
@@ -46,11 +46,12 @@ pub trait Medium: Send + Sync {
     /// successor.
     fn poll_leave(&self, wants_successor: bool) -> Option<bool>;
 
-    /// This rank's end of a new network among those ranks.
+    /// Returns this rank's end of a new network among those ranks.
     fn successor(&self) -> Box<dyn Medium>;
 }
 
-/// As [`WorldBuilder::run`], for one rank on `medium`. An I/O server has no result.
+/// Runs `work` as [`WorldBuilder::run`] does, for one rank on `medium`. An I/O server has no
+/// result.
 ///
 /// # Errors
 /// If `work` fails or panics on any rank.
@@ -62,8 +63,8 @@ pub fn run_rank<T>(
     builder.run_rank(Simulated::on(medium), work)
 }
 
-/// Gets whether a system call on a subfile writes. Returns the most bytes that the call is to
-/// report, or its error number.
+/// A simulated disk. It gets whether a system call on a subfile writes, and returns the most bytes
+/// that the call is to report, or its error number.
 pub type Disk = Box<dyn FnMut(bool) -> Result<usize, i32>>;
 
 thread_local! {

@@ -9,7 +9,7 @@ use gabion_core::group::{Mode, Topology};
 use parking_lot::Mutex;
 
 use crate::background::BackgroundWriter;
-use crate::collective::{Assembly, Call, take_census};
+use crate::collective::{Call, Team, take_census};
 use crate::error::catch;
 use crate::group::Overlay;
 use crate::transport::{Channel, Endpoint};
@@ -28,19 +28,19 @@ pub struct World(Handle);
 #[derive(Clone)]
 struct Handle {
     shared: Arc<Shared>,
-    /// Where its collectives run, if not in the shared assembly.
-    own_assembly: Option<Arc<Assembly>>,
+    /// The team in which this handle's collectives run, if that is not the shared team.
+    own_team: Option<Arc<Team>>,
 }
 
 struct Shared {
     endpoint: Arc<Endpoint>,
-    /// An I/O server has none.
-    assembly: Option<Arc<Assembly>>,
-    /// With the I/O servers, which wait in it until the world closes.
-    everyone: Arc<Assembly>,
+    /// The team of the program's collectives. An I/O server has none.
+    team: Option<Arc<Team>>,
+    /// The team that includes the I/O servers, which wait in it until the world closes.
+    everyone: Arc<Team>,
     launches: Mutex<Vec<Arc<Overlay>>>,
     background_writer: BackgroundWriter,
-    io: Arc<io::Service>,
+    io: Arc<io::RankIo>,
     topology: Arc<Topology>,
     options: WorldBuilder,
     host_count: u32,
@@ -72,12 +72,14 @@ impl World {
         endpoint.handle_join();
         // A server's handle is only good for closing.
         let is_server = endpoint.rank().0 >= client_count;
-        let open = || Assembly::open(&endpoint, Some(Channel::COLLECTIVES), client_count);
-        let assembly = (!is_server).then(open);
+        let mut team = None;
+        if !is_server {
+            team = Some(Team::open(&endpoint, Some(Channel::COLLECTIVES), client_count));
+        }
         let shared = Arc::new(Shared {
-            io: io::Service::open(&endpoint, is_server),
+            io: io::RankIo::open(&endpoint, is_server),
             endpoint,
-            assembly,
+            team,
             launches: Mutex::default(),
             background_writer: BackgroundWriter::default(),
             options: options.clone(),
@@ -89,36 +91,37 @@ impl World {
             is_closed: AtomicBool::new(false),
             has_shrunk: AtomicBool::new(false),
         });
-        Ok(Self(Handle { shared, own_assembly: None }))
+        Ok(Self(Handle { shared, own_team: None }))
     }
 
-    /// This rank.
+    /// Returns this rank.
     pub fn rank(&self) -> Rank {
         self.0.shared.endpoint.rank()
     }
 
-    /// The number of ranks, without any [I/O servers](WorldBuilder::io_servers).
+    /// Returns the number of ranks, without any [I/O servers](WorldBuilder::io_servers).
     pub fn rank_count(&self) -> u32 {
         self.0.shared.topology.rank_count()
     }
 
-    /// The number of nodes: hosts, or the groups that [`WorldBuilder::ranks_per_node`] makes.
+    /// Returns the number of nodes: hosts, or the groups that [`WorldBuilder::ranks_per_node`]
+    /// makes.
     pub fn node_count(&self) -> u32 {
         self.0.shared.topology.node_count()
     }
 
-    /// The number of ranks, this one included, that share this host and so its memory.
+    /// Returns the number of ranks, this one included, that share this host and so its memory.
     pub fn host_rank_count(&self) -> u32 {
         self.0.shared.host_rank_count
     }
 
-    /// The number of ranks in this process: all of them for threads, and one under MPI.
+    /// Returns the number of ranks in this process: all of them for threads, and one under MPI.
     pub fn process_rank_count(&self) -> u32 {
         self.0.shared.endpoint.process_rank_count().min(self.rank_count())
     }
 
-    /// How many threads this rank should compute on: its share of the cores that it may use, or
-    /// one if MPI allows no threads.
+    /// Returns how many threads this rank should compute on: its share of the cores that it may
+    /// use, or one if MPI allows no threads.
     pub fn thread_share(&self) -> usize {
         self.0.shared.core_count
     }
@@ -126,6 +129,14 @@ impl World {
     /// Ends the world because of `error`. Every rank's calls fail with its message from now on.
     pub fn abort(&self, error: &Error) {
         self.0.shared.endpoint.fail(error);
+    }
+
+    /// Passes `outcome` on, and first [aborts](Self::abort) the world if it is an error.
+    pub(crate) fn abort_on_error<T>(&self, outcome: Result<T>) -> Result<T> {
+        if let Err(error) = &outcome {
+            self.abort(error);
+        }
+        outcome
     }
 
     /// Says whether the world still stands. Call it now and then during long work of your own.
@@ -147,8 +158,8 @@ impl World {
         self.0.shared.close()
     }
 
-    /// The ranks that this one knows to have died, in ascending order. Only Open MPI 5, with
-    /// `mpirun --with-ft ulfm`, lets a rank outlive another.
+    /// Returns the ranks that this one knows to have died, in ascending order. Only Open MPI 5,
+    /// with `mpirun --with-ft ulfm`, lets a rank outlive another.
     pub fn lost_ranks(&self) -> Vec<Rank> {
         self.0.shared.endpoint.progress();
         self.0.shared.endpoint.lost_ranks()
@@ -189,7 +200,7 @@ impl World {
         }
     }
 
-    /// How many packets this rank has sent and received. The benchmarks ask.
+    /// Returns how many packets this rank has sent and received. The benchmarks report it.
     #[doc(hidden)]
     pub fn packet_count(&self) -> u64 {
         self.0.shared.endpoint.packet_count()
@@ -201,14 +212,14 @@ impl World {
     }
 
     #[inline]
-    pub(crate) fn assembly(&self) -> &Assembly {
-        let assembly = self.0.own_assembly.as_ref().or(self.0.shared.assembly.as_ref());
-        assembly.expect("an I/O server makes no collective call")
+    pub(crate) fn team(&self) -> &Team {
+        let team = self.0.own_team.as_ref().or(self.0.shared.team.as_ref());
+        team.expect("an I/O server makes no collective call")
     }
 
-    /// A clone whose collectives run in `assembly`, apart from those of the program.
-    pub(crate) fn with_assembly(&self, assembly: Arc<Assembly>) -> Self {
-        Self(Handle { shared: self.0.shared.clone(), own_assembly: Some(assembly) })
+    /// Returns a clone whose collectives run in `team`, apart from those of the program.
+    pub(crate) fn with_team(&self, team: Arc<Team>) -> Self {
+        Self(Handle { shared: self.0.shared.clone(), own_team: Some(team) })
     }
 
     pub(crate) fn background_writer(&self) -> &BackgroundWriter {
@@ -231,7 +242,7 @@ impl World {
         &self.0.shared.topology
     }
 
-    pub(crate) fn io(&self) -> &Arc<io::Service> {
+    pub(crate) fn io(&self) -> &Arc<io::RankIo> {
         &self.0.shared.io
     }
 }
@@ -240,12 +251,15 @@ impl Shared {
     fn close(&self) -> Result<()> {
         if self.is_closed.swap(true, Ordering::AcqRel) {
             let has_shrunk = self.has_shrunk.load(Ordering::Acquire);
-            return self.endpoint.failure().filter(|_| !has_shrunk).map_or(Ok(()), Err);
+            return match self.endpoint.failure() {
+                Some(error) if !has_shrunk => Err(error),
+                _ => Ok(()),
+            };
         }
         self.leave_launches();
-        let meet = |ranks: &Assembly| ranks.meet(&self.endpoint, Call::Close, 0);
+        let meet = |ranks: &Team| ranks.meet(&self.endpoint, Call::Close, 0);
         let client_count = self.topology.rank_count();
-        let mut outcome = self.assembly.as_deref().map_or(Ok(()), meet);
+        let mut outcome = self.team.as_deref().map_or(Ok(()), meet);
         if client_count < self.endpoint.rank_count() {
             outcome = outcome.and_then(|()| meet(&self.everyone));
         }
@@ -254,13 +268,16 @@ impl Shared {
         outcome
     }
 
-    /// Others may wait in a fence for a process whose handle is still held.
+    /// Leaves all launches, because other ranks may wait in a fence for a process whose handle is
+    /// still held.
     fn leave_launches(&self) {
         let launches = std::mem::take(&mut *self.launches.lock());
-        launches.iter().for_each(|overlay| overlay.leave_all(&self.endpoint));
+        for overlay in launches {
+            overlay.leave_all(&self.endpoint);
+        }
     }
 
-    /// The helper may start the others, so it stops first.
+    /// Stops the world's threads. The helper may start the others, so it stops first.
     fn stop_threads(&self) {
         self.endpoint.stop_helper();
         self.endpoint.stop_listener();

@@ -34,9 +34,10 @@ impl Prefix {
         // The flags are for the tests, and would only make Cargo build the installer again.
         command.env_remove("RUSTFLAGS").arg(&prefix).arg("--built");
         command.arg(std::env::current_exe().unwrap().parent().unwrap());
-        match has_mpi {
-            true => command.env("HDF5_DIR", Mpi::chosen().hdf5()),
-            false => command.env_remove("HDF5_DIR").arg("--no-mpi"),
+        if has_mpi {
+            command.env("HDF5_DIR", Mpi::chosen().hdf5())
+        } else {
+            command.env_remove("HDF5_DIR").arg("--no-mpi")
         };
         if Mpi::chosen() == Mpi::Mpich {
             // Its Fortran modules are for conda-forge's own compiler.
@@ -104,7 +105,8 @@ fn cxx_compiler() -> Command {
     compiler
 }
 
-/// Returns its stdout. Cargo's library path would hide a wrong one in what is installed.
+/// Runs a program, and returns its stdout. Cargo's library path would hide a wrong one in what is
+/// installed.
 #[track_caller]
 fn succeed(command: &mut Command) -> String {
     let Output { status, stdout, stderr } = command.env_remove("LD_LIBRARY_PATH").output().unwrap();

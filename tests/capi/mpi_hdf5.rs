@@ -34,7 +34,7 @@ impl Folder {
         command
     }
 
-    /// The same, with the driver chosen by the environment.
+    /// Returns the command with the driver chosen by the environment.
     pub(crate) fn unchanged(&self, rank_count: u32, line: &str, config: &str) -> Command {
         let mut command = self.command(rank_count, line);
         command.env("HDF5_PLUGIN_PATH", PREFIX.0.join("lib/hdf5/plugin"));

@@ -11,7 +11,7 @@ use crate::mpi::PREFIX;
 use crate::mpi_hdf5::{Folder, PROGRAMS};
 use crate::{succeed, succeed_apart};
 
-/// A command that starts `program` under the preload library.
+/// Returns a command that starts `program` under the preload library.
 pub(crate) fn preloaded(rank_count: u32, program: &Path, config: &str) -> Command {
     let mut command = mpirun(rank_count, "env");
     command.arg(preload_variable()).arg(format!("HDF5_DRIVER_CONFIG={config}")).arg(program);

@@ -1,6 +1,6 @@
 //! `bench blocks` computes what DIY does.
 
-use crate::{Desk, json_of};
+use crate::{Sandbox, json_of};
 
 /// Small forms of the workloads, with the checksums that DIY gives.
 const CASES: [(&str, &str); 6] = [
@@ -17,7 +17,7 @@ fn the_workloads_have_diys_checksums_in_every_layout() {
     for (flags, checksum) in CASES {
         for layout in ["", "--threads 3", "--ranks 3 --resident-blocks 3"] {
             let line = format!("bench blocks {flags} {layout}");
-            assert_eq!(json_of(&mut Desk::new().command(&line))["checksum"], checksum, "{line}");
+            assert_eq!(json_of(&mut Sandbox::new().command(&line))["checksum"], checksum, "{line}");
         }
     }
 }
@@ -26,7 +26,7 @@ fn the_workloads_have_diys_checksums_in_every_layout() {
 fn balancing_and_overlap_change_no_result() {
     for flags in ["balance --rounds 3 --bytes 32768", "overlap --rounds 2 --bytes 1024"] {
         let run = |ranks| {
-            json_of(&mut Desk::new().command(&format!("bench blocks {flags} --ranks {ranks}")))
+            json_of(&mut Sandbox::new().command(&format!("bench blocks {flags} --ranks {ranks}")))
         };
         assert_eq!(run(1)["checksum"], run(3)["checksum"]);
     }
@@ -42,6 +42,9 @@ fn diy_itself_gives_those_checksums_and_so_does_mpi() {
             checksum
         );
         let line = format!("bench blocks {flags}");
-        assert_eq!(json_of(&mut crate::mpi::mpirun(&Desk::new(), 2, &line))["checksum"], checksum);
+        assert_eq!(
+            json_of(&mut crate::mpi::mpirun(&Sandbox::new(), 2, &line))["checksum"],
+            checksum
+        );
     }
 }

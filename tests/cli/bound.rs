@@ -5,28 +5,28 @@ use std::process::Command;
 use gabion_tests::{mix, run_measured};
 use serde_json::Value;
 
-use crate::{Desk, GABION, commas, voxels};
+use crate::{GABION, Sandbox, commas, voxels};
 
 const ALLOWANCE_MIB: u64 = 32;
 
 /// Saves noise of which half is above 127.
-fn save_noise(desk: &Desk, shape: &[usize]) {
+fn save_noise(sandbox: &Sandbox, shape: &[usize]) {
     let len = shape.iter().product::<usize>() as u64;
-    desk.save("|u1", shape, &Vec::from_iter((0..len).map(|index| mix(index) as u8)));
+    sandbox.save("|u1", shape, &Vec::from_iter((0..len).map(|index| mix(index) as u8)));
 }
 
-/// The budget that the command suggests for `line`.
-fn suggested_mib(desk: &Desk, line: &str) -> u64 {
-    let output = desk.command(line).args(["--memory", "1"]).output().unwrap();
+/// Returns the budget that the command suggests for `line`.
+fn suggested_mib(sandbox: &Sandbox, line: &str) -> u64 {
+    let output = sandbox.command(line).args(["--memory", "1"]).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     let number = message.strip_suffix(" MiB would do\n").and_then(|text| text.rsplit(' ').next());
     number.unwrap_or_else(|| panic!("{line}: {message}")).parse().unwrap()
 }
 
 #[track_caller]
-pub(crate) fn run_within(desk: &Desk, line: &str, budget_mib: u64) -> Value {
+pub(crate) fn run_within(sandbox: &Sandbox, line: &str, budget_mib: u64) -> Value {
     let mut command = Command::new("env");
-    command.arg("--chdir").arg(desk.0.path()).arg(GABION).args(line.split_whitespace());
+    command.arg("--chdir").arg(sandbox.0.path()).arg(GABION).args(line.split_whitespace());
     let (json, peak_bytes) =
         run_measured(command.args(["--json", "--memory", &format!("{budget_mib}MiB")]));
     let peak_mib = peak_bytes.div_ceil(1 << 20);
@@ -37,34 +37,34 @@ pub(crate) fn run_within(desk: &Desk, line: &str, budget_mib: u64) -> Value {
 #[test]
 #[ignore = "needs GNU time"]
 fn many_blocks_ranks_or_threads_keep_the_bound() {
-    let desk = Desk::new();
-    save_noise(&desk, &[256; 3]);
+    let sandbox = Sandbox::new();
+    save_noise(&sandbox, &[256; 3]);
     let label = "label in.npy out.npy --threshold 127";
-    let count = desk.json(label)["count"].clone();
+    let count = sandbox.json(label)["count"].clone();
     for block_count in [1000, 32_768] {
-        let report = run_within(&desk, &format!("{label} --blocks {block_count}"), 64);
+        let report = run_within(&sandbox, &format!("{label} --blocks {block_count}"), 64);
         assert_eq!(report["count"], count);
     }
     let smooth = "smooth in.npy out.npy --sigma 2";
     for job in [label, smooth, "stats in.npy", "convert in.npy out.zarr"] {
         let line = format!("{job} --ranks 64");
-        run_within(&desk, &line, suggested_mib(&desk, &line));
+        run_within(&sandbox, &line, suggested_mib(&sandbox, &line));
     }
     let line = format!("{smooth} --threads 192");
-    run_within(&desk, &line, 16);
-    let pass = &desk.json(&format!("{line} --memory 16M --dry-run"))["passes"][0];
+    run_within(&sandbox, &line, 16);
+    let pass = &sandbox.json(&format!("{line} --memory 16M --dry-run"))["passes"][0];
     assert!(pass["threads"].as_u64() < Some(192) && pass["blocks"].as_u64() < Some(100), "{pass}");
 }
 
 #[test]
 #[ignore = "needs GNU time"]
 fn planes_wider_than_the_budget_spill_less_than_twice_the_labels() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let shape = [2, 4096, 4096];
-    save_noise(&desk, &shape);
+    save_noise(&sandbox, &shape);
     let output_bytes = 4 * shape.iter().product::<usize>() as u64;
     for options in ["--threshold 127", "--threshold 200 --connectivity 26"] {
-        let report = run_within(&desk, &format!("label in.npy out.npy {options}"), 16);
+        let report = run_within(&sandbox, &format!("label in.npy out.npy {options}"), 16);
         let spilled_bytes = report["run"]["spilled_bytes"].as_u64().unwrap();
         assert!(spilled_bytes < 2 * output_bytes, "{options}: {spilled_bytes}");
     }
@@ -73,11 +73,11 @@ fn planes_wider_than_the_budget_spill_less_than_twice_the_labels() {
 #[test]
 #[ignore = "needs GNU time"]
 fn what_spilled_blocks_leave_in_the_heap_keeps_the_bound() {
-    let desk = Desk::new();
-    save_noise(&desk, &[60, 7, 40_000]);
-    desk.json("convert in.npy a.zarr --chunks 1,900,900 --shards none");
+    let sandbox = Sandbox::new();
+    save_noise(&sandbox, &[60, 7, 40_000]);
+    sandbox.json("convert in.npy a.zarr --chunks 1,900,900 --shards none");
     let chain = "clear-border ! threshold --above p70";
-    run_within(&desk, &format!("run a.zarr out.npy {chain} --blocks 3000 --threads 4"), 7);
+    run_within(&sandbox, &format!("run a.zarr out.npy {chain} --blocks 3000 --threads 4"), 7);
 }
 
 /// Seeded choices.
@@ -109,7 +109,7 @@ impl Dice {
         ])
     }
 
-    /// The name of a file, and the options with which it is written.
+    /// Returns the name of a file, and the options with which it is written.
     fn file(&mut self, stem: &str) -> (String, &'static str) {
         let (end, options) = self.pick(&[
             ("npy", ""),
@@ -126,9 +126,9 @@ impl Dice {
 
 /// Takes a volume to a random format, through a random chain to another, and back.
 fn check_random_job(seed: u64) {
-    let (desk, mut dice) = (Desk::new(), Dice(seed));
+    let (sandbox, mut dice) = (Sandbox::new(), Dice(seed));
     let shape = dice.pick(&[[230, 250, 270], [3, 2100, 2500], [9000, 40, 50], [60, 7, 40_000]]);
-    save_noise(&desk, &shape);
+    save_noise(&sandbox, &shape);
     let first_step = dice.step();
     // The second step must not write the first one's preview `p.png` or table `p.csv`.
     let second_step = dice.step().replace(" p.", " q.");
@@ -141,13 +141,13 @@ fn check_random_job(seed: u64) {
     ] {
         let layout = dice.pick(&["", "--threads 48", "--ranks 7", "--blocks 3000 --threads 4"]);
         let line = format!("{job} {layout}");
-        let budget_mib = suggested_mib(&desk, &line) + dice.pick(&[0, 3, 40]);
-        let seconds = &run_within(&desk, &line, budget_mib)["run"]["seconds"];
+        let budget_mib = suggested_mib(&sandbox, &line) + dice.pick(&[0, 3, 40]);
+        let seconds = &run_within(&sandbox, &line, budget_mib)["run"]["seconds"];
         println!("seed {seed}, {shape:?}: {line} --memory {budget_mib}MiB: {seconds} s");
     }
-    desk.json(&format!("run in.npy free.npy {chain}"));
+    sandbox.json(&format!("run in.npy free.npy {chain}"));
     // The headers may differ: TIFF has no bool, and its single page has two axes.
-    assert!(voxels(&desk.read("out.npy")) == voxels(&desk.read("free.npy")), "seed {seed}");
+    assert!(voxels(&sandbox.read("out.npy")) == voxels(&sandbox.read("free.npy")), "seed {seed}");
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::process::Command;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::{Desk, GABION};
+use crate::{GABION, Sandbox};
 
 /// An entry of `cases.json`. A pattern is a list of texts, separated by `|`.
 #[derive(Deserialize)]
@@ -29,8 +29,8 @@ fn matches(pattern: &str, text: &str) -> bool {
 }
 
 fn check(name: &str, case: &Case, layout: &str) {
-    let desk = Desk::new();
-    let mut command = desk.command(&format!("convert --json {layout}"));
+    let sandbox = Sandbox::new();
+    let mut command = sandbox.command(&format!("convert --json {layout}"));
     let output = command.arg(path_of(name)).arg("out.npy").args(&case.arguments).output().unwrap();
     let message = String::from_utf8(output.stderr).unwrap();
     if let Some(pattern) = &case.refusal {
@@ -51,9 +51,9 @@ fn check(name: &str, case: &Case, layout: &str) {
 
     if let Some(values) = &case.values {
         // A conversion gives both files the same form of header.
-        std::fs::copy(path_of(values), desk.path("in.npy")).unwrap();
-        desk.json("convert in.npy expected.npy");
-        assert!(desk.read("out.npy") == desk.read("expected.npy"), "{name} is misread");
+        std::fs::copy(path_of(values), sandbox.path("in.npy")).unwrap();
+        sandbox.json("convert in.npy expected.npy");
+        assert!(sandbox.read("out.npy") == sandbox.read("expected.npy"), "{name} is misread");
     }
 }
 
@@ -71,13 +71,13 @@ fn each_case_is_read_as_its_writer_means_it() {
 #[test]
 #[ignore = "needs ../shared and Python, and fetches its libraries"]
 fn other_projects_files_are_read_as_their_libraries_read_them() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let mut compare = Command::new(gabion_tests::python_tools().join("python"));
     compare.arg("-B").arg(gabion_tests::shared("peers/compare_readers.py"));
     compare.arg(gabion_tests::shared("volumes/public")).arg(GABION);
-    assert!(compare.arg("--json").arg(desk.path("outcomes")).status().unwrap().success());
+    assert!(compare.arg("--json").arg(sandbox.path("outcomes")).status().unwrap().success());
 
-    let outcomes: Vec<Value> = serde_json::from_slice(&desk.read("outcomes")).unwrap();
+    let outcomes: Vec<Value> = serde_json::from_slice(&sandbox.read("outcomes")).unwrap();
     assert!(outcomes.len() > 100);
     for outcome in outcomes {
         let is_fax = outcome["detail"].as_str().unwrap().contains("the compression Fax");

@@ -2,11 +2,11 @@
 
 use std::process::Command;
 
-use crate::{Desk, GABION, noise, voxels};
+use crate::{GABION, Sandbox, noise, voxels};
 
 #[track_caller]
-fn assert_refused(desk: &Desk, line: &str, text: &str) {
-    let output = desk.command(line).output().unwrap();
+fn assert_refused(sandbox: &Sandbox, line: &str, text: &str) {
+    let output = sandbox.command(line).output().unwrap();
     let message = String::from_utf8_lossy(&output.stderr);
     assert!(
         matches!(output.status.code(), Some(1 | 2)) && message.contains(text),
@@ -28,11 +28,11 @@ fn each_format_agrees_with_its_python_library() {
 
 #[test]
 fn every_command_gives_one_result_from_and_to_every_format() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let values = Vec::from_iter(noise(1, 70 * 9 * 131).iter().map(|value| (value * 999.0) as u16));
-    desk.save("<u2", &[70, 9, 131], &values);
+    sandbox.save("<u2", &[70, 9, 131], &values);
     let (stats, labels) =
-        (desk.figures("stats in.npy"), desk.result("label in.npy out.npy --threshold 700"));
+        (sandbox.figures("stats in.npy"), sandbox.result("label in.npy out.npy --threshold 700"));
     for name in [
         "a.tif",
         "a.zarr",
@@ -43,28 +43,29 @@ fn every_command_gives_one_result_from_and_to_every_format() {
         "a.map.gz",
         "a_131x9x70_uint16.raw",
     ] {
-        desk.json(&format!("convert in.npy {name} --ranks 3"));
-        assert_eq!(desk.figures(&format!("stats {name}")), stats, "{name}");
+        sandbox.json(&format!("convert in.npy {name} --ranks 3"));
+        assert_eq!(sandbox.figures(&format!("stats {name}")), stats, "{name}");
         assert!(
-            desk.result(&format!("label {name} out.npy --threshold 700 --ranks 2")) == labels,
+            sandbox.result(&format!("label {name} out.npy --threshold 700 --ranks 2")) == labels,
             "{name}"
         );
     }
-    let smoothed = desk.result("smooth in.npy out.npy --sigma 1").1;
+    let smoothed = sandbox.result("smooth in.npy out.npy --sigma 1").1;
     for name in ["a.tif", "a.zarr", "a.nii.gz", "a.mrc"] {
-        desk.json(&format!("smooth in.npy {name} --sigma 1 --sync --ranks 2"));
-        assert!(desk.result(&format!("convert {name} out.npy")).1 == smoothed, "{name}");
+        sandbox.json(&format!("smooth in.npy {name} --sigma 1 --sync --ranks 2"));
+        assert!(sandbox.result(&format!("convert {name} out.npy")).1 == smoothed, "{name}");
     }
-    assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
+    assert!(sandbox.names().iter().all(|name| !name.starts_with('.')), "{:?}", sandbox.names());
 }
 
 #[test]
 fn a_set_of_hdf5s_own_is_read_in_place() {
-    let desk = Desk::new();
-    desk.take_set("two_midstripe");
-    desk.json("convert set out.npy");
+    let sandbox = Sandbox::new();
+    sandbox.take_set("two_midstripe");
+    sandbox.json("convert set out.npy");
     assert!(
-        desk.load::<u32>()
+        sandbox
+            .load::<u32>()
             .into_iter()
             .eq((0..9000u32).map(|index| index.wrapping_mul(2_654_435_761)))
     );
@@ -72,18 +73,20 @@ fn a_set_of_hdf5s_own_is_read_in_place() {
 
 #[test]
 fn a_header_that_was_typed_by_hand_reads_like_a_clean_one() {
-    let desk = Desk::new();
-    desk.write("my data.raw", [&b"junk\n!"[..], &[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6]].concat());
+    let sandbox = Sandbox::new();
+    sandbox.write("my data.raw", [&b"junk\n!"[..], &[0, 1, 0, 2, 0, 3, 0, 4, 0, 5, 0, 6]].concat());
     let clean = "NRRD0004\ntype: uint16\ndimension: 2\nsizes: 3 2\nendian: big\nencoding: raw\n";
     let detached = format!("{clean}byte skip: -1\ndata file: my data.raw\n");
-    let typed = "\u{feff}NRRD0004 \r\n# µm\r\nType:Unsigned Short\r\n\r\nDimension : 2\r\n  sizes:\t3  2 \r\n\
-        endian: BIG\r\nencoding: raw\r\n\r\ndatafile: .\\my data.raw\r\nline skip: 1\r\nbyteskip: 1";
+    let typed = "\u{feff}NRRD0004 \r\n# µm\r\nType:Unsigned Short\r\n\r\nDimension : 2\r\n  \
+        sizes:\t3  2 \r\n\
+        endian: BIG\r\nencoding: raw\r\n\r\ndatafile: .\\my data.raw\r\nline skip: 1\r\n\
+        byteskip: 1";
     let attached =
         format!("{}\r\n\0\x01\0\x02\0\x03\0\x04\0\x05\0\x06", clean.replace('\n', "\r\n"));
     for header in [&detached, typed, &attached] {
-        desk.write("a.nhdr", header);
-        desk.json("convert a.nhdr out.npy");
-        assert_eq!(desk.load::<u16>(), [1, 4, 2, 5, 3, 6], "{header}");
+        sandbox.write("a.nhdr", header);
+        sandbox.json("convert a.nhdr out.npy");
+        assert_eq!(sandbox.load::<u16>(), [1, 4, 2, 5, 3, 6], "{header}");
     }
     for (old, new, text) in [
         ("endian: big\n", "", "lacks \"endian\""),
@@ -92,33 +95,37 @@ fn a_header_that_was_typed_by_hand_reads_like_a_clean_one() {
         ("byte skip: -1", "byte skip: 2", "need 12 bytes, but 16 follow"),
         ("raw\nbyte", "raw\ntype: float\nbyte", "two values for \"type\""),
     ] {
-        desk.write("a.nhdr", detached.replace(old, new));
-        assert_refused(&desk, "stats a.nhdr", text);
+        sandbox.write("a.nhdr", detached.replace(old, new));
+        assert_refused(&sandbox, "stats a.nhdr", text);
     }
 }
 
 #[test]
 fn a_raw_files_size_decides_and_not_its_first_bytes() {
-    let desk = Desk::new();
-    desk.write("a_3x2_uint8.raw", b"\x1f\x8b\x08abc");
-    desk.json("convert a_3x2_uint8.raw out.npy");
-    assert_eq!(voxels(&desk.read("out.npy")), b"\x1f\x8b\x08abc");
-    desk.write("a_3x2_uint8.raw", "abcdefg");
-    assert_refused(&desk, "stats a_3x2_uint8.raw", "2 x 3 uint8 voxels need 6 bytes, but it has 7");
+    let sandbox = Sandbox::new();
+    sandbox.write("a_3x2_uint8.raw", b"\x1f\x8b\x08abc");
+    sandbox.json("convert a_3x2_uint8.raw out.npy");
+    assert_eq!(voxels(&sandbox.read("out.npy")), b"\x1f\x8b\x08abc");
+    sandbox.write("a_3x2_uint8.raw", "abcdefg");
+    assert_refused(
+        &sandbox,
+        "stats a_3x2_uint8.raw",
+        "2 x 3 uint8 voxels need 6 bytes, but it has 7",
+    );
 }
 
 #[test]
 fn no_output_costs_data() {
-    let desk = Desk::new();
-    desk.save("<u4", &[2], &[1, (1u32 << 24) + 1]);
-    assert_refused(&desk, "convert in.npy a.mrc", "cannot hold 16777217");
-    desk.json("convert in.npy a.zarr");
-    std::fs::create_dir_all(desk.path("mine.zarr/thesis")).unwrap();
-    desk.write(
+    let sandbox = Sandbox::new();
+    sandbox.save("<u4", &[2], &[1, (1u32 << 24) + 1]);
+    assert_refused(&sandbox, "convert in.npy a.mrc", "cannot hold 16777217");
+    sandbox.json("convert in.npy a.zarr");
+    std::fs::create_dir_all(sandbox.path("mine.zarr/thesis")).unwrap();
+    sandbox.write(
         "a.nhdr",
         "NRRD0004\ntype: uchar\ndimension: 1\nsizes: 1\nencoding: raw\ndata file: a.raw",
     );
-    desk.write("a.raw", "a");
+    sandbox.write("a.raw", "a");
     for (line, text) in [
         ("convert in.npy mine.zarr", "would be lost"),
         ("convert a.zarr a.zarr/", "is the input"),
@@ -133,42 +140,42 @@ fn no_output_costs_data() {
         ("convert in.npy b.mha", "an output is"),
         ("smooth in.npy a.zarr --sigma 1 --memory 1", "too small"),
     ] {
-        assert_refused(&desk, line, text);
+        assert_refused(&sandbox, line, text);
     }
-    assert_eq!(desk.figures("stats a.zarr"), desk.figures("stats in.npy"));
-    assert_eq!(desk.names(), ["a.nhdr", "a.raw", "a.zarr", "in.npy", "mine.zarr"]);
+    assert_eq!(sandbox.figures("stats a.zarr"), sandbox.figures("stats in.npy"));
+    assert_eq!(sandbox.names(), ["a.nhdr", "a.raw", "a.zarr", "in.npy", "mine.zarr"]);
 }
 
 #[test]
 fn on_a_local_disk_the_next_run_removes_a_folder_that_the_first_release_left() {
-    let desk = Desk::with_brain();
-    std::fs::create_dir_all(desk.path(".a.zarr.gabion-partial/new/c")).unwrap();
-    desk.json("convert in.npy a.zarr");
-    assert_eq!(desk.names(), ["a.zarr", "in.npy"]);
+    let sandbox = Sandbox::with_brain();
+    std::fs::create_dir_all(sandbox.path(".a.zarr.gabion-partial/new/c")).unwrap();
+    sandbox.json("convert in.npy a.zarr");
+    assert_eq!(sandbox.names(), ["a.zarr", "in.npy"]);
 }
 
 #[test]
 fn the_budget_that_an_error_names_does_for_every_step() {
-    let desk = Desk::with_brain();
-    desk.json("convert in.npy a.zarr");
+    let sandbox = Sandbox::with_brain();
+    sandbox.json("convert in.npy a.zarr");
     for line in [
         "stats a.zarr",
         "smooth a.zarr b.zarr --sigma 9",
         "label in.npy b.zarr --threshold 99 --table b.csv",
     ] {
-        let output = desk.command(&format!("{line} --ranks 3 --memory 1k")).output().unwrap();
+        let output = sandbox.command(&format!("{line} --ranks 3 --memory 1k")).output().unwrap();
         let message = String::from_utf8(output.stderr).unwrap();
         let named = message.split("; ").last().unwrap().split(' ').next().unwrap();
-        desk.json(&format!("{line} --ranks 3 --memory {named}MiB"));
+        sandbox.json(&format!("{line} --ranks 3 --memory {named}MiB"));
     }
 }
 
 #[test]
 fn an_extension_of_no_format_of_volumes_gives_npy() {
-    let desk = Desk::with_brain();
-    desk.json("convert in.npy out.npy");
+    let sandbox = Sandbox::with_brain();
+    sandbox.json("convert in.npy out.npy");
     for name in ["out", "out.json", "out.v2", "out.bin"] {
-        desk.json(&format!("convert in.npy {name}"));
-        assert!(desk.read(name) == desk.read("out.npy"), "{name}");
+        sandbox.json(&format!("convert in.npy {name}"));
+        assert!(sandbox.read(name) == sandbox.read("out.npy"), "{name}");
     }
 }

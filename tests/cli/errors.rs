@@ -5,13 +5,13 @@ use std::process::{Command, Output, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-use crate::{Desk, GABION, header, npy};
+use crate::{GABION, Sandbox, header, npy};
 
 const SMOOTH: &str = "smooth in.npy out.npy --sigma 1";
 const LABEL: &str = "label in.npy out.npy --threshold 100";
 
-impl Desk {
-    /// Checks how `run` fails, on a desk that has an older output.
+impl Sandbox {
+    /// Checks how `run` fails, on a sandbox that has an older output.
     #[track_caller]
     pub(crate) fn refuses(&self, status: i32, cause: &str, run: impl FnOnce() -> Output) {
         self.write("out.npy", "old");
@@ -50,7 +50,7 @@ impl Desk {
 
 #[test]
 fn damaged_and_unsuitable_files_are_refused_by_cause() {
-    let (desk, plain) = (Desk::new(), header("<f4", false, &[4, 4]));
+    let (sandbox, plain) = (Sandbox::new(), header("<f4", false, &[4, 4]));
     let nested = format!("{{'descr': {}", "[".repeat(5000));
     for (file, cause) in [
         (npy(1, &plain, &[0; 63]), "truncated: 4 x 4 float32 voxels need 64 bytes, but 63 follow"),
@@ -73,16 +73,18 @@ fn damaged_and_unsuitable_files_are_refused_by_cause() {
         (npy(1, &header("<f8", false, &[1 << 20; 3]), &[0; 8]), "need 9223372036854775808 bytes"),
         (npy(1, &header("<f8", false, &[usize::MAX; 3]), &[0; 8]), "truncated"),
     ] {
-        desk.write("in.npy", file);
-        ["stats in.npy", SMOOTH, LABEL].iter().for_each(|line| desk.refuses_line(1, cause, line));
+        sandbox.write("in.npy", file);
+        for line in ["stats in.npy", SMOOTH, LABEL].iter() {
+            sandbox.refuses_line(1, cause, line);
+        }
     }
 }
 
 #[test]
 fn paths_that_cannot_work_are_named() {
-    let desk = Desk::with_brain();
-    symlink("in.npy", desk.path("soft.npy")).unwrap();
-    std::fs::hard_link(desk.path("in.npy"), desk.path("hard.npy")).unwrap();
+    let sandbox = Sandbox::with_brain();
+    symlink("in.npy", sandbox.path("soft.npy")).unwrap();
+    std::fs::hard_link(sandbox.path("in.npy"), sandbox.path("hard.npy")).unwrap();
     for (status, cause, line) in [
         (1, "cannot open \"nothing.npy\": No such file", "stats nothing.npy"),
         (1, "Is a directory", "stats ."),
@@ -99,13 +101,13 @@ fn paths_that_cannot_work_are_named() {
         (2, "would replace", "smooth in.npy new.npy --sigma 1 --trace ./new.npy"),
         (2, "an output is .npy, .raw", "smooth in.npy out.NRRD --sigma 1"),
     ] {
-        desk.refuses_line(status, cause, line);
+        sandbox.refuses_line(status, cause, line);
     }
 }
 
 #[test]
 fn options_out_of_range_are_wrong_usage() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for (cause, line) in [
         ("not negative", "smooth in.npy out.npy --sigma -1"),
         ("not negative", "smooth in.npy out.npy --sigma 1,nan,1"),
@@ -123,9 +125,9 @@ fn options_out_of_range_are_wrong_usage() {
         ("no dataset", "stats in.npy --dataset x"),
         ("both its shape and its type", "stats out.npy --shape 3"),
     ] {
-        desk.refuses_line(2, cause, line);
+        sandbox.refuses_line(2, cause, line);
     }
-    desk.refuses_line(
+    sandbox.refuses_line(
         1,
         "2 uint8 voxels need 2 bytes, but it has 3",
         "stats out.npy --shape 2 --dtype u1",
@@ -134,29 +136,35 @@ fn options_out_of_range_are_wrong_usage() {
 
 #[test]
 fn a_budget_that_is_too_small_names_one_that_is_enough() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for line in ["stats in.npy", SMOOTH, LABEL].map(|line| format!("{line} --ranks 3 --memory")) {
-        let run = || desk.command(&line).arg("1k").output().unwrap();
-        desk.refuses(1, "MiB would do", run);
+        let run = || sandbox.command(&line).arg("1k").output().unwrap();
+        sandbox.refuses(1, "MiB would do", run);
         let message = String::from_utf8(run().stderr).unwrap();
-        desk.json(&format!("{line} {}MiB", message.split_whitespace().nth_back(3).unwrap()));
+        sandbox.json(&format!("{line} {}MiB", message.split_whitespace().nth_back(3).unwrap()));
     }
 }
 
 #[test]
 fn a_file_size_limit_is_an_error_and_no_crash() {
-    let desk = Desk::with_brain();
-    desk.refuses(1, "File too large", || desk.after("ulimit -f 100", SMOOTH).output().unwrap());
+    let sandbox = Sandbox::with_brain();
+    sandbox
+        .refuses(1, "File too large", || sandbox.after("ulimit -f 100", SMOOTH).output().unwrap());
 }
 
 #[test]
 #[ignore = "needs root, to mount a small file system"]
 fn a_full_disk_is_named_and_left_as_it_was() {
-    let desk = Desk::with_brain();
-    std::fs::create_dir(desk.path("small")).unwrap();
-    desk.json("convert in.npy in.npy.gz");
+    let sandbox = Sandbox::with_brain();
+    std::fs::create_dir(sandbox.path("small")).unwrap();
+    sandbox.json("convert in.npy in.npy.gz");
     assert!(
-        desk.after("seq 999999 | gzip > text.gz", "--version").output().unwrap().status.success()
+        sandbox
+            .after("seq 999999 | gzip > text.gz", "--version")
+            .output()
+            .unwrap()
+            .status
+            .success()
     );
     for (cause, line) in [
         (
@@ -178,19 +186,19 @@ fn a_full_disk_is_named_and_left_as_it_was() {
              [ \"$(ls -A small) $(cat small/out)\" = 'out old' ] && exit $status; exit 8"
         );
         let mut command = Command::new("unshare");
-        command.current_dir(desk.0.path()).args(["--mount", "sh", "-c", &script, GABION]);
-        desk.refuses(1, cause, || command.output().unwrap());
+        command.current_dir(sandbox.0.path()).args(["--mount", "sh", "-c", &script, GABION]);
+        sandbox.refuses(1, cause, || command.output().unwrap());
     }
 }
 
 /// Starts a run that would take minutes, and sends `signal` once it has its output open.
-fn signalled(desk: &Desk, signal: Signal, ranks: u32) -> Output {
-    let mut command =
-        desk.command(&format!("smooth in.npy out.npy --sigma 4000 --ranks {ranks} --spill-dir ."));
+fn signalled(sandbox: &Sandbox, signal: Signal, ranks: u32) -> Output {
+    let mut command = sandbox
+        .command(&format!("smooth in.npy out.npy --sigma 4000 --ranks {ranks} --spill-dir ."));
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let descriptors = format!("/proc/{}/fd", child.id());
     let is_draft =
-        |link: std::path::PathBuf| link.starts_with(desk.0.path()) && !link.ends_with("in.npy");
+        |link: std::path::PathBuf| link.starts_with(sandbox.0.path()) && !link.ends_with("in.npy");
     while !std::fs::read_dir(&descriptors)
         .unwrap()
         .flatten()
@@ -204,26 +212,26 @@ fn signalled(desk: &Desk, signal: Signal, ranks: u32) -> Output {
 
 #[test]
 fn ctrl_c_leaves_nothing_behind_and_kill_at_most_a_dead_draft() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for (signal, ranks) in [(Signal::INT, 1), (Signal::INT, 3), (Signal::TERM, 1)] {
-        desk.refuses(1, "interrupted", || signalled(&desk, signal, ranks));
+        sandbox.refuses(1, "interrupted", || signalled(&sandbox, signal, ranks));
     }
-    assert_eq!(signalled(&desk, Signal::KILL, 1).status.code(), None);
-    assert_eq!(desk.read("out.npy"), b"old");
+    assert_eq!(signalled(&sandbox, Signal::KILL, 1).status.code(), None);
+    assert_eq!(sandbox.read("out.npy"), b"old");
     // Only a file system that has no files without a name leaves a draft.
-    let has_draft = desk.names().len() > 2;
-    assert_eq!(desk.json("gc . --remove")["found"][0]["is_removed"] == true, has_draft);
-    assert_eq!(desk.names(), ["in.npy", "out.npy"]);
+    let has_draft = sandbox.names().len() > 2;
+    assert_eq!(sandbox.json("gc . --remove")["found"][0]["is_removed"] == true, has_draft);
+    assert_eq!(sandbox.names(), ["in.npy", "out.npy"]);
 }
 
 #[test]
 fn an_older_output_keeps_its_mode_and_its_links() {
-    let desk = Desk::with_brain();
-    desk.write("real", "old");
-    std::fs::set_permissions(desk.path("real"), PermissionsExt::from_mode(0o640)).unwrap();
-    symlink("real", desk.path("out.npy")).unwrap();
-    desk.json(&format!("{LABEL} --sync"));
-    let real = std::fs::metadata(desk.path("real")).unwrap();
-    assert!(desk.path("out.npy").is_symlink() && real.len() > 1000);
+    let sandbox = Sandbox::with_brain();
+    sandbox.write("real", "old");
+    std::fs::set_permissions(sandbox.path("real"), PermissionsExt::from_mode(0o640)).unwrap();
+    symlink("real", sandbox.path("out.npy")).unwrap();
+    sandbox.json(&format!("{LABEL} --sync"));
+    let real = std::fs::metadata(sandbox.path("real")).unwrap();
+    assert!(sandbox.path("out.npy").is_symlink() && real.len() > 1000);
     assert_eq!(real.permissions().mode() & 0o777, 0o640);
 }

@@ -1,5 +1,5 @@
-//! Faults of the machine, on the real binary. Each run ends soon, with its result or a clear error, and
-//! its output is the old one or the whole new one.
+//! Faults of the machine, on the real binary. Each run ends soon, with its result or a clear error,
+//! and its output is the old one or the whole new one.
 
 use std::fs;
 use std::os::unix::fs::FileExt;
@@ -11,7 +11,7 @@ use gabion_tests::mix;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::sets::tree;
-use crate::{Desk, GABION, json_of};
+use crate::{GABION, Sandbox, json_of};
 
 const MAX_TIME: Duration = Duration::from_secs(30);
 const SPILLING: &str = "label in.npy out.npy --threshold 100 --memory 400k --spill-dir spill";
@@ -23,10 +23,10 @@ const JOBS: [(&str, &str); 3] = [
     ("out.zarr", "--spill-dir spill"),
 ];
 
-fn desk() -> Desk {
-    let desk = Desk::with_brain();
-    fs::create_dir(desk.path("spill")).unwrap();
-    desk
+fn sandbox() -> Sandbox {
+    let sandbox = Sandbox::with_brain();
+    fs::create_dir(sandbox.path("spill")).unwrap();
+    sandbox
 }
 
 fn start(command: &mut Command) -> Child {
@@ -49,31 +49,38 @@ fn signal(pid: u32, signal: Signal) {
 }
 
 /// Kills runs of `launch` at seeded moments. It returns the processes to kill, once they are there.
-fn survives_kills(kill_count: u64, launch: impl Fn(&Desk, &str, u64) -> (Child, Vec<u32>)) {
+fn survives_kills(kill_count: u64, launch: impl Fn(&Sandbox, &str, u64) -> (Child, Vec<u32>)) {
     for (name, options) in JOBS {
-        let (desk, line) =
-            (desk(), |threshold| format!("label in.npy {name} {options} --threshold {threshold}"));
-        let (child, started) = (launch(&desk, &line(100), 0).0, Instant::now());
+        let (sandbox, line) = (sandbox(), |threshold| {
+            format!("label in.npy {name} {options} --threshold {threshold}")
+        });
+        let (child, started) = (launch(&sandbox, &line(100), 0).0, Instant::now());
         assert!(finish(child).status.success());
-        let (time, new, mut hit_count) = (started.elapsed(), desk.content(name), 0);
-        desk.json(&line(200));
-        let (old, file_count) = (desk.content(name), tree(desk.0.path()).len());
+        let (time, new, mut hit_count) = (started.elapsed(), sandbox.content(name), 0);
+        sandbox.json(&line(200));
+        let (old, file_count) = (sandbox.content(name), tree(sandbox.0.path()).len());
         for seed in 0..kill_count {
-            let (child, victims) = launch(&desk, &line(100), seed);
+            let (child, victims) = launch(&sandbox, &line(100), seed);
             // The first kill comes at once, so that one is sure to hit.
             std::thread::sleep(time * (mix(seed) % 100).min(seed * 100) as u32 / 100);
-            victims.into_iter().for_each(|pid| signal(pid, Signal::KILL));
-            let (has_ended, found) = (finish(child).status.success(), desk.content(name));
+            for pid in victims.into_iter() {
+                signal(pid, Signal::KILL);
+            }
+            let (has_ended, found) = (finish(child).status.success(), sandbox.content(name));
             assert!(found == new || (found == old && !has_ended), "{name}, seed {seed}");
             hit_count += u64::from(!has_ended);
-            desk.json(&line(200));
+            sandbox.json(&line(200));
             assert_eq!(
-                tree(desk.0.path()).len(),
+                tree(sandbox.0.path()).len(),
                 file_count,
                 "{name}, seed {seed}: {:?}",
-                desk.names()
+                sandbox.names()
             );
-            assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
+            assert!(
+                sandbox.names().iter().all(|name| !name.starts_with('.')),
+                "{:?}",
+                sandbox.names()
+            );
         }
         assert!(hit_count > 0);
     }
@@ -81,8 +88,8 @@ fn survives_kills(kill_count: u64, launch: impl Fn(&Desk, &str, u64) -> (Child, 
 
 #[test]
 fn a_kill_at_any_moment_leaves_a_whole_output_and_no_lasting_litter() {
-    survives_kills(8, |desk, line, _| {
-        let child = start(&mut desk.command(line));
+    survives_kills(8, |sandbox, line, _| {
+        let child = start(&mut sandbox.command(line));
         let pid = child.id();
         (child, vec![pid])
     });
@@ -103,13 +110,13 @@ fn leads_into(descriptor: &Path, folder: &Path) -> bool {
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn so_does_a_kill_of_one_mpi_rank_or_of_all() {
-    survives_kills(3, |desk, line, seed| {
-        let mut command = crate::mpi::mpirun(desk, 3, line);
+    survives_kills(3, |sandbox, line, seed| {
+        let mut command = crate::mpi::mpirun(sandbox, 3, line);
         let mut child = start(command.env("OMPI_MCA_odls_base_sigkill_timeout", "0"));
         let children = format!("/proc/{0}/task/{0}/children", child.id());
         // The job has begun once some rank has its input open.
         let is_at_work =
-            |&pid: &u32| descriptors(pid).any(|own| leads_into(&own, &desk.path("in.npy")));
+            |&pid: &u32| descriptors(pid).any(|own| leads_into(&own, &sandbox.path("in.npy")));
         let mut ranks = Vec::new();
         while !ranks.iter().any(is_at_work) && child.try_wait().unwrap().is_none() {
             let listed = fs::read_to_string(&children).unwrap_or_default();
@@ -126,12 +133,13 @@ fn so_does_a_kill_of_one_mpi_rank_or_of_all() {
 
 #[test]
 fn a_damaged_spill_file_is_an_error() {
-    let desk = desk();
-    desk.refuses(1, "cannot spill", || {
-        let mut child = start(&mut desk.command(SPILLING));
+    let sandbox = sandbox();
+    sandbox.refuses(1, "cannot spill", || {
+        let mut child = start(&mut sandbox.command(SPILLING));
         // The file has no name, but the process's descriptor leads to it.
         while child.try_wait().unwrap().is_none() {
-            let spills = descriptors(child.id()).filter(|own| leads_into(own, &desk.path("spill")));
+            let spills =
+                descriptors(child.id()).filter(|own| leads_into(own, &sandbox.path("spill")));
             for file in spills.flat_map(|own| fs::File::options().write(true).open(own)) {
                 file.write_all_at(&vec![0x55; file.metadata().unwrap().len() as usize], 0).unwrap();
             }
@@ -140,16 +148,18 @@ fn a_damaged_spill_file_is_an_error() {
     });
 }
 
-/// Runs each job under each `ulimit`. It must give its result, or fail cleanly with one of `causes`.
+/// Runs each job under each `ulimit`. It must give its result, or fail cleanly with one of
+/// `causes`.
 fn under_limits(flag: &str, limits: &[u64], causes: &[&str]) {
     for (name, options) in JOBS {
-        let (desk, line) =
-            (desk(), |threshold| format!("label in.npy {name} {options} --threshold {threshold}"));
+        let (sandbox, line) = (sandbox(), |threshold| {
+            format!("label in.npy {name} {options} --threshold {threshold}")
+        });
         let [new, old] =
-            [100, 200].map(|threshold| (desk.json(&line(threshold)), desk.content(name)).1);
+            [100, 200].map(|threshold| (sandbox.json(&line(threshold)), sandbox.content(name)).1);
         let outcomes = Vec::from_iter(limits.iter().map(|limit| {
             let output =
-                finish(start(&mut desk.after(&format!("ulimit {flag} {limit}"), &line(100))));
+                finish(start(&mut sandbox.after(&format!("ulimit {flag} {limit}"), &line(100))));
             let message = String::from_utf8_lossy(&output.stderr);
             let is_clear =
                 message.lines().count() == 1 && causes.iter().any(|cause| message.contains(cause));
@@ -158,11 +168,15 @@ fn under_limits(flag: &str, limits: &[u64], causes: &[&str]) {
                 "{name}, {limit}: {message}"
             );
             assert!(
-                desk.content(name) == *if output.status.success() { &new } else { &old },
+                sandbox.content(name) == *if output.status.success() { &new } else { &old },
                 "{name}, {limit}"
             );
-            desk.json(&line(200));
-            assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
+            sandbox.json(&line(200));
+            assert!(
+                sandbox.names().iter().all(|name| !name.starts_with('.')),
+                "{:?}",
+                sandbox.names()
+            );
             output.status.success()
         }));
         assert!(!outcomes[0] && outcomes[limits.len() - 1], "{name}: {outcomes:?}");
@@ -182,38 +196,39 @@ fn a_cap_on_memory_is_met_or_named() {
 
 #[test]
 fn the_default_budget_heeds_a_cap_on_memory() {
-    let desk = Desk::new();
-    fs::File::create(desk.path("in.raw")).unwrap().set_len(256 << 20).unwrap();
+    let sandbox = Sandbox::new();
+    fs::File::create(sandbox.path("in.raw")).unwrap().set_len(256 << 20).unwrap();
     for cap in ["ulimit -d 60000", "ulimit -v 200000"] {
-        let line = "smooth in.raw out.raw --shape 64,1024,1024 --dtype f4 --sigma 3,0,0 --threads 2 --json";
-        assert!(json_of(&mut desk.after(cap, line))["run"]["blocks"].as_u64() > Some(2));
+        let line = "smooth in.raw out.raw --shape 64,1024,1024 --dtype f4 --sigma 3,0,0 \
+            --threads 2 --json";
+        assert!(json_of(&mut sandbox.after(cap, line))["run"]["blocks"].as_u64() > Some(2));
     }
 }
 
 #[test]
 fn a_stdout_that_is_gone_is_named() {
-    let desk = desk();
+    let sandbox = sandbox();
     for line in ["stats in.npy", "stats in.npy --json", "completions bash"] {
         let (reader, writer) = std::io::pipe().unwrap();
         drop(reader);
-        desk.refuses(1, "stdout: Broken pipe", || {
-            desk.command(line).stdout(writer).output().unwrap()
+        sandbox.refuses(1, "stdout: Broken pipe", || {
+            sandbox.command(line).stdout(writer).output().unwrap()
         });
-        desk.refuses(1, "stdout: No space", || {
-            desk.after("exec >/dev/full", line).output().unwrap()
+        sandbox.refuses(1, "stdout: No space", || {
+            sandbox.after("exec >/dev/full", line).output().unwrap()
         });
     }
     // What would be printed must not land in the file that gets that descriptor.
     let line = "label in.npy out.npy --threshold 100";
-    let expected = desk.result(line).1;
-    assert!(desk.after("exec >&- 2>&-", line).status().unwrap().success());
-    assert!(Some(desk.read("out.npy")) == expected);
+    let expected = sandbox.result(line).1;
+    assert!(sandbox.after("exec >&- 2>&-", line).status().unwrap().success());
+    assert!(Some(sandbox.read("out.npy")) == expected);
 }
 
 #[test]
 #[ignore = "needs root, to mount a folder read-only"]
 fn a_read_only_folder_is_named() {
-    let desk = desk();
+    let sandbox = sandbox();
     for (folder, line) in [
         (".", "smooth in.npy out.npy --sigma 1"),
         (".", "smooth in.npy out.npy --sigma 1 --subfiles 2"),
@@ -223,7 +238,7 @@ fn a_read_only_folder_is_named() {
         let script =
             format!("mount --bind -o ro {folder} {folder} && cd \"$PWD\" && exec \"$0\" {line}");
         let mut command = Command::new("unshare");
-        command.current_dir(desk.0.path()).args(["--mount", "sh", "-c", &script, GABION]);
-        desk.refuses(1, "Read-only file system", || command.output().unwrap());
+        command.current_dir(sandbox.0.path()).args(["--mount", "sh", "-c", &script, GABION]);
+        sandbox.refuses(1, "Read-only file system", || command.output().unwrap());
     }
 }

@@ -2,24 +2,24 @@
 
 use serde_json::Value;
 
-use crate::{Desk, commas, header, noise, npy, strides};
+use crate::{Sandbox, commas, header, noise, npy, strides};
 
 const COMMANDS: [&str; 3] =
     ["stats in.npy", "smooth in.npy out.npy --sigma 1", "label in.npy out.npy --threshold 700"];
 
-fn results(desk: &Desk, options: &str) -> [(Value, Option<Vec<u8>>); 3] {
-    drop(std::fs::remove_file(desk.path("out.npy")));
-    COMMANDS.map(|command| desk.result(&format!("{command} {options}")))
+fn results(sandbox: &Sandbox, options: &str) -> [(Value, Option<Vec<u8>>); 3] {
+    drop(std::fs::remove_file(sandbox.path("out.npy")));
+    COMMANDS.map(|command| sandbox.result(&format!("{command} {options}")))
 }
 
 #[test]
 fn version_byte_order_and_axis_order_change_nothing() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for shape in [&[37, 50, 41][..], &[130, 1, 170], &[9, 300], &[100]] {
         let values: Vec<u16> =
             noise(3, shape.iter().product()).iter().map(|value| (value * 1000.0) as u16).collect();
-        desk.save("<u2", shape, &values);
-        let (clean, little) = (results(&desk, ""), bytemuck::cast_slice::<_, u8>(&values));
+        sandbox.save("<u2", shape, &values);
+        let (clean, little) = (results(&sandbox, ""), bytemuck::cast_slice::<_, u8>(&values));
 
         let transposed = |mut index: usize| {
             let step =
@@ -43,39 +43,39 @@ fn version_byte_order_and_axis_order_change_nothing() {
             (little.to_vec(), format!("--shape {} --dtype uint16", commas(shape))),
             (big, format!("--shape {} --dtype >u2", commas(shape))),
         ] {
-            desk.write("in.npy", file);
-            assert!(results(&desk, &options) == clean, "{shape:?} {options}");
+            sandbox.write("in.npy", file);
+            assert!(results(&sandbox, &options) == clean, "{shape:?} {options}");
         }
     }
 }
 
 #[test]
 fn wide_big_endian_types_are_swapped() {
-    let desk = Desk::new();
-    desk.save(">f4", &[1], &1.5f32.to_be_bytes());
-    assert_eq!(desk.figures("stats in.npy")["sum"], 1.5);
-    desk.save(">i8", &[1], &(-77i64).to_be_bytes());
-    assert_eq!(desk.figures("stats in.npy")["sum"], -77.0);
+    let sandbox = Sandbox::new();
+    sandbox.save(">f4", &[1], &1.5f32.to_be_bytes());
+    assert_eq!(sandbox.figures("stats in.npy")["sum"], 1.5);
+    sandbox.save(">i8", &[1], &(-77i64).to_be_bytes());
+    assert_eq!(sandbox.figures("stats in.npy")["sum"], -77.0);
 }
 
 #[test]
 fn any_byte_but_zero_is_true() {
-    let desk = Desk::new();
-    desk.save("|b1", &[4], &[0u8, 1, 255, 0]);
-    let figures = desk.figures("stats in.npy");
+    let sandbox = Sandbox::new();
+    sandbox.save("|b1", &[4], &[0u8, 1, 255, 0]);
+    let figures = sandbox.figures("stats in.npy");
     assert_eq!((figures["dtype"].as_str(), figures["sum"].as_f64()), (Some("bool"), Some(2.0)));
 }
 
 #[test]
 fn outputs_have_the_header_that_numpy_writes() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for (shape, text) in [(&[3][..], "(3,)"), (&[1, 3, 1], "(1, 3, 1)"), (&[4, 0], "(4, 0)")] {
-        desk.save("|u1", shape, &vec![1u8; shape.iter().product()]);
+        sandbox.save("|u1", shape, &vec![1u8; shape.iter().product()]);
         for (command, code) in [(COMMANDS[1], "<f4"), (COMMANDS[2], "<u4")] {
-            desk.json(command);
+            sandbox.json(command);
             let header =
                 format!("{{'descr': '{code}', 'fortran_order': False, 'shape': {text}, }}");
-            let file = desk.read("out.npy");
+            let file = sandbox.read("out.npy");
             assert_eq!(file[..128], npy(1, &format!("{header:117}\n"), &[]));
             assert_eq!(file.len(), 128 + 4 * shape.iter().product::<usize>());
         }

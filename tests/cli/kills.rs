@@ -3,7 +3,7 @@
 use std::process::Command;
 
 use crate::sets::tree;
-use crate::{Desk, GABION};
+use crate::{GABION, Sandbox};
 
 const CALLS: [&str; 12] = [
     "openat",
@@ -20,15 +20,16 @@ const CALLS: [&str; 12] = [
     "rmdir",
 ];
 
-/// `check` sees each desk after the kill, and again after the second run.
-fn kill_everywhere(line: &str, prepare: impl Fn(&Desk), check: impl Fn(&Desk, bool)) {
+/// Kills a command at each of its system calls. `check` sees each sandbox after the kill, and again
+/// after the second run.
+fn kill_everywhere(line: &str, prepare: impl Fn(&Sandbox), check: impl Fn(&Sandbox, bool)) {
     let mut kill_count = 0;
     for call in CALLS {
         for count in 1.. {
-            let desk = Desk::new();
-            prepare(&desk);
+            let sandbox = Sandbox::new();
+            prepare(&sandbox);
             let mut command = Command::new("strace");
-            command.current_dir(desk.0.path()).args([
+            command.current_dir(sandbox.0.path()).args([
                 "-o",
                 "/dev/null",
                 "-e",
@@ -47,14 +48,14 @@ fn kill_everywhere(line: &str, prepare: impl Fn(&Desk), check: impl Fn(&Desk, bo
             assert_eq!(status.code(), None, "{line} failed by itself");
             println!("{line}: killed at {call} {count}");
             kill_count += 1;
-            check(&desk, false);
+            check(&sandbox, false);
             // If the first run had removed the whole set, the second rightly finds none.
-            let errors = String::from_utf8(desk.command(line).output().unwrap().stderr).unwrap();
+            let errors = String::from_utf8(sandbox.command(line).output().unwrap().stderr).unwrap();
             assert!(
                 errors.is_empty() || line.contains("--remove") || line.starts_with("mv"),
                 "{errors}"
             );
-            check(&desk, true);
+            check(&sandbox, true);
         }
     }
     assert!(kill_count > 10);
@@ -64,13 +65,13 @@ fn expected() -> Vec<u8> {
     std::fs::read(crate::sets::fixture("subfiling/both_prefixes/expected.h5")).unwrap()
 }
 
-fn prepare(desk: &Desk) {
-    desk.take_set("both_prefixes");
+fn prepare(sandbox: &Sandbox) {
+    sandbox.take_set("both_prefixes");
 }
 
-fn fuses_to(desk: &Desk, bytes: &[u8]) -> bool {
-    desk.command("fuse set/out.h5 -o probe").output().unwrap().status.success()
-        && desk.read("probe") == bytes
+fn fuses_to(sandbox: &Sandbox, bytes: &[u8]) -> bool {
+    sandbox.command("fuse set/out.h5 -o probe").output().unwrap().status.success()
+        && sandbox.read("probe") == bytes
 }
 
 #[test]
@@ -79,15 +80,16 @@ fn a_killed_fuse_loses_nothing_and_is_completed() {
     for (line, output) in
         [("fuse set --remove", "set/out.h5"), ("fuse set/out.h5 -o set/new --remove", "set/new")]
     {
-        kill_everywhere(line, prepare, |desk, is_complete| {
+        kill_everywhere(line, prepare, |sandbox, is_complete| {
             if is_complete {
                 return assert_eq!(
-                    tree(&desk.path("set")).into_keys().collect::<Vec<_>>(),
-                    [desk.path(output)]
+                    tree(&sandbox.path("set")).into_keys().collect::<Vec<_>>(),
+                    [sandbox.path(output)]
                 );
             }
-            let is_fused = std::fs::read(desk.path(output)).is_ok_and(|bytes| bytes == expected());
-            assert!(is_fused || desk.json("inspect set")["problems"] == serde_json::json!([]));
+            let is_fused =
+                std::fs::read(sandbox.path(output)).is_ok_and(|bytes| bytes == expected());
+            assert!(is_fused || sandbox.json("inspect set")["problems"] == serde_json::json!([]));
         });
     }
 }
@@ -96,12 +98,12 @@ fn a_killed_fuse_loses_nothing_and_is_completed() {
 #[ignore = "needs strace"]
 fn a_killed_relink_or_fuse_in_place_keeps_the_set_whole_and_is_completed() {
     for line in ["relink set", "fuse set"] {
-        kill_everywhere(line, prepare, |desk, is_complete| {
-            assert!(fuses_to(desk, &expected()));
+        kill_everywhere(line, prepare, |sandbox, is_complete| {
+            assert!(fuses_to(sandbox, &expected()));
             assert!(
                 !is_complete
-                    || (desk.json("inspect set")["is_linked"] == true
-                        && tree(&desk.path("set")).len() == 5)
+                    || (sandbox.json("inspect set")["is_linked"] == true
+                        && tree(&sandbox.path("set")).len() == 5)
             );
         });
     }
@@ -110,10 +112,10 @@ fn a_killed_relink_or_fuse_in_place_keeps_the_set_whole_and_is_completed() {
 #[test]
 #[ignore = "needs strace"]
 fn a_killed_relink_or_renewal_raises_no_false_alarm() {
-    let copied_set = |desk: &Desk| desk.copy(crate::sets::fixture("checksums_v1"), "set");
+    let copied_set = |sandbox: &Sandbox| sandbox.copy(crate::sets::fixture("checksums_v1"), "set");
     for line in ["relink set", "verify set --renew"] {
-        kill_everywhere(line, copied_set, |desk, is_complete| {
-            let output = desk.command("verify set").output().unwrap();
+        kill_everywhere(line, copied_set, |sandbox, is_complete| {
+            let output = sandbox.command("verify set").output().unwrap();
             let has_none = String::from_utf8_lossy(&output.stdout).contains("it has no checksums");
             assert!(output.status.success() || (has_none && !is_complete && line != "relink set"));
         });
@@ -123,21 +125,25 @@ fn a_killed_relink_or_renewal_raises_no_false_alarm() {
 #[test]
 #[ignore = "needs strace"]
 fn a_killed_split_leaves_the_old_set_or_the_new_one_and_is_completed() {
-    let prepare = |desk: &Desk| {
-        prepare(desk);
-        desk.write("new", [5; 100]);
+    let prepare = |sandbox: &Sandbox| {
+        prepare(sandbox);
+        sandbox.write("new", [5; 100]);
     };
     kill_everywhere(
         "split new set/out.h5 --subfiles 2 --stripe-size 30 --threads 1",
         prepare,
-        |desk, is_complete| {
+        |sandbox, is_complete| {
             if is_complete {
-                return assert!(tree(&desk.path("set")).len() == 4 && fuses_to(desk, &[5; 100]));
+                return assert!(
+                    tree(&sandbox.path("set")).len() == 4 && fuses_to(sandbox, &[5; 100])
+                );
             }
             // A copy is fused, because fusing would settle what the second run should find.
-            let copy = Desk::new();
-            let is_new = desk.json("inspect set/out.h5")["logical_bytes"] == 100;
-            crate::json_of(copy.command("split --json").arg(desk.path("set/out.h5")).arg("probe"));
+            let copy = Sandbox::new();
+            let is_new = sandbox.json("inspect set/out.h5")["logical_bytes"] == 100;
+            crate::json_of(
+                copy.command("split --json").arg(sandbox.path("set/out.h5")).arg("probe"),
+            );
             assert_eq!(
                 copy.json("inspect probe")["logical_bytes"],
                 if is_new { 100 } else { expected().len() }
@@ -149,22 +155,22 @@ fn a_killed_split_leaves_the_old_set_or_the_new_one_and_is_completed() {
 #[test]
 #[ignore = "needs strace"]
 fn a_killed_move_leaves_the_set_under_one_name_at_least_and_gc_finds_the_rest() {
-    let prepare = |desk: &Desk| {
-        prepare(desk);
-        desk.write("old", "old");
-        desk.json("split old new.h5");
+    let prepare = |sandbox: &Sandbox| {
+        prepare(sandbox);
+        sandbox.write("old", "old");
+        sandbox.json("split old new.h5");
     };
-    let check = |desk: &Desk, is_complete: bool| {
+    let check = |sandbox: &Sandbox, is_complete: bool| {
         // A `fuse` would settle what the second run should find.
         let holds_it = |name: &str| {
-            let probe = Desk::new();
-            let copied = probe.command("cp").arg(desk.path(name)).arg("copy").output().unwrap();
+            let probe = Sandbox::new();
+            let copied = probe.command("cp").arg(sandbox.path(name)).arg("copy").output().unwrap();
             copied.status.success() && probe.fused("copy".as_ref()) == expected()
         };
         assert!(holds_it("new.h5") || (!is_complete && holds_it("set/out.h5")));
         if is_complete {
-            desk.json("gc . --remove");
-            assert!(tree(&desk.path("set")).is_empty() && holds_it("new.h5"));
+            sandbox.json("gc . --remove");
+            assert!(tree(&sandbox.path("set")).is_empty() && holds_it("new.h5"));
         }
     };
     kill_everywhere("mv set/out.h5 new.h5", prepare, check);
@@ -173,18 +179,18 @@ fn a_killed_move_leaves_the_set_under_one_name_at_least_and_gc_finds_the_rest() 
 #[test]
 #[ignore = "needs strace"]
 fn a_killed_conversion_leaves_the_old_store_or_the_new_one_to_the_next_run() {
-    let prepare = |desk: &Desk| {
-        desk.save("|u1", &[2], &[1u8, 1]);
-        desk.json("convert in.npy out.zarr");
-        desk.save("|u1", &[2], &[2u8, 2]);
+    let prepare = |sandbox: &Sandbox| {
+        sandbox.save("|u1", &[2], &[1u8, 1]);
+        sandbox.json("convert in.npy out.zarr");
+        sandbox.save("|u1", &[2], &[2u8, 2]);
     };
-    kill_everywhere("convert in.npy out.zarr --threads 1", prepare, |desk, is_complete| {
-        if !desk.path("out.zarr").exists() {
+    kill_everywhere("convert in.npy out.zarr --threads 1", prepare, |sandbox, is_complete| {
+        if !sandbox.path("out.zarr").exists() {
             // The file system cannot exchange two names, and the old store has stepped aside.
-            desk.json("gc . --remove");
+            sandbox.json("gc . --remove");
         }
-        let found = desk.content("out.zarr");
+        let found = sandbox.content("out.zarr");
         assert!(found == [2, 2] || (!is_complete && found == [1, 1]));
-        assert!(!is_complete || desk.names() == ["in.npy", "out.zarr"], "{:?}", desk.names());
+        assert!(!is_complete || sandbox.names() == ["in.npy", "out.zarr"], "{:?}", sandbox.names());
     });
 }

@@ -3,7 +3,7 @@
 use gabion_tests::mix;
 use serde_json::json;
 
-use crate::{Desk, LAYOUTS, commas, noise, strides};
+use crate::{LAYOUTS, Sandbox, commas, noise, strides};
 
 struct Case {
     shape: Vec<usize>,
@@ -37,7 +37,7 @@ impl Case {
         found.into_iter().map(|(index, _)| index).collect()
     }
 
-    /// The labels, and the sizes of the components.
+    /// Returns the labels, and the sizes of the components.
     fn flood(&self) -> (Vec<u32>, Vec<usize>) {
         let (mut labels, mut sizes, mut open) =
             (vec![0; self.mask.len()], Vec::new(), self.mask.clone());
@@ -55,7 +55,9 @@ impl Case {
             }
             if members.len() >= self.min_size {
                 sizes.push(members.len());
-                members.into_iter().for_each(|voxel| labels[voxel] = sizes.len() as u32);
+                for voxel in members.into_iter() {
+                    labels[voxel] = sizes.len() as u32;
+                }
             }
         }
         (labels, sizes)
@@ -63,8 +65,8 @@ impl Case {
 
     /// Returns what the last layout spilled.
     fn check(&self, layouts: &[&str]) -> u64 {
-        let (desk, (labels, mut sizes)) = (Desk::new(), self.flood());
-        desk.save("|u1", &self.shape, &self.mask);
+        let (sandbox, (labels, mut sizes)) = (Sandbox::new(), self.flood());
+        sandbox.save("|u1", &self.shape, &self.mask);
         let connectivity = [6, 18, 26][self.reach - 1];
         let mut line = format!(
             "label in.npy out.npy --threshold 0 --connectivity {connectivity} --min-size {}",
@@ -76,16 +78,21 @@ impl Case {
             line += &format!(" --periodic={}", commas(&self.periodic));
         }
         sizes.sort_by(|a, b| b.cmp(a));
-        let figures = json!({"count": sizes.len(), "foreground": sizes.iter().sum::<usize>(), "largest": sizes[..sizes.len().min(10)], "warnings": []});
+        let figures = json!({
+            "count": sizes.len(),
+            "foreground": sizes.iter().sum::<usize>(),
+            "largest": sizes[..sizes.len().min(10)],
+            "warnings": [],
+        });
         let run = |layout| {
-            let json = desk.json(&format!("{line} {layout}"));
+            let json = sandbox.json(&format!("{line} {layout}"));
             assert_eq!(
                 crate::without_run(json.clone()),
                 figures,
                 "{:?} {line} {layout}",
                 self.shape
             );
-            assert!(desk.load::<u32>() == labels, "{:?} {line} {layout}", self.shape);
+            assert!(sandbox.load::<u32>() == labels, "{:?} {line} {layout}", self.shape);
             json["run"]["spilled_bytes"].as_u64().unwrap()
         };
         layouts.iter().map(run).fold(0, |_, last| last)
@@ -144,22 +151,24 @@ fn runs_longer_than_a_piece_are_painted_whole() {
 
 #[test]
 fn smoothing_inside_label_equals_smoothing_first() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for (periodic, mode) in [("", "reflect"), ("--periodic", "wrap")] {
-        desk.json(&format!("smooth in.npy smooth.npy --sigma 1,0,2.5 --mode {mode}"));
-        let apart = desk.result(&format!("label smooth.npy out.npy --threshold 150 {periodic}"));
+        sandbox.json(&format!("smooth in.npy smooth.npy --sigma 1,0,2.5 --mode {mode}"));
+        let apart = sandbox.result(&format!("label smooth.npy out.npy --threshold 150 {periodic}"));
         assert!(apart.0["count"].as_u64() > Some(5));
         let together = format!("label in.npy out.npy --threshold 150 --sigma 1,0,2.5 {periodic}");
-        assert!(desk.in_every_layout(&together) == apart.0 && desk.result(&together) == apart);
+        assert!(
+            sandbox.in_every_layout(&together) == apart.0 && sandbox.result(&together) == apart
+        );
     }
 }
 
 #[test]
 fn the_threshold_is_strict_and_nan_is_background() {
-    let desk = Desk::new();
-    desk.save("<f4", &[6], &[-0.25, -0.5, f32::INFINITY, f32::NAN, 0.0, -1.0]);
-    desk.json("label in.npy out.npy --threshold -5e-1");
-    assert_eq!(desk.load::<u32>(), [1, 0, 2, 0, 3, 0]);
+    let sandbox = Sandbox::new();
+    sandbox.save("<f4", &[6], &[-0.25, -0.5, f32::INFINITY, f32::NAN, 0.0, -1.0]);
+    sandbox.json("label in.npy out.npy --threshold -5e-1");
+    assert_eq!(sandbox.load::<u32>(), [1, 0, 2, 0, 3, 0]);
 }
 
 #[test]

@@ -6,14 +6,15 @@ use std::process::Command;
 
 use gabion_tests::{mix, run_measured};
 
-use crate::{Desk, GABION, header, npy, without_run};
+use crate::{GABION, Sandbox, header, npy, without_run};
 
 const BUDGET_BYTES: u64 = 16 << 20;
 const ALLOWANCE_BYTES: u64 = 32 << 20;
 
 fn check(shape: [usize; 3], value: impl Fn([usize; 3], usize) -> f32) {
-    let desk = Desk::new();
-    let [input, free, bounded] = ["in.npy", "free.npy", "bounded.npy"].map(|name| desk.path(name));
+    let sandbox = Sandbox::new();
+    let [input, free, bounded] =
+        ["in.npy", "free.npy", "bounded.npy"].map(|name| sandbox.path(name));
     let mut file = BufWriter::new(File::create(&input).unwrap());
     file.write_all(&npy(1, &header("<f4", false, &shape), &[])).unwrap();
     for index in 0..shape.iter().product() {

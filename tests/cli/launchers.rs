@@ -2,11 +2,11 @@
 
 use std::process::{Command, Output};
 
-use crate::Desk;
+use crate::Sandbox;
 
 /// Runs `line` with the `NAME=VALUE` pairs of `variables`. `$$` stands for the process itself.
-fn run(desk: &Desk, variables: &str, line: &str) -> Output {
-    let mut command: Command = desk.after(&format!("export {variables}"), line);
+fn run(sandbox: &Sandbox, variables: &str, line: &str) -> Output {
+    let mut command: Command = sandbox.after(&format!("export {variables}"), line);
     command.output().unwrap()
 }
 
@@ -16,7 +16,7 @@ const SHELL: &str = "SLURM_STEP_NUM_TASKS=4 SLURM_PROCID=0 SLURM_PTY_PORT=4000";
 #[test]
 #[cfg(not(feature = "mpi"))]
 fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for variables in [
         "OMPI_COMM_WORLD_SIZE=2",
         "PMI_SIZE=2",
@@ -39,9 +39,9 @@ fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() {
         &format!("{SHELL} SLURM_TASK_PID=$$"),
     ] {
         let name = variables.split('=').next().unwrap();
-        desk.refuses(2, name, || run(&desk, variables, SMOOTH));
-        desk.refuses(2, "`--features mpi`, or set GABION_LAUNCHER=none", || {
-            run(&desk, variables, SMOOTH)
+        sandbox.refuses(2, name, || run(&sandbox, variables, SMOOTH));
+        sandbox.refuses(2, "`--features mpi`, or set GABION_LAUNCHER=none", || {
+            run(&sandbox, variables, SMOOTH)
         });
     }
 }
@@ -49,16 +49,16 @@ fn a_build_without_mpi_refuses_to_be_one_of_several_ranks() {
 #[test]
 #[cfg(not(feature = "mpi"))]
 fn the_first_task_of_an_srun_inside_a_shell_is_no_shell() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     let mut task = Command::new("cat").stdin(std::process::Stdio::piped()).spawn().unwrap();
     let variables = format!("{SHELL} SLURM_TASK_PID={}", task.id());
-    desk.refuses(2, "at least 4 ranks", || run(&desk, &variables, SMOOTH));
+    sandbox.refuses(2, "at least 4 ranks", || run(&sandbox, &variables, SMOOTH));
     task.wait().unwrap();
 }
 
 #[test]
 fn a_process_that_is_alone_runs() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     let alone = [
         ("SLURM_NTASKS=8", ""),
         ("OMPI_COMM_WORLD_SIZE=1 SLURM_STEP_NUM_TASKS=4 PMIX_RANK=0", ""),
@@ -71,7 +71,7 @@ fn a_process_that_is_alone_runs() {
         ("PALS_RANKID=0 PALS_LOCAL_SIZE=1", ""),
     ];
     for (variables, options) in alone {
-        let output = run(&desk, variables, &format!("stats in.npy --json {options}"));
+        let output = run(&sandbox, variables, &format!("stats in.npy --json {options}"));
         assert!(
             output.status.success(),
             "{variables}: {}",
@@ -79,18 +79,18 @@ fn a_process_that_is_alone_runs() {
         );
         assert!(String::from_utf8(output.stdout).unwrap().contains("\"ranks\":1,"));
     }
-    desk.refuses(2, "is auto, none or mpi, not \"no\"", || {
-        run(&desk, "GABION_LAUNCHER=no", SMOOTH)
+    sandbox.refuses(2, "is auto, none or mpi, not \"no\"", || {
+        run(&sandbox, "GABION_LAUNCHER=no", SMOOTH)
     });
 }
 
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn under_mpirun_a_rank_variable_is_enough_and_the_user_has_the_last_word() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     let reports = |scene: &str| {
         let mut command = gabion_tests::mpirun(2, "sh");
-        command.current_dir(desk.0.path());
+        command.current_dir(sandbox.0.path());
         command.args(["-c", &format!("{scene}; exec \"$0\" stats in.npy --json"), crate::GABION]);
         let text = String::from_utf8(command.output().unwrap().stdout).unwrap();
         ["\"ranks\":1,", "\"ranks\":2,"].map(|ranks| text.matches(ranks).count())
@@ -98,7 +98,7 @@ fn under_mpirun_a_rank_variable_is_enough_and_the_user_has_the_last_word() {
     assert_eq!(reports("unset OMPI_COMM_WORLD_SIZE"), [0, 1]);
     assert_eq!(reports("export OMPI_COMM_WORLD_SIZE=1 GABION_LAUNCHER=mpi"), [0, 1]);
     assert_eq!(reports("export GABION_LAUNCHER=none"), [2, 0]);
-    desk.refuses(1, "MPI sees it alone", || run(&desk, "PALS_RANKID=1", SMOOTH));
-    let output = run(&desk, "PALS_RANKID=0", "stats in.npy --ranks 3 --json");
+    sandbox.refuses(1, "MPI sees it alone", || run(&sandbox, "PALS_RANKID=1", SMOOTH));
+    let output = run(&sandbox, "PALS_RANKID=0", "stats in.npy --ranks 3 --json");
     assert!(String::from_utf8(output.stdout).unwrap().contains("\"ranks\":3,"));
 }

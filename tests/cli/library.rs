@@ -10,11 +10,11 @@ use gabion_volume::{Axis, Dtype, Input, Label, LocalStep, Metadata, Mode, Output
 use gabion_volume::{Sink, Smooth, Source, Stats, Stencil, Tile, Volume, VolumeError, Window};
 use parking_lot::Mutex;
 
-use crate::Desk;
+use crate::Sandbox;
 
 const SHAPE: [u64; 4] = [2, 21, 50, 90];
 
-/// The index in the whole array of each voxel of a box.
+/// Returns the index in the whole array of each voxel of a box.
 fn indices(ranges: &[Range<u64>]) -> Vec<u64> {
     let mut indices = vec![0];
     for (range, len) in ranges.iter().zip(SHAPE) {
@@ -117,38 +117,38 @@ fn a_source_a_step_and_a_sink_of_the_users_own_fuse() {
 
 #[test]
 fn the_world_stands_after_a_wrong_argument_or_path() {
-    let desk = Desk::with_brain();
-    desk.write("text.npy", "no volume");
-    let (input, out) = (Input::new(desk.path("in.npy")), desk.path("out.npy"));
+    let sandbox = Sandbox::with_brain();
+    sandbox.write("text.npy", "no volume");
+    let (input, out) = (Input::new(sandbox.path("in.npy")), sandbox.path("out.npy"));
     let jobs = |world: &World| {
         let (runtime, smooth) = (Runtime::new(world), Smooth::new([1.0]));
         let label = Label::new(100.0);
         let errors = [
-            smooth.run(&runtime, &Input::new(desk.path("none.npy")), &out).err(),
-            smooth.run(&runtime, &Input::new(desk.path("text.npy")), &out).err(),
-            smooth.run(&runtime, &input, desk.path("none/out.npy")).err(),
-            smooth.run(&runtime, &input, desk.path("none/out.zarr")).err(),
+            smooth.run(&runtime, &Input::new(sandbox.path("none.npy")), &out).err(),
+            smooth.run(&runtime, &Input::new(sandbox.path("text.npy")), &out).err(),
+            smooth.run(&runtime, &input, sandbox.path("none/out.npy")).err(),
+            smooth.run(&runtime, &input, sandbox.path("none/out.zarr")).err(),
             smooth.run(&runtime, &input.clone().channel(3), &out).err(),
             smooth.run(&runtime.clone().memory_bytes(100), &input, &out).err(),
             Smooth::new([1.0, 2.0]).run(&runtime, &input, &out).err(),
-            label.clone().table(desk.path("none/a.csv")).run(&runtime, &input, &out).err(),
-            label.run(&runtime.clone().spill_dir(desk.path("none")), &input, &out).err(),
+            label.clone().table(sandbox.path("none/a.csv")).run(&runtime, &input, &out).err(),
+            label.run(&runtime.clone().spill_dir(sandbox.path("none")), &input, &out).err(),
             Stats::new().bins(0).run(&runtime, &input).err(),
         ];
         assert!(errors.iter().all(Option::is_some), "{errors:?}");
         label.run(&runtime, &input, &out).map(|components| components.count)
     };
     let counts = World::builder().ranks(3).run(jobs).unwrap();
-    assert_eq!(desk.names(), ["in.npy", "out.npy", "text.npy"]);
-    assert_eq!(desk.figures("label in.npy out.npy --threshold 100")["count"], counts[0]);
+    assert_eq!(sandbox.names(), ["in.npy", "out.npy", "text.npy"]);
+    assert_eq!(sandbox.figures("label in.npy out.npy --threshold 100")["count"], counts[0]);
 }
 
 #[test]
 fn a_cancelled_job_leaves_the_world_and_the_old_output() {
-    let desk = Desk::with_brain();
-    let smooth = Volume::open(Input::new(desk.path("in.npy"))).then(Smooth::new([1.0]));
+    let sandbox = Sandbox::with_brain();
+    let smooth = Volume::open(Input::new(sandbox.path("in.npy"))).then(Smooth::new([1.0]));
     let label = smooth.clone().then(Label::new(100.0));
-    desk.write("out.npy", "old");
+    sandbox.write("out.npy", "old");
     for (volume, part) in [(&smooth, 0.1), (&label, 0.1), (&label, 0.4), (&label, 0.7)] {
         let flag = Arc::new(AtomicBool::new(false));
         let jobs = |world: &World| {
@@ -157,12 +157,12 @@ fn a_cancelled_job_leaves_the_world_and_the_old_output() {
                 raised.fetch_or(done > part, Relaxed);
             };
             let doomed = runtime.clone().cancel_on(flag.clone()).progress(cancel);
-            let error = volume.write(&doomed, &Output::new(desk.path("out.npy"))).unwrap_err();
+            let error = volume.write(&doomed, &Output::new(sandbox.path("out.npy"))).unwrap_err();
             assert_eq!(error.to_string(), VolumeError::Cancelled.to_string());
-            volume.write(&runtime, &Output::new(desk.path("next.npy"))).map(drop)
+            volume.write(&runtime, &Output::new(sandbox.path("next.npy"))).map(drop)
         };
         World::builder().ranks(3).run(jobs).unwrap();
-        assert_eq!(desk.names(), ["in.npy", "next.npy", "out.npy"]);
-        assert_eq!(desk.read("out.npy"), b"old");
+        assert_eq!(sandbox.names(), ["in.npy", "next.npy", "out.npy"]);
+        assert_eq!(sandbox.read("out.npy"), b"old");
     }
 }

@@ -53,19 +53,22 @@ const LAYOUTS: [&str; 6] = [
 ];
 
 /// A folder to run the command in.
-struct Desk(tempfile::TempDir);
+struct Sandbox(tempfile::TempDir);
 
-impl Desk {
+impl Sandbox {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// A desk on which the sample lies as `in.npy`.
+    /// Creates a sandbox on which the sample lies as `in.npy`.
     fn with_brain() -> Self {
-        let desk = Self::new();
-        std::fs::copy(gabion_tests::workspace().join("tests/data/brain.npy"), desk.path("in.npy"))
-            .unwrap();
-        desk
+        let sandbox = Self::new();
+        std::fs::copy(
+            gabion_tests::workspace().join("tests/data/brain.npy"),
+            sandbox.path("in.npy"),
+        )
+        .unwrap();
+        sandbox
     }
 
     fn path(&self, name: &str) -> PathBuf {
@@ -94,7 +97,7 @@ impl Desk {
         self.write("in.npy", npy(1, &header(code, false, shape), bytemuck::cast_slice(values)));
     }
 
-    /// The voxels of `out.npy`.
+    /// Returns the voxels of `out.npy`.
     fn load<T: Pod>(&self) -> Vec<T> {
         bytemuck::pod_collect_to_vec(voxels(&self.read("out.npy")))
     }
@@ -105,7 +108,7 @@ impl Desk {
         command
     }
 
-    /// The command's JSON, without the part that tells how it ran.
+    /// Returns the command's JSON, without the part that tells how it ran.
     #[track_caller]
     fn figures(&self, line: &str) -> Value {
         without_run(self.json(line))
@@ -116,7 +119,7 @@ impl Desk {
         json_of(self.command(line).arg("--json"))
     }
 
-    /// The figures and the output's bytes, which every layout must agree on.
+    /// Returns the figures and the output's bytes, which every layout must agree on.
     #[track_caller]
     fn result(&self, line: &str) -> (Value, Option<Vec<u8>>) {
         (self.figures(line), std::fs::read(self.path("out.npy")).ok())
@@ -159,7 +162,7 @@ fn npy(version: u8, header: &str, voxels: &[u8]) -> Vec<u8> {
     [b"\x93NUMPY", &[version, 0][..], len, header.as_bytes(), voxels].concat()
 }
 
-/// What follows the header of a version 1 file.
+/// Returns what follows the header of a version 1 file.
 fn voxels(file: &[u8]) -> &[u8] {
     &file[10 + usize::from(u16::from_le_bytes([file[8], file[9]]))..]
 }
@@ -171,7 +174,7 @@ fn noise(seed: u64, len: usize) -> Vec<f64> {
         .collect()
 }
 
-/// The distance between neighbours along each axis.
+/// Returns the distance between neighbours along each axis.
 fn strides(shape: &[usize]) -> Vec<usize> {
     (0..shape.len()).map(|axis| shape[axis + 1..].iter().product()).collect()
 }

@@ -8,9 +8,9 @@ use serde_json::{Value, json};
 
 use crate::meddling::convert_while;
 use crate::sets::{fixture, set_names, tree};
-use crate::{Desk, json_of};
+use crate::{Sandbox, json_of};
 
-impl Desk {
+impl Sandbox {
     /// Makes a set of two subfiles that holds `text`.
     fn make_set(&self, name: &str, text: &str) {
         let source = Self::new();
@@ -27,7 +27,7 @@ impl Desk {
         tree(self.0.path()).len()
     }
 
-    /// The kind of each thing that `gc` lists, and whether it can go.
+    /// Returns the kind of each thing that `gc` lists, and whether it can go.
     fn garbage(&self, line: &str) -> Value {
         let found = self.json(line)["found"].as_array().unwrap().clone();
         found.iter().map(|one| json!([one["kind"], one["kept_because"].is_null()])).collect()
@@ -37,55 +37,58 @@ impl Desk {
 #[test]
 fn each_of_hdf5s_sets_is_copied_moved_and_removed_whole() {
     for name in set_names() {
-        let desk = Desk::new();
-        let expected = desk.take_set(&name);
-        let stub = desk.find("set", ".h5");
-        let (original, layout) = (tree(&desk.path("set")), desk.json("inspect set"));
-        json_of(desk.command("cp --json --ranks 2").arg(&stub).arg("copy.h5"));
-        assert!(tree(&desk.path("set")) == original, "{name}");
-        json_of(desk.command("mv --json").arg(&stub).arg("moved.h5"));
-        assert!(tree(&desk.path("set")).is_empty(), "{name}");
+        let sandbox = Sandbox::new();
+        let expected = sandbox.take_set(&name);
+        let stub = sandbox.find("set", ".h5");
+        let (original, layout) = (tree(&sandbox.path("set")), sandbox.json("inspect set"));
+        json_of(sandbox.command("cp --json --ranks 2").arg(&stub).arg("copy.h5"));
+        assert!(tree(&sandbox.path("set")) == original, "{name}");
+        json_of(sandbox.command("mv --json").arg(&stub).arg("moved.h5"));
+        assert!(tree(&sandbox.path("set")).is_empty(), "{name}");
         for new in ["copy.h5", "moved.h5"] {
-            let found = desk.json(&format!("inspect {new}"));
-            assert!(found["is_linked"] == true && desk.holds(new) == expected, "{name} {new}");
+            let found = sandbox.json(&format!("inspect {new}"));
+            assert!(found["is_linked"] == true && sandbox.holds(new) == expected, "{name} {new}");
             assert!(["stripe_bytes", "subfile_count"].iter().all(|key| found[key] == layout[key]));
         }
-        let file_count = desk.file_count();
-        assert_eq!(desk.json("rm copy.h5 moved.h5")["file_count"], file_count);
-        assert_eq!(desk.file_count(), 0, "{name}");
+        let file_count = sandbox.file_count();
+        assert_eq!(sandbox.json("rm copy.h5 moved.h5")["file_count"], file_count);
+        assert_eq!(sandbox.file_count(), 0, "{name}");
     }
 }
 
 #[test]
 fn moving_a_checkpoint_over_the_last_leaves_no_orphan() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for step in 0..8 {
-        desk.make_set("chk.tmp", &format!("step {step}"));
-        desk.json("mv chk.tmp chk.h5");
-        assert_eq!((desk.holds("chk.h5"), desk.file_count()), (format!("step {step}").into(), 4));
+        sandbox.make_set("chk.tmp", &format!("step {step}"));
+        sandbox.json("mv chk.tmp chk.h5");
+        assert_eq!(
+            (sandbox.holds("chk.h5"), sandbox.file_count()),
+            (format!("step {step}").into(), 4)
+        );
     }
-    desk.write("plain", "last");
-    desk.json("mv plain chk.h5");
-    assert_eq!((desk.read("chk.h5"), desk.file_count()), (b"last".into(), 1));
+    sandbox.write("plain", "last");
+    sandbox.json("mv plain chk.h5");
+    assert_eq!((sandbox.read("chk.h5"), sandbox.file_count()), (b"last".into(), 1));
 }
 
 #[test]
 fn a_plain_file_goes_into_a_folder_and_stays_private() {
-    let desk = Desk::new();
-    desk.make_set("set", "secret");
-    desk.write("plain", "secret");
-    for path in tree(desk.0.path()).keys() {
+    let sandbox = Sandbox::new();
+    sandbox.make_set("set", "secret");
+    sandbox.write("plain", "secret");
+    for path in tree(sandbox.0.path()).keys() {
         fs::set_permissions(path, Permissions::from_mode(0o600)).unwrap();
     }
-    fs::create_dir(desk.path("folder")).unwrap();
-    assert_eq!(desk.json("cp plain folder")["output"], "folder/plain");
-    desk.json("cp set folder");
-    desk.json("mv folder/plain folder/again");
+    fs::create_dir(sandbox.path("folder")).unwrap();
+    assert_eq!(sandbox.json("cp plain folder")["output"], "folder/plain");
+    sandbox.json("cp set folder");
+    sandbox.json("mv folder/plain folder/again");
     assert_eq!(
-        (desk.read("folder/again"), desk.holds("folder/set")),
+        (sandbox.read("folder/again"), sandbox.holds("folder/set")),
         (b"secret".into(), b"secret".into())
     );
-    for path in tree(&desk.path("folder")).keys() {
+    for path in tree(&sandbox.path("folder")).keys() {
         let is_config = path.extension().is_some_and(|end| end == "config");
         assert!(is_config || path.metadata().unwrap().mode() & 0o777 == 0o600, "{path:?}");
     }
@@ -93,43 +96,43 @@ fn a_plain_file_goes_into_a_folder_and_stays_private() {
 
 #[test]
 fn a_move_to_another_file_system_copies_and_then_removes() {
-    let (desk, far) = (Desk::new(), Desk(tempfile::tempdir_in("/dev/shm").unwrap()));
-    desk.make_set("set", "striped");
-    desk.write("plain", "plain");
+    let (sandbox, far) = (Sandbox::new(), Sandbox(tempfile::tempdir_in("/dev/shm").unwrap()));
+    sandbox.make_set("set", "striped");
+    sandbox.write("plain", "plain");
     for name in ["set", "plain"] {
-        json_of(desk.command("mv --json").arg(name).arg(far.0.path()));
+        json_of(sandbox.command("mv --json").arg(name).arg(far.0.path()));
     }
     assert_eq!((far.holds("set"), far.read("plain")), (b"striped".into(), b"plain".into()));
-    assert_eq!((desk.file_count(), far.file_count()), (0, 5));
+    assert_eq!((sandbox.file_count(), far.file_count()), (0, 5));
 }
 
 #[test]
 fn a_fused_stub_moves_with_its_set_unless_they_differ() {
-    let desk = Desk::new();
-    desk.make_set("a", "same");
-    desk.json("fuse a");
-    desk.json("mv a b");
+    let sandbox = Sandbox::new();
+    sandbox.make_set("a", "same");
+    sandbox.json("fuse a");
+    sandbox.json("mv a b");
     assert_eq!(
-        (desk.read("b"), desk.holds("b"), desk.file_count()),
+        (sandbox.read("b"), sandbox.holds("b"), sandbox.file_count()),
         (b"same".into(), b"same".into(), 4)
     );
-    desk.write("b", "other");
-    desk.changes_nothing("mv b c", "holds other data");
-    desk.json("cp b c");
-    desk.json("rm b");
-    assert_eq!((desk.read("c"), desk.file_count()), (b"other".into(), 1));
+    sandbox.write("b", "other");
+    sandbox.changes_nothing("mv b c", "holds other data");
+    sandbox.json("cp b c");
+    sandbox.json("rm b");
+    assert_eq!((sandbox.read("c"), sandbox.file_count()), (b"other".into(), 1));
 }
 
 #[test]
 fn rm_takes_only_what_was_named() {
-    let desk = Desk::new();
-    desk.make_set("set", "text");
-    desk.make_set("orphan", "text");
+    let sandbox = Sandbox::new();
+    sandbox.make_set("set", "text");
+    sandbox.make_set("orphan", "text");
     // It is made now so that it cannot get the inode number of the orphan's stub.
-    desk.write("empty", "");
-    fs::remove_file(desk.path("orphan")).unwrap();
-    fs::create_dir(desk.path("folder")).unwrap();
-    let subfile = desk.find("", "1_of_2");
+    sandbox.write("empty", "");
+    fs::remove_file(sandbox.path("orphan")).unwrap();
+    fs::create_dir(sandbox.path("folder")).unwrap();
+    let subfile = sandbox.find("", "1_of_2");
     for (line, cause) in [
         ("rm none", "No such file"),
         ("rm folder", "it is a folder"),
@@ -139,107 +142,108 @@ fn rm_takes_only_what_was_named() {
         ("mv set no/set", "No such file"),
         (&format!("rm {}", subfile.display()), "it is a subfile"),
     ] {
-        desk.changes_nothing(line, cause);
+        sandbox.changes_nothing(line, cause);
     }
-    symlink("set", desk.path("link")).unwrap();
-    assert_eq!(desk.json("rm empty link")["file_count"], 2);
-    assert_eq!(desk.json("rm orphan")["file_count"], 3);
+    symlink("set", sandbox.path("link")).unwrap();
+    assert_eq!(sandbox.json("rm empty link")["file_count"], 2);
+    assert_eq!(sandbox.json("rm orphan")["file_count"], 3);
     // A damaged set goes too, and so does one that a pattern names by all its files.
-    fs::remove_file(desk.find("", "1_of_2")).unwrap();
-    json_of(&mut desk.after("true", "rm set* --json"));
-    assert_eq!(desk.file_count(), 0);
+    fs::remove_file(sandbox.find("", "1_of_2")).unwrap();
+    json_of(&mut sandbox.after("true", "rm set* --json"));
+    assert_eq!(sandbox.file_count(), 0);
 }
 
 #[test]
 #[ignore = "needs root, bindfs and mergerfs"]
 fn without_times_of_birth_a_newer_empty_file_does_not_take_a_set_with_it() {
     let mounts = gabion_tests::Mounts::start();
-    let desk = Desk(tempfile::tempdir_in(mounts.host(0)).unwrap());
-    desk.make_set("orphan", "text");
+    let sandbox = Sandbox(tempfile::tempdir_in(mounts.host(0)).unwrap());
+    sandbox.make_set("orphan", "text");
     // With a later time, the renamed stub looks like a new file that has reused its inode number.
-    fs::rename(desk.path("orphan"), desk.path("empty")).unwrap();
+    fs::rename(sandbox.path("orphan"), sandbox.path("empty")).unwrap();
     let later = std::time::SystemTime::now() + std::time::Duration::from_secs(1);
-    gabion_tests::set_time(&desk.path("empty"), later);
+    gabion_tests::set_time(&sandbox.path("empty"), later);
     for line in ["rm empty", "mv empty other"] {
-        desk.changes_nothing(line, "it may be a new empty file, or the renamed stub of");
+        sandbox.changes_nothing(line, "it may be a new empty file, or the renamed stub of");
     }
-    let config = desk.find("", "config");
-    desk.write("plain", "new");
-    desk.json("mv plain empty");
-    assert_eq!(Desk::new().fused(&config), b"text");
+    let config = sandbox.find("", "config");
+    sandbox.write("plain", "new");
+    sandbox.json("mv plain empty");
+    assert_eq!(Sandbox::new().fused(&config), b"text");
 }
 
 #[test]
 fn gc_lists_the_orphans_of_renamed_checkpoints_and_removes_them_only_when_asked() {
-    let desk = Desk::new();
-    fs::create_dir(desk.path("run")).unwrap();
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("run")).unwrap();
     for step in 0..8 {
-        desk.make_set("run/chk.tmp", &format!("step {step}"));
-        fs::rename(desk.path("run/chk.tmp"), desk.path("run/chk.h5")).unwrap();
+        sandbox.make_set("run/chk.tmp", &format!("step {step}"));
+        fs::rename(sandbox.path("run/chk.tmp"), sandbox.path("run/chk.h5")).unwrap();
     }
-    let (before, report) = (tree(desk.0.path()), desk.json("gc ."));
-    let inode = desk.path("run/chk.h5").metadata().unwrap().ino();
-    if !desk.path(&format!("run/chk.tmp.subfile_{inode}.config")).exists() {
+    let (before, report) = (tree(sandbox.0.path()), sandbox.json("gc ."));
+    let inode = sandbox.path("run/chk.h5").metadata().unwrap().ino();
+    if !sandbox.path(&format!("run/chk.tmp.subfile_{inode}.config")).exists() {
         // Where a rename changes inode numbers, any of the eight may be the last.
-        assert_eq!(desk.garbage("gc . --remove"), json!(vec![("orphan", false); 8]));
+        assert_eq!(sandbox.garbage("gc . --remove"), json!(vec![("orphan", false); 8]));
         return;
     }
-    assert_eq!(desk.garbage("gc ."), json!(vec![("orphan", true); 7]));
-    assert!(tree(desk.0.path()) == before);
-    desk.json("gc . --remove");
+    assert_eq!(sandbox.garbage("gc ."), json!(vec![("orphan", true); 7]));
+    assert!(tree(sandbox.0.path()) == before);
+    sandbox.json("gc . --remove");
     let total =
         |tree: &std::collections::BTreeMap<_, Vec<u8>>| tree.values().map(Vec::len).sum::<usize>();
-    assert_eq!(report["removable_bytes"], total(&before) - total(&tree(desk.0.path())));
-    assert_eq!((desk.holds("run/chk.h5"), desk.file_count()), (b"step 7".into(), 4));
+    assert_eq!(report["removable_bytes"], total(&before) - total(&tree(sandbox.0.path())));
+    assert_eq!((sandbox.holds("run/chk.h5"), sandbox.file_count()), (b"step 7".into(), 4));
 }
 
 #[test]
 fn gc_removes_nothing_that_a_stub_leads_to_or_may() {
     for name in set_names() {
-        let desk = Desk::new();
-        desk.take_set(&name);
+        let sandbox = Sandbox::new();
+        sandbox.take_set(&name);
         let remains = || {
-            let before = tree(desk.0.path());
-            for folder in before.keys().map(|path| path.parent().unwrap()).chain([desk.0.path()]) {
-                json_of(desk.command("gc --remove --dead-after 0s --json").arg(folder));
+            let before = tree(sandbox.0.path());
+            for folder in before.keys().map(|path| path.parent().unwrap()).chain([sandbox.0.path()])
+            {
+                json_of(sandbox.command("gc --remove --dead-after 0s --json").arg(folder));
             }
-            assert!(tree(desk.0.path()) == before, "{name}");
+            assert!(tree(sandbox.0.path()) == before, "{name}");
         };
         remains();
         // A copy whose stub was renamed has nothing that ties the two together.
-        fs::rename(desk.find("set", ".h5"), desk.path("set/new.h5")).unwrap();
+        fs::rename(sandbox.find("set", ".h5"), sandbox.path("set/new.h5")).unwrap();
         remains();
-        desk.json("relink set/new.h5");
+        sandbox.json("relink set/new.h5");
         remains();
-        desk.json("fuse set/new.h5");
+        sandbox.json("fuse set/new.h5");
         remains();
     }
 }
 
 #[test]
 fn a_copy_of_a_config_never_costs_the_subfiles() {
-    let desk = Desk::new();
-    desk.make_set("set", "text");
-    let config = desk.find("", ".config");
-    fs::create_dir(desk.path("notes")).unwrap();
-    fs::copy(&config, desk.path("notes").join(config.file_name().unwrap())).unwrap();
-    desk.json("gc . --remove");
-    assert_eq!(desk.holds("set"), b"text");
+    let sandbox = Sandbox::new();
+    sandbox.make_set("set", "text");
+    let config = sandbox.find("", ".config");
+    fs::create_dir(sandbox.path("notes")).unwrap();
+    fs::copy(&config, sandbox.path("notes").join(config.file_name().unwrap())).unwrap();
+    sandbox.json("gc . --remove");
+    assert_eq!(sandbox.holds("set"), b"text");
 }
 
 #[test]
 fn gc_spares_a_running_writer_and_subfiles_without_a_config() {
-    let desk = Desk::new();
-    desk.save_filled("in.npy", 1);
-    desk.write("x.subfile_1_1_of_1", "whose?");
-    let mut gc = desk.command("gc . --remove --dead-after 0s --json");
+    let sandbox = Sandbox::new();
+    sandbox.save_filled("in.npy", 1);
+    sandbox.write("x.subfile_1_1_of_1", "whose?");
+    let mut gc = sandbox.command("gc . --remove --dead-after 0s --json");
     let meddle = move || {
         let found = json_of(&mut gc)["found"].clone();
         assert!(found[0]["kept_because"].as_str().unwrap().ends_with("is writing it"), "{found}");
         assert_eq!(found.as_array().unwrap().len(), 2);
     };
-    convert_while(&desk.path("in.npy"), &desk.path("out.npy"), Some(2), meddle).unwrap();
-    assert_eq!(desk.garbage("gc . --remove"), json!([["subfiles", false]]));
+    convert_while(&sandbox.path("in.npy"), &sandbox.path("out.npy"), Some(2), meddle).unwrap();
+    assert_eq!(sandbox.garbage("gc . --remove"), json!([["subfiles", false]]));
 }
 
 /// Puts the journal at `path` back as its writer left it. A journal names its own inode.
@@ -256,35 +260,35 @@ pub(crate) fn restore_journal(path: &Path, mut journal: Vec<u8>) {
 fn version_2_of_the_journal_is_obeyed_but_not_a_copy_of_it() {
     for is_copy in [false, true] {
         // Another host was killed before it gave its set the name `data`.
-        let desk = Desk::new();
-        desk.copy(fixture("journal_v2"), "run");
-        let journal = desk.find("run", ".journal");
+        let sandbox = Sandbox::new();
+        sandbox.copy(fixture("journal_v2"), "run");
+        let journal = sandbox.find("run", ".journal");
         if !is_copy {
             restore_journal(&journal, fs::read(&journal).unwrap());
-            assert_eq!(desk.garbage("gc run --remove"), json!([["draft", false]]));
+            assert_eq!(sandbox.garbage("gc run --remove"), json!([["draft", false]]));
         }
-        let subfile = desk.find("run", "1_of_2");
-        desk.make_set("run/data", "new");
+        let subfile = sandbox.find("run", "1_of_2");
+        sandbox.make_set("run/data", "new");
         assert!(journal.exists() && subfile.exists());
         if is_copy {
             // With it, the subfiles would go as an orphan's.
-            fs::remove_file(desk.find("run", "_42.config")).unwrap();
+            fs::remove_file(sandbox.find("run", "_42.config")).unwrap();
         }
-        desk.json("gc run --remove --dead-after 0s");
+        sandbox.json("gc run --remove --dead-after 0s");
         assert_eq!((journal.exists(), subfile.exists()), (false, is_copy));
-        assert_eq!(desk.holds("run/data"), b"new");
+        assert_eq!(sandbox.holds("run/data"), b"new");
     }
 }
 
 #[test]
 fn the_first_releases_drafts_are_found_too() {
-    let desk = Desk::new();
-    desk.write(".gabion-partial-3", "half");
-    fs::create_dir_all(desk.path(".a.zarr.gabion-partial/old")).unwrap();
-    desk.write(".a.zarr.gabion-partial/old/zarr.json", "{}");
-    assert_eq!(desk.json("gc . --remove --dead-after 0s")["removable_bytes"], 6);
+    let sandbox = Sandbox::new();
+    sandbox.write(".gabion-partial-3", "half");
+    fs::create_dir_all(sandbox.path(".a.zarr.gabion-partial/old")).unwrap();
+    sandbox.write(".a.zarr.gabion-partial/old/zarr.json", "{}");
+    assert_eq!(sandbox.json("gc . --remove --dead-after 0s")["removable_bytes"], 6);
     assert_eq!(
-        (desk.names(), desk.read("a.zarr/zarr.json")),
+        (sandbox.names(), sandbox.read("a.zarr/zarr.json")),
         (vec!["a.zarr".into()], b"{}".into())
     );
 }
@@ -292,52 +296,53 @@ fn the_first_releases_drafts_are_found_too() {
 #[test]
 fn the_config_of_a_set_that_was_renamed_over_does_not_take_the_new_stub() {
     for line in ["rm {}", "fuse {} -o old --remove", "mv {} old"] {
-        let desk = Desk::new();
-        desk.make_set("chk", "old");
-        let config = desk.find("", ".config");
-        desk.make_set("tmp", "new");
-        fs::rename(desk.path("tmp"), desk.path("chk")).unwrap();
-        desk.json(&line.replace("{}", config.to_str().unwrap()));
-        desk.json("gc . --remove");
-        assert_eq!(desk.holds("chk"), b"new", "{line}");
+        let sandbox = Sandbox::new();
+        sandbox.make_set("chk", "old");
+        let config = sandbox.find("", ".config");
+        sandbox.make_set("tmp", "new");
+        fs::rename(sandbox.path("tmp"), sandbox.path("chk")).unwrap();
+        sandbox.json(&line.replace("{}", config.to_str().unwrap()));
+        sandbox.json("gc . --remove");
+        assert_eq!(sandbox.holds("chk"), b"new", "{line}");
     }
 }
 
 #[test]
 fn a_set_that_cp_has_put_over_another_is_neither_hidden_nor_removed() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for folder in ["old", "new"] {
-        fs::create_dir(desk.path(folder)).unwrap();
-        desk.make_set(&format!("{folder}/set"), folder);
+        fs::create_dir(sandbox.path(folder)).unwrap();
+        sandbox.make_set(&format!("{folder}/set"), folder);
     }
-    let old_config = desk.find("old", ".config");
+    let old_config = sandbox.find("old", ".config");
     std::thread::sleep(std::time::Duration::from_millis(20));
     assert!(
-        desk.after("cp new/* old/ && rm -r new", "gc . --remove")
+        sandbox
+            .after("cp new/* old/ && rm -r new", "gc . --remove")
             .output()
             .unwrap()
             .status
             .success()
     );
-    desk.changes_nothing("stats old/set", "it could mean 2 sets");
-    json_of(desk.command("rm --json").arg(old_config));
-    assert_eq!(desk.holds("old/set"), b"new");
+    sandbox.changes_nothing("stats old/set", "it could mean 2 sets");
+    json_of(sandbox.command("rm --json").arg(old_config));
+    assert_eq!(sandbox.holds("old/set"), b"new");
 }
 
 #[test]
 fn a_stub_that_was_renamed_keeps_its_set_from_other_names() {
-    let desk = Desk::new();
-    fs::create_dir(desk.path("sub")).unwrap();
-    desk.make_set("sub/set", "text");
-    fs::rename(desk.path("sub/set"), desk.path("sub/kept")).unwrap();
-    fs::copy(fixture("subfiling/chunked_gzip/expected.h5"), desk.path("sub/plain.h5")).unwrap();
+    let sandbox = Sandbox::new();
+    fs::create_dir(sandbox.path("sub")).unwrap();
+    sandbox.make_set("sub/set", "text");
+    fs::rename(sandbox.path("sub/set"), sandbox.path("sub/kept")).unwrap();
+    fs::copy(fixture("subfiling/chunked_gzip/expected.h5"), sandbox.path("sub/plain.h5")).unwrap();
     for line in ["rm set", "rm sub/set", "fuse sub/set -o out --remove", "fuse sub/plain.h5 -o out"]
     {
-        desk.changes_nothing(line, "cannot");
+        sandbox.changes_nothing(line, "cannot");
     }
-    desk.write("set", "");
-    desk.make_set("set", "other");
-    assert_eq!(desk.holds("sub/kept"), b"text");
+    sandbox.write("set", "");
+    sandbox.make_set("set", "other");
+    assert_eq!(sandbox.holds("sub/kept"), b"text");
 }
 
 #[test]
@@ -347,12 +352,12 @@ fn gc_spares_a_set_whose_stub_has_left_its_folder_or_has_come_back_from_an_archi
         "mv run/set run/final && sleep 0.02 && cp -a run archive && rm -r run && mv archive run",
         "cp -r run copy && rm -r run && mv copy/set copy/other",
     ] {
-        let desk = Desk::new();
-        fs::create_dir(desk.path("run")).unwrap();
-        desk.make_set("run/set", "text");
-        desk.make_set("run/other", "text");
+        let sandbox = Sandbox::new();
+        fs::create_dir(sandbox.path("run")).unwrap();
+        sandbox.make_set("run/set", "text");
+        sandbox.make_set("run/other", "text");
         assert_eq!(
-            json_of(&mut desk.after(scene, "gc . --remove --json"))["removable_bytes"],
+            json_of(&mut sandbox.after(scene, "gc . --remove --json"))["removable_bytes"],
             0,
             "{scene}"
         );
@@ -361,43 +366,43 @@ fn gc_spares_a_set_whose_stub_has_left_its_folder_or_has_come_back_from_an_archi
 
 #[test]
 fn a_stub_whose_set_is_out_of_sight_is_not_taken_for_the_file() {
-    let desk = Desk::new();
-    desk.take_set("two_midstripe");
-    fs::rename(desk.path("set/out.h5"), desk.path("lone.h5")).unwrap();
-    fs::rename(desk.path("set"), Desk::new().path("gone")).unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.take_set("two_midstripe");
+    fs::rename(sandbox.path("set/out.h5"), sandbox.path("lone.h5")).unwrap();
+    fs::rename(sandbox.path("set"), Sandbox::new().path("gone")).unwrap();
     for line in ["cp lone.h5 copy.h5", "mv lone.h5 moved.h5"] {
-        desk.changes_nothing(line, "its set cannot be found");
+        sandbox.changes_nothing(line, "its set cannot be found");
     }
-    desk.write("empty", "");
-    desk.json("cp empty copy");
+    sandbox.write("empty", "");
+    sandbox.json("cp empty copy");
 }
 
 #[test]
 fn links_are_names_of_their_own() {
-    let desk = Desk::new();
-    desk.make_set("one", "one");
-    desk.make_set("two", "two");
-    symlink("one", desk.path("latest")).unwrap();
-    symlink("two", desk.path("next")).unwrap();
-    desk.changes_nothing("mv two latest", "is a link");
-    desk.json("mv next latest");
-    assert_eq!([desk.holds("one"), desk.holds("latest")], [b"one", b"two"]);
-    fs::hard_link(desk.path("one"), desk.path("twin")).unwrap();
-    desk.json("fuse one -o twin");
-    assert_eq!((desk.read("twin"), desk.holds("one")), (b"one".into(), b"one".into()));
+    let sandbox = Sandbox::new();
+    sandbox.make_set("one", "one");
+    sandbox.make_set("two", "two");
+    symlink("one", sandbox.path("latest")).unwrap();
+    symlink("two", sandbox.path("next")).unwrap();
+    sandbox.changes_nothing("mv two latest", "is a link");
+    sandbox.json("mv next latest");
+    assert_eq!([sandbox.holds("one"), sandbox.holds("latest")], [b"one", b"two"]);
+    fs::hard_link(sandbox.path("one"), sandbox.path("twin")).unwrap();
+    sandbox.json("fuse one -o twin");
+    assert_eq!((sandbox.read("twin"), sandbox.holds("one")), (b"one".into(), b"one".into()));
 }
 
 #[test]
 fn a_new_set_or_store_is_as_private_as_the_old_one() {
-    let desk = Desk::new();
-    desk.save("|u1", &[2], &[1u8, 2]);
+    let sandbox = Sandbox::new();
+    sandbox.save("|u1", &[2], &[1u8, 2]);
     for (line, name, mode) in
         [("out.npy --subfiles 2", "out.npy", 0o600), ("out.zarr", "out.zarr", 0o700)]
     {
-        desk.json(&format!("convert in.npy {line}"));
-        fs::set_permissions(desk.path(name), Permissions::from_mode(mode)).unwrap();
-        desk.json(&format!("convert in.npy {line}"));
-        assert_eq!(desk.path(name).metadata().unwrap().mode() & 0o777, mode);
+        sandbox.json(&format!("convert in.npy {line}"));
+        fs::set_permissions(sandbox.path(name), Permissions::from_mode(mode)).unwrap();
+        sandbox.json(&format!("convert in.npy {line}"));
+        assert_eq!(sandbox.path(name).metadata().unwrap().mode() & 0o777, mode);
     }
-    assert_eq!(desk.find("", "1_of_2").metadata().unwrap().mode() & 0o777, 0o600);
+    assert_eq!(sandbox.find("", "1_of_2").metadata().unwrap().mode() & 0o777, 0o600);
 }

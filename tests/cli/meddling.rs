@@ -33,7 +33,7 @@ pub(crate) fn convert_while(
     outcome.map(drop).map_err(|error| error.to_string())
 }
 
-impl crate::Desk {
+impl crate::Sandbox {
     /// Saves a volume that takes several steps to copy. All its voxels are `value`.
     pub(crate) fn save_filled(&self, name: &str, value: u8) {
         self.write(
@@ -42,7 +42,7 @@ impl crate::Desk {
         );
     }
 
-    /// The voxels of a volume of any format.
+    /// Returns the voxels of a volume of any format.
     pub(crate) fn content(&self, name: &str) -> Vec<u8> {
         let scratch = Self::new();
         crate::json_of(scratch.command("convert --json").arg(self.path(name)).arg("all.raw"));
@@ -50,7 +50,7 @@ impl crate::Desk {
     }
 }
 
-/// The voxels of [`Desk::save_filled`](crate::Desk::save_filled).
+/// Returns the voxels of [`Sandbox::save_filled`](crate::Sandbox::save_filled).
 pub(crate) fn filled(value: u8) -> Vec<u8> {
     vec![value; 70 * 128 * 256]
 }

@@ -2,19 +2,23 @@
 
 use std::process::Command;
 
-use crate::{Desk, GABION, json_of, without_run};
+use crate::{GABION, Sandbox, json_of, without_run};
 
-pub(crate) fn mpirun(desk: &Desk, rank_count: u32, line: &str) -> Command {
+pub(crate) fn mpirun(sandbox: &Sandbox, rank_count: u32, line: &str) -> Command {
     let mut command = gabion_tests::mpirun(rank_count, GABION);
-    command.current_dir(desk.0.path()).args(line.split_whitespace());
+    command.current_dir(sandbox.0.path()).args(line.split_whitespace());
     command
 }
 
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn mpi_gives_the_bytes_and_figures_of_one_process() {
-    let desk = Desk::with_brain();
-    json_of(&mut mpirun(&desk, 5, "split in.npy set --ranks-per-node 2 --stripe-size 10k --json"));
+    let sandbox = Sandbox::with_brain();
+    json_of(&mut mpirun(
+        &sandbox,
+        5,
+        "split in.npy set --ranks-per-node 2 --stripe-size 10k --json",
+    ));
     for line in [
         "stats in.npy",
         "smooth in.npy out.npy --sigma 1.5",
@@ -25,13 +29,14 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
         "run in.npy out.npy threshold --above 190 ! closing --radius 2 ! fill-holes ! clear-border \
             ! separate --height 1 --blocks 30 --memory 6MiB",
     ] {
-        let alone = desk.result(line);
+        let alone = sandbox.result(line);
         for rank_count in [1, 2, 5] {
-            drop(std::fs::remove_file(desk.path("out.npy")));
-            let json = json_of(mpirun(&desk, rank_count, line).args(["--json", "--threads", "2"]));
+            drop(std::fs::remove_file(sandbox.path("out.npy")));
+            let json =
+                json_of(mpirun(&sandbox, rank_count, line).args(["--json", "--threads", "2"]));
             assert!(json["run"]["ranks"] == rank_count || line.starts_with("fuse"));
             assert!(
-                (without_run(json), std::fs::read(desk.path("out.npy")).ok()) == alone,
+                (without_run(json), std::fs::read(sandbox.path("out.npy")).ok()) == alone,
                 "{line} on {rank_count}"
             );
         }
@@ -41,34 +46,34 @@ fn mpi_gives_the_bytes_and_figures_of_one_process() {
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn mpi_gives_the_table_and_the_preview_of_one_process() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     let line = "run in.npy out.csv label --by-value --min-size 2 ! measure --intensity in.npy \
         --periodic --preview out.png --json";
-    json_of(&mut desk.command(line));
-    let alone = ["out.csv", "out.png"].map(|name| desk.read(name));
-    json_of(&mut mpirun(&desk, 3, line));
-    assert!(["out.csv", "out.png"].map(|name| desk.read(name)) == alone);
+    json_of(&mut sandbox.command(line));
+    let alone = ["out.csv", "out.png"].map(|name| sandbox.read(name));
+    json_of(&mut mpirun(&sandbox, 3, line));
+    assert!(["out.csv", "out.png"].map(|name| sandbox.read(name)) == alone);
 }
 
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn one_trace_holds_all_processes() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     json_of(&mut mpirun(
-        &desk,
+        &sandbox,
         2,
         "label in.npy out.npy --threshold 100 --memory 400k --trace trace.json --json",
     ));
-    crate::reports::check_trace(&desk, 2);
+    crate::reports::check_trace(&sandbox, 2);
 }
 
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn one_failing_process_ends_the_job_with_one_message() {
-    let desk = Desk::with_brain();
-    desk.write("out.npy", "old");
+    let sandbox = Sandbox::with_brain();
+    sandbox.write("out.npy", "old");
     let line = "label in.npy out.npy --threshold 100";
-    let output = mpirun(&desk, 4, line)
+    let output = mpirun(&sandbox, 4, line)
         .args([":", "-n", "1", GABION])
         .args(line.split(' '))
         .args(["--spill-dir", "no"])
@@ -80,21 +85,21 @@ fn one_failing_process_ends_the_job_with_one_message() {
         ours,
         ["gabion: rank 4: cannot spill to \"no\": No such file or directory (os error 2)"]
     );
-    assert!(output.status.code() == Some(1) && desk.read("out.npy") == b"old");
+    assert!(output.status.code() == Some(1) && sandbox.read("out.npy") == b"old");
 }
 
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn each_mpi_process_reads_and_writes_its_own_part_of_a_plain_file() {
     const FILE_BYTES: usize = 32 << 20;
-    let desk = Desk::new();
-    desk.save("<f4", &[128, 256, 256], &vec![2f32; FILE_BYTES / 4]);
+    let sandbox = Sandbox::new();
+    sandbox.save("<f4", &[128, 256, 256], &vec![2f32; FILE_BYTES / 4]);
     for job in ["smooth in.npy out.npy --sigma 0.5", "label in.npy out.npy --threshold 1"] {
         let script = format!("\"$0\" {job} --json && cat /proc/$$/io > $OMPI_COMM_WORLD_RANK.txt");
         let mut command = gabion_tests::mpirun(4, "sh");
-        json_of(command.args(["-c", &script, GABION]).current_dir(&desk.0));
+        json_of(command.args(["-c", &script, GABION]).current_dir(&sandbox.0));
         for rank in 0..4 {
-            let counts = String::from_utf8(desk.read(&format!("{rank}.txt"))).unwrap();
+            let counts = String::from_utf8(sandbox.read(&format!("{rank}.txt"))).unwrap();
             for name in ["rchar: ", "wchar: "] {
                 let count = counts.lines().find_map(|line| line.strip_prefix(name)).unwrap();
                 let share = count.parse::<f64>().unwrap() / FILE_BYTES as f64;

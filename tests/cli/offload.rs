@@ -8,29 +8,29 @@ use gabion::io::ServiceStatus;
 use gabion_tests::Service;
 use serde_json::json;
 
-use crate::Desk;
+use crate::Sandbox;
 use crate::checksums::{SPLIT, overwrite};
 
-/// Starts a service with its memory at `memory`, and its root at the desk.
-type Start = fn(&Desk) -> Service;
+/// Starts a service with its memory at `memory`, and its root at the sandbox.
+type Start = fn(&Sandbox) -> Service;
 
-fn serve(desk: &Desk) -> Service {
+fn serve(sandbox: &Sandbox) -> Service {
     Service::start(
-        desk.command("serve memory --root .").stderr(Stdio::null()),
-        &desk.path("memory"),
+        sandbox.command("serve memory --root .").stderr(Stdio::null()),
+        &sandbox.path("memory"),
     )
 }
 
-pub(crate) fn firmware(desk: &Desk) -> Service {
-    Service::firmware(&desk.path("memory"), desk.0.path(), &[])
+pub(crate) fn firmware(sandbox: &Sandbox) -> Service {
+    Service::firmware(&sandbox.path("memory"), sandbox.0.path(), &[])
 }
 
-fn serve_on_arm(desk: &Desk) -> Service {
+fn serve_on_arm(sandbox: &Sandbox) -> Service {
     let program =
         gabion_tests::workspace().join("target/aarch64-unknown-linux-gnu/debug/examples/serve");
     let mut command = Command::new("qemu-aarch64");
-    command.args(["-L", "/usr/aarch64-linux-gnu"]).arg(program).current_dir(desk.0.path());
-    Service::start(command.args(["memory", "."]), &desk.path("memory"))
+    command.args(["-L", "/usr/aarch64-linux-gnu"]).arg(program).current_dir(sandbox.0.path());
+    Service::start(command.args(["memory", "."]), &sandbox.path("memory"))
 }
 
 #[track_caller]
@@ -40,117 +40,125 @@ fn assert_fails(child: Child, text: &str) {
     assert!(output.status.code() > Some(0) && message.contains(text), "{message:?} lacks {text:?}");
 }
 
-fn spawn(desk: &Desk, line: &str) -> Child {
-    desk.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
+fn spawn(sandbox: &Sandbox, line: &str) -> Child {
+    sandbox.command(line).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
-fn status(desk: &Desk) -> ServiceStatus {
-    ServiceStatus::of(desk.path("memory")).unwrap()
+fn status(sandbox: &Sandbox) -> ServiceStatus {
+    ServiceStatus::of(sandbox.path("memory")).unwrap()
 }
 
-fn await_status(desk: &Desk, is_reached: impl Fn(ServiceStatus) -> bool) {
+fn await_status(sandbox: &Sandbox, is_reached: impl Fn(ServiceStatus) -> bool) {
     let started = Instant::now();
-    while !is_reached(status(desk)) {
-        assert!(started.elapsed() < Duration::from_secs(60), "{:?} stays", status(desk));
+    while !is_reached(status(sandbox)) {
+        assert!(started.elapsed() < Duration::from_secs(60), "{:?} stays", status(sandbox));
         std::thread::sleep(Duration::from_millis(2));
     }
 }
 
 /// Waits until the service has answered many commands of `child`.
-fn await_work(desk: &Desk, child: &Child) {
+fn await_work(sandbox: &Sandbox, child: &Child) {
     let is_busy = |own: &gabion::io::ClientStatus| own.traffic.command_count > 100;
-    await_status(desk, |now| {
+    await_status(sandbox, |now| {
         now.clients.iter().any(|own| own.process_id == child.id() && is_busy(own))
     });
 }
 
-/// A client that is in the middle of its requests, has many left, and waits a second for a service
-/// that has gone.
-fn busy_client(desk: &Desk) -> Child {
-    let mut command = desk.command("bench io --offload memory --request-size 1 --requests 4000000");
+/// Returns a client that is in the middle of its requests, has many left, and waits a second for a
+/// service that has gone.
+fn busy_client(sandbox: &Sandbox) -> Child {
+    let mut command =
+        sandbox.command("bench io --offload memory --request-size 1 --requests 4000000");
     command.env("GABION_RESTART_SECONDS", "1").stdout(Stdio::null()).stderr(Stdio::piped());
     let child = command.spawn().unwrap();
-    await_work(desk, &child);
+    await_work(sandbox, &child);
     child
 }
 
-/// The bytes that pass between `line` and the service, and its report.
-fn traffic_of(desk: &Desk, line: &str) -> (u64, serde_json::Value) {
+/// Returns the bytes that pass between `line` and the service, and its report.
+fn traffic_of(sandbox: &Sandbox, line: &str) -> (u64, serde_json::Value) {
     let passed_bytes = |now: ServiceStatus| now.traffic.sent_bytes + now.traffic.received_bytes;
-    let before = passed_bytes(status(desk));
-    let report = desk.figures(&format!("{line} --offload memory"));
-    (passed_bytes(status(desk)) - before, report)
+    let before = passed_bytes(status(sandbox));
+    let report = sandbox.figures(&format!("{line} --offload memory"));
+    (passed_bytes(status(sandbox)) - before, report)
 }
 
 fn gives_the_same_bytes(start: Start) {
-    let desk = Desk::with_brain();
-    let _service = start(&desk);
-    let expected = desk.result("smooth in.npy out.npy --sigma 2");
-    desk.json("smooth in.npy set.npy --sigma 2 --subfiles 4 --stripe-size 100k --ranks 3 --offload memory");
-    assert!(status(&desk).traffic.received_bytes > 2_000_000, "the voxels went to the service");
+    let sandbox = Sandbox::with_brain();
+    let _service = start(&sandbox);
+    let expected = sandbox.result("smooth in.npy out.npy --sigma 2");
+    sandbox.json(
+        "smooth in.npy set.npy --sigma 2 --subfiles 4 --stripe-size 100k --ranks 3 \
+        --offload memory",
+    );
+    assert!(status(&sandbox).traffic.received_bytes > 2_000_000, "the voxels went to the service");
     for line in [
         "fuse set.npy -o out.npy",
         "fuse set.npy -o out.npy --offload memory",
         "smooth in.npy out.npy --sigma 2 --sync --offload memory",
     ] {
-        std::fs::remove_file(desk.path("out.npy")).unwrap();
-        assert!(desk.result(line).1 == expected.1, "{line}");
+        std::fs::remove_file(sandbox.path("out.npy")).unwrap();
+        assert!(sandbox.result(line).1 == expected.1, "{line}");
     }
-    desk.json("split out.npy again.npy --subfiles 3 --stripe-size 999 --offload memory");
-    assert_eq!(desk.figures("stats again.npy --offload memory"), desk.figures("stats out.npy"));
+    sandbox.json("split out.npy again.npy --subfiles 3 --stripe-size 999 --offload memory");
+    assert_eq!(
+        sandbox.figures("stats again.npy --offload memory"),
+        sandbox.figures("stats out.npy")
+    );
     for line in [SPLIT, "verify set", "cp set copy", "fuse copy -o back.npy", "verify copy --renew"]
     {
-        assert!(traffic_of(&desk, line).0 < 10_000, "{line}");
+        assert!(traffic_of(&sandbox, line).0 < 10_000, "{line}");
     }
-    assert!(desk.read("back.npy") == desk.read("in.npy"));
-    let config = desk.json("inspect set")["config"].as_str().unwrap().to_owned();
+    assert!(sandbox.read("back.npy") == sandbox.read("in.npy"));
+    let config = sandbox.json("inspect set")["config"].as_str().unwrap().to_owned();
     overwrite(config.replace(".config", "_3_of_3").as_ref(), 4095, b"oops");
-    let damage = ["", "--offload memory"].map(|flag| desk.bad_news(&format!("verify set {flag}")));
+    let damage =
+        ["", "--offload memory"].map(|flag| sandbox.bad_news(&format!("verify set {flag}")));
     assert_eq!(damage[0], damage[1]);
-    desk.json("bench io --offload memory --depth 256 --pattern random --ranks 2");
-    assert!(desk.names().iter().all(|name| !name.starts_with('.')), "{:?}", desk.names());
+    sandbox.json("bench io --offload memory --depth 256 --pattern random --ranks 2");
+    assert!(sandbox.names().iter().all(|name| !name.starts_with('.')), "{:?}", sandbox.names());
 }
 
 fn outages_are_named(start: Start) {
-    let desk = Desk::with_brain();
-    let service = start(&desk);
-    let mut client = busy_client(&desk);
+    let sandbox = Sandbox::with_brain();
+    let service = start(&sandbox);
+    let mut client = busy_client(&sandbox);
     client.kill().and_then(|()| client.wait()).unwrap();
-    await_status(&desk, |now| now.clients.iter().all(|own| own.process_id != client.id()));
+    await_status(&sandbox, |now| now.clients.iter().all(|own| own.process_id != client.id()));
 
-    let client = busy_client(&desk);
+    let client = busy_client(&sandbox);
     service.signal("STOP");
     assert_fails(client, "the offload service at \"memory\" has stalled for 5 seconds");
     service.signal("CONT");
 
-    let client = busy_client(&desk);
+    let client = busy_client(&sandbox);
     drop(service);
     assert_fails(client, "is not running");
-    assert_fails(spawn(&desk, "stats in.npy --offload memory"), "is not running");
+    assert_fails(spawn(&sandbox, "stats in.npy --offload memory"), "is not running");
 
-    assert_eq!(desk.names(), ["in.npy", "memory", "memory.socket"]);
+    assert_eq!(sandbox.names(), ["in.npy", "memory", "memory.socket"]);
 }
 
 /// The client reads back and compares all that it has written.
 fn a_job_outlives_restarts(start: Start, request_count: u32) {
-    let desk = Desk::new();
-    let mut service = start(&desk);
+    let sandbox = Sandbox::new();
+    let mut service = start(&sandbox);
     let flags = "--request-size 3000 --depth 40 --pattern random --subfiles 3 --stripe-size 64k";
     let line =
         format!("bench io --offload memory --checksums --lent --requests {request_count} {flags}");
-    let mut command = desk.command(&line);
+    let mut command = sandbox.command(&line);
     // Cargo takes long to start the firmware on a busy machine.
     command.env("GABION_RESTART_SECONDS", "120").stdout(Stdio::null()).stderr(Stdio::piped());
     let mut client = command.spawn().unwrap();
     for _ in 0..2 {
-        await_work(&desk, &client);
+        await_work(&sandbox, &client);
         drop(service);
         assert!(client.try_wait().unwrap().is_none(), "the job was too short");
-        service = start(&desk);
+        service = start(&sandbox);
     }
     let output = client.wait_with_output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    assert_eq!(desk.names(), ["memory", "memory.socket"]);
+    assert_eq!(sandbox.names(), ["memory", "memory.socket"]);
 }
 
 #[test]
@@ -168,8 +176,8 @@ fn a_job_outlives_restarts_of_the_firmware() {
 /// values.
 fn stats_are_exact_in_the_service(start: Start) {
     const SHAPE: [usize; 4] = [2, 20, 100, 100];
-    let desk = Desk::new();
-    let _service = start(&desk);
+    let sandbox = Sandbox::new();
+    let _service = start(&sandbox);
     let noise = crate::noise(5, SHAPE.iter().product());
     let bytes =
         |encode: &dyn Fn(f64) -> Vec<u8>| Vec::from_iter(noise.iter().flat_map(|&own| encode(own)));
@@ -185,15 +193,18 @@ fn stats_are_exact_in_the_service(start: Start) {
         ("<f4", false, bytes(&|own| (real(own) as f32).to_le_bytes().into())),
         (">f8", false, bytes(&|own| (1e9 + own).to_be_bytes().into())),
     ] {
-        desk.write("in.npy", crate::npy(1, &crate::header(code, is_fortran, &SHAPE), &voxels));
-        desk.json("split in.npy set --subfiles 2 --stripe-size 300001");
+        sandbox.write("in.npy", crate::npy(1, &crate::header(code, is_fortran, &SHAPE), &voxels));
+        sandbox.json("split in.npy set --subfiles 2 --stripe-size 300001");
         let flags = if is_fortran { "" } else { "--axes tzyx" };
         for name in ["in.npy", "set"] {
             let line = format!("stats {name} --bins 7 --quantiles 0,0.4 --ranks 2 {flags}");
-            let before = status(&desk).traffic.scanned_bytes;
-            let (passed_bytes, figures) = traffic_of(&desk, &line);
-            assert_eq!(figures, desk.figures(&line), "{code}");
-            assert!(status(&desk).traffic.scanned_bytes - before >= voxels.len() as u64, "{code}");
+            let before = status(&sandbox).traffic.scanned_bytes;
+            let (passed_bytes, figures) = traffic_of(&sandbox, &line);
+            assert_eq!(figures, sandbox.figures(&line), "{code}");
+            assert!(
+                status(&sandbox).traffic.scanned_bytes - before >= voxels.len() as u64,
+                "{code}"
+            );
             assert!(code != ">u2" || passed_bytes < voxels.len() as u64 / 2, "{passed_bytes}");
         }
     }
@@ -212,16 +223,18 @@ fn the_firmware_computes_exact_stats() {
 
 #[test]
 fn the_status_and_the_log_show_clients_and_errors() {
-    let desk = Desk::with_brain();
-    let log = std::fs::File::create(desk.path("log")).unwrap();
-    let _service =
-        Service::start(desk.command("serve memory --root .").stderr(log), &desk.path("memory"));
-    desk.json(SPLIT);
-    overwrite(&desk.find("", "_1_of_3"), 150_000, b"oops");
-    assert_fails(spawn(&desk, "stats set --offload memory"), "do not match their checksum");
-    let mut client = busy_client(&desk);
-    let report = desk.json("status memory --interval 200ms");
-    let print = |line| String::from_utf8(desk.command(line).output().unwrap().stdout).unwrap();
+    let sandbox = Sandbox::with_brain();
+    let log = std::fs::File::create(sandbox.path("log")).unwrap();
+    let _service = Service::start(
+        sandbox.command("serve memory --root .").stderr(log),
+        &sandbox.path("memory"),
+    );
+    sandbox.json(SPLIT);
+    overwrite(&sandbox.find("", "_1_of_3"), 150_000, b"oops");
+    assert_fails(spawn(&sandbox, "stats set --offload memory"), "do not match their checksum");
+    let mut client = busy_client(&sandbox);
+    let report = sandbox.json("status memory --interval 200ms");
+    let print = |line| String::from_utf8(sandbox.command(line).output().unwrap().stdout).unwrap();
     let (text, metrics) =
         (print("status memory --interval 1ms"), print("status memory --prometheus"));
     client.kill().and_then(|()| client.wait()).unwrap();
@@ -240,7 +253,7 @@ fn the_status_and_the_log_show_clients_and_errors() {
     assert_eq!(value("gabion_errors_total"), 1);
     assert_eq!(value("gabion_latency_seconds_bucket{le=\"+Inf\"}"), value("gabion_commands_total"));
     assert!(metrics.contains(&format!("pid=\"{}\"}}", client.id())));
-    let log = String::from_utf8(desk.read("log")).unwrap();
+    let log = String::from_utf8(sandbox.read("log")).unwrap();
     assert!(
         log.contains(&format!("process={}", client.id())) && log.contains("operation=Scan"),
         "{log}"
@@ -278,20 +291,20 @@ fn each_outage_of_the_firmware_is_named() {
 #[test]
 #[ignore = "needs QEMU"]
 fn a_cpu_exception_is_logged_and_reaches_the_host() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     // This machine lacks the registers of the interrupt controller that the firmware writes.
     let mut service =
-        Service::firmware(&desk.path("memory"), desk.0.path(), &["-M", "gic-version=3"]);
-    assert_fails(spawn(&desk, "stats in.npy --offload memory"), "has crashed: CPU exception 0x");
+        Service::firmware(&sandbox.path("memory"), sandbox.0.path(), &["-M", "gic-version=3"]);
+    assert_fails(spawn(&sandbox, "stats in.npy --offload memory"), "has crashed: CPU exception 0x");
     service.expect_log("for address 0x8010004");
 }
 
 #[test]
 #[ignore = "needs QEMU"]
 fn a_core_of_the_firmware_keeps_several_storage_requests_in_flight() {
-    let desk = Desk::new();
-    let mut service = firmware(&desk);
-    desk.json("bench io --offload memory --depth 256 --pattern random");
+    let sandbox = Sandbox::new();
+    let mut service = firmware(&sandbox);
+    sandbox.json("bench io --offload memory --depth 256 --pattern random");
     service.expect_log("has 4 steps in flight");
 }
 
@@ -299,21 +312,21 @@ fn a_core_of_the_firmware_keeps_several_storage_requests_in_flight() {
 #[ignore = "needs QEMU, and root to mount a small disk"]
 fn a_full_disk_reaches_the_caller() {
     for start in [serve, firmware] {
-        let desk = Desk::with_brain();
-        let (small, run) = (desk.path("small"), |line: &str| {
+        let sandbox = Sandbox::with_brain();
+        let (small, run) = (sandbox.path("small"), |line: &str| {
             assert!(
                 Command::new("sh")
                     .args(["-c", line])
-                    .current_dir(desk.0.path())
+                    .current_dir(sandbox.0.path())
                     .status()
                     .unwrap()
                     .success()
             );
         });
         run("mkdir small && mount -t tmpfs -o size=1m none small");
-        let _service = start(&desk);
+        let _service = start(&sandbox);
         let line = "smooth in.npy small/out.npy --sigma 1 --subfiles 2 --offload memory";
-        let output = desk.command(line).output().unwrap();
+        let output = sandbox.command(line).output().unwrap();
         let left_count = small.read_dir().unwrap().count();
         run("umount --lazy small");
         let message = String::from_utf8_lossy(&output.stderr);
@@ -323,17 +336,17 @@ fn a_full_disk_reaches_the_caller() {
 
 #[test]
 fn wrong_paths_are_refused_by_name() {
-    let (desk, other) = (Desk::with_brain(), Desk::with_brain());
-    let fails = |line: &str, text| assert_fails(spawn(&desk, line), text);
+    let (sandbox, other) = (Sandbox::with_brain(), Sandbox::with_brain());
+    let fails = |line: &str, text| assert_fails(spawn(&sandbox, line), text);
     fails("stats in.npy --offload memory", "the offload service at \"memory\" is not running");
     fails("stats in.npy --offload in.npy", "is not the shared memory of a service");
     fails("serve in.npy --root .", "it is some other file, which would be overwritten");
     fails("serve memory --root in.npy", "Not a directory");
-    let _service = serve(&desk);
+    let _service = serve(&sandbox);
     fails("serve memory --root .", "another service is running there");
 
     let outside = other.0.path().display();
-    std::os::unix::fs::symlink(other.0.path(), desk.path("link")).unwrap();
+    std::os::unix::fs::symlink(other.0.path(), sandbox.path("link")).unwrap();
     for line in [
         format!("smooth in.npy {outside}/out.npy --sigma 1"),
         "split in.npy link/set".into(),
@@ -342,18 +355,18 @@ fn wrong_paths_are_refused_by_name() {
         fails(&format!("{line} --offload memory"), "the root of the offload service");
     }
     assert_eq!(other.names(), ["in.npy"]);
-    desk.json(&format!("label {outside}/in.npy out.npy --threshold 200 --offload memory"));
+    sandbox.json(&format!("label {outside}/in.npy out.npy --threshold 200 --offload memory"));
 
-    let memory = std::fs::File::options().write(true).open(desk.path("memory")).unwrap();
+    let memory = std::fs::File::options().write(true).open(sandbox.path("memory")).unwrap();
     memory.write_all_at(&[7], 8).unwrap();
     fails("stats in.npy --offload memory", "has layout version 7, and this Gabion has 2");
 }
 
 #[test]
 fn serve_sleeps_when_idle() {
-    let desk = Desk::with_brain();
-    let service = serve(&desk);
-    desk.json("stats in.npy --offload memory");
+    let sandbox = Sandbox::with_brain();
+    let service = serve(&sandbox);
+    sandbox.json("stats in.npy --offload memory");
     let run_ns = || {
         let threads = std::fs::read_dir(format!("/proc/{}/task", service.id())).unwrap();
         let counts =

@@ -4,16 +4,16 @@ use gabion_tests::shared;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Desk, commas, strides, voxels};
+use crate::{Sandbox, commas, strides, voxels};
 
-fn for_each_volume(check: impl Fn(&Desk, &Value)) {
+fn for_each_volume(check: impl Fn(&Sandbox, &Value)) {
     let reference: Value =
         serde_json::from_slice(&std::fs::read(shared("volumes/reference.json")).unwrap()).unwrap();
     for name in ["icbm152_gm_u8", "emd3001_f32", "reeber_dens40_f64"] {
-        let desk = Desk::new();
-        std::os::unix::fs::symlink(shared(&format!("volumes/{name}.npy")), desk.path("in.npy"))
+        let sandbox = Sandbox::new();
+        std::os::unix::fs::symlink(shared(&format!("volumes/{name}.npy")), sandbox.path("in.npy"))
             .unwrap();
-        check(&desk, &reference[name]);
+        check(&sandbox, &reference[name]);
     }
 }
 
@@ -28,8 +28,8 @@ fn number(value: &Value) -> f64 {
 #[test]
 #[ignore = "needs ../shared"]
 fn stats_are_numpys() {
-    for_each_volume(|desk, theirs| {
-        let ours = desk.in_every_layout(&format!(
+    for_each_volume(|sandbox, theirs| {
+        let ours = sandbox.in_every_layout(&format!(
             "stats in.npy --quantiles {}",
             commas(list(&theirs["quantiles"]["q"]))
         ));
@@ -52,10 +52,10 @@ fn stats_are_numpys() {
 #[test]
 #[ignore = "needs ../shared"]
 fn labels_are_scipys() {
-    for_each_volume(|desk, volume| {
+    for_each_volume(|sandbox, volume| {
         for theirs in list(&volume["components"]) {
             let (threshold, connectivity) = (&theirs["threshold"], &theirs["connectivity"]);
-            let ours = desk.in_every_layout(&format!(
+            let ours = sandbox.in_every_layout(&format!(
                 "label in.npy out.npy --threshold {threshold} --connectivity {connectivity}"
             ));
             assert_eq!(
@@ -64,7 +64,7 @@ fn labels_are_scipys() {
             );
             assert!(list(&ours["largest"]).starts_with(list(&theirs["largest"])));
             assert_eq!(
-                format!("{:x}", Sha256::digest(voxels(&desk.read("out.npy")))),
+                format!("{:x}", Sha256::digest(voxels(&sandbox.read("out.npy")))),
                 theirs["labels_sha256"]
             );
         }
@@ -74,21 +74,21 @@ fn labels_are_scipys() {
 #[test]
 #[ignore = "needs ../shared"]
 fn smoothing_is_scipys() {
-    for_each_volume(|desk, volume| {
+    for_each_volume(|sandbox, volume| {
         let shape: Vec<usize> = serde_json::from_value(volume["shape"].clone()).unwrap();
         let is_wide = volume["dtype"] == "float64";
         let tolerance =
             (number(&volume["max"]) - number(&volume["min"])) * if is_wide { 1e-13 } else { 1e-6 };
         for theirs in list(&volume["gaussian"]) {
             let mode = theirs["mode"].as_str().unwrap();
-            desk.in_every_layout(&format!(
+            sandbox.in_every_layout(&format!(
                 "smooth in.npy out.npy --sigma {} --mode {mode}",
                 theirs["sigma"]
             ));
             let ours: Vec<f64> = if is_wide {
-                desk.load()
+                sandbox.load()
             } else {
-                desk.load::<f32>().into_iter().map(f64::from).collect()
+                sandbox.load::<f32>().into_iter().map(f64::from).collect()
             };
             let is_close = |ours: f64, theirs: f64| (ours - theirs).abs() <= tolerance;
             for sample in list(&theirs["samples"]) {
@@ -116,12 +116,12 @@ fn smoothing_is_scipys() {
 #[test]
 #[ignore = "needs QEMU and ../shared"]
 fn smoothing_through_the_firmware_changes_no_byte() {
-    for_each_volume(|desk, _| {
-        let _service = crate::offload::firmware(desk);
-        let (_, expected) = desk.result("smooth in.npy out.npy --sigma 2");
-        desk.json(
+    for_each_volume(|sandbox, _| {
+        let _service = crate::offload::firmware(sandbox);
+        let (_, expected) = sandbox.result("smooth in.npy out.npy --sigma 2");
+        sandbox.json(
             "smooth in.npy set.npy --sigma 2 --subfiles 4 --stripe-size 64k --offload memory",
         );
-        assert!(desk.result("fuse set.npy -o out.npy").1 == expected);
+        assert!(sandbox.result("fuse set.npy -o out.npy").1 == expected);
     });
 }

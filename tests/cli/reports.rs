@@ -4,11 +4,11 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use crate::Desk;
+use crate::Sandbox;
 
 /// Checks that the trace has each kind of span on each of the ranks.
-pub(crate) fn check_trace(desk: &Desk, rank_count: u64) {
-    let trace: Value = serde_json::from_slice(&desk.read("trace.json")).unwrap();
+pub(crate) fn check_trace(sandbox: &Sandbox, rank_count: u64) {
+    let trace: Value = serde_json::from_slice(&sandbox.read("trace.json")).unwrap();
     let spans = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X");
     assert!(
         spans
@@ -23,14 +23,14 @@ pub(crate) fn check_trace(desk: &Desk, rank_count: u64) {
 
 #[test]
 fn a_trace_shows_every_kind_of_span_on_every_rank() {
-    let desk = Desk::with_brain();
-    desk.json("label in.npy out.npy --threshold 100 --ranks 2 --memory 800k --trace trace.json");
-    check_trace(&desk, 2);
+    let sandbox = Sandbox::with_brain();
+    sandbox.json("label in.npy out.npy --threshold 100 --ranks 2 --memory 800k --trace trace.json");
+    check_trace(&sandbox, 2);
 }
 
 #[test]
 fn the_run_is_reported_as_it_was_asked_for() {
-    let run = &Desk::with_brain()
+    let run = &Sandbox::with_brain()
         .json("smooth in.npy out.npy --sigma 1 --ranks 2 --threads 3 --blocks 5")["run"];
     assert_eq!(
         ["ranks", "threads", "blocks", "spilled_bytes"].map(|key| run[key].as_u64()),
@@ -41,9 +41,9 @@ fn the_run_is_reported_as_it_was_asked_for() {
 
 #[test]
 fn people_get_the_same_figures_as_programs() {
-    let desk = Desk::new();
-    desk.save("<f4", &[1, 5], &[0.1f32, 0.0, 2.5, 2.5, f32::NAN]);
-    let text = |line| String::from_utf8(desk.command(line).output().unwrap().stdout).unwrap();
+    let sandbox = Sandbox::new();
+    sandbox.save("<f4", &[1, 5], &[0.1f32, 0.0, 2.5, 2.5, f32::NAN]);
+    let text = |line| String::from_utf8(sandbox.command(line).output().unwrap().stdout).unwrap();
     let stats = text("stats in.npy --bins 2");
     for line in [
         "shape       1 x 5 float32",

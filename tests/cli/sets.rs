@@ -8,13 +8,13 @@ use std::process::Command;
 
 use serde_json::json;
 
-use crate::{Desk, json_of, noise};
+use crate::{Sandbox, json_of, noise};
 
 pub(crate) fn fixture(name: &str) -> PathBuf {
     gabion_tests::workspace().join("tests/data").join(name)
 }
 
-/// Every file below `folder`, with its bytes.
+/// Lists every file below `folder`, with its bytes.
 pub(crate) fn tree(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let paths = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
     paths
@@ -30,8 +30,8 @@ pub(crate) fn tree(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
         .collect()
 }
 
-impl Desk {
-    /// Copies the folder `from` to `to`, both from the desk.
+impl Sandbox {
+    /// Copies the folder `from` to `to`, both from the sandbox.
     pub(crate) fn copy(&self, from: impl AsRef<Path>, to: &str) {
         assert!(
             Command::new("cp")
@@ -52,7 +52,7 @@ impl Desk {
         expected
     }
 
-    /// The one file below `folder` whose name ends so.
+    /// Returns the one file below `folder` whose name ends so.
     pub(crate) fn find(&self, folder: &str, ending: &str) -> PathBuf {
         tree(&self.path(folder))
             .into_keys()
@@ -88,24 +88,24 @@ pub(crate) fn set_names() -> Vec<String> {
 #[test]
 fn all_of_hdf5s_sets_fuse_however_they_are_named_and_wherever_they_lie() {
     for name in set_names() {
-        let desk = Desk::new();
-        let expected = desk.take_set(&name);
-        let (stub, config) = (desk.find("set", ".h5"), desk.find("set", ".config"));
-        for way in [&stub, &config, &desk.path("set")] {
-            assert!(desk.fused(way) == expected, "{name} by {way:?}");
+        let sandbox = Sandbox::new();
+        let expected = sandbox.take_set(&name);
+        let (stub, config) = (sandbox.find("set", ".h5"), sandbox.find("set", ".config"));
+        for way in [&stub, &config, &sandbox.path("set")] {
+            assert!(sandbox.fused(way) == expected, "{name} by {way:?}");
         }
-        let inspection = desk.json("inspect set");
+        let inspection = sandbox.json("inspect set");
         assert_eq!(
             [&inspection["logical_bytes"], &inspection["problems"]],
             [&json!(expected.len()), &json!([])]
         );
 
-        let moved = desk.path("a = b\nstripe_size=1");
-        fs::rename(&stub, desk.path("set/new name\n.h5")).unwrap();
-        fs::rename(desk.path("set"), &moved).unwrap();
+        let moved = sandbox.path("a = b\nstripe_size=1");
+        fs::rename(&stub, sandbox.path("set/new name\n.h5")).unwrap();
+        fs::rename(sandbox.path("set"), &moved).unwrap();
         let stub = moved.join("new name\n.h5");
-        assert!(desk.fused(&stub) == expected, "{name} renamed");
-        assert_eq!(json_of(desk.command("relink --json").arg(&stub))["is_linked"], true);
+        assert!(sandbox.fused(&stub) == expected, "{name} renamed");
+        assert_eq!(json_of(sandbox.command("relink --json").arg(&stub))["is_linked"], true);
 
         // In place, over a stub that is too long, and then for good.
         fs::File::options()
@@ -114,10 +114,10 @@ fn all_of_hdf5s_sets_fuse_however_they_are_named_and_wherever_they_lie() {
             .unwrap()
             .write_all_at(b"tail", 1 << 20)
             .unwrap();
-        json_of(desk.command("fuse --json --ranks 3 --ranks-per-node 1").arg(&stub));
+        json_of(sandbox.command("fuse --json --ranks 3 --ranks-per-node 1").arg(&stub));
         assert!(fs::read(&stub).unwrap() == expected, "{name} in place");
-        assert_eq!(json_of(desk.command("inspect --json").arg(&moved))["is_linked"], true);
-        json_of(desk.command("fuse --remove --json").arg(&moved));
+        assert_eq!(json_of(sandbox.command("inspect --json").arg(&moved))["is_linked"], true);
+        json_of(sandbox.command("fuse --remove --json").arg(&moved));
         assert!(tree(&moved) == [(stub, expected)].into(), "{name} removed");
     }
 }
@@ -126,15 +126,15 @@ fn all_of_hdf5s_sets_fuse_however_they_are_named_and_wherever_they_lie() {
 fn fusing_a_copy_never_touches_the_original() {
     for name in ["two_midstripe", "subfile_prefix", "both_prefixes"] {
         for way in [".h5", ".config"] {
-            let desk = Desk::new();
-            let expected = desk.take_set(name);
-            desk.json("relink set");
-            desk.copy("set", "copy");
-            let original = tree(&desk.path("set"));
-            json_of(desk.command("fuse --remove --json").arg(desk.find("copy", way)));
-            assert!(tree(&desk.path("set")) == original, "{name}");
+            let sandbox = Sandbox::new();
+            let expected = sandbox.take_set(name);
+            sandbox.json("relink set");
+            sandbox.copy("set", "copy");
+            let original = tree(&sandbox.path("set"));
+            json_of(sandbox.command("fuse --remove --json").arg(sandbox.find("copy", way)));
+            assert!(tree(&sandbox.path("set")) == original, "{name}");
             assert!(
-                tree(&desk.path("copy")) == [(desk.path("copy/out.h5"), expected)].into(),
+                tree(&sandbox.path("copy")) == [(sandbox.path("copy/out.h5"), expected)].into(),
                 "{name} {way}"
             );
         }
@@ -163,13 +163,13 @@ fn a_missing_short_or_foreign_subfile_is_named_and_nothing_changes() {
     for ((ending, damage, cause), is_ours) in
         damages.into_iter().flat_map(|damage| [(damage, false), (damage, true)])
     {
-        let desk = Desk::new();
-        desk.take_set("three_stripe1000");
+        let sandbox = Sandbox::new();
+        sandbox.take_set("three_stripe1000");
         if is_ours {
-            desk.write("plain", [7; 33_156]);
-            desk.json("split plain set/out.h5 --subfiles 3 --stripe-size 1000");
+            sandbox.write("plain", [7; 33_156]);
+            sandbox.json("split plain set/out.h5 --subfiles 3 --stripe-size 1000");
         }
-        damage(&desk.find("set", ending));
+        damage(&sandbox.find("set", ending));
         for line in [
             "fuse set --remove",
             "fuse set -o new",
@@ -177,9 +177,9 @@ fn a_missing_short_or_foreign_subfile_is_named_and_nothing_changes() {
             "stats set/out.h5",
             "split set other",
         ] {
-            desk.changes_nothing(line, cause);
+            sandbox.changes_nothing(line, cause);
         }
-        let inspected = desk.command("inspect set --json").output().unwrap();
+        let inspected = sandbox.command("inspect set --json").output().unwrap();
         let report: serde_json::Value = serde_json::from_slice(&inspected.stdout).unwrap();
         assert!(
             report["problems"]
@@ -194,59 +194,59 @@ fn a_missing_short_or_foreign_subfile_is_named_and_nothing_changes() {
 
 #[test]
 fn what_is_ambiguous_or_would_destroy_its_source_is_refused() {
-    let desk = Desk::with_brain();
-    desk.changes_nothing("fuse in.npy", "no set's config");
-    desk.json("split in.npy one --subfiles 2");
-    desk.json("split in.npy two");
+    let sandbox = Sandbox::with_brain();
+    sandbox.changes_nothing("fuse in.npy", "no set's config");
+    sandbox.json("split in.npy one --subfiles 2");
+    sandbox.json("split in.npy two");
     for stub in ["one", "two"] {
-        desk.changes_nothing(
+        sandbox.changes_nothing(
             "fuse .",
-            &format!("{stub}.subfile_{}.config", desk.path(stub).metadata().unwrap().ino()),
+            &format!("{stub}.subfile_{}.config", sandbox.path(stub).metadata().unwrap().ino()),
         );
     }
-    let subfile = desk.find("", "1_of_2");
-    desk.changes_nothing(
+    let subfile = sandbox.find("", "1_of_2");
+    sandbox.changes_nothing(
         &format!("fuse one -o {}", subfile.display()),
         "kept for the files of a set",
     );
-    desk.changes_nothing("split in.npy ./in.npy", "is the file to split");
-    desk.changes_nothing("smooth one one --sigma 1", "is the input");
-    desk.changes_nothing("split in.npy new --subfiles 0", "at least one subfile");
-    desk.changes_nothing("split in.npy new --stripe-size 0", "a stripe must have");
-    desk.changes_nothing("split in.npy new --subfiles 1000001", "at most 1000000");
+    sandbox.changes_nothing("split in.npy ./in.npy", "is the file to split");
+    sandbox.changes_nothing("smooth one one --sigma 1", "is the input");
+    sandbox.changes_nothing("split in.npy new --subfiles 0", "at least one subfile");
+    sandbox.changes_nothing("split in.npy new --stripe-size 0", "a stripe must have");
+    sandbox.changes_nothing("split in.npy new --subfiles 1000001", "at most 1000000");
 }
 
 #[test]
 fn a_fused_file_that_was_changed_is_not_lost_to_its_old_set() {
     for name in ["", "defaults_empty", "hdf5_2_contiguous", "superblock_v3"] {
-        let desk = Desk::with_brain();
+        let sandbox = Sandbox::with_brain();
         let stub = if name.is_empty() { "out.npy" } else { "set/out.h5" };
         match name {
-            "" => drop(desk.json("split in.npy out.npy --subfiles 2")),
-            name => drop(desk.take_set(name)),
+            "" => drop(sandbox.json("split in.npy out.npy --subfiles 2")),
+            name => drop(sandbox.take_set(name)),
         }
-        desk.json(&format!("fuse {stub}"));
-        let fused = desk.read(stub);
+        sandbox.json(&format!("fuse {stub}"));
+        let fused = sandbox.read(stub);
         let (mut changed, mut blanked) = (fused.clone(), fused.clone());
         *changed.last_mut().unwrap() ^= 1;
         blanked[fused.len() / 2..].fill(0);
         for bytes in [changed, blanked, [&fused[..], b"more"].concat()] {
-            desk.write(stub, bytes);
+            sandbox.write(stub, bytes);
             for flags in ["", " --remove", " -o other --remove"] {
-                desk.changes_nothing(&format!("fuse {stub}{flags}"), "holds other data");
+                sandbox.changes_nothing(&format!("fuse {stub}{flags}"), "holds other data");
             }
-            assert!(desk.fused(stub.as_ref()) == fused, "{name}");
+            assert!(sandbox.fused(stub.as_ref()) == fused, "{name}");
         }
-        fs::remove_file(desk.path(stub)).unwrap();
-        json_of(desk.command("fuse --remove --json").arg(desk.find("", ".config")));
-        assert!(desk.read(stub) == fused, "{name}");
+        fs::remove_file(sandbox.path(stub)).unwrap();
+        json_of(sandbox.command("fuse --remove --json").arg(sandbox.find("", ".config")));
+        assert!(sandbox.read(stub) == fused, "{name}");
     }
 }
 
 #[test]
 fn a_config_as_people_save_it_reads_the_same_or_is_refused() {
-    let desk = Desk::new();
-    let (expected, config) = (desk.take_set("two_midstripe"), desk.find("set", ".config"));
+    let sandbox = Sandbox::new();
+    let (expected, config) = (sandbox.take_set("two_midstripe"), sandbox.find("set", ".config"));
     let clean = fs::read_to_string(&config).unwrap();
     for text in [
         clean.replace('\n', "\r\n"),
@@ -254,7 +254,7 @@ fn a_config_as_people_save_it_reads_the_same_or_is_refused() {
         " subfile_count = 2\n\nSTRIPE_SIZE=4096".into(),
     ] {
         fs::write(&config, text).unwrap();
-        assert!(desk.fused(&config) == expected);
+        assert!(sandbox.fused(&config) == expected);
     }
     for (old, new, cause) in [
         ("size=4096", "size=4k", "\"4k\", which is not a whole number"),
@@ -263,82 +263,86 @@ fn a_config_as_people_save_it_reads_the_same_or_is_refused() {
         ("stripe_size", "stripe", "no line stripe_size"),
     ] {
         fs::write(&config, clean.replace(old, new)).unwrap();
-        desk.changes_nothing("fuse set", cause);
+        sandbox.changes_nothing("fuse set", cause);
     }
 }
 
 #[test]
 fn any_file_comes_back_from_any_layout() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let hdf5 = fs::read(fixture("subfiling/superblock_v3/expected.h5")).unwrap();
     let archive = [&[1; 512][..], &hdf5, &[0; 1024]].concat();
     let random = |len| noise(5, len).into_iter().map(|value| (value * 256.0) as u8).collect();
     for bytes in [Vec::new(), vec![0; 9000], archive, random(1_200_003)] {
-        desk.write("plain", &bytes);
+        sandbox.write("plain", &bytes);
         for layout in [
             "",
             "--subfiles 10 --stripe-size 37",
             "--stripe-size 64k --ranks 5 --ranks-per-node 2 --sync",
         ] {
-            desk.json(&format!("split plain set {layout}"));
-            assert!(desk.fused(Path::new("set")) == bytes, "{layout}");
+            sandbox.json(&format!("split plain set {layout}"));
+            assert!(sandbox.fused(Path::new("set")) == bytes, "{layout}");
         }
     }
-    assert_eq!(desk.names().len(), 2 + 1 + 3 + 1, "each set has replaced the one before");
+    assert_eq!(sandbox.names().len(), 2 + 1 + 3 + 1, "each set has replaced the one before");
 }
 
 #[test]
 fn splitting_brings_the_drivers_note_up_to_date() {
     for name in ["both_prefixes", "superblock_v3", "hdf5_2_contiguous"] {
-        let desk = Desk::new();
-        let original = desk.take_set(name);
-        desk.json("split set other --subfiles 5 --stripe-size 100");
-        assert!(desk.fused(Path::new("other")) != original);
-        desk.json("split fused back --subfiles 3 --stripe-size 4096");
-        assert!(desk.fused(Path::new("back")) == original, "{name}");
+        let sandbox = Sandbox::new();
+        let original = sandbox.take_set(name);
+        sandbox.json("split set other --subfiles 5 --stripe-size 100");
+        assert!(sandbox.fused(Path::new("other")) != original);
+        sandbox.json("split fused back --subfiles 3 --stripe-size 4096");
+        assert!(sandbox.fused(Path::new("back")) == original, "{name}");
     }
 }
 
 #[test]
 fn holes_stay_holes() {
-    let desk = Desk::new();
-    let file = fs::File::create(desk.path("sparse")).unwrap();
+    let sandbox = Sandbox::new();
+    let file = fs::File::create(sandbox.path("sparse")).unwrap();
     file.set_len(1 << 40).unwrap();
     file.write_all_at(b"data", (1 << 39) - 2).unwrap();
-    desk.json("split sparse set --subfiles 3 --stripe-size 64k");
-    desk.json("fuse set -o fused");
-    let (fused, mut bytes) = (fs::File::open(desk.path("fused")).unwrap(), [1; 6]);
+    sandbox.json("split sparse set --subfiles 3 --stripe-size 64k");
+    sandbox.json("fuse set -o fused");
+    let (fused, mut bytes) = (fs::File::open(sandbox.path("fused")).unwrap(), [1; 6]);
     fused.read_exact_at(&mut bytes, (1 << 39) - 3).unwrap();
     assert_eq!((&bytes, fused.metadata().unwrap().len()), (b"\0data\0", 1 << 40));
-    assert!(desk.names().iter().all(|name| desk.path(name).metadata().unwrap().blocks() < 100));
+    assert!(
+        sandbox.names().iter().all(|name| sandbox.path(name).metadata().unwrap().blocks() < 100)
+    );
 }
 
 #[test]
 fn a_set_may_have_more_subfiles_than_the_process_descriptors() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for line in [
         "split in.npy set --subfiles 300 --stripe-size 500 --sync",
         "fuse set -o fused --remove --ranks 2",
     ] {
-        json_of(&mut desk.after("ulimit -n 32", &format!("{line} --json")));
+        json_of(&mut sandbox.after("ulimit -n 32", &format!("{line} --json")));
     }
-    assert!(desk.read("fused") == desk.read("in.npy") && desk.names() == ["fused", "in.npy"]);
+    assert!(
+        sandbox.read("fused") == sandbox.read("in.npy") && sandbox.names() == ["fused", "in.npy"]
+    );
 }
 
 #[test]
 fn volume_commands_read_and_write_sets() {
-    let desk = Desk::with_brain();
-    desk.json("split in.npy input --subfiles 3 --stripe-size 1000");
-    assert_eq!(desk.figures("stats input --ranks 3"), desk.figures("stats in.npy"));
+    let sandbox = Sandbox::with_brain();
+    sandbox.json("split in.npy input --subfiles 3 --stripe-size 1000");
+    assert_eq!(sandbox.figures("stats input --ranks 3"), sandbox.figures("stats in.npy"));
     for line in ["smooth {} out.npy --sigma 1", "label {} out.npy --threshold 200"] {
-        let striped = desk.figures(
+        let striped = sandbox.figures(
             &(line.replace("{}", "input")
                 + " --subfiles 4 --stripe-size 4k --ranks 3 --ranks-per-node 1"),
         );
-        let fused = desk.fused(Path::new("out.npy"));
-        assert!(desk.result(&line.replace("{}", "in.npy")) == (striped, Some(fused)));
+        let fused = sandbox.fused(Path::new("out.npy"));
+        assert!(sandbox.result(&line.replace("{}", "in.npy")) == (striped, Some(fused)));
         assert!(
-            !desk.names().iter().any(|name| name.starts_with("out.npy.")),
+            !sandbox.names().iter().any(|name| name.starts_with("out.npy.")),
             "a plain file replaces a set"
         );
     }
@@ -346,10 +350,12 @@ fn volume_commands_read_and_write_sets() {
 
 #[test]
 fn hdf5s_variables_apply_unless_an_option_is_given() {
-    let desk = Desk::with_brain();
-    ["sub", "cfg"].iter().for_each(|folder| fs::create_dir(desk.path(folder)).unwrap());
+    let sandbox = Sandbox::with_brain();
+    for folder in ["sub", "cfg"].iter() {
+        fs::create_dir(sandbox.path(folder)).unwrap();
+    }
     let split = |options: &str, variables: &str| {
-        let mut command = desk
+        let mut command = sandbox
             .command(&format!("split in.npy set --ranks 6 --ranks-per-node 3 --json {options}"));
         let pairs = variables.split_whitespace().map(|pair| pair.split_once('=').unwrap());
         command.envs(pairs.map(|(name, value)| (format!("H5FD_SUBFILING_{name}"), value)));
@@ -373,8 +379,8 @@ fn hdf5s_variables_apply_unless_an_option_is_given() {
             "{variables}"
         );
     }
-    assert_eq!([tree(&desk.path("sub")).len(), tree(&desk.path("cfg")).len()], [1, 1]);
-    assert!(desk.fused(Path::new("set")) == desk.read("in.npy"));
+    assert_eq!([tree(&sandbox.path("sub")).len(), tree(&sandbox.path("cfg")).len()], [1, 1]);
+    assert!(sandbox.fused(Path::new("set")) == sandbox.read("in.npy"));
     for (variables, cause) in
         [("STRIPE_SIZE=4k", "needs a plain number"), ("IOC_SELECTION_CRITERIA=2:1", "0, 1 and 3")]
     {
@@ -401,31 +407,34 @@ fn each_releases_own_sets_and_journal_are_read_on_a_local_disk() {
         for folder in
             fs::read_dir(data.join("subfiling")).unwrap().map(|entry| entry.unwrap().path())
         {
-            assert!(Desk::new().fused(&folder) == fs::read(folder.join("expected.h5")).unwrap());
+            assert!(Sandbox::new().fused(&folder) == fs::read(folder.join("expected.h5")).unwrap());
         }
     }
 }
 
 fn reads_version_1(data: &Path) {
-    let desk = Desk::new();
-    desk.copy(data.join("set_v1"), "set");
-    assert_eq!(desk.fused(Path::new("set")), b"0123456789");
-    fs::write(desk.find("set", "_1_of_2"), "01238").unwrap();
-    desk.changes_nothing("fuse set", "is short: it has 5 bytes, not 6");
+    let sandbox = Sandbox::new();
+    sandbox.copy(data.join("set_v1"), "set");
+    assert_eq!(sandbox.fused(Path::new("set")), b"0123456789");
+    fs::write(sandbox.find("set", "_1_of_2"), "01238").unwrap();
+    sandbox.changes_nothing("fuse set", "is short: it has 5 bytes, not 6");
 
     // This journal's run was killed before its set got a stub.
-    fs::remove_file(desk.path("set/data")).unwrap();
+    fs::remove_file(sandbox.path("set/data")).unwrap();
     let journal = fs::read(data.join("journal_v1")).unwrap();
-    crate::manage::restore_journal(&desk.path("set/.data.gabion-journal"), journal);
-    desk.json("split fused set/data");
-    assert_eq!(tree(&desk.path("set")).len(), 3);
+    crate::manage::restore_journal(&sandbox.path("set/.data.gabion-journal"), journal);
+    sandbox.json("split fused set/data");
+    assert_eq!(tree(&sandbox.path("set")).len(), 3);
 }
 
 #[test]
 fn the_io_benchmark_checks_its_bytes_and_an_idle_set_costs_nothing() {
-    let desk = Desk::new();
-    let report = desk.json("bench io --ranks 3 --op read --pattern random --depth 7 --requests 50 --subfiles 2 --stripe-size 5000");
+    let sandbox = Sandbox::new();
+    let report = sandbox.json(
+        "bench io --ranks 3 --op read --pattern random --depth 7 \
+        --requests 50 --subfiles 2 --stripe-size 5000",
+    );
     assert!(report["ranks"] == 3 && report["ops_per_second"].as_f64() > Some(0.0));
-    assert!(desk.json("bench io --ranks 2 --idle")["cpu_seconds"].as_f64().unwrap() < 0.1);
-    assert_eq!(desk.names(), [""; 0]);
+    assert!(sandbox.json("bench io --ranks 2 --idle")["cpu_seconds"].as_f64().unwrap() < 0.1);
+    assert_eq!(sandbox.names(), [""; 0]);
 }

@@ -7,15 +7,15 @@ use std::process::Command;
 use gabion_tests::Mounts;
 
 use crate::meddling::{convert_while, filled};
-use crate::{Desk, GABION, json_of};
+use crate::{GABION, Sandbox, json_of};
 
 /// Desks on hosts 0 and 1 that are one folder, with `one.npy` and `two.npy`.
-fn desks(mounts: &Mounts) -> (Desk, std::path::PathBuf) {
-    let desk = Desk(tempfile::tempdir_in(mounts.host(0)).unwrap());
-    desk.save_filled("one.npy", 1);
-    desk.save_filled("two.npy", 2);
-    let other = mounts.host(1).join(desk.0.path().file_name().unwrap());
-    (desk, other)
+fn desks(mounts: &Mounts) -> (Sandbox, std::path::PathBuf) {
+    let sandbox = Sandbox(tempfile::tempdir_in(mounts.host(0)).unwrap());
+    sandbox.save_filled("one.npy", 1);
+    sandbox.save_filled("two.npy", 2);
+    let other = mounts.host(1).join(sandbox.0.path().file_name().unwrap());
+    (sandbox, other)
 }
 
 /// Runs `line` in `folder` as another host would: under another name, and blind to our processes.
@@ -38,15 +38,16 @@ fn jobs_on_two_hosts_keep_to_their_own_outputs() {
         ("a.npy", Some(2), "a.npy --subfiles 3"),
         ("a.npy", None, "a.npy --subfiles 3"),
     ] {
-        let (desk, folder) = desks(&mounts);
+        let (sandbox, folder) = desks(&mounts);
         let mut other = on_another_host(&folder, &format!("convert two.npy {theirs}"));
         let meddle = move || drop(json_of(&mut other));
-        convert_while(&desk.path("one.npy"), &desk.path(ours), subfile_count, meddle).unwrap();
-        assert!(desk.content(ours) == filled(1), "{ours} beside {theirs}");
-        assert!(theirs.starts_with('a') || desk.content(theirs) == filled(2), "{theirs}");
+        convert_while(&sandbox.path("one.npy"), &sandbox.path(ours), subfile_count, meddle)
+            .unwrap();
+        assert!(sandbox.content(ours) == filled(1), "{ours} beside {theirs}");
+        assert!(theirs.starts_with('a') || sandbox.content(theirs) == filled(2), "{theirs}");
         let own_count = 1 + subfile_count.map_or(0, |count| count as usize + 1);
         let their_count = usize::from(theirs.starts_with('b'));
-        assert_eq!(desk.names().len(), 2 + own_count + their_count, "{:?}", desk.names());
+        assert_eq!(sandbox.names().len(), 2 + own_count + their_count, "{:?}", sandbox.names());
     }
 }
 
@@ -55,17 +56,21 @@ fn jobs_on_two_hosts_keep_to_their_own_outputs() {
 fn gc_spares_another_hosts_draft_unless_told_and_its_writer_then_fails() {
     let mounts = Mounts::start();
     for (output, subfile_count) in [("a.npy", None), ("a.npy", Some(2)), ("a.zarr", None)] {
-        let (desk, folder) = desks(&mounts);
-        let (input, output) = (desk.path("one.npy"), desk.path(output));
+        let (sandbox, folder) = desks(&mounts);
+        let (input, output) = (sandbox.path("one.npy"), sandbox.path(output));
         let collect = |options: &str, is_removed: bool| {
             let mut gc = on_another_host(&folder, &format!("gc . --remove {options}"));
             move || assert_eq!(json_of(&mut gc)["found"][0]["is_removed"], is_removed)
         };
         let error = convert_while(&input, &output, subfile_count, collect("--dead-after 0s", true));
-        assert!(error.is_err() && desk.names() == ["one.npy", "two.npy"], "{:?}", desk.names());
+        assert!(
+            error.is_err() && sandbox.names() == ["one.npy", "two.npy"],
+            "{:?}",
+            sandbox.names()
+        );
         convert_while(&input, &output, subfile_count, collect("--dead-after 1h", false)).unwrap();
         convert_while(&input, &output, subfile_count, collect("", false)).unwrap();
-        assert!(desk.content(output.to_str().unwrap()) == filled(1));
+        assert!(sandbox.content(output.to_str().unwrap()) == filled(1));
     }
 }
 
@@ -73,9 +78,9 @@ fn gc_spares_another_hosts_draft_unless_told_and_its_writer_then_fails() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_change_from_another_host_is_seen_through_the_cache() {
     let mounts = Mounts::start();
-    let (desk, folder) = desks(&mounts);
+    let (sandbox, folder) = desks(&mounts);
     let meddle = move || _ = fs::copy(folder.join("two.npy"), folder.join("one.npy")).unwrap();
-    let error = convert_while(&desk.path("one.npy"), &desk.path("out.npy"), None, meddle);
+    let error = convert_while(&sandbox.path("one.npy"), &sandbox.path("out.npy"), None, meddle);
     assert!(error.unwrap_err().contains("changed while it was being read"));
 }
 
@@ -85,9 +90,9 @@ fn a_writer_notices_that_another_host_has_removed_or_replaced_its_set() {
     let mounts = Mounts::start();
     for line in ["fuse set --remove", "split two.npy set --subfiles 2"] {
         for own in [mounts.host(0), mounts.renumbering()] {
-            let (desk, folder) = desks(&mounts);
+            let (sandbox, folder) = desks(&mounts);
             let stub = own.join(folder.file_name().unwrap()).join("set");
-            json_of(desk.command("split one.npy --subfiles 2 --json").arg(&stub));
+            json_of(sandbox.command("split one.npy --subfiles 2 --json").arg(&stub));
             let outcome = gabion::World::builder().run(|world| {
                 let file = gabion::io::Options::new().writable(true).open(world, &stub)?;
                 json_of(&mut on_another_host(&folder, line));
@@ -102,23 +107,23 @@ fn a_writer_notices_that_another_host_has_removed_or_replaced_its_set() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_set_follows_a_stub_whose_inode_number_changes() {
     let mounts = Mounts::start();
-    let desk = Desk(tempfile::tempdir_in(mounts.renumbering()).unwrap());
+    let sandbox = Sandbox(tempfile::tempdir_in(mounts.renumbering()).unwrap());
     let write = |value| {
-        desk.save_filled("in.npy", value);
-        desk.json("convert in.npy out.npy --subfiles 2");
-        assert!(desk.content("out.npy") == filled(value));
-        assert_eq!(desk.json("inspect out.npy")["is_linked"], true);
+        sandbox.save_filled("in.npy", value);
+        sandbox.json("convert in.npy out.npy --subfiles 2");
+        assert!(sandbox.content("out.npy") == filled(value));
+        assert_eq!(sandbox.json("inspect out.npy")["is_linked"], true);
     };
     write(1);
     write(2);
-    assert_eq!(desk.names().len(), 1 + 4);
+    assert_eq!(sandbox.names().len(), 1 + 4);
     // The old set has the very names that the new one needs, and may still be wanted.
-    fs::rename(desk.path("out.npy"), desk.path("kept.npy")).unwrap();
+    fs::rename(sandbox.path("out.npy"), sandbox.path("kept.npy")).unwrap();
     write(3);
-    assert_eq!(desk.json("gc . --remove")["removable_bytes"], 0);
-    assert_eq!(desk.names().len(), 1 + 4 + 4);
-    fs::remove_file(desk.json("inspect out.npy")["config"].as_str().unwrap()).unwrap();
-    fs::remove_file(desk.path("out.npy")).unwrap();
+    assert_eq!(sandbox.json("gc . --remove")["removable_bytes"], 0);
+    assert_eq!(sandbox.names().len(), 1 + 4 + 4);
+    fs::remove_file(sandbox.json("inspect out.npy")["config"].as_str().unwrap()).unwrap();
+    fs::remove_file(sandbox.path("out.npy")).unwrap();
     write(4);
 }
 
@@ -126,13 +131,13 @@ fn a_set_follows_a_stub_whose_inode_number_changes() {
 #[ignore = "needs strace"]
 fn an_error_at_the_close_of_any_written_file_fails_the_run() {
     for output in ["out.zarr", "out.npy", "out.npy --subfiles 2", "out.nii.gz"] {
-        let desk = Desk::new();
-        desk.save("|u1", &[65, 2, 2], &[1u8; 260]);
+        let sandbox = Sandbox::new();
+        sandbox.save("|u1", &[65, 2, 2], &[1u8; 260]);
         let mut hit_count = 0;
         for count in 1.. {
-            let log = Desk::new();
+            let log = Sandbox::new();
             let mut command = Command::new("strace");
-            command.current_dir(desk.0.path()).env_remove("LD_LIBRARY_PATH");
+            command.current_dir(sandbox.0.path()).env_remove("LD_LIBRARY_PATH");
             command
                 .args(["-y", "-e", "trace=close,write,pwrite64,pwritev", "-o"])
                 .arg(log.path("log"));
@@ -147,7 +152,7 @@ fn an_error_at_the_close_of_any_written_file_fails_the_run() {
             let (earlier, failed) = before.rsplit_once("\nclose(").unwrap_or_default();
             let file = failed.split(['<', '>']).nth(1).unwrap_or_default();
             let last_call = earlier.lines().rfind(|line| line.contains(&format!("<{file}>")));
-            let is_output = file.starts_with(desk.0.path().to_str().unwrap());
+            let is_output = file.starts_with(sandbox.0.path().to_str().unwrap());
             if is_output && last_call.is_some_and(|call| call.contains("write")) {
                 assert!(!status.success(), "{output}: the close of {file} was not checked");
                 hit_count += 1;
@@ -161,14 +166,14 @@ fn an_error_at_the_close_of_any_written_file_fails_the_run() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_set_that_another_host_has_just_replaced_is_read_and_is_no_orphan() {
     let mounts = Mounts::start();
-    let (desk, folder) = desks(&mounts);
-    desk.json("split one.npy set");
+    let (sandbox, folder) = desks(&mounts);
+    sandbox.json("split one.npy set");
     for line in ["gc . --remove", "stats set"] {
         // This host now has the old stub and config in its cache.
-        desk.json("inspect set");
+        sandbox.json("inspect set");
         json_of(&mut on_another_host(&folder, "split two.npy set"));
-        desk.json(line);
-        assert!(desk.content("set") == filled(2));
+        sandbox.json(line);
+        assert!(sandbox.content("set") == filled(2));
     }
 }
 
@@ -176,17 +181,17 @@ fn a_set_that_another_host_has_just_replaced_is_read_and_is_no_orphan() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_file_is_not_lost_by_going_to_its_own_name_through_another_mount() {
     let mounts = Mounts::start();
-    let (desk, folder) = desks(&mounts);
-    desk.json("split one.npy set --subfiles 2");
+    let (sandbox, folder) = desks(&mounts);
+    sandbox.json("split one.npy set --subfiles 2");
     for other in [mounts.renumbering().join(folder.file_name().unwrap()), folder] {
         for line in ["mv one.npy {}", "mv set {}", "fuse set --remove -o {}/set"] {
             // Each may be refused.
-            desk.command(&line.replace("{}", other.to_str().unwrap())).output().unwrap();
+            sandbox.command(&line.replace("{}", other.to_str().unwrap())).output().unwrap();
             assert!(
-                desk.content("one.npy") == filled(1) && desk.content("set") == filled(1),
+                sandbox.content("one.npy") == filled(1) && sandbox.content("set") == filled(1),
                 "{line}"
             );
         }
-        desk.json("split one.npy set --subfiles 2");
+        sandbox.json("split one.npy set --subfiles 2");
     }
 }

@@ -2,7 +2,7 @@
 
 use gabion_tests::mix;
 
-use crate::{Desk, commas, noise, strides};
+use crate::{Sandbox, commas, noise, strides};
 
 /// Walks from the edge to `place`, one voxel at a time.
 fn beyond(mode: &str, mut place: isize, len: isize) -> Option<usize> {
@@ -59,7 +59,7 @@ fn worst_error(ours: impl IntoIterator<Item = f64>, exact: &[f64]) -> f64 {
 
 #[test]
 fn random_volumes_match_a_direct_convolution_in_every_mode() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     for seed in 0..100 {
         let pick = |salt: u64, count: u64| (mix(seed * 100 + salt) % count) as usize;
         let width = |axis| [1, 2, 3, 7, 20, 37, 150][pick(axis, if axis == 0 { 7 } else { 6 })];
@@ -78,14 +78,18 @@ fn random_volumes_match_a_direct_convolution_in_every_mode() {
         );
         let exact = convolve(values.clone(), &shape, &sigmas, truncate, mode);
         if seed % 2 == 0 {
-            desk.save("<f8", &shape, &values);
-            desk.in_every_layout(&line);
-            assert!(worst_error(desk.load::<f64>(), &exact) < 1e-14, "{shape:?} {line}");
+            sandbox.save("<f8", &shape, &values);
+            sandbox.in_every_layout(&line);
+            assert!(worst_error(sandbox.load::<f64>(), &exact) < 1e-14, "{shape:?} {line}");
         } else {
-            desk.save("<f4", &shape, &values.iter().map(|&value| value as f32).collect::<Vec<_>>());
-            desk.in_every_layout(&line);
+            sandbox.save(
+                "<f4",
+                &shape,
+                &values.iter().map(|&value| value as f32).collect::<Vec<_>>(),
+            );
+            sandbox.in_every_layout(&line);
             assert!(
-                worst_error(desk.load::<f32>().into_iter().map(f64::from), &exact) < 1e-6,
+                worst_error(sandbox.load::<f32>().into_iter().map(f64::from), &exact) < 1e-6,
                 "{shape:?} {line}"
             );
         }
@@ -94,21 +98,21 @@ fn random_volumes_match_a_direct_convolution_in_every_mode() {
 
 #[test]
 fn the_tiles_of_a_tiny_budget_give_the_same_bytes() {
-    let desk = Desk::with_brain();
+    let sandbox = Sandbox::with_brain();
     for mode in ["wrap", "mirror", "constant"] {
         let line = format!("smooth in.npy out.npy --sigma 2 --mode {mode}");
-        assert!(desk.result(&line) == desk.result(&format!("{line} --memory 64k")));
+        assert!(sandbox.result(&line) == sandbox.result(&format!("{line} --memory 64k")));
     }
 }
 
 #[test]
 fn a_large_offset_costs_no_accuracy() {
-    let (desk, shape) = (Desk::new(), [20, 20, 40]);
+    let (sandbox, shape) = (Sandbox::new(), [20, 20, 40]);
     let values: Vec<u16> =
         noise(1, 16_000).iter().map(|value| 30_000 + (value * 400.0) as u16).collect();
-    desk.save("<u2", &shape, &values);
-    desk.json("smooth in.npy out.npy --sigma 3");
+    sandbox.save("<u2", &shape, &values);
+    sandbox.json("smooth in.npy out.npy --sigma 3");
     let exact =
         convolve(values.into_iter().map(f64::from).collect(), &shape, &[3.0; 3], 4.0, "reflect");
-    assert!(worst_error(desk.load::<f32>().into_iter().map(f64::from), &exact) < 1e-5 * 400.0);
+    assert!(worst_error(sandbox.load::<f32>().into_iter().map(f64::from), &exact) < 1e-5 * 400.0);
 }

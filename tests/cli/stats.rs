@@ -3,13 +3,13 @@
 use bytemuck::Pod;
 use serde_json::{Value, json};
 
-use crate::{Desk, commas, noise};
+use crate::{Sandbox, commas, noise};
 
 fn check<T: Pod>(code: &str, values: &[T], to_f64: impl Fn(T) -> f64, fractions: &[f64]) {
-    let desk = Desk::new();
-    desk.save(code, &[values.len()], values);
-    let ours =
-        desk.in_every_layout(&format!("stats in.npy --bins 10 --quantiles {}", commas(fractions)));
+    let sandbox = Sandbox::new();
+    sandbox.save(code, &[values.len()], values);
+    let ours = sandbox
+        .in_every_layout(&format!("stats in.npy --bins 10 --quantiles {}", commas(fractions)));
     let mut sorted: Vec<f64> =
         values.iter().map(|&value| to_f64(value)).filter(|value| !value.is_nan()).collect();
     sorted.sort_by(f64::total_cmp);
@@ -81,10 +81,10 @@ fn every_type_matches_a_sorted_copy() {
 
 #[test]
 fn degenerate_values_give_defined_figures() {
-    let desk = Desk::new();
+    let sandbox = Sandbox::new();
     let stats = |values: &[f64]| {
-        desk.save("<f8", &[values.len()], values);
-        let all = desk.figures("stats in.npy --bins 2 --quantiles 0.25,0.5");
+        sandbox.save("<f8", &[values.len()], values);
+        let all = sandbox.figures("stats in.npy --bins 2 --quantiles 0.25,0.5");
         json!([
             all["count"],
             all["min"],
@@ -104,15 +104,16 @@ fn degenerate_values_give_defined_figures() {
     let infinite =
         json!([3, null, 3.0, null, {"counts": [1, 1], "edges": [1.0, 2.0, 3.0]}, [null, 1.0]]);
     assert_eq!(stats(&[3.0, f64::NEG_INFINITY, 1.0]), infinite);
-    let widest = json!([2, -1e308, 1e308, 0.0, {"counts": [1, 1], "edges": [-1e308, 0.0, 1e308]}, [-5e307, 0.0]]);
+    let histogram = json!({"counts": [1, 1], "edges": [-1e308, 0.0, 1e308]});
+    let widest = json!([2, -1e308, 1e308, 0.0, histogram, [-5e307, 0.0]]);
     assert_eq!(stats(&[1e308, -1e308]), widest);
     assert_eq!(stats(&[1.0, 1.0 + 2.0 * f64::EPSILON])[4]["counts"], json!([1, 1]));
 }
 
 #[test]
 fn the_extremes_of_64_bit_integers_are_exact() {
-    let desk = Desk::new();
-    desk.save("<i8", &[2], &[i64::MAX - 1, i64::MIN + 1]);
-    let figures = desk.figures("stats in.npy");
+    let sandbox = Sandbox::new();
+    sandbox.save("<i8", &[2], &[i64::MAX - 1, i64::MIN + 1]);
+    let figures = sandbox.figures("stats in.npy");
     assert_eq!([&figures["min"], &figures["max"]], [&json!(i64::MIN + 1), &json!(i64::MAX - 1)]);
 }

@@ -1,4 +1,4 @@
-"""Zarr on a real S3 server, which the variable MINIO names, and on a web server. Both on loopback."""
+"""Zarr on a real S3 server, which the variable MINIO names, and on a web server, on loopback."""
 
 import http.server
 import os

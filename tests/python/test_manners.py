@@ -210,7 +210,8 @@ def test_a_volume_shows_its_steps_and_a_picture_where_that_is_cheap(scan, tmp_pa
     volume = gabion.asvolume(scan, voxel_size="2um").median(3)[5:] > 9000
     assert repr(volume) == (
         "<gabion.Volume 25 x 37 x 41 bool, axes zyx, voxels of 2 x 2 x 2 micrometer: "
-        "asvolume(ndarray) ! median(size=3, mode=reflect) ! [5:30, 0:37, 0:41] ! greater(..., 9000)>"
+        "asvolume(ndarray) ! median(size=3, mode=reflect) ! [5:30, 0:37, 0:41] "
+        "! greater(..., 9000)>"
     )
     assert set(picture_of(volume).flat) >= {0, 255}
     colours = picture_of(volume.label()[10])

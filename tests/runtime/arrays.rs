@@ -22,13 +22,13 @@ fn grid() -> Grid<i64, 3> {
     grid.ghosts_by_axis([1, 0, 2]).periodic([true, false, true])
 }
 
-/// Twice the place in the whole array of `point`, which may be a ghost.
+/// Returns twice the place in the whole array of `point`, which may be a ghost.
 fn value_at(point: [i64; 3]) -> u32 {
     let [z, y, x] = [0, 1, 2].map(|axis| point[axis].rem_euclid(SHAPE[axis]));
     2 * ((z * SHAPE[1] + y) * SHAPE[2] + x) as u32
 }
 
-/// A block's fields, with the right values only at the points that are `known`.
+/// Returns a block's fields, with the right values only at the points that are `known`.
 fn fields(cell: &Cell<i64, 3>, known: impl Fn([i64; 3]) -> bool) -> Fields {
     let field = |parity| {
         let value = |point| if known(point) { value_at(point) + parity } else { UNSET };

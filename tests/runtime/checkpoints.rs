@@ -59,7 +59,9 @@ pub(crate) fn damage_is_reported_by_block(stage: &Stage) {
                 (vec![], 0, "it is not a checkpoint"),
             ] {
                 let mut bytes = whole[..len].to_vec();
-                flips.into_iter().for_each(|at| bytes[at] ^= 1);
+                for at in flips.into_iter() {
+                    bytes[at] ^= 1;
+                }
                 world.barrier()?;
                 world.broadcast(Rank::HEAD, || Ok(std::fs::write(path, bytes)?))?;
                 let error = blocks.restore::<()>(File::open(world, path)?).unwrap_err();
@@ -214,9 +216,9 @@ fn save_on(rank_count: u32, path: &Path, scale: usize) {
 fn a_checkpoint_restarts_on_any_number_of_ranks() {
     let folder = tempfile::tempdir().unwrap();
     save_on(3, &folder.path().join("saved"), 3000);
-    [1, 2, 4, 11]
-        .into_iter()
-        .for_each(|count| restore_on(count, &folder.path().join("saved"), 3000));
+    for count in [1, 2, 4, 11].into_iter() {
+        restore_on(count, &folder.path().join("saved"), 3000);
+    }
 }
 
 #[test]

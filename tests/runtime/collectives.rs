@@ -4,13 +4,13 @@ use gabion_tests::mix;
 
 use crate::Stage;
 
-/// Neither commutes nor associates, so any other order gives other bits.
+/// Combines two values. It neither commutes nor associates, so any other order gives other bits.
 fn combine(left: u64, right: u64) -> u64 {
     mix(left).wrapping_add(right)
 }
 
-/// The pairs that the documentation promises: first those of the lowest ranks, until a power of two
-/// is left.
+/// Returns the pairs that the documentation promises: first those of the lowest ranks, until a
+/// power of two is left.
 fn pairwise(values: &[u64]) -> u64 {
     let mut values = values.to_vec();
     while values.len() > 1 {

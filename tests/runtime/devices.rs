@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 
 use gabion::io::{Options, Server, ServiceStatus};
 use gabion_accel::rings::{Region, Span};
+use gabion_core::driver::io::{Fault, FileId, Target};
 use gabion_core::io::offload::{Access, Name, Place};
 use gabion_core::io::v2::{Answer, Command, Operation};
-use gabion_core::io::{Fault, FileId, Target};
 use gabion_firmware::{Event, FileKey, Platform, Service, Storage, Worker};
 use parking_lot::Mutex;
 use rustix::fs::{MemfdFlags, SealFlags};
@@ -27,7 +27,7 @@ use crate::{files, sets};
 const WINDOW_BYTES: u64 = 1344 << 10;
 const ARENA: u32 = 64 << 10;
 
-/// A client as `docs/offload.md` describes one. It reaches its window by `pread` and `pwrite`.
+/// A client as `docs/design/offload.md` describes one. It reaches its window by `pread` and `pwrite`.
 struct Client {
     window: File,
     doorbell: OwnedFd,
@@ -104,7 +104,9 @@ fn takes_256_clients_that_cannot_reach_each_other(home: &Path) {
         Vec::from_iter((0..256).map(|_| Client::greet(home, 2, SealFlags::SHRINK).unwrap()));
     let mut open = Command::new(Operation::Open, Target::default(), 0, 0);
     open.flags = Command::WRITABLE;
-    clients.iter_mut().for_each(|client| client.send(open, b"all"));
+    for client in clients.iter_mut() {
+        client.send(open, b"all");
+    }
     for (index, client) in (0..).zip(&mut clients) {
         client.await_answer().unwrap();
         client.send(Command::new(Operation::Write, Target::default(), index, 1), &[index as u8]);

@@ -47,7 +47,9 @@ pub(crate) fn overlapping_writes_keep_their_order(stage: &Stage) {
             (mix(!index) as usize % (REGION_BYTES - len), vec![index as u8; len])
         };
         let writes: Vec<_> = (0..1000).map(write).collect();
-        writes.iter().for_each(|(at, bytes)| model[*at..][..bytes.len()].copy_from_slice(bytes));
+        for (at, bytes) in writes.iter() {
+            model[*at..][..bytes.len()].copy_from_slice(bytes);
+        }
         file.write_vectored_at(writes.iter().map(|(at, bytes)| ((base + at) as u64, &bytes[..])))?;
         let mut read = vec![0; REGION_BYTES];
         file.read_at(base as u64, &mut read)?;

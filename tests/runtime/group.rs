@@ -140,9 +140,10 @@ pub(crate) fn a_member_that_is_gone_fails_fences_and_receives_by_name(stage: &St
                 crashes.then(|| process.crash());
                 return Ok(());
             }
-            let (event, error) = match crashes {
-                true => (Event::Lost(name), GroupError::Lost { name }),
-                false => (Event::Left(name), GroupError::Left { name }),
+            let (event, error) = if crashes {
+                (Event::Lost(name), GroupError::Lost { name })
+            } else {
+                (Event::Left(name), GroupError::Left { name })
             };
             assert_eq!(refusal(process.job()?.barrier()), error);
             assert_eq!(refusal(process.receive(name, TAG)), error);

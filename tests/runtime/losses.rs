@@ -8,7 +8,7 @@ use gabion::{Error, Result, World};
 const TAG: Tag = Tag(2);
 const STEP_COUNT: usize = 9;
 
-/// Step `index` of a program that goes through every protocol.
+/// Runs step `index` of a program that goes through every protocol.
 fn step(process: &Process, index: usize) -> Result<()> {
     let (own, job) = (process.name(), process.job()?);
     let (last, long) = (job.names().last().unwrap(), vec![3; 600_000]);

@@ -57,7 +57,7 @@ impl Stage {
             .fold(Options::new(), |options, home| options.offload(home.join("memory")))
     }
 
-    /// Where files may lie.
+    /// Returns where files may lie.
     fn root(&self) -> PathBuf {
         self.offload.as_ref().map_or_else(std::env::temp_dir, |home| home.join("root"))
     }

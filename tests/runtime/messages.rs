@@ -9,7 +9,8 @@ use crate::Stage;
 
 const BLOCK_COUNT: u32 = 23;
 
-/// What a block sends in one pass: to itself, to strangers and repeatedly, in every size class.
+/// Returns what a block sends in one pass: to itself, to strangers and repeatedly, in every size
+/// class.
 fn sends(round: u64, pass: u64, from: u32) -> impl Iterator<Item = (BlockId, Vec<u32>)> {
     let seed = mix(round << 40 | pass << 32 | u64::from(from));
     (0..seed % 40).map(move |index| {
@@ -84,7 +85,7 @@ enum Event {
     },
 }
 
-/// Two blocks that run `first`, exchange, and run `second`.
+/// Has two blocks run `first`, exchange, and run `second`.
 fn pair(world: &World, first: Pass<'_, ()>, second: Pass<'_, ()>) -> Result<()> {
     let mut blocks = Master::builder(world).build()?;
     blocks.add_all(2, |id| Link::from_iter([BlockId(1 - id.0)]), |_| Ok(()))?;

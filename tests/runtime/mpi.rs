@@ -43,13 +43,18 @@ mpi_tests! {
     all_scenarios_pass_when_gabion_starts_mpi on [1, 2, 5] => ranks::launched;
     all_scenarios_pass_on_four_hosts_over_tcp on [4] => ranks::launched;
     all_scenarios_pass_at_level_single on [1, 4] => |n| ranks::adopted(n, ranks::Threading::Single);
-    all_scenarios_pass_at_level_funneled on [3] => |n| ranks::adopted(n, ranks::Threading::Funneled);
-    all_scenarios_pass_at_level_serialized on [3] => |n| ranks::adopted(n, ranks::Threading::Serialized);
-    all_scenarios_pass_at_level_multiple on [3] => |n| ranks::adopted(n, ranks::Threading::Multiple);
+    all_scenarios_pass_at_level_funneled on [3] =>
+        |n| ranks::adopted(n, ranks::Threading::Funneled);
+    all_scenarios_pass_at_level_serialized on [3] =>
+        |n| ranks::adopted(n, ranks::Threading::Serialized);
+    all_scenarios_pass_at_level_multiple on [3] =>
+        |n| ranks::adopted(n, ranks::Threading::Multiple);
     slow_a_message_above_two_gibibytes_arrives_whole on [2] => ranks::huge;
     ranks_of_their_own_only_serve on [3, 5] => crate::sets::with_servers;
-    two_processes_share_a_service on [2] => |n| crate::offload::with_processes(n, crate::offload::on_threads);
-    two_processes_share_the_firmware on [2] => |n| crate::offload::with_processes(n, crate::offload::on_firmware);
+    two_processes_share_a_service on [2] =>
+        |n| crate::offload::with_processes(n, crate::offload::on_threads);
+    two_processes_share_the_firmware on [2] =>
+        |n| crate::offload::with_processes(n, crate::offload::on_firmware);
     long_messages_pass_through_a_window_within_the_budget on [2] => ranks::window;
     all_scenarios_pass_without_a_window on [2] => ranks::launched;
     a_part_of_the_job_can_be_a_world on [5] => ranks::split;
@@ -99,7 +104,7 @@ mod ranks {
         universe.world().barrier();
     }
 
-    /// The shared memory that this process has touched.
+    /// Returns the shared memory that this process has touched.
     fn shared_mib() -> u64 {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("RssShmem:")).unwrap();

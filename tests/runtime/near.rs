@@ -177,7 +177,7 @@ fn flip(path: &Path, offset: u64, bit: u64) -> Result<()> {
     Ok(file.write_all_at(&[byte[0] ^ 1 << bit], offset)?)
 }
 
-/// The subfile with this `number`, counted from 1, of a set of three.
+/// Returns the subfile with this `number`, counted from 1, of a set of three.
 fn subfile(stub: &Path, number: u64) -> std::path::PathBuf {
     let config = io::inspect(stub, &Options::new()).unwrap().config;
     config.to_str().unwrap().replace(".config", &format!("_{number}_of_3")).into()

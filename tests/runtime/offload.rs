@@ -67,7 +67,9 @@ pub(crate) fn stage(rank_count: u32, home: &Path) -> Stage {
 
 fn conforms(home: &Path, rank_counts: &[u32]) {
     for &rank_count in rank_counts {
-        SUITE.iter().for_each(|scenario| scenario(&stage(rank_count, home)));
+        for scenario in SUITE.iter() {
+            scenario(&stage(rank_count, home));
+        }
     }
     more_subfiles_than_handles(&stage(2, home));
     stage(2, home).run(|world| overlapping_requests_equal_the_model(world, home, 10_000));
@@ -127,9 +129,10 @@ fn overlapping_requests_equal_the_model(world: &World, home: &Path, count: u64) 
                     .for_each(|(byte, at): (_, u64)| *byte = (index + at) as u8);
             }
             if (region + round) % 2 == u64::from(world.rank().0) {
-                let transfer = match is_write {
-                    true => file.start_write(offset, part.to_vec()),
-                    false => file.start_read(offset, vec![0xee; part.len()]),
+                let transfer = if is_write {
+                    file.start_write(offset, part.to_vec())
+                } else {
+                    file.start_read(offset, vec![0xee; part.len()])
                 };
                 pending.push((index, transfer?, part.to_vec()));
             }
@@ -155,7 +158,9 @@ pub(crate) fn with_processes(rank_count: u32, host: Host) {
         let share = |world: &World| world.broadcast(gabion::Rank::HEAD, || Ok(home.to_owned()));
         let home: PathBuf = World::builder().run(share).unwrap().remove(0);
         let stage = stage(rank_count, &home);
-        SUITE.iter().for_each(|scenario| scenario(&stage));
+        for scenario in SUITE.iter() {
+            scenario(&stage);
+        }
         stage.run(|world| overlapping_requests_equal_the_model(world, &home, 100_000));
     };
     let rank = World::builder().run(|world| Ok(world.rank().0)).unwrap()[0];

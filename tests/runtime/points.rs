@@ -5,7 +5,7 @@ use gabion_tests::mix;
 use crate::Stage;
 use crate::reductions::{gathered, refill};
 
-/// Item `index` of block `id`, as a number from 0 to 1.
+/// Returns item `index` of block `id`, as a number from 0 to 1.
 fn noise(id: u32, index: u32, salt: u64) -> f64 {
     (mix(salt << 48 | u64::from(id) << 24 | u64::from(index)) >> 11) as f64 / 2f64.powi(53)
 }
@@ -41,7 +41,7 @@ pub(crate) fn a_sort_is_stable_and_even_for_any_data(stage: &Stage) {
 
 const DOMAIN: Bounds<f64, 2> = Bounds { min: [-1.0, 0.0], max: [1.0, 4.0] };
 
-/// The edges of block `id`, by comparing its box with every shifted copy of every box.
+/// Returns the edges of block `id`, by comparing its box with every shifted copy of every box.
 fn touching(tree: &KdTree<2>, id: u32, is_periodic: bool) -> Vec<(u32, [i8; 2])> {
     let (own, mut edges) = (tree.bounds(BlockId(id)), Vec::new());
     for (other, step) in
@@ -107,7 +107,9 @@ pub(crate) fn a_partition_is_even_and_its_links_are_those_of_its_boxes(stage: &S
             }
             let mut both = [after.concat(), (0..count).flat_map(make).collect()]
                 .map(|all| Vec::from_iter(all.into_iter().map(bits)));
-            both.iter_mut().for_each(|all| all.sort_unstable());
+            for all in both.iter_mut() {
+                all.sort_unstable();
+            }
             assert!(both[0] == both[1]);
         }
         Ok(())

@@ -14,7 +14,7 @@ pub(crate) fn refill<B: Send + Spill>(
     blocks.add_all(count, |_| Link::new(), |id| Ok(make(id.0)))
 }
 
-/// Every rank's blocks, in order.
+/// Lists every rank's blocks, in order.
 pub(crate) fn gathered<T>(blocks: &mut Master<Vec<T>>) -> Result<Vec<Vec<T>>>
 where
     T: Clone + Send + serde::Serialize + serde::de::DeserializeOwned,

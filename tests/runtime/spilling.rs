@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use crate::Stage;
 
-/// Ten blocks of 100 kB on each rank.
+/// Creates ten blocks of 100 kB on each rank.
 fn ten(world: &World, builder: MasterBuilder<Vec<u8>>) -> Result<Master<Vec<u8>>> {
     let mut blocks = builder.build()?;
     blocks.add_all(10 * world.rank_count(), |_| Link::new(), |id| Ok(vec![id.0 as u8; 100_000]))?;

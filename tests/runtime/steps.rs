@@ -93,9 +93,10 @@ pub(crate) fn a_reduction_without_a_barrier_gives_the_results_of_one_with(stage:
                 for pattern in
                     [Pattern::Merge, Pattern::Broadcast, Pattern::Swap, Pattern::AllReduce]
                 {
-                    match has_barriers {
-                        true => blocks.reduce(pattern, &schedule, work)?,
-                        false => blocks.iterate_reduction(pattern, &schedule, work)?,
+                    if has_barriers {
+                        blocks.reduce(pattern, &schedule, work)?
+                    } else {
+                        blocks.iterate_reduction(pattern, &schedule, work)?
                     }
                 }
                 let all = digests(blocks)?;

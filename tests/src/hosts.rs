@@ -1,5 +1,5 @@
-//! Several hosts on one machine: network namespaces on a bridge, each with a name and a folder of its
-//! own. The machine's own network is not touched. It takes root and iproute2.
+//! Several hosts on one machine: network namespaces on a bridge, each with a name and a folder of
+//! its own. The machine's own network is not touched. It takes root and iproute2.
 
 use std::ffi::OsStr;
 use std::os::unix::fs::PermissionsExt;
@@ -33,7 +33,8 @@ impl Hosts {
              ip -n {name}0 link set lo up
              for host in $(seq {count}); do
                  ip netns add {name}$host
-                 ip -n {name}0 link add name port$host master switch up type veth peer name eth0 netns {name}$host
+                 ip -n {name}0 link add name port$host master switch up type veth \
+                     peer name eth0 netns {name}$host
                  ip -n {name}$host address add {SUBNET}.$host/24 dev eth0
                  ip -n {name}$host link set eth0 up
                  ip -n {name}$host link set lo up
@@ -45,7 +46,8 @@ impl Hosts {
         );
         // Open MPI calls this as it would call ssh.
         let agent = format!(
-            "#!/bin/sh\nhost=${{1##*.}}; shift\nexec ip netns exec {name}$host unshare --uts --mount sh -ec \
+            "#!/bin/sh\nhost=${{1##*.}}; shift\n\
+             exec ip netns exec {name}$host unshare --uts --mount sh -ec \
              \"hostname host$host; mount -t tmpfs none \\\"\\$0\\\"; $*\" \"${{0%/*}}/local\"\n"
         );
         std::fs::create_dir_all(this.local_folder()).expect("there is a temporary folder");
@@ -55,7 +57,7 @@ impl Hosts {
         this
     }
 
-    /// A folder that is another one on each host, and is empty at the start of each job.
+    /// Returns a folder that is another one on each host, and is empty at the start of each job.
     pub fn local_folder(&self) -> PathBuf {
         self.home.join("local")
     }
@@ -81,7 +83,7 @@ impl Hosts {
         command
     }
 
-    /// The bytes that the last host has sent and received so far.
+    /// Returns the bytes that the last host has sent and received so far.
     ///
     /// # Panics
     /// If its counters cannot be read.

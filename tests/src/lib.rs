@@ -32,19 +32,19 @@ pub use mpi::{Mpi, mpirun};
 pub use releases::releases;
 pub use service::Service;
 
-/// The root of the checkout.
+/// Returns the root of the checkout.
 pub fn workspace() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().expect("the tests lie in the workspace")
 }
 
-/// A Cargo command in the workspace, with these space-separated arguments.
+/// Returns a Cargo command in the workspace, with these space-separated arguments.
 pub fn cargo(arguments: &str) -> Command {
     let mut command = outside_cargo(env!("CARGO"));
     command.args(arguments.split_whitespace());
     command
 }
 
-/// A command in the workspace, for a `program` that may start a build.
+/// Returns a command in the workspace, for a `program` that may start a build.
 pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(workspace());
@@ -55,7 +55,7 @@ pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     command
 }
 
-/// A file of the reference material that lies beside the checkout.
+/// Returns a file of the reference material that lies beside the checkout.
 ///
 /// # Panics
 /// If it is not there.
@@ -65,8 +65,8 @@ pub fn shared(name: &str) -> PathBuf {
     path
 }
 
-/// The folder of the `io`, `adios` or `blocks` peers, which are built on first use. They go to
-/// `target/peers`, or to `GABION_PEERS` if that is set.
+/// Returns the folder of the `io`, `adios` or `blocks` peers, which are built on first use. They go
+/// to `target/peers`, or to `GABION_PEERS` if that is set.
 ///
 /// # Panics
 /// If they cannot be built.
@@ -83,13 +83,14 @@ pub fn peers(kind: &str) -> PathBuf {
     root.join(kind)
 }
 
-/// The programs of a Python environment with the tests' libraries and tools, made on first use.
+/// Returns the programs of a Python environment with the tests' libraries and tools, made on first
+/// use.
 ///
 /// # Panics
 /// If it cannot be made.
 pub fn python_tools() -> PathBuf {
-    let (home, list) =
-        (workspace().join("target/python"), workspace().join("tests/formats/requirements.txt"));
+    let home = workspace().join("target/python");
+    let list = workspace().join("tests/formats/requirements.txt");
     let run = |command: &mut Command| {
         assert!(command.status().is_ok_and(|status| status.success()), "{command:?}")
     };
@@ -102,7 +103,7 @@ pub fn python_tools() -> PathBuf {
     home.join("bin")
 }
 
-/// The program of MinIO, which is fetched from conda-forge on first use.
+/// Returns the program of MinIO, which is fetched from conda-forge on first use.
 ///
 /// # Panics
 /// If there is no `micromamba`, or it fails.
@@ -110,7 +111,7 @@ pub fn s3_server() -> PathBuf {
     conda_program("minio", "minio-server")
 }
 
-/// The oldest Python that the wheel serves, which is fetched from conda-forge on first use.
+/// Returns the oldest Python that the wheel serves, which is fetched from conda-forge on first use.
 ///
 /// # Panics
 /// If there is no `micromamba`, or it fails.

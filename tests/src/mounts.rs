@@ -31,13 +31,13 @@ impl Mounts {
         this
     }
 
-    /// The folder as host 0 or 1 sees it. Each has locks and caches of its own, and neither has
-    /// `O_TMPFILE` or can exchange two names.
+    /// Returns the folder as host 0 or 1 sees it. Each has locks and caches of its own, and neither
+    /// has `O_TMPFILE` or can exchange two names.
     pub fn host(&self, index: u32) -> PathBuf {
         self.home.join(format!("host{index}"))
     }
 
-    /// The folder with inode numbers that follow from paths, so that a rename changes them.
+    /// Returns the folder with inode numbers that follow from paths, so that a rename changes them.
     pub fn renumbering(&self) -> PathBuf {
         self.home.join("renumbering")
     }
@@ -53,7 +53,8 @@ impl Drop for Mounts {
     }
 }
 
-/// Whether `name` is what FUSE calls a removed file, until it has heard of that file's last close.
+/// Returns whether `name` is what FUSE calls a removed file, until it has heard of that file's last
+/// close.
 pub fn is_unlinked(name: &std::ffi::OsStr) -> bool {
     name.as_encoded_bytes().starts_with(b".fuse_hidden")
 }

@@ -24,7 +24,7 @@ pub enum Mpi {
 }
 
 impl Mpi {
-    /// The one that this test run is for.
+    /// Returns the MPI that this test run is for.
     pub fn chosen() -> Self {
         match std::env::var(CHOICE).as_deref() {
             Ok("OpenMpi5") => Self::OpenMpi5,
@@ -44,7 +44,7 @@ impl Mpi {
         }
     }
 
-    /// Where it is installed. It is fetched on first use.
+    /// Returns where this MPI is installed. It is fetched on first use.
     ///
     /// # Panics
     /// If there is no `micromamba`, or it fails.
@@ -56,13 +56,13 @@ impl Mpi {
         }
     }
 
-    /// The prefix of a parallel HDF5 for it: 1.14.6 with MPICH, and else 2.3 with the Subfiling
-    /// driver.
+    /// Returns the prefix of a parallel HDF5 for it: 1.14.6 with MPICH, and else 2.3 with the
+    /// Subfiling driver.
     pub fn hdf5(self) -> PathBuf {
         if self == Self::Mpich { self.home() } else { crate::peers("io") }
     }
 
-    /// Its C compiler.
+    /// Returns this MPI's C compiler.
     pub fn mpicc(self) -> Command {
         if self != Self::Mpich {
             return Command::new("/usr/bin/mpicc");
@@ -72,8 +72,15 @@ impl Mpi {
         compiler
     }
 
-    /// A command that starts `program` as `rank_count` ranks, however few cores there are.
+    /// Returns a command that starts `program` as `rank_count` ranks, however few cores there are.
     pub fn launch(self, rank_count: u32, program: impl AsRef<OsStr>) -> Command {
+        let mut command = self.launcher();
+        command.args(["-n", &rank_count.to_string()]).arg(program);
+        command
+    }
+
+    /// Returns this MPI's `mpirun` with the options that the tests need, and without a program.
+    pub fn launcher(self) -> Command {
         let mut command = match self {
             Self::System => Command::new("mpirun"),
             _ => Command::new(self.home().join("bin/mpirun")),
@@ -93,7 +100,6 @@ impl Mpi {
         if self == Self::OpenMpi5WithUlfm {
             command.args(["--with-ft", "ulfm"]);
         }
-        command.args(["-n", &rank_count.to_string()]).arg(program);
         command
     }
 }

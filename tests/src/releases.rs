@@ -8,7 +8,7 @@ use crate::workspace;
 /// The commit of each release, oldest first.
 const COMMITS: [&str; 1] = ["9a9fb22"];
 
-/// The source tree of each release, which is unpacked into `target/releases` on first use.
+/// Returns the source tree of each release, which is unpacked into `target/releases` on first use.
 ///
 /// # Panics
 /// If git is missing, or the checkout lacks that much history.
@@ -18,7 +18,8 @@ pub fn releases() -> Vec<PathBuf> {
         if !tree.exists() {
             // Several tests may do this at once.
             let script = "mkdir -p \"$1.$$\"
-                git -c safe.directory='*' archive \"$0\" | tar --extract --touch --directory \"$1.$$\"
+                git -c safe.directory='*' archive \"$0\" |
+                    tar --extract --touch --directory \"$1.$$\"
                 mv --no-target-directory \"$1.$$\" \"$1\" || rm -r \"$1.$$\"";
             let mut command = Command::new("bash");
             command.current_dir(workspace()).args(["-eo", "pipefail", "-c", script, commit]);

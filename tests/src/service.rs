@@ -23,7 +23,8 @@ impl Service {
     /// # Panics
     /// If the command ends first.
     pub fn start(command: &mut Command, path: &Path) -> Self {
-        let (old_epoch, started) = (header(path).1, Instant::now());
+        let old_epoch = header(path).1;
+        let started = Instant::now();
         let child = command.process_group(0).stdout(Stdio::piped()).spawn().expect("it starts");
         let mut this = Self { path: path.to_owned(), child };
         while !matches!(header(path), (1.., epoch) if epoch != old_epoch) {
@@ -44,30 +45,34 @@ impl Service {
         Self::start(command.arg("--root").arg(root).arg("--").args(qemu), path)
     }
 
-    /// The process that was started.
+    /// Returns the process that was started.
     pub fn id(&self) -> u32 {
         self.child.id()
     }
 
-    /// Sends all its processes a signal, such as `STOP`.
+    /// Sends all processes of the service a signal, such as `STOP`.
     pub fn signal(&self, name: &str) {
         let line = format!("kill -{name} -{} 2>/dev/null", self.child.id());
         Command::new("sh").args(["-c", &line]).status().expect("sh starts");
     }
 
-    /// Reads what it prints, until that holds `text`.
+    /// Reads what the service prints, until that holds `text`.
     ///
     /// # Panics
     /// If it has not printed that after ten seconds.
     pub fn expect_log(&mut self, text: &str) {
-        let (mut stdout, text) =
-            (self.child.stdout.take().expect("it is read once"), text.to_owned());
+        let mut stdout = self.child.stdout.take().expect("it is read once");
+        let text = text.to_owned();
         let (sender, receiver) = std::sync::mpsc::channel();
         std::thread::spawn(move || {
-            let (mut log, mut bytes) = (String::new(), [0; 1024]);
+            let mut log = String::new();
+            let mut bytes = [0; 1024];
             while let Ok(len @ 1..) = stdout.read(&mut bytes) {
                 log += &String::from_utf8_lossy(&bytes[..len]);
-                log.contains(&text).then(|| sender.send(()));
+                if log.contains(&text) {
+                    // The receiver is gone once it has heard of the text.
+                    let _ = sender.send(());
+                }
             }
         });
         receiver.recv_timeout(Duration::from_secs(10)).expect("the log holds the text");
@@ -81,7 +86,7 @@ impl Drop for Service {
     }
 }
 
-/// The state and the epoch.
+/// Returns the state and the epoch.
 fn header(path: &Path) -> (u32, u32) {
     let mut words = [[0; 4]; 5];
     let read =

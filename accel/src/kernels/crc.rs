@@ -2,7 +2,7 @@
 //!
 //! That instruction can start every cycle but takes three, so four pieces are summed side by side.
 
-use gabion_core::io::driver::checksums::PIECE_BYTES;
+use gabion_core::driver::io::checksums::PIECE_BYTES;
 
 use super::Kernels;
 
@@ -12,28 +12,29 @@ pub const CASTAGNOLI: Polynomial = Polynomial(0x82f6_3b78);
 pub const IEEE: Polynomial = Polynomial(0xedb8_8320);
 
 const STREAM_COUNT: usize = 4;
-const PIECE_SHIFT: u32 = CASTAGNOLI.shift(PIECE_BYTES as u64);
+const PIECE_FACTOR: u32 = CASTAGNOLI.zeros_factor(PIECE_BYTES as u64);
 
 static BYTE_TABLE: [u32; 256] = {
     let mut table = [0; 256];
     let mut byte = 0;
     while byte < table.len() {
-        table[byte] = CASTAGNOLI.multiply(byte as u32, CASTAGNOLI.shift(1));
+        table[byte] = CASTAGNOLI.multiply(byte as u32, CASTAGNOLI.zeros_factor(1));
         byte += 1;
     }
     table
 };
 
-/// The modulus of a 32-bit CRC. In a remainder, the highest bit stands for 1 and the lowest for x^31.
+/// The modulus of a 32-bit CRC. In a remainder, the highest bit stands for 1 and the lowest for
+/// x^31.
 #[derive(Clone, Copy, Debug)]
 pub struct Polynomial(u32);
 
 impl Polynomial {
     const ONE: u32 = 1 << 31;
 
-    /// The CRC of two strings end to end, from that of each and the length of the second.
+    /// Returns the CRC of two strings end to end, from that of each and the length of the second.
     pub fn concatenate(self, first: u32, second: u32, second_bytes: u64) -> u32 {
-        self.multiply(first, self.shift(second_bytes)) ^ second
+        self.multiply(first, self.zeros_factor(second_bytes)) ^ second
     }
 
     const fn multiply(self, mut left: u32, mut right: u32) -> u32 {
@@ -46,8 +47,8 @@ impl Polynomial {
         product
     }
 
-    /// The factor that moves a remainder past `bytes` zeros.
-    const fn shift(self, mut bytes: u64) -> u32 {
+    /// Returns the factor that moves a remainder past `bytes` zeros.
+    const fn zeros_factor(self, mut bytes: u64) -> u32 {
         let mut factor = Self::ONE;
         let mut square = Self::ONE >> 8;
         while bytes != 0 {
@@ -61,10 +62,10 @@ impl Polynomial {
     }
 }
 
-/// Continues `crc`, the CRC-32C of some bytes, over `bytes`. That of no bytes is zero.
+/// Continues `crc`, the CRC-32C of some earlier bytes, over `bytes`. The CRC of no bytes is zero.
 pub fn crc32c(kernels: Kernels, mut crc: u32, bytes: &[u8]) -> u32 {
     let (pieces, rest) = bytes.as_chunks();
-    piece_crcs(kernels, pieces, |_, own| crc = CASTAGNOLI.multiply(crc, PIECE_SHIFT) ^ own);
+    piece_crcs(kernels, pieces, |_, own| crc = CASTAGNOLI.multiply(crc, PIECE_FACTOR) ^ own);
     let (words, last) = rest.as_chunks();
     let [state] = advance(kernels, [!crc], [words]);
     !last.iter().fold(state, |state, &byte| step_byte(state, byte))

@@ -4,7 +4,7 @@ use core::ops::{Add, Mul, Sub};
 
 use super::{Kernels, Real};
 
-/// [`lower_by_parabolas`] works on this many places at once.
+/// [`lower_by_parabolas`] computes this many outputs at once.
 const GROUP_LEN: usize = 32;
 
 /// A float with its arithmetic.
@@ -26,8 +26,8 @@ fn lesser<R: Float>(a: R, b: R) -> R {
     if a < b { a } else { b }
 }
 
-/// Moves on by one line, which has these `marks`. Each of `distances` becomes zero where the mark
-/// is `seed`, and else grows by one.
+/// Advances a scan away from seeds by one line, which has these `marks`. Each of `distances`
+/// becomes zero where the mark is `seed`, and else grows by one.
 pub fn step_away(kernels: Kernels, marks: &[u8], seed: u8, distances: &mut [u16]) {
     kernels.vectorize(
         #[inline(always)]
@@ -39,7 +39,7 @@ pub fn step_away(kernels: Kernels, marks: &[u8], seed: u8, distances: &mut [u16]
     );
 }
 
-/// Moves on by one line towards seeds. A line of `marks` comes into sight `reach` lines ahead.
+/// Advances a scan towards seeds by one line. `marks` is the line that lies `reach` lines ahead.
 pub fn step_nearer(kernels: Kernels, marks: &[u8], seed: u8, reach: u16, distances: &mut [u16]) {
     kernels.vectorize(
         #[inline(always)]
@@ -73,7 +73,8 @@ pub fn square_within<R: Float>(
     );
 }
 
-/// Raises each of `covers` to one less than that at its place in a `neighbouring` line.
+/// Raises each of `covers` to one less than the cover at the same index of a `neighbouring` line. A
+/// *cover* says how many more lines a seed's neighbourhood reaches.
 pub fn carry_covers(kernels: Kernels, neighbouring: &[u16], covers: &mut [u16]) {
     kernels.vectorize(
         #[inline(always)]
@@ -133,7 +134,8 @@ pub fn square_columns<R: Float>(
     weight: R,
     squares: &mut [R],
 ) {
-    /// Vector units cannot count zeros, but the exponent of the lowest bit says the same.
+    /// Counts the trailing zeros. Vector units cannot count zeros, but the exponent of the lowest
+    /// bit says the same.
     #[inline(always)]
     fn trailing_zeros(word: u32) -> i32 {
         const EXPONENT_BIAS: i32 = 127;
@@ -167,7 +169,7 @@ pub fn square_columns<R: Float>(
 /// The first terms of a parabola, on both sides of its vertex.
 #[derive(Clone, Copy, Debug)]
 pub struct Parabola<'a, R> {
-    /// What is added to a value that lies 1, 2 and so on steps away. They rise.
+    /// The cost that is added to a value 1, 2 and so on steps away. The costs ascend.
     pub costs: &'a [R],
     /// The length of a step in the source.
     pub stride: usize,
@@ -179,12 +181,13 @@ impl<R: Float> Parabola<'_, R> {
         let at = |start: usize| source[start..].first_chunk::<N>().expect("the source is padded");
         let mut least = *at(middle);
         for (step_count, &cost) in (1..).zip(self.costs) {
-            // The test costs as much as a step.
+            // Testing for an early end costs as much as a step, so only every other step does it.
             if step_count % 2 == 1 && !is_any_above(&least, cost) {
                 break;
             }
             let offset = step_count * self.stride;
-            let (before, after) = (at(middle - offset), at(middle + offset));
+            let before = at(middle - offset);
+            let after = at(middle + offset);
             for lane in 0..N {
                 least[lane] = lesser(lesser(before[lane], after[lane]) + cost, least[lane]);
             }
@@ -236,7 +239,7 @@ pub fn lower_by_parabolas<R: Float>(
     )
 }
 
-/// Whether any of `values` is below infinity.
+/// Returns whether any of `values` is below infinity.
 pub fn has_finite<R: Float>(kernels: Kernels, values: &[R]) -> bool {
     kernels.vectorize(
         #[inline(always)]

@@ -18,7 +18,8 @@ pub struct Bins {
 }
 
 impl Bins {
-    /// `None` unless the bins are wide enough for a value's bin to be computed, not searched for.
+    /// Creates `count` bins from `low` to `high`. Returns `None` if they are so narrow that
+    /// rounding could put a value into the wrong one, so that its bin must be searched for.
     pub fn new(low: f64, high: f64, count: u32) -> Option<Self> {
         let step = (high - low) / f64::from(count);
         let rounding = f64::EPSILON * low.abs().max(high.abs());
@@ -40,7 +41,9 @@ fn fold_lanes<T: Sample, A: Copy>(
         }
     }
     let mut lanes = core::hint::black_box(lanes);
-    lanes.iter_mut().zip(rest).for_each(|(lane, &value)| *lane = step(*lane, value));
+    for (lane, &value) in lanes.iter_mut().zip(rest) {
+        *lane = step(*lane, value);
+    }
     lanes
 }
 
@@ -87,18 +90,18 @@ impl Kernels {
         words[rows.len()..].fill(word(rest, threshold));
     }
 
-    /// The sum, in `f64`.
+    /// Returns the sum of `values`, computed in `f64`.
     pub fn sum<T: Sample>(self, values: &[T]) -> f64 {
         self.fold(values, 0.0, |sum, value| sum + value.to_f64()).iter().sum()
     }
 
-    /// The sum of the squared distances from `center`, in `f64`.
+    /// Returns the sum of the squared distances from `center`, in `f64`.
     pub fn sum_of_squares<T: Sample>(self, values: &[T], center: f64) -> f64 {
         let square = |distance: f64| distance * distance;
         self.fold(values, 0.0, |sum, value| sum + square(value.to_f64() - center)).iter().sum()
     }
 
-    /// The least and the greatest of `values`, of which none may be NaN.
+    /// Returns the least and the greatest of `values`, of which none may be NaN.
     pub fn extremes<T: Sample>(self, values: &[T]) -> Option<(T, T)> {
         let lesser = |a: T, b: T| if b < a { b } else { a };
         let greater = |a: T, b: T| if b > a { b } else { a };

@@ -15,9 +15,9 @@ const MAX_CENTER: f32 = 1e30;
 const PREFETCH_BYTES: usize = 512;
 const CACHE_LINE_BYTES: usize = 64;
 
-/// `f32` or `f64`.
+/// A float that filters compute in: `f32` or `f64`.
 pub trait Real: Sample {
-    /// The nearest value to `sample`.
+    /// Creates the nearest value to `sample`.
     fn from_sample<T: Sample>(sample: T) -> Self;
 
     #[doc(hidden)]
@@ -82,15 +82,17 @@ trait Vector: Copy {
 
     unsafe fn splat(value: Self::Lane) -> Self;
     unsafe fn sub(self, other: Self) -> Self;
-    /// `self * factor + term`, rounded once.
+    /// Returns `self * factor + term`, rounded once.
     unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
-    /// Zero in the lanes that are not within [`MAX_CENTER`].
-    unsafe fn tame(self) -> Self;
+    /// Sets the lanes whose size is not below [`MAX_CENTER`] to zero.
+    unsafe fn zero_if_huge(self) -> Self;
 }
 
 macro_rules! vectors {
-    ($($type:ty: $lane:ty, $splat:expr, $sub:expr, $mul_add:expr, |$v:ident| $tame:expr;)*) => {$(
-        #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one intrinsic, under the trait's rule")]
+    ($(
+        $type:ty: $lane:ty, $splat:expr, $sub:expr, $mul_add:expr, |$v:ident| $zero_if_huge:expr;
+    )*) => {$(
+        #[allow(unsafe_op_in_unsafe_fn, reason = "each body is one intrinsic")]
         impl Vector for $type {
             type Lane = $lane;
 
@@ -110,9 +112,9 @@ macro_rules! vectors {
             }
 
             #[inline(always)]
-            unsafe fn tame(self) -> Self {
+            unsafe fn zero_if_huge(self) -> Self {
                 let $v = self;
-                $tame
+                $zero_if_huge
             }
         }
     )*};
@@ -189,11 +191,12 @@ unsafe fn filter_registers<V: Vector, const N: usize>(
     unsafe {
         let mut centers = source.add(taps.middle_offset(line)).cast::<[V; N]>().read_unaligned();
         for center in &mut centers {
-            *center = center.tame();
+            *center = center.zero_if_huge();
         }
         let mut sums = [V::splat(V::Lane::default()); N];
         for tap in taps.of_line(line) {
-            let (values, weight) = (source.add(tap.offset).cast::<V>(), V::splat(tap.weight));
+            let values = source.add(tap.offset).cast::<V>();
+            let weight = V::splat(tap.weight);
             for index in 0..N {
                 let value = values.add(index).read_unaligned();
                 sums[index] = value.sub(centers[index]).mul_add(weight, sums[index]);

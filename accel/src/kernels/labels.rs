@@ -2,7 +2,7 @@
 
 use super::{Kernels, Sample};
 
-/// One bit for each of `marks`, which are 0 or 1.
+/// Packs `marks`, which are 0 or 1, into one bit each.
 #[inline(always)]
 pub fn pack(marks: &[u8; 64]) -> u64 {
     // The product has the low bit of each byte in its highest byte.

@@ -10,7 +10,7 @@ use super::{Kernels, Sample};
 
 /// The networks go along a row in strips of this many windows.
 const STRIP_LEN: usize = 128;
-/// The places that a window of three reaches beyond its first.
+/// A window of three values reaches this far beyond its first.
 const REACH: usize = 2;
 /// The network of 27 takes this many windows at once, which fill whole vectors.
 const GROUP_LEN: usize = 32;
@@ -41,7 +41,7 @@ fn sort_9<T: Sample>(mut values: [T; 9]) -> [T; 9] {
     values
 }
 
-/// The median of a matrix of 9 x 3 values whose rows and columns are sorted.
+/// Returns the median of a matrix of 9 x 3 values whose rows and columns are sorted.
 ///
 /// Seven of them are known to lie below it and seven above. It is the median of the other 13.
 #[inline(always)]
@@ -62,8 +62,8 @@ fn median_of_sorted<T: Sample>(matrix: [[T; 3]; 9]) -> T {
 /// Fills `medians` from the windows of sorted `columns` that begin at `start`.
 ///
 /// If the loop has any exit but a test at its bottom, the compiler computes its last vector with
-/// scalar code. So all lengths are constant, which leaves no bounds check. A `for` loop with so long
-/// a body would keep its test at the top.
+/// scalar code. So all lengths are constant, which leaves no bounds check. A `for` loop with so
+/// long a body would keep its test at the top.
 #[inline(always)]
 fn medians_of_group<T: Sample>(
     columns: &[[T; PADDED_LEN]; 9],
@@ -112,7 +112,7 @@ pub fn median_of_9<T: Sample>(kernels: Kernels, rows: [&[T]; 3], out: &mut [T]) 
     );
 }
 
-/// As [`median_of_9`], for nine `rows`.
+/// Sets `out[i]` to the median of the values `i..i + 3` of nine `rows`, or to NaN if one is NaN.
 #[expect(clippy::needless_range_loop, reason = "the compiler vectorizes across the nine rows")]
 pub fn median_of_27<T: Sample>(kernels: Kernels, rows: [&[T]; 9], out: &mut [T]) {
     kernels.vectorize(
@@ -169,7 +169,7 @@ pub struct KeyWindows<'a, K> {
 }
 
 impl<K: Key> KeyWindows<'_, K> {
-    /// How many keys of each window lie below its limit.
+    /// Returns how many keys of each window lie below its limit.
     #[inline(always)]
     fn count_below(self, limits: &[K; SELECTION_LEN]) -> [K; SELECTION_LEN] {
         let mut counts = [K::default(); SELECTION_LEN];
@@ -184,8 +184,8 @@ impl<K: Key> KeyWindows<'_, K> {
     }
 }
 
-/// The key of each window that `rank` of its keys would precede if they were sorted. Keys have
-/// `bit_count` bits, and `K` must hold their number.
+/// Returns the key of rank `rank` in each window, where the least key has rank 0. Keys have
+/// `bit_count` bits, and `K` must be able to count the keys of a window.
 pub fn select<K: Key>(
     kernels: Kernels,
     windows: KeyWindows<'_, K>,
@@ -211,7 +211,7 @@ pub fn select<K: Key>(
     )
 }
 
-/// How many keys of each window lie below `limit`.
+/// Returns how many keys of each window lie below `limit`.
 pub fn count_below<K: Key>(
     kernels: Kernels,
     windows: KeyWindows<'_, K>,

@@ -51,10 +51,10 @@ enum Isa {
 pub struct Kernels(Isa);
 
 impl Kernels {
-    /// The reference, which runs anywhere.
+    /// The scalar kernels, which run anywhere and are the reference for all others.
     pub const SCALAR: Self = Self(Isa::Scalar);
 
-    /// All that this processor can run, slowest first.
+    /// Returns the kernels of each instruction set that this processor has, slowest first.
     pub fn available() -> impl Iterator<Item = Self> {
         let candidates = [
             (Isa::Scalar, true),
@@ -68,7 +68,7 @@ impl Kernels {
         candidates.into_iter().filter_map(|(isa, is_present)| is_present.then_some(Self(isa)))
     }
 
-    /// The fastest that this processor can run.
+    /// Returns the fastest kernels that this processor can run.
     pub fn best() -> Self {
         Self::available().last().unwrap_or(Self::SCALAR)
     }

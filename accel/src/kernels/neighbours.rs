@@ -2,8 +2,9 @@
 
 use super::{Kernels, Sample};
 
-/// Has `whole` work on each group of `out`, with the place where that starts. The last group
-/// overlaps the one before. If `out` is shorter than a group, `single` gets each place instead.
+/// Fills `out` group by group with the results of `whole`, which gets the index of the group's
+/// start. The last group overlaps the one before. If `out` is shorter than a group, `single`
+/// computes each value instead.
 #[inline(always)]
 fn in_groups<V, const GROUP_LEN: usize>(
     out: &mut [V],
@@ -28,7 +29,7 @@ fn group_at<V, const N: usize>(values: &[V], place: usize, offset: isize) -> &[V
 }
 
 /// Sets each of `marks` to whether its voxel is above `floor`, and no neighbour is higher. The
-/// first has the place `start` in `values`. No value may be NaN.
+/// voxel of the first mark is `values[start]`. No value may be NaN.
 ///
 /// # Panics
 /// If an offset leads out of `values`.
@@ -75,8 +76,8 @@ pub fn mark_peaks<T: Sample>(
     );
 }
 
-/// Sets each of `choices` to the index of the first of `offsets` that leads from its place to the
-/// least cost. The first has the place `start` in `costs`.
+/// Sets each of `choices` to the index of the first of `offsets` that leads from its voxel to the
+/// least cost. The voxel of the first choice is `costs[start]`.
 ///
 /// # Panics
 /// If there are no offsets, or one leads out of `costs`.
@@ -94,7 +95,8 @@ pub fn choose_least<C: Copy + Ord>(
         offsets: &[isize],
     ) -> [u8; N] {
         // The indices are as wide as the costs, so that both share their lanes.
-        let (mut least, mut indices) = (*group_at::<C, N>(costs, place, offsets[0]), [0u64; N]);
+        let mut least = *group_at::<C, N>(costs, place, offsets[0]);
+        let mut indices = [0u64; N];
         for (index, &offset) in (1..).zip(&offsets[1..]) {
             let others = group_at::<C, N>(costs, place, offset);
             for lane in 0..N {
@@ -122,17 +124,17 @@ pub fn choose_least<C: Copy + Ord>(
     );
 }
 
-/// A neighbour, and what it counts for.
+/// A neighbour of a voxel, and the weight that it has in a sum.
 #[derive(Clone, Copy, Debug)]
 pub struct WeightedOffset {
-    /// From a voxel to the neighbour.
+    /// The distance in the array from a voxel to this neighbour.
     pub offset: isize,
-    /// Its weight.
+    /// What the neighbour adds to the sum.
     pub weight: u32,
 }
 
-/// Sets each of `totals` to the weights of those `neighbours` of its voxel that have another label.
-/// The first has the place `start` in `labels`. The sums must not overflow.
+/// Sets each of `totals` to the sum of the weights of those `neighbours` of its voxel that have
+/// another label. The voxel of the first total is `labels[start]`. The sums must not overflow.
 ///
 /// # Panics
 /// If an offset leads out of `labels`.
@@ -149,7 +151,8 @@ pub fn weigh_differences<T: Sample>(
         place: usize,
         neighbours: &[WeightedOffset],
     ) -> [u32; N] {
-        let (own, mut totals) = (*group_at::<T, N>(labels, place, 0), [0u32; N]);
+        let own = *group_at::<T, N>(labels, place, 0);
+        let mut totals = [0u32; N];
         for &WeightedOffset { offset, weight } in neighbours {
             let others = group_at::<T, N>(labels, place, offset);
             for lane in 0..N {

@@ -4,7 +4,7 @@ use super::{Kernels, Sample};
 
 /// An associative way to make one value of two.
 pub trait Reduction<T> {
-    /// The value that stands for both.
+    /// Combines two values into one.
     fn of(a: T, b: T) -> T;
 }
 

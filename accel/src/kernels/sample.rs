@@ -2,16 +2,17 @@
 
 /// An integer of 8 to 64 bits, `f32` or `f64`.
 pub trait Sample: Copy + Default + PartialOrd + Send + Sync + sealed::Sealed + 'static {
-    /// The nearest `f32`.
+    /// Returns the nearest `f32`.
     fn to_f32(self) -> f32;
 
-    /// The nearest `f64`.
+    /// Returns the nearest `f64`.
     fn to_f64(self) -> f64;
 
-    /// An unsigned number of the same width, which sorts as the value does. It is not for NaN.
+    /// Returns an unsigned number of the same width, which sorts as the value does. It is not for
+    /// NaN.
     fn to_key(self) -> u64;
 
-    /// The value that has this [key](Self::to_key).
+    /// Creates the value that has this [key](Self::to_key).
     fn from_key(key: u64) -> Self;
 }
 
@@ -65,7 +66,8 @@ macro_rules! floats {
                 (if bits < 0 { !bits } else { bits ^ <$signed>::MIN }).cast_unsigned()
             }, |key| {
                 let key = key as $signed;
-                <$type>::from_bits((if key < 0 { key ^ <$signed>::MIN } else { !key }).cast_unsigned())
+                let bits = if key < 0 { key ^ <$signed>::MIN } else { !key };
+                <$type>::from_bits(bits.cast_unsigned())
             };
         )*}
     };

@@ -52,13 +52,14 @@ fn take_part(term: f64, rounder: f64, total: &mut u64) -> f64 {
 impl Sum {
     pub(crate) const WORD_COUNT: usize = 2 * PART_COUNT + 2;
 
-    /// The sum as it travels: the low and the high word of each part, and then the rest.
+    /// Returns the sum as it travels: the low and the high word of each part, and then the rest.
     pub(crate) fn to_words(self) -> [u64; Self::WORD_COUNT] {
         let [[a, b], [c, d], [e, f]] = self.parts.map(|part| [part as u64, (part >> 64) as u64]);
         [a, b, c, d, e, f, self.lowest_bin as u64, self.irregular.to_bits()]
     }
 
-    /// Reads the sum of one command from a peer, unless no such sum can be.
+    /// Reads a sum that a peer has computed for one command. Returns `None` if no command can give
+    /// such a sum.
     pub(crate) fn from_words(words: [u64; Self::WORD_COUNT]) -> Option<Self> {
         /// A command has at most 2^25 terms.
         const MAX_PART_BITS: i32 = BIN_BITS + 26;
@@ -90,8 +91,8 @@ impl Sum {
         self.lowest_bin = lowest_bin;
     }
 
-    /// A factor for each term, and for each part the number that rounds a term to the part's unit
-    /// when it is added.
+    /// Returns a factor for each term, and for each part the number that rounds a term to the
+    /// part's unit when it is added.
     fn splitters(&self) -> (f64, [f64; PART_COUNT]) {
         let highest_bin = self.lowest_bin as i32 + PART_COUNT as i32 - 1;
         let shift = if highest_bin == HIGHEST_BIN { -HEADROOM_BITS } else { 0 };
@@ -114,7 +115,10 @@ impl Sum {
         let largest_bits = terms.iter().map(|term| term.abs().to_bits()).max();
         let largest = f64::from_bits(largest_bits.unwrap_or(0));
         if !largest.is_finite() {
-            return terms.iter().for_each(|&term| self.add(term));
+            for &term in terms {
+                self.add(term);
+            }
+            return;
         }
         let kernels = if terms.len() < MIN_VECTOR_LEN { Kernels::SCALAR } else { kernels };
         self.add_all(kernels, terms, largest, |term| term);
@@ -123,7 +127,7 @@ impl Sum {
     /// Adds a whole number exactly. The sum must have no other terms, and stay below 2^90.
     #[inline(always)]
     pub fn add_integer(&mut self, term: i128) {
-        /// The bin whose unit is the first below one.
+        /// The highest bin whose unit is below one.
         const BIN: i32 = -LEAST_EXPONENT / BIN_BITS;
         self.lowest_bin = BIN.into();
         self.parts[PART_COUNT - 1] += term << (-LEAST_EXPONENT - BIN * BIN_BITS);
@@ -175,7 +179,7 @@ impl Sum {
         self.irregular += other.irregular;
     }
 
-    /// The sum, rounded once.
+    /// Returns the sum, rounded once.
     pub fn value(&self) -> f64 {
         let [high, middle, low] = self.parts;
         let upper = (high << BIN_BITS) + middle + (low >> BIN_BITS);
@@ -189,9 +193,10 @@ impl Sum {
         finite + self.irregular
     }
 
-    /// Its value, and what rounding has taken from that.
+    /// Returns the rounded sum, and the error of that rounding.
     pub fn value_and_rest(&self) -> [f64; 2] {
-        let (value, mut rest) = (self.value(), *self);
+        let value = self.value();
+        let mut rest = *self;
         if !value.is_finite() {
             return [value, 0.0];
         }

@@ -7,7 +7,7 @@ use super::Real;
 pub struct Tap<R> {
     /// Where in the source the term for the first output lies.
     pub offset: usize,
-    /// Its weight.
+    /// The factor of the term.
     pub weight: R,
 }
 
@@ -16,7 +16,7 @@ pub struct Tap<R> {
 #[derive(Clone, Copy, Debug)]
 pub struct Weights<'a, R> {
     pub values: &'a [R],
-    /// What they add up to.
+    /// The sum of the weights.
     pub total: R,
 }
 
@@ -36,7 +36,7 @@ pub trait Taps<R>: Copy {
     fn of_line(self, line: usize) -> impl Iterator<Item = Tap<R>>;
     fn middle_offset(self, line: usize) -> usize;
     fn total(self) -> R;
-    /// The offsets that are fetched ahead while this `line` is computed.
+    /// Returns the offsets that are fetched ahead while this `line` is computed.
     fn to_prefetch(&self, line: usize) -> &[usize];
 }
 

@@ -1,17 +1,18 @@
 //! Reads, writes and truncations that keep a subfile's checksums true.
 //!
-//! A transfer may come with a *list*: the CRC-32C of its bytes in each piece that it touches. The
-//! client makes the list of a write, and checks that of a read, so whole pieces are guarded from
-//! end to end. Only the concentrator sees the rest of a piece that a transfer touches in part, so
-//! it checks that piece, and vouches for the part. Without a list it does the client's work too.
+//! A transfer may come with a *checksum list*: the CRC-32C of its bytes in each piece that it
+//! touches. The client makes the list of a write, and checks the list of a read, so whole pieces
+//! are guarded from end to end. Only the concentrator sees the rest of a piece that a transfer
+//! touches in part, so it checks that piece itself. Without a list, the concentrator checks every
+//! piece.
 
 use core::ops::Range;
 
-use gabion_core::io::Fault;
-use gabion_core::io::driver::checksums::{
+use gabion_core::driver::io::Fault;
+use gabion_core::driver::io::checksums::{
     self, ENTRY_BYTES, Entry, PIECE_BYTES, SUM_BYTES, entry_offset, piece_start,
 };
-use gabion_core::io::driver::window::MAX_TRANSFER_BYTES;
+use gabion_core::driver::io::window::MAX_TRANSFER_BYTES;
 
 use super::files::{FileIndex, Files, Subfile, read_all, write_all};
 use crate::Kernels;
@@ -20,7 +21,8 @@ use crate::kernels::crc::{crc32c, piece_crcs};
 /// The most pieces that one transfer touches.
 const MAX_PIECE_COUNT: usize = MAX_TRANSFER_BYTES as usize / PIECE_BYTES + 1;
 
-/// One command cuts the entries of at most this many bytes, so that it holds no worker for long.
+/// One command truncates the checksums of at most this many bytes, so that it holds no worker for
+/// long.
 const MAX_CUT_BYTES: u64 = 1 << 30;
 
 /// Gives `take` the index and the CRC-32C of each piece's part of `data`, which lies at `offset`.
@@ -38,7 +40,7 @@ fn for_each_crc(offset: u64, data: &[u8], mut take: impl FnMut(usize, u32)) {
     }
 }
 
-/// Makes the `list` for a write of `data` at `offset`.
+/// Fills the checksum `list` for a write of `data` at `offset`.
 pub fn fill_list(offset: u64, data: &[u8], list: &mut [u8]) {
     let sums = list.as_chunks_mut::<SUM_BYTES>().0;
     for_each_crc(offset, data, |index, crc| sums[index] = crc.to_le_bytes());
@@ -49,7 +51,8 @@ pub fn fill_list(offset: u64, data: &[u8], list: &mut [u8]) {
 /// # Errors
 /// The first piece that differs.
 pub fn check_list(offset: u64, data: &[u8], list: &[u8]) -> Result<(), Fault> {
-    let (sums, mut outcome) = (list.as_chunks::<SUM_BYTES>().0, Ok(()));
+    let sums = list.as_chunks::<SUM_BYTES>().0;
+    let mut outcome = Ok(());
     for_each_crc(offset, data, |index, crc| {
         if sums[index] != crc.to_le_bytes() && outcome.is_ok() {
             outcome = Err(Fault::Checksum(piece_start(offset) + (index * PIECE_BYTES) as u64));
@@ -79,8 +82,8 @@ impl Entries {
         self.start + (index * PIECE_BYTES) as u64
     }
 
-    /// The bytes of piece `index` that `len` bytes from `offset` on cover, counted in the piece and
-    /// counted in those bytes.
+    /// Returns the bytes of piece `index` that `len` bytes from `offset` on cover, counted in the
+    /// piece and counted in those bytes.
     fn overlap(&self, index: usize, offset: u64, len: usize) -> (Range<usize>, Range<usize>) {
         let piece = self.piece_offset(index);
         let start = piece.max(offset);
@@ -89,7 +92,7 @@ impl Entries {
         (from(piece), from(offset))
     }
 
-    /// Drops the checksums from before a write that is done.
+    /// Drops each entry's old checksum, once the write is done.
     fn settle(&mut self) {
         for index in 0..self.count {
             self.set(index, Entry::settled(self.get(index).after));
@@ -102,8 +105,8 @@ fn crc_of(bytes: &[u8]) -> u32 {
 }
 
 impl<F: Files> Subfile<'_, F> {
-    /// Checks `data`, which has just been read at `offset`, or else makes the `list` with which the
-    /// client does. It has at most the bytes of one transfer.
+    /// Checks `data`, which has just been read at `offset` and is no longer than one transfer. If
+    /// `list` is not empty, this fills it instead, and the client checks the data against it.
     pub async fn check_read(&self, offset: u64, data: &[u8], list: &mut [u8]) -> Result<(), Fault> {
         let Some(file) = self.checksums else { return Ok(()) };
         let entries = self.load_entries(file, offset, data.len()).await?;
@@ -116,7 +119,7 @@ impl<F: Files> Subfile<'_, F> {
                 entry.after
             } else {
                 let piece = piece.get_or_insert([0; PIECE_BYTES]);
-                self.load_right_piece(&entries, index, piece).await?;
+                self.load_checked_piece(&entries, index, piece).await?;
                 crc_of(&piece[in_piece])
             };
             *sum = crc.to_le_bytes();
@@ -140,7 +143,7 @@ impl<F: Files> Subfile<'_, F> {
         let mut entries = self.announce_write(file, offset, data, list).await.map_err(unwritten)?;
         if let Err((done_bytes, fault)) = write_all(self.files, self.data, offset, data).await {
             if done_bytes > 0 {
-                // The first error tells more than one of this repair would.
+                // If this repair fails too, the write's own error is the one to report.
                 let _ = self.accept_torn_piece(file, offset + done_bytes - 1).await;
             }
             return Err((done_bytes, fault));
@@ -149,14 +152,20 @@ impl<F: Files> Subfile<'_, F> {
         self.store_entries(file, &entries).await.map_err(unwritten)
     }
 
-    /// Sets the length, or takes one step of a long cut. Returns the bytes that are still to be cut.
+    /// Sets the subfile's length, or takes one step of a long truncation. Returns the number of
+    /// bytes that are still to be cut off.
     pub async fn truncate(&self, bytes: u64) -> Result<u64, Fault> {
-        let (Some(file), true) = (self.checksums, self.would_cut_checksums(bytes).await?) else {
-            return self.files.truncate(self.data, bytes).await.map(|()| 0);
+        let file = match self.checksums {
+            Some(file) if bytes < self.size().await? => file,
+            _ => {
+                self.files.truncate(self.data, bytes).await?;
+                return Ok(0);
+            }
         };
         let end = checksums::covered_bytes(self.files.size(file).await?);
         let step_bytes = bytes.max(end.saturating_sub(MAX_CUT_BYTES));
-        self.cut(file, step_bytes, end).await.map(|()| step_bytes - bytes)
+        self.cut(file, step_bytes, end).await?;
+        Ok(step_bytes - bytes)
     }
 
     /// Cuts the subfile to `bytes`. Its checksum `file` has entries up to `end`.
@@ -176,10 +185,6 @@ impl<F: Files> Subfile<'_, F> {
             self.store_entries(file, &last).await?;
         }
         self.files.truncate(file, entry_offset(padded_bytes)).await
-    }
-
-    async fn would_cut_checksums(&self, bytes: u64) -> Result<bool, Fault> {
-        Ok(self.checksums.is_some() && bytes < self.size().await?)
     }
 
     /// Stores entries that accept each piece as it is, and as the write of `data` leaves it.
@@ -211,7 +216,7 @@ impl<F: Files> Subfile<'_, F> {
                 return Err(Fault::Checksum(entries.piece_offset(index)));
             }
             let piece = piece.get_or_insert([0; PIECE_BYTES]);
-            let before = self.load_right_piece(&entries, index, piece).await?;
+            let before = self.load_checked_piece(&entries, index, piece).await?;
             piece[in_piece].copy_from_slice(&data[in_data]);
             entries.set(index, Entry { before, after: crc_of(piece) });
         }
@@ -238,7 +243,7 @@ impl<F: Files> Subfile<'_, F> {
                 Entry { before: self.current_crc(&entries, index).await?, ..Entry::ZEROS }
             } else {
                 let mut piece = [0; PIECE_BYTES];
-                let before = self.load_right_piece(&entries, index, &mut piece).await?;
+                let before = self.load_checked_piece(&entries, index, &mut piece).await?;
                 piece[kept_len..].fill(0);
                 Entry { before, after: crc_of(&piece) }
             };
@@ -247,8 +252,8 @@ impl<F: Files> Subfile<'_, F> {
         self.store_entries(file, &entries).await
     }
 
-    /// Gives the piece with the byte at `offset` the checksum that it has now. A full disk can end a
-    /// write in the middle of a piece.
+    /// Gives the piece with the byte at `offset` the checksum that it has now. A full disk can end
+    /// a write in the middle of a piece.
     async fn accept_torn_piece(&self, file: FileIndex, offset: u64) -> Result<(), Fault> {
         let mut entries = self.load_entries(file, offset, 1).await?;
         let crc = self.load_piece(entries.start, &mut [0; PIECE_BYTES]).await?;
@@ -256,7 +261,9 @@ impl<F: Files> Subfile<'_, F> {
         self.store_entries(file, &entries).await
     }
 
-    /// Which of its entry's checksums piece `index` has. A damaged piece stays damaged by it.
+    /// Returns the checksum that piece `index` has now, of the two in its entry. If the piece
+    /// matches neither, this returns one that it does not match, so that the damage can still be
+    /// found.
     async fn current_crc(&self, entries: &Entries, index: usize) -> Result<u32, Fault> {
         let entry = entries.get(index);
         if entry.before == entry.after {
@@ -267,7 +274,7 @@ impl<F: Files> Subfile<'_, F> {
     }
 
     /// Reads piece `index`, and returns its CRC-32C if its entry accepts that.
-    async fn load_right_piece(
+    async fn load_checked_piece(
         &self,
         entries: &Entries,
         index: usize,

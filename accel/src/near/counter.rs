@@ -9,7 +9,8 @@ use crate::{Bins, Kernels, Sample};
 /// Values are counted this many at a time, from a copy that is aligned and in this processor's
 /// byte order.
 const BATCH_LEN: usize = 1024;
-/// So many leading bits of a key show at a glance that it lies in no interval.
+/// A key's *lead* is this many of its highest bits. A table of leads rules out most keys that lie
+/// in no interval, without a search.
 const LEAD_BITS: u32 = 14;
 
 /// The state of one scan.
@@ -24,7 +25,8 @@ pub struct Counter<'a> {
 }
 
 impl<'a> Counter<'a> {
-    /// Starts a scan whose histogram is valid. It adds to `counters`, one for each of those.
+    /// Starts a scan whose histogram is valid. `counters` has one element for each counter of that
+    /// histogram.
     pub fn new(scan: Scan<'a>, counters: &'a mut [u32]) -> Self {
         let mut leads = [0; _];
         if let Histogram::Keys { intervals, .. } = scan.histogram {
@@ -38,7 +40,7 @@ impl<'a> Counter<'a> {
         Self { scan, kernels: Kernels::best(), counters, leads, totals: Totals::default() }
     }
 
-    /// What it has found so far.
+    /// Returns the totals of the values so far.
     pub fn totals(&self) -> Totals {
         self.totals
     }
@@ -77,7 +79,8 @@ impl<'a> Counter<'a> {
         }
     }
 
-    /// Moves the finite `values` to the front and returns them. It counts the others.
+    /// Moves the finite `values` to the front and returns them. NaN and infinities are counted
+    /// here.
     fn keep_finite<'v, T: Sample>(&mut self, values: &'v mut [T]) -> &'v mut [T] {
         let mut kept_count = 0;
         for index in 0..values.len() {
@@ -143,7 +146,10 @@ impl<'a> Counter<'a> {
             && let Some(counters) = self.counters.first_chunk_mut::<{ 1 << 16 }>()
         {
             // Every value has a counter of its own, so nothing needs a check.
-            return values.iter().for_each(|value| counters[value.to_key() as u16 as usize] += 1);
+            for value in values {
+                counters[value.to_key() as u16 as usize] += 1;
+            }
+            return;
         }
         for value in values {
             let place = value.to_key().wrapping_sub(first);
@@ -173,7 +179,7 @@ fn lead_shift(value_bytes: usize) -> u32 {
     (8 * value_bytes as u32).saturating_sub(LEAD_BITS)
 }
 
-/// The exact sum of a batch of integers of up to 16 bits.
+/// Returns the exact sum of a batch of integers of up to 16 bits.
 fn narrow_sum<T: Sample>(kernels: Kernels, values: &[T]) -> i32 {
     let zero = T::default().to_key() as i32;
     kernels.vectorize(

@@ -1,7 +1,7 @@
 //! Open files, and a subfile that is one or two of them.
 
-use gabion_core::io::driver::checksums::{self, HEADER};
-use gabion_core::io::{Fault, Step, Transfer};
+use gabion_core::driver::io::checksums::{self, HEADER};
+use gabion_core::driver::io::{Fault, Step, Transfer};
 
 /// The number of an open file. Numbers are small, so they may index a table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -10,34 +10,35 @@ pub struct FileIndex(pub u32);
 /// The calls on open files. Each future is polled until it is ready, without being woken.
 #[expect(async_fn_in_trait, reason = "a future stays on the core that made it")]
 pub trait Files {
-    /// Reads some bytes, and says how many. At the end of the file that is none.
+    /// Reads some bytes from `offset` on, and returns their number, which is zero at the end of the
+    /// file.
     async fn read(&self, file: FileIndex, offset: u64, into: &mut [u8]) -> Result<u64, Fault>;
 
-    /// Writes some bytes, and says how many.
+    /// Writes some bytes at `offset`, and returns their number.
     async fn write(&self, file: FileIndex, offset: u64, from: &[u8]) -> Result<u64, Fault>;
 
-    /// Sets the length.
+    /// Sets the length of the file.
     async fn truncate(&self, file: FileIndex, bytes: u64) -> Result<(), Fault>;
 
-    /// The length.
+    /// Returns the length of the file.
     async fn size(&self, file: FileIndex) -> Result<u64, Fault>;
 
     /// Puts the file on the medium.
     async fn sync(&self, file: FileIndex) -> Result<(), Fault>;
 
-    /// Lets this much time pass. Long work pauses for no time now and then, so that others get a
-    /// turn.
+    /// Waits for this many microseconds. Long work calls it with zero now and then, so that other
+    /// work gets a turn.
     async fn pause(&self, wait_us: u64);
 }
 
 /// A subfile, and its checksum file if it has one.
 #[derive(Debug)]
 pub struct Subfile<'a, F> {
-    /// Where both are open.
+    /// The storage in which both files are open.
     pub files: &'a F,
     /// The subfile.
     pub data: FileIndex,
-    /// Its checksum file.
+    /// The subfile's checksum file.
     pub checksums: Option<FileIndex>,
 }
 
@@ -48,7 +49,7 @@ impl<F: Files> Subfile<'_, F> {
         read_all(self.files, self.data, offset, into).await
     }
 
-    /// The length.
+    /// Returns the length of the subfile.
     pub async fn size(&self) -> Result<u64, Fault> {
         self.files.size(self.data).await
     }
@@ -75,7 +76,7 @@ impl<F: Files> Subfile<'_, F> {
         write_all(self.files, checksums, 0, &HEADER).await.map_err(|(_, fault)| fault)
     }
 
-    /// Checks that the checksum file is one, and has this build's version.
+    /// Checks that the checksum file has the magic number and this build's version.
     pub async fn check_header(&self) -> Result<(), Fault> {
         let Some(checksums) = self.checksums else { return Ok(()) };
         let mut header = [0; HEADER.len()];

@@ -2,14 +2,14 @@
 
 use core::ops::Range;
 
-use gabion_core::io::Fault;
-use gabion_core::io::driver::checksums::{PIECE_BYTES, piece_start};
+use gabion_core::driver::io::Fault;
+use gabion_core::driver::io::checksums::{PIECE_BYTES, piece_start};
 
 use super::files::{Files, Subfile};
 
 pub(super) struct Reader<'a, F> {
     subfile: &'a Subfile<'a, F>,
-    /// Some whole pieces, and no more than one transfer.
+    /// The buffer holds a whole number of pieces, and no more than one transfer.
     buffer: &'a mut [u8],
     /// The range of the subfile that the buffer holds.
     held: Range<u64>,
@@ -20,8 +20,8 @@ impl<'a, F: Files> Reader<'a, F> {
         Self { subfile, buffer, held: 0..0 }
     }
 
-    /// The first bytes of `range`, which is not empty: a multiple of `unit_bytes`, as the range is.
-    /// It reads ahead to `wanted_end` at most.
+    /// Returns the first bytes of `range`, which must not be empty. Their number is a multiple of
+    /// `unit_bytes`, as the range's length must be. Reading ahead stops at `wanted_end`.
     pub(super) async fn read(
         &mut self,
         range: Range<u64>,

@@ -2,8 +2,8 @@
 
 use core::ops::Range;
 
-use gabion_core::io::driver::{read_words, write_words};
-use gabion_core::io::{Fault, Layout, SubfileIndex};
+use gabion_core::driver::io::{Fault, read_words, write_words};
+use gabion_core::io::{Layout, SubfileIndex};
 
 const WORD_COUNT: usize = 11;
 const INTERVAL_BYTES: usize = 24;
@@ -31,7 +31,7 @@ impl ValueType {
         [U8, U16, U32, U64, I8, I16, I32, I64, F32, F64]
     };
 
-    /// The size of one value.
+    /// Returns the size of one value.
     pub fn bytes(self) -> u64 {
         match self {
             Self::U8 | Self::I8 => 1,
@@ -49,7 +49,7 @@ pub struct EqualBins {
     pub(super) low: f64,
     pub(super) high: f64,
     pub(super) count: u32,
-    /// Halving is exact, and keeps the widest ranges from overflowing.
+    /// 1, or 2 if `high - low` would overflow. Dividing by it is exact.
     scale: f64,
     scaled_step: f64,
 }
@@ -62,7 +62,7 @@ impl EqualBins {
         Self { low, high, count, scale, scaled_step }
     }
 
-    /// Where bin `index` starts, or else where the last one ends.
+    /// Returns where bin `index` starts, or else where the last one ends.
     pub fn edge(&self, index: u32) -> f64 {
         if index == self.count {
             return self.high;
@@ -70,7 +70,7 @@ impl EqualBins {
         (f64::from(index) * self.scaled_step + self.low / self.scale) * self.scale
     }
 
-    /// The bin of `value`, if it has one.
+    /// Returns the bin of `value`, if it has one.
     pub(super) fn search(&self, value: f64) -> Option<u32> {
         if !(self.low..=self.high).contains(&value) {
             return None;
@@ -100,7 +100,7 @@ pub struct KeyInterval {
 }
 
 impl KeyInterval {
-    /// The interval as it travels.
+    /// Returns the interval as it travels.
     pub fn encode(&self) -> [u8; INTERVAL_BYTES] {
         let mut bytes = [0; INTERVAL_BYTES];
         write_words(&[self.first, self.last, self.shift.into()], &mut bytes);
@@ -117,15 +117,15 @@ impl KeyInterval {
 /// The counters of a scan.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Histogram<'a> {
-    /// There are none.
+    /// The scan has no counters.
     None,
-    /// One for each bin.
+    /// The scan has one counter for each bin.
     Equal(EqualBins),
-    /// `part_count` for each interval, in turn.
+    /// The scan has `part_count` counters for each interval, one interval after the other.
     Keys {
         /// Encoded [`KeyInterval`]s that ascend, and do not overlap.
         intervals: &'a [[u8; INTERVAL_BYTES]],
-        /// No interval has more parts.
+        /// The most parts that any interval has.
         part_count: u32,
     },
 }
@@ -136,7 +136,7 @@ impl Histogram<'_> {
     /// The most intervals of one scan.
     pub const MAX_INTERVAL_COUNT: usize = 2048;
 
-    /// The number of its counters.
+    /// Returns the number of counters.
     pub fn counter_count(&self) -> usize {
         match *self {
             Self::None => 0,
@@ -145,7 +145,8 @@ impl Histogram<'_> {
         }
     }
 
-    /// Whether it is within the limits, and every value has at most one counter.
+    /// Returns whether the histogram is within the limits, and gives every value at most one
+    /// counter.
     pub fn is_valid(&self) -> bool {
         let is_sound = match *self {
             Self::None => true,
@@ -179,7 +180,7 @@ pub struct Scan<'a> {
     pub origin: u64,
     /// The type of the values.
     pub value_type: ValueType,
-    /// Their byte order.
+    /// Whether the values are stored big-endian.
     pub is_big_endian: bool,
     /// The point from which squared distances are summed, if they are.
     pub center: Option<f64>,
@@ -191,7 +192,7 @@ impl<'a> Scan<'a> {
     pub(super) const MAX_WIRE_BYTES: usize =
         8 * WORD_COUNT + Histogram::MAX_INTERVAL_COUNT * INTERVAL_BYTES;
 
-    /// The arguments as they travel, in two parts.
+    /// Returns the arguments as they travel, in two parts.
     pub fn encode(&self) -> ([u8; 8 * WORD_COUNT], &'a [u8]) {
         let (kind, count, [low, high], intervals) = match self.histogram {
             Histogram::None => (0, 0, [0.0; 2], &[][..]),
@@ -217,7 +218,7 @@ impl<'a> Scan<'a> {
         (head, intervals.as_flattened())
     }
 
-    /// Reads the arguments from a peer, unless they make no sense.
+    /// Reads the arguments that a peer has sent. Returns `None` if they are not valid.
     pub fn decode(bytes: &'a [u8]) -> Option<Self> {
         let (head, intervals) = bytes.split_at_checked(8 * WORD_COUNT)?;
         let [stripe_bytes, subfiles, origin, value_type, flags, center, histogram @ ..] =
@@ -245,10 +246,11 @@ impl<'a> Scan<'a> {
         })
     }
 
-    /// The whole values in the stripe that `range` of the subfile starts in, and where that stripe
-    /// or the range ends. A value that is cut by a stripe's edge is left to the client.
+    /// Returns the range of the whole values in the stripe where `range` starts, and the end of
+    /// that stripe or of `range`. A value that a stripe's edge cuts in two is left to the client.
     pub(super) fn first_run(&self, range: Range<u64>) -> Result<(Range<u64>, u64), Fault> {
-        let (stripe_bytes, value_bytes) = (self.layout.stripe_bytes(), self.value_type.bytes());
+        let stripe_bytes = self.layout.stripe_bytes();
+        let value_bytes = self.value_type.bytes();
         let is_aligned = (stripe_bytes | self.origin).is_multiple_of(value_bytes);
         let end = if is_aligned || self.layout.subfile_count() == 1 {
             range.end

@@ -3,12 +3,13 @@
 //! The totals come first. The counters follow from the first that is not zero to the last, each in
 //! as many groups of 7 bits as it needs.
 
-use gabion_core::io::driver::{read_words, write_words};
+use gabion_core::driver::io::{read_words, write_words};
 use gabion_core::io::v2::Command;
 
 use crate::kernels::Sum;
 
 const HEAD_WORD_COUNT: usize = 7;
+/// This bit of a counter's byte says that another byte follows.
 const MORE: u8 = 0x80;
 
 /// What a scan has found besides its counters. Adding totals does not depend on their order.
@@ -22,7 +23,7 @@ pub struct Totals {
     pub infinite_counts: [u64; 2],
     /// The [keys](crate::Sample::to_key) of the least and the greatest value, if there is one.
     pub extreme_keys: [u64; 2],
-    /// The sum.
+    /// The sum of the finite values.
     pub sum: Sum,
     /// The sum of the squared distances from the center.
     pub squares: Sum,
@@ -45,19 +46,19 @@ impl Totals {
     /// The bytes before the counters.
     pub(super) const WIRE_BYTES: usize = 8 * (HEAD_WORD_COUNT + 2 * Sum::WORD_COUNT);
 
-    /// The longest result of one command with `counter_count` counters.
+    /// Returns the longest result of one command with `counter_count` counters.
     pub fn result_bytes(counter_count: usize) -> usize {
         // A counter needs a third byte from 2^14 on, and a fourth from 2^21 on.
         let large_count = (Command::MAX_LONG_BYTES >> 14) as usize;
         Self::WIRE_BYTES + 2 * counter_count + 2 * large_count.min(counter_count)
     }
 
-    /// Takes the keys of a further least and greatest value.
+    /// Widens the extremes to include these keys.
     pub(super) fn widen(&mut self, [least, greatest]: [u64; 2]) {
         self.extreme_keys = [self.extreme_keys[0].min(least), self.extreme_keys[1].max(greatest)];
     }
 
-    /// Adds `other`.
+    /// Adds the totals of another scan.
     pub fn add(&mut self, other: &Self) {
         self.finite_count += other.finite_count;
         self.nan_count += other.nan_count;
@@ -68,8 +69,9 @@ impl Totals {
         self.squares.absorb(other.squares);
     }
 
-    /// Turns `result` into the wire's form, and returns its length. It holds `counter_count`
-    /// counters of 32 bits after [`Self::WIRE_BYTES`], of which none grows by that.
+    /// Encodes the totals and the counters in place in `result`, and returns their length. `result`
+    /// holds `counter_count` counters of 32 bits after its first [`Self::WIRE_BYTES`]. No counter
+    /// grows by being encoded.
     pub(super) fn encode(&self, result: &mut [u8], counter_count: usize) -> usize {
         let (head, counters) = result.split_at_mut(Self::WIRE_BYTES);
         let slots = &counters.as_chunks::<4>().0[..counter_count];

@@ -3,9 +3,8 @@
 use core::ops::Range;
 
 use bytemuck::Zeroable;
-use gabion_core::io::Fault;
-use gabion_core::io::driver::checksums::{Entry, PIECE_BYTES, piece_start};
-use gabion_core::io::driver::{Gather, write_words};
+use gabion_core::driver::io::checksums::{Entry, PIECE_BYTES, piece_start};
+use gabion_core::driver::io::{Fault, Gather, write_words};
 use gabion_core::io::v2::{Command, Operation};
 
 use super::counter::Counter;
@@ -27,7 +26,7 @@ const RANGE_BYTES: usize = 16;
 /// A gather reads across a gap of this many bytes, which costs less than another call.
 const MAX_GAP_BYTES: u64 = 8 << 10;
 
-/// The longest result of verifying `bytes`: every other piece is damaged.
+/// Returns the longest result of verifying `bytes`: every other piece is damaged.
 pub fn verify_result_bytes(bytes: u64) -> usize {
     (bytes as usize / PIECE_BYTES / 2 + 2) * RANGE_BYTES
 }
@@ -185,9 +184,10 @@ async fn copy<F: Files>(
         let mut bytes = reader.read(range.clone(), 1, range.end).await?;
         range.start += bytes.len() as u64;
         while !bytes.is_empty() {
-            let (len, is_hole) = match command.has(Command::KEEPS_HOLES) {
-                true => first_stretch(bytes),
-                false => (bytes.len(), false),
+            let (len, is_hole) = if command.has(Command::KEEPS_HOLES) {
+                first_stretch(bytes)
+            } else {
+                (bytes.len(), false)
             };
             if !is_hole {
                 let written = destination.write(offset, &bytes[..len], &[]).await;
@@ -203,7 +203,8 @@ async fn copy<F: Files>(
     Ok(())
 }
 
-/// The length of the first pages of `bytes` that are all zeros or all not, and which they are.
+/// Finds the leading pages of `bytes` that are all zeros, or else those that all have other bytes.
+/// Returns their length, and whether they are zeros.
 fn first_stretch(bytes: &[u8]) -> (usize, bool) {
     static ZEROS: [u8; PIECE_BYTES] = [0; _];
     let is_zeros = |page: &[u8]| page == &ZEROS[..page.len()];

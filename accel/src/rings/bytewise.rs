@@ -16,7 +16,9 @@ pub(super) fn store(shared: &[AtomicU8], bytes: &[u8]) {
     // SAFETY: Both have this length, atomics may be written through `&`, and no `&[u8]` overlaps
     // them.
     if !unsafe { try_memcpy(shared.as_ptr().cast_mut().cast(), bytes.as_ptr(), bytes.len()) } {
-        shared.iter().zip(bytes).for_each(|(to, &byte)| to.store(byte, Relaxed));
+        for (to, &byte) in shared.iter().zip(bytes) {
+            to.store(byte, Relaxed);
+        }
     }
 }
 

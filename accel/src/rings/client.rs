@@ -6,7 +6,7 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use gabion_core::io::Reply;
+use gabion_core::driver::io::Reply;
 use gabion_core::io::offload::{Action, Command, Outage, Place};
 use heapless::Deque;
 
@@ -17,10 +17,10 @@ const ARENA_BYTES: u64 = Region::ARENA_BYTES as u64;
 
 #[derive(Debug)]
 struct Sent<T> {
-    /// It counts on through every turn of the arena.
+    /// Where the command's bytes start. The position counts on when the arena wraps around.
     position: u64,
     place: Place,
-    /// `None` once it has been answered.
+    /// The caller's note, or `None` once the command has been answered.
     note: Option<T>,
 }
 
@@ -30,7 +30,7 @@ struct Sent<T> {
 pub struct ClientEnd<T> {
     index: usize,
     session: u64,
-    /// From the oldest unanswered command on.
+    /// The commands from the oldest unanswered one on.
     sent: Deque<Sent<T>, { Region::DEPTH }>,
     sent_count: u32,
     answer_count: u32,
@@ -38,20 +38,23 @@ pub struct ClientEnd<T> {
 }
 
 impl<T> ClientEnd<T> {
-    /// Asks for queue pair `index`, which the caller must have made its own. Yields nothing while the
-    /// service is starting. Press the doorbell, and wait until the end [is open](Self::is_open).
+    /// Asks for queue pair `index`, which the caller must have made its own. Yields nothing while
+    /// the service is starting. Press the doorbell, and wait until the end [is
+    /// open](Self::is_open).
     ///
     /// # Errors
     /// If the service has crashed.
     pub fn attach(region: &Region, index: usize) -> Result<Option<Self>, Outage> {
-        Ok(region.is_serving()?.then(|| {
-            let session = region.new_session();
-            region.sessions.0[index].store(session.to_le(), Release);
-            Self { index, session, sent: Deque::new(), sent_count: 0, answer_count: 0, alarm: 0 }
-        }))
+        if !region.is_serving()? {
+            return Ok(None);
+        }
+        let session = region.new_session();
+        region.sessions.0[index].store(session.to_le(), Release);
+        let sent = Deque::new();
+        Ok(Some(Self { index, session, sent, sent_count: 0, answer_count: 0, alarm: 0 }))
     }
 
-    /// Whether the service serves this end. It stops only if it finds the pair damaged.
+    /// Returns whether the service serves this end. It stops only if it finds the pair damaged.
     ///
     /// # Errors
     /// If the service has crashed or restarted.
@@ -62,17 +65,17 @@ impl<T> ClientEnd<T> {
         Ok(u64::from_le(self.pair(region).accepted.0.load(Acquire)) == self.session)
     }
 
-    /// The number of replies so far.
+    /// Returns the number of replies so far.
     pub fn answer_count(&self) -> u32 {
         self.answer_count
     }
 
-    /// A number that changes with each command and each reply.
+    /// Returns a number that changes with each command and each reply.
     pub fn activity(&self) -> u32 {
         self.sent_count.wrapping_add(self.answer_count)
     }
 
-    /// The number of commands that have no reply yet.
+    /// Returns the number of commands that have no reply yet.
     pub fn unanswered_count(&self) -> u32 {
         self.sent_count.wrapping_sub(self.answer_count)
     }
@@ -97,7 +100,8 @@ impl<T> ClientEnd<T> {
         if position + u64::from(bytes) - oldest > ARENA_BYTES || self.sent.is_full() {
             return Err(note);
         }
-        let (pair, id) = (self.pair(region), self.sent_count);
+        let pair = self.pair(region);
+        let id = self.sent_count;
         let place = Place { offset: (position % ARENA_BYTES) as u32, bytes };
         assert!(self.sent.push_back(Sent { position, place, note: Some(note) }).is_ok());
         pair.commands.write(id, Command { id, action, place }.encode());
@@ -129,9 +133,10 @@ impl<T> ClientEnd<T> {
         for _ in 0..count {
             let reply = Reply::from_words(pair.replies.read(self.answer_count));
             let oldest = self.sent_count.wrapping_sub(self.sent.len() as u32);
-            let sent = self.sent.get_mut(reply.id.wrapping_sub(oldest) as usize);
-            let sent = sent.and_then(|sent| Some((sent.note.take()?, pair.span(sent.place)?)));
-            let (note, span) = sent.ok_or(Outage::Garbled)?;
+            let index = reply.id.wrapping_sub(oldest) as usize;
+            let sent = self.sent.get_mut(index).ok_or(Outage::Garbled)?;
+            let note = sent.note.take().ok_or(Outage::Garbled)?;
+            let span = pair.span(sent.place).ok_or(Outage::Garbled)?;
             self.answer_count = self.answer_count.wrapping_add(1);
             take(note, reply, span);
             while self.sent.front().is_some_and(|first| first.note.is_none()) {
@@ -144,7 +149,8 @@ impl<T> ClientEnd<T> {
     /// Asks to be woken after `count` more replies, or sooner if another thread has. The caller may
     /// then sleep while the returned word has the returned value.
     pub fn set_alarm<'a>(&mut self, region: &'a Region, count: u32) -> (&'a AtomicU32, u32) {
-        let (replies, unanswered_count) = (&self.pair(region).replies, self.unanswered_count());
+        let replies = &self.pair(region).replies;
+        let unanswered_count = self.unanswered_count();
         let count = count.min(unanswered_count);
         if !(1..=count).contains(&self.alarm.wrapping_sub(self.answer_count)) {
             self.alarm = self.answer_count.wrapping_add(count);

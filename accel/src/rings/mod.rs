@@ -6,7 +6,7 @@
 //!
 //! ```
 //! use gabion_accel::rings::{Region, ServiceEnd};
-//! use gabion_core::io::{Fault, Reply};
+//! use gabion_core::driver::io::{Fault, Reply};
 //!
 //! /// Refuses each command that waits.
 //! fn refuse_all(region: &Region, end: &mut ServiceEnd) {

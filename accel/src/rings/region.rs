@@ -30,7 +30,7 @@ struct Identity {
     session_count: AtomicU32,
 }
 
-/// What one client process has to itself.
+/// The queue pair of one client process: its two rings and its data arena.
 #[repr(C, align(4096))]
 pub(super) struct Pair {
     /// The session that the service serves here, or zero.
@@ -43,7 +43,7 @@ pub(super) struct Pair {
 #[repr(C, align(4096))]
 struct Arena([AtomicU8; Region::ARENA_BYTES]);
 
-/// Bytes up to the first zero.
+/// A text that ends at its first zero byte.
 #[repr(transparent)]
 struct Text<const N: usize>([AtomicU8; N]);
 
@@ -60,7 +60,7 @@ pub struct Region {
     pub(super) pairs: [Pair; Self::PAIR_COUNT],
 }
 
-// `docs/offload.md` has these offsets. A change to any of them needs a new version.
+// These offsets are version 1 of the link. A change to any of them needs a new version.
 const _: () = {
     assert!(offset_of!(Region, sessions) == 384 && offset_of!(Region, last_words) == 896);
     assert!(offset_of!(Region, root) == 4096 && offset_of!(Region, pairs) == 8192);
@@ -83,7 +83,7 @@ impl Region {
     /// The handles of a client.
     pub const HANDLE_COUNT: usize = 64;
 
-    /// The region at `start`.
+    /// Returns the region that is mapped at `start`.
     ///
     /// # Safety
     /// `start` must be aligned to 4,096 bytes. For all of `'a` it must point at [`Self::BYTES`] of
@@ -106,7 +106,8 @@ impl Region {
         }
     }
 
-    /// Where the memory of queue pair `index` starts and ends. The header lies before pair 0.
+    /// Returns where the memory of queue pair `index` starts and ends. The header lies before pair
+    /// 0.
     pub fn pair_range(index: usize) -> core::ops::Range<usize> {
         let start = offset_of!(Self, pairs) + index * size_of::<Pair>();
         start..start + size_of::<Pair>()
@@ -119,10 +120,11 @@ impl Region {
         self.root.set(root.iter().copied());
     }
 
-    /// Opens the region to clients, and returns the epoch that the service's ends need. `wakes` says
-    /// whether the service can end a client's sleep.
+    /// Opens the region to clients, and returns the epoch that the service's ends need. `wakes`
+    /// says whether the service can end a client's sleep.
     pub fn announce(&self, wakes: bool) -> u32 {
-        let (identity, epoch) = (&self.identity.0, self.begin_epoch());
+        let identity = &self.identity.0;
+        let epoch = self.begin_epoch();
         identity.wakes.store(u32::from(wakes).to_le(), Relaxed);
         identity.state.store(SERVING.to_le(), Release);
         epoch
@@ -165,27 +167,27 @@ impl Region {
         self.doorbell.0.press().then_some(&self.doorbell.0.0)
     }
 
-    /// A number that changes while the service lives.
+    /// Returns a number that changes while the service lives.
     pub fn heartbeat(&self) -> u32 {
         u32::from_le(self.heartbeat.0.load(Relaxed))
     }
 
-    /// Whether the service can end a client's sleep.
+    /// Returns whether the service can end a client's sleep.
     pub fn wakes(&self) -> bool {
         self.identity.0.wakes.load(Relaxed) != 0
     }
 
-    /// The host's path of the storage's root.
+    /// Returns the host's path of the storage's root.
     pub fn root(&self) -> impl Iterator<Item = u8> {
         self.root.get()
     }
 
-    /// Why the service crashed.
+    /// Returns why the service crashed.
     pub fn last_words(&self) -> impl Iterator<Item = u8> {
         self.last_words.get()
     }
 
-    /// Whether a client has asked for queue pair `index`, and not released it.
+    /// Returns whether a client has asked for queue pair `index`, and not released it.
     pub fn is_taken(&self, index: usize) -> bool {
         self.sessions.0[index].load(Relaxed) != 0
     }
@@ -199,7 +201,7 @@ impl Region {
         u32::from_le(self.identity.0.epoch.load(Acquire))
     }
 
-    /// Whether the service has started.
+    /// Returns whether the service has started.
     pub(super) fn is_serving(&self) -> Result<bool, Outage> {
         match u32::from_le(self.identity.0.state.load(Acquire)) {
             CRASHED => Err(Outage::Crashed),
@@ -207,7 +209,7 @@ impl Region {
         }
     }
 
-    /// A session of this epoch that no client has had.
+    /// Returns a session of this epoch that no client has had.
     pub(super) fn new_session(&self) -> u64 {
         u64::from(self.epoch()) << 32
             | u64::from(self.identity.0.session_count.fetch_add(1, AcqRel))
@@ -224,7 +226,9 @@ impl Pair {
 
 impl<const N: usize> Text<N> {
     fn set(&self, bytes: impl Iterator<Item = u8>) {
-        self.0.iter().zip(bytes.chain([0])).for_each(|(to, byte)| to.store(byte, Relaxed));
+        for (to, byte) in self.0.iter().zip(bytes.chain([0])) {
+            to.store(byte, Relaxed);
+        }
     }
 
     fn get(&self) -> impl Iterator<Item = u8> {

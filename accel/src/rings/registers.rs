@@ -18,7 +18,7 @@ pub struct Registers {
     has_left: Line<AtomicU32>,
 }
 
-// `docs/offload.md` has these offsets. A change to any of them needs a new version.
+// `docs/design/offload.md` has these offsets. A change to any of them needs a new version.
 const _: () = {
     use core::mem::offset_of;
     assert!(offset_of!(Registers, answers) == 256 && offset_of!(Registers, doorbell) == 512);
@@ -39,7 +39,7 @@ impl Registers {
         self.doorbell.0.press()
     }
 
-    /// The count that the client last rang.
+    /// Returns the count that the client last rang.
     #[inline]
     pub fn command_count(&self) -> u32 {
         self.commands.count_from(0)
@@ -50,7 +50,8 @@ impl Registers {
         self.doorbell.0.arm();
     }
 
-    /// Hands over `count` answers in all. Returns the word on which the client must be woken, if so.
+    /// Hands over `count` answers in all. If the client must be woken, this returns the word that
+    /// it sleeps on.
     #[inline]
     pub fn notify(&self, count: u32) -> Option<&AtomicU32> {
         let old_count = self.answer_count();
@@ -58,7 +59,7 @@ impl Registers {
         self.answers.has_passed_alarm(old_count, count).then_some(self.answer_word())
     }
 
-    /// The count that the engine last notified.
+    /// Returns the count that the engine last notified.
     #[inline]
     pub fn answer_count(&self) -> u32 {
         self.answers.count_from(0)
@@ -70,7 +71,7 @@ impl Registers {
         self.answers.set_alarm(count);
     }
 
-    /// The word that holds the count of answers, little-endian.
+    /// Returns the word that holds the count of answers, little-endian.
     pub fn answer_word(&self) -> &AtomicU32 {
         &self.answers.tail.0
     }
@@ -80,7 +81,7 @@ impl Registers {
         self.heartbeat.0.store(count, Relaxed);
     }
 
-    /// The count of the last beat.
+    /// Returns the count of the last beat.
     pub fn heartbeat(&self) -> u32 {
         self.heartbeat.0.load(Relaxed)
     }
@@ -90,7 +91,7 @@ impl Registers {
         self.has_left.0.store(1, SeqCst);
     }
 
-    /// Whether the client has given up.
+    /// Returns whether the client has given up.
     #[inline]
     pub fn has_left(&self) -> bool {
         self.has_left.0.load(SeqCst) != 0

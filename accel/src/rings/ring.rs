@@ -8,7 +8,7 @@
 use super::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use super::atomic::{AtomicU32, AtomicU64, fence};
 
-/// A value that shares its cache lines with no other.
+/// A value that has its cache lines to itself.
 #[derive(Debug, Default)]
 #[repr(C, align(128))]
 pub(super) struct Line<T>(pub(super) T);
@@ -33,7 +33,9 @@ impl<const WORDS: usize, const DEPTH: usize> Ring<WORDS, DEPTH> {
 
     #[inline]
     pub(super) fn write(&self, index: u32, words: [u64; WORDS]) {
-        self.entry(index).iter().zip(words).for_each(|(to, word)| to.store(word.to_le(), Relaxed));
+        for (to, word) in self.entry(index).iter().zip(words) {
+            to.store(word.to_le(), Relaxed);
+        }
     }
 
     /// Hands over the entries before `tail`, and the bytes that they point at.
@@ -42,7 +44,8 @@ impl<const WORDS: usize, const DEPTH: usize> Ring<WORDS, DEPTH> {
         self.tail.0.store(tail.to_le(), Release);
     }
 
-    /// How many entries from `head` on are published. The producer may lie.
+    /// Returns how many entries from `head` on are published. The count comes from the peer, so the
+    /// caller must check it.
     #[inline]
     pub(super) fn count_from(&self, head: u32) -> u32 {
         u32::from_le(self.tail.0.load(Acquire)).wrapping_sub(head)
@@ -59,7 +62,8 @@ impl<const WORDS: usize, const DEPTH: usize> Ring<WORDS, DEPTH> {
         fence(SeqCst);
     }
 
-    /// Whether the producer, which has moved the tail from `old` to `new`, must wake the consumer.
+    /// Returns whether the producer, which has moved the tail from `old` to `new`, must wake the
+    /// consumer.
     #[inline]
     pub(super) fn has_passed_alarm(&self, old: u32, new: u32) -> bool {
         fence(SeqCst);
@@ -75,7 +79,7 @@ pub(super) struct Doorbell(pub(super) AtomicU32);
 impl Doorbell {
     pub(super) const ARMED: u32 = u32::MAX;
 
-    /// The service must look at all rings again before it sleeps.
+    /// Asks to be woken. The service must look at all rings again before it sleeps.
     pub(super) fn arm(&self) {
         self.0.swap(Self::ARMED, Relaxed);
         fence(SeqCst);

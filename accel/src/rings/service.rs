@@ -3,8 +3,8 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
+use gabion_core::driver::io::{Fault, Reply};
 use gabion_core::io::offload::{Command, Outage, Place};
-use gabion_core::io::{Fault, Reply};
 
 use super::{Region, Span};
 
@@ -24,30 +24,38 @@ impl ServiceEnd {
     /// earlier session on the pair may still be running.
     #[inline]
     pub fn accept(region: &Region, index: usize, epoch: u32) -> Option<Self> {
-        let session = asked(region, index);
-        (session >> 32 == epoch.into()).then(|| {
-            let pair = &region.pairs[index];
-            pair.commands.publish(0);
-            pair.replies.publish(0);
-            pair.accepted.0.store(session.to_le(), Release);
-            let (taken_count, reply_count, published_count) = (0, 0, 0);
-            Self { index, session, taken_count, reply_count, published_count, is_garbled: false }
+        let session = requested_session(region, index);
+        if session >> 32 != epoch.into() {
+            return None;
+        }
+        let pair = &region.pairs[index];
+        pair.commands.publish(0);
+        pair.replies.publish(0);
+        pair.accepted.0.store(session.to_le(), Release);
+        Some(Self {
+            index,
+            session,
+            taken_count: 0,
+            reply_count: 0,
+            published_count: 0,
+            is_garbled: false,
         })
     }
 
-    /// Whether the client has left, or another has taken its place.
+    /// Returns whether the client has left, or another has taken its place.
     #[inline]
     pub fn is_left(&self, region: &Region) -> bool {
-        asked(region, self.index) != self.session
+        requested_session(region, self.index) != self.session
     }
 
-    /// Whether the client has published an index that cannot be. It is then served no more.
+    /// Returns whether the client has published an impossible index. Such a client is served no
+    /// more.
     #[inline]
     pub fn is_garbled(&self) -> bool {
         self.is_garbled
     }
 
-    /// How many commands wait to be [taken](Self::take).
+    /// Returns how many commands wait to be [taken](Self::take).
     ///
     /// # Errors
     /// If that is more than the ring holds. The client learns of it too.
@@ -63,7 +71,7 @@ impl ServiceEnd {
         Ok(count)
     }
 
-    /// The next of the waiting commands, whose place lies within the arena.
+    /// Returns the next of the waiting commands, whose place lies within the arena.
     ///
     /// # Errors
     /// The id and the fault to answer with.
@@ -73,10 +81,13 @@ impl ServiceEnd {
         let words = pair.commands.read(self.taken_count);
         self.taken_count = self.taken_count.wrapping_add(1);
         let command = Command::decode(words)?;
-        pair.span(command.place).map(|_| command).ok_or((command.id, Fault::BadPlace))
+        if pair.span(command.place).is_none() {
+            return Err((command.id, Fault::BadPlace));
+        }
+        Ok(command)
     }
 
-    /// The bytes at `place` in the arena of pair `index`, if it has them.
+    /// Returns the bytes at `place` in the arena of pair `index`, if it has them.
     #[inline]
     pub fn span(region: &Region, index: usize, place: Place) -> Option<Span<'_>> {
         region.pairs[index].span(place)
@@ -89,7 +100,8 @@ impl ServiceEnd {
         self.reply_count = self.reply_count.wrapping_add(1);
     }
 
-    /// Hands over all replies so far. Returns the word on which the client must be woken, if so.
+    /// Hands over all replies so far. If the client must be woken, this returns the word that it
+    /// sleeps on.
     #[inline]
     pub fn publish<'a>(&mut self, region: &'a Region) -> Option<&'a AtomicU32> {
         let (replies, new) = (&region.pairs[self.index].replies, self.reply_count);
@@ -103,6 +115,6 @@ impl ServiceEnd {
 }
 
 #[inline]
-fn asked(region: &Region, index: usize) -> u64 {
+fn requested_session(region: &Region, index: usize) -> u64 {
     u64::from_le(region.sessions.0[index].load(Acquire))
 }

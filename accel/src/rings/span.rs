@@ -17,7 +17,7 @@ pub struct Span<'a> {
 }
 
 impl<'a> Span<'a> {
-    /// Stands for `shared`.
+    /// Creates a span of the bytes in `shared`.
     #[doc(hidden)]
     pub fn new(shared: &'a [AtomicU8]) -> Self {
         let start = NonNull::from(shared).cast();
@@ -31,23 +31,23 @@ impl<'a> Span<'a> {
 }
 
 impl Span<'_> {
-    /// The bytes, for a system call or a device.
+    /// Returns the bytes, for a system call or a device.
     pub fn as_ptr(self) -> NonNull<[u8]> {
         self.bytes
     }
 
-    /// Its length.
+    /// Returns the length of the span.
     pub fn byte_count(self) -> usize {
         self.bytes.len()
     }
 
-    /// What follows the first `count` bytes.
+    /// Returns the part of the span that follows its first `count` bytes.
     #[must_use]
     pub fn after(self, count: usize) -> Self {
         Self::new(&self.shared()[count.min(self.byte_count())..])
     }
 
-    /// Fills it from `bytes`.
+    /// Copies `bytes` into the span.
     ///
     /// # Panics
     /// If the lengths differ.
@@ -56,7 +56,7 @@ impl Span<'_> {
         bytewise::store(self.shared(), bytes);
     }
 
-    /// Fills `bytes` from it.
+    /// Copies the span into `bytes`.
     ///
     /// # Panics
     /// If the lengths differ.
@@ -68,13 +68,13 @@ impl Span<'_> {
         });
     }
 
-    /// As [`copy_to`](Self::copy_to), into memory that need not be initialized.
+    /// Copies the span into `bytes`, which need not be initialized.
     #[inline]
     pub fn copy_to_uninit(self, bytes: &mut [MaybeUninit<u8>]) {
         bytewise::load(self.shared(), bytes);
     }
 
-    /// Fills it with zeros.
+    /// Fills the span with zeros.
     pub fn clear(self) {
         const ZEROS: [u8; 1024] = [0; _];
         for part in self.shared().chunks(ZEROS.len()) {

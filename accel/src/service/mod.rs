@@ -14,7 +14,8 @@
 //! use lock_api::RawMutex;
 //!
 //! /// What a core runs for each transfer that it keeps in flight.
-//! async fn serve(worker: &Worker<'_, impl RawMutex, impl CopyEngine, impl Storage, impl Board, 8>) {
+//! async fn serve(worker: &Worker<'_, impl RawMutex, impl CopyEngine, impl Storage, impl Board, 8>)
+//! {
 //!     let mut buffer = [0; 32 << 10];
 //!     loop {
 //!         if !worker.step(&mut buffer).await {

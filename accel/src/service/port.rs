@@ -1,6 +1,6 @@
 //! What a card, or an operating system, supplies to the service.
 
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_core::io::offload::{Access, Name};
 use gabion_core::io::v2::Operation;
 
@@ -12,7 +12,7 @@ use crate::near::{FileIndex, Files};
 pub enum Doorbell {
     /// No client has this number.
     Vacant,
-    /// The client has written this many commands since it came, modulo 2^32.
+    /// The client has written this many commands since it attached, modulo 2^32.
     Rung(u32),
     /// The client has gone. Its number stays in use until it is [released](CopyEngine::release).
     Left,
@@ -24,13 +24,13 @@ pub enum Doorbell {
 /// ready, without being woken.
 #[expect(async_fn_in_trait, reason = "a future stays on the core that made it")]
 pub trait CopyEngine {
-    /// A number above that of every client that is not vacant.
+    /// Returns a number that is above that of every attached client.
     fn client_limit(&self) -> usize;
 
     /// Reads the doorbell of `client`. A later fetch sees all that the client wrote before it rang.
     fn doorbell(&self, client: usize) -> Doorbell;
 
-    /// The process id or the rank of `client`, for reports.
+    /// Returns the process id or the rank of `client`, for reports.
     fn process(&self, client: usize) -> u32;
 
     /// Fills `into` from the client's memory at `offset`.
@@ -54,7 +54,8 @@ pub trait CopyEngine {
 /// last. There are 128 indices for each client.
 #[expect(async_fn_in_trait, reason = "a future stays on the core that made it")]
 pub trait Storage: Files {
-    /// Opens a regular file without following a link, and returns a number that tells it from others.
+    /// Opens a regular file without following a link, and returns a number that tells it from
+    /// others.
     async fn open(&self, file: FileIndex, name: Name<'_>, access: Access) -> Result<u64, Fault>;
 
     /// Frees the index, even if it fails.
@@ -63,24 +64,24 @@ pub trait Storage: Files {
 
 /// A clock and a log.
 pub trait Board {
-    /// The time since the service started. It never goes back.
+    /// Returns the time since the service started. It never goes back.
     fn now_ns(&self) -> u64;
 
     /// Records what happened to `client`.
     fn log(&self, client: usize, event: Event);
 }
 
-/// What is worth a line in a log.
+/// Something that the service logs about a client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 pub enum Event {
     /// The client with this process id or rank has come.
     Attached(u32),
-    /// It has left, and its files are closed.
+    /// The client has left, and its files are closed.
     Detached,
-    /// Its doorbell shows a count that cannot be, so it is served no more.
+    /// The client's doorbell shows an impossible count, so the client is served no more.
     Garbled,
-    /// One of its commands has failed.
+    /// One of the client's commands has failed.
     Failed(Operation, Fault),
 }

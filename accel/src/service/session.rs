@@ -1,23 +1,22 @@
 //! One client: its ring's counts, its share and its handles. The service never reads a count back
 //! from the client's memory.
 
-use gabion_core::io::Credit;
-use gabion_core::io::driver::status::Traffic;
-use gabion_core::io::driver::window::{DEPTH, MAX_TRANSFER_BYTES};
-use gabion_core::io::driver::{Account, Handles};
+use gabion_core::driver::io::status::Traffic;
+use gabion_core::driver::io::window::{DEPTH, MAX_TRANSFER_BYTES};
+use gabion_core::driver::io::{Account, Credit, Handles};
 
 /// A client may have this many of the longest transfers in the queue.
 const TRANSFER_COUNT: u64 = 4;
 
 #[derive(Debug)]
 pub(super) struct Session {
-    /// The number of clients that came before it.
+    /// The number of clients that attached before this one.
     pub(super) serial: u64,
     pub(super) process: u32,
     pub(super) account: Account,
     pub(super) handles: Handles,
     pub(super) traffic: Traffic,
-    /// What its doorbell last showed.
+    /// The count that the client's doorbell last showed.
     pub(super) rung_count: u32,
     /// The commands that have been fetched and accepted.
     pub(super) taken_count: u32,
@@ -28,7 +27,8 @@ pub(super) struct Session {
     /// The commands that have been taken and are not over, and the changes of handles that the
     /// service has begun by itself.
     pub(super) open_count: u32,
-    /// One worker at a time fetches its commands, so that they keep their order.
+    /// Whether a worker is fetching the client's commands. Only one may, so that they keep their
+    /// order.
     pub(super) is_fetching: bool,
     pub(super) is_garbled: bool,
 }
@@ -51,12 +51,13 @@ impl Session {
         }
     }
 
-    /// The commands that it has sent, and has no answer to.
+    /// Returns the number of commands that the client has sent and has no answer to.
     pub(super) fn unanswered_count(&self) -> u32 {
         self.rung_count.wrapping_sub(self.notified_count)
     }
 
-    /// Takes what the doorbell shows, and says whether that can be.
+    /// Records the count that the doorbell shows. Returns false, and ignores the count, if the ring
+    /// cannot hold so many commands.
     pub(super) fn handle_doorbell(&mut self, rung_count: u32) -> bool {
         let is_possible = rung_count.wrapping_sub(self.taken_count) as usize <= DEPTH;
         if is_possible {
@@ -65,12 +66,12 @@ impl Session {
         is_possible
     }
 
-    /// The commands that wait in its ring.
+    /// Returns the number of commands that wait in the client's ring.
     pub(super) fn waiting_count(&self) -> u32 {
         self.rung_count.wrapping_sub(self.taken_count)
     }
 
-    /// Whether no worker is busy with it, and it has no file open.
+    /// Returns whether no worker is busy with the client, and the client has no file open.
     pub(super) fn is_idle(&self) -> bool {
         self.open_count == 0 && !self.is_fetching && self.handles.are_closed()
     }

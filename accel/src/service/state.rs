@@ -1,18 +1,17 @@
 //! What all workers share: the core's concentrator, and the clients. One lock guards it, and is
 //! never held during a copy or a call to the storage.
 
-use gabion_core::io::driver::status::{BUCKET_COUNT, ClientRow, Summary, Traffic, bucket_of};
-use gabion_core::io::driver::window::{self, COMMAND_BYTES};
-use gabion_core::io::driver::{Concentrator, OpenFile, Running};
+use gabion_core::driver::io::status::{BUCKET_COUNT, ClientRow, Summary, Traffic, bucket_of};
+use gabion_core::driver::io::window::{self, COMMAND_BYTES};
+use gabion_core::driver::io::{Concentrator, Fault, FileId, OpenFile, Running, Target};
 use gabion_core::io::v2::{Command, Operation};
-use gabion_core::io::{Fault, FileId, Target};
 use lock_api::{Mutex, RawMutex};
 
 use super::port::{Board, CopyEngine, Doorbell, Event};
 use super::session::Session;
 
 const QUEUE_CAPACITY: usize = 512;
-/// Each client's turn at the queue.
+/// At most this many commands of one client are fetched before the next client gets a turn.
 const MAX_INTAKE_COUNT: usize = 64;
 
 /// The state of a service for up to `CLIENTS` clients at once, behind a lock of kind `R`.
@@ -41,7 +40,7 @@ impl<R: RawMutex, const CLIENTS: usize> Default for Service<R, CLIENTS> {
 
 #[derive(Debug)]
 pub(super) struct State<const CLIENTS: usize> {
-    pub(super) concentrator: Concentrator<Job, QUEUE_CAPACITY>,
+    pub(super) concentrator: Concentrator<ClientCommand, QUEUE_CAPACITY>,
     sessions: [Option<Session>; CLIENTS],
     /// The client that is looked at first.
     turn: usize,
@@ -52,19 +51,19 @@ pub(super) struct State<const CLIENTS: usize> {
 
 /// A command that has been taken from a client's ring.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Job {
+pub(super) struct ClientCommand {
     pub(super) client: usize,
     pub(super) command: Command,
-    /// What its target is, if it has one that is open.
+    /// The file that the command's handle has open, if the command needs one.
     pub(super) file: OpenFile,
     pub(super) arrival_ns: u64,
 }
 
-/// A job, and how it has ended.
+/// A command that a worker carries out, and its outcome.
 #[derive(Debug)]
 pub(super) struct Task {
-    pub(super) job: Job,
-    /// `None` unless it has passed through the queue.
+    pub(super) taken: ClientCommand,
+    /// The command's place in the queue, or `None` if it does not pass through the queue.
     pub(super) running: Option<Running>,
     pub(super) outcome: Result<u64, Fault>,
 }
@@ -75,7 +74,7 @@ pub(super) enum Intake {
     /// Fetch `count` commands from `offset` on.
     Fetch { client: usize, offset: u32, count: usize },
     /// Close a handle that a client has left open.
-    Close(Job),
+    Close(ClientCommand),
 }
 
 impl<const CLIENTS: usize> State<CLIENTS> {
@@ -112,14 +111,16 @@ impl<const CLIENTS: usize> State<CLIENTS> {
     ) -> Option<Intake> {
         let rung_count = match engine.doorbell(client) {
             Doorbell::Vacant => return None,
-            Doorbell::Left => return self.see_off(client, engine, board),
+            Doorbell::Left => return self.detach_client(client, engine, board),
             Doorbell::Rung(count) => count,
         };
-        let session = self.sessions[client].get_or_insert_with(|| {
+        if self.sessions[client].is_none() {
+            let process = engine.process(client);
+            board.log(client, Event::Attached(process));
+            self.sessions[client] = Some(Session::new(self.attach_count, process));
             self.attach_count += 1;
-            board.log(client, Event::Attached(engine.process(client)));
-            Session::new(self.attach_count - 1, engine.process(client))
-        });
+        }
+        let session = self.sessions[client].as_mut().expect("the client has a session now");
         if !session.is_garbled && !session.handle_doorbell(rung_count) {
             session.is_garbled = true;
             board.log(client, Event::Garbled);
@@ -136,7 +137,7 @@ impl<const CLIENTS: usize> State<CLIENTS> {
     }
 
     /// Closes the files of a client that has left, one at a time, and then forgets it.
-    fn see_off(
+    fn detach_client(
         &mut self,
         client: usize,
         engine: &impl CopyEngine,
@@ -147,7 +148,7 @@ impl<const CLIENTS: usize> State<CLIENTS> {
                 session.open_count += 1;
                 let target = Target { file: handle, ..Target::default() };
                 let command = Command::new(Operation::Close, target, 0, 0);
-                return Some(Intake::Close(Job { client, command, file, arrival_ns: 0 }));
+                return Some(Intake::Close(ClientCommand { client, command, file, arrival_ns: 0 }));
             }
             if !session.is_idle() {
                 return None;
@@ -176,26 +177,33 @@ impl<const CLIENTS: usize> State<CLIENTS> {
                 Ok(command) => (command, None),
                 Err((id, fault)) => (unknown_command(id), Some(fault)),
             };
-            let mut job = Job { client, command, file: OpenFile::default(), arrival_ns: now_ns };
-            match refusal.map_or_else(|| self.admit(&mut job), Err) {
+            let mut taken =
+                ClientCommand { client, command, file: OpenFile::default(), arrival_ns: now_ns };
+            let admission = match refusal {
+                Some(fault) => Err(fault),
+                None => self.admit(&mut taken),
+            };
+            match admission {
                 Ok(Admission::Queued) => {}
-                Ok(Admission::Direct) => return Some(Task { job, running: None, outcome: Ok(0) }),
-                Err(fault) => return Some(Task { job, running: None, outcome: Err(fault) }),
+                Ok(Admission::Direct) => {
+                    return Some(Task { taken, running: None, outcome: Ok(0) });
+                }
+                Err(fault) => return Some(Task { taken, running: None, outcome: Err(fault) }),
             }
         }
         None
     }
 
-    fn admit(&mut self, job: &mut Job) -> Result<Admission, Fault> {
-        let session = self.sessions[job.client].as_mut().expect("it is being fetched from");
-        let (command, handle) = (&job.command, job.command.target.file);
+    fn admit(&mut self, taken: &mut ClientCommand) -> Result<Admission, Fault> {
+        let session = self.sessions[taken.client].as_mut().expect("it is being fetched from");
+        let (command, handle) = (&taken.command, taken.command.target.file);
         match command.operation {
             Operation::Status => return Ok(Admission::Direct),
             Operation::Open => {
                 return session.handles.begin_open(handle).map(|()| Admission::Direct);
             }
             Operation::Close => {
-                job.file = session.handles.begin_close(handle)?;
+                taken.file = session.handles.begin_close(handle)?;
                 return Ok(Admission::Direct);
             }
             Operation::Read | Operation::Write if command.bytes != command.data.bytes.into() => {
@@ -207,22 +215,22 @@ impl<const CLIENTS: usize> State<CLIENTS> {
         if places.iter().any(|place| place.offset.checked_add(place.bytes).is_none()) {
             return Err(Fault::BadPlace);
         }
-        job.file = session.handles.file(handle)?;
+        taken.file = session.handles.file(handle)?;
         let destination = destination_of(command).map(|handle| session.handles.file(handle));
         let account = Some(&mut session.account);
         let admitted =
-            self.concentrator.admit(command, job.file, destination.transpose()?, account)?;
+            self.concentrator.admit(command, taken.file, destination.transpose()?, account)?;
         for handle in [handle].into_iter().chain(destination_of(command)) {
             session.handles.hold(handle);
         }
-        self.concentrator.enqueue(admitted, *job, job.arrival_ns);
+        self.concentrator.enqueue(admitted, *taken, taken.arrival_ns);
         Ok(Admission::Queued)
     }
 
-    /// Gives back what `task` holds of its client's share and handles, and counts it. The client
-    /// may count on that once it has the answer.
+    /// Counts `task` in the statistics, and releases the handles that it holds. This comes before
+    /// the answer, so a client that has the answer may close those handles.
     pub(super) fn settle(&mut self, task: &Task, now_ns: u64) {
-        let Task { job: Job { client, command, arrival_ns, .. }, outcome, .. } = task;
+        let Task { taken: ClientCommand { client, command, arrival_ns, .. }, outcome, .. } = task;
         let traffic = traffic_of(command, *outcome, now_ns.saturating_sub(*arrival_ns));
         self.traffic.add(&traffic);
         self.latency_counts[bucket_of(traffic.latency_ns)] += 1;
@@ -237,7 +245,7 @@ impl<const CLIENTS: usize> State<CLIENTS> {
 
     /// Ends `task`, whose answer the client can see. Commands that conflict with it may now start.
     pub(super) fn end(&mut self, task: Task, now_ns: u64) {
-        let session = self.sessions[task.job.client].as_mut().expect("it has an open command");
+        let session = self.sessions[task.taken.client].as_mut().expect("it has an open command");
         session.open_count -= 1;
         if let Some(running) = task.running {
             self.concentrator.handle_done(running, Some(&mut session.account), now_ns);
@@ -271,11 +279,11 @@ impl<const CLIENTS: usize> State<CLIENTS> {
 
 enum Admission {
     Queued,
-    /// It conflicts with no command, so it does not pass through the queue.
+    /// The command conflicts with no other, so it does not pass through the queue.
     Direct,
 }
 
-/// Stands for a command that could not be decoded, so that it can be answered.
+/// Creates a stand-in for a command that could not be decoded, so that it can be answered.
 fn unknown_command(id: u32) -> Command {
     let mut command = Command::new(Operation::Status, Target::default(), 0, 0);
     command.id = id;

@@ -3,15 +3,15 @@
 use core::fmt;
 use core::task::Poll;
 
-use gabion_core::io::Fault;
-use gabion_core::io::driver::checksums::PIECE_BYTES;
-use gabion_core::io::driver::window::{self, ANSWER_BYTES, COMMAND_BYTES};
+use gabion_core::driver::io::Fault;
+use gabion_core::driver::io::checksums::PIECE_BYTES;
+use gabion_core::driver::io::window::{self, ANSWER_BYTES, COMMAND_BYTES};
 use gabion_core::io::v2::{Answer, Operation};
 use heapless::Vec;
 use lock_api::{MutexGuard, RawMutex};
 
 use super::port::{Board, CopyEngine, Event, Storage};
-use super::state::{Intake, Job, Service, State, Task};
+use super::state::{ClientCommand, Intake, Service, State, Task};
 use crate::near::Workspace;
 
 const MAX_BATCH_COUNT: usize = 32;
@@ -31,7 +31,7 @@ where
     S: Storage,
     B: Board,
 {
-    /// Joins the parts of a service.
+    /// Creates a worker from the parts of a service.
     pub fn new(
         service: &'a Service<R, CLIENTS>,
         engine: &'a E,
@@ -55,9 +55,9 @@ where
             Some(Intake::Fetch { client, offset, count }) => {
                 self.fetch(client, offset, count, buffer).await;
             }
-            Some(Intake::Close(job)) => {
-                let outcome = self.close(&job).await;
-                self.state().end(Task { job, running: None, outcome }, self.board.now_ns());
+            Some(Intake::Close(taken)) => {
+                let outcome = self.close(&taken).await;
+                self.state().end(Task { taken, running: None, outcome }, self.board.now_ns());
             }
             None => {}
         }
@@ -68,15 +68,16 @@ where
     /// polled to its end. Short commands never wait for a worker that runs this.
     pub async fn step_long(&self, workspace: &mut Workspace) -> bool {
         let started = self.state().concentrator.poll_long(u32::MAX, self.board.now_ns());
-        let Some((running, job)) = started else { return false };
-        let outcome = self.run_long(&job, workspace).await;
-        let task = Task { job, running: Some(running), outcome };
+        let Some((running, taken)) = started else { return false };
+        let outcome = self.run_long(&taken, workspace).await;
+        let task = Task { taken, running: Some(running), outcome };
         self.answer(core::slice::from_ref(&task)).await;
         self.state().end(task, self.board.now_ns());
         true
     }
 
-    /// Whether [`Self::step_long`] would find a command. Only [`Self::step`] makes this true.
+    /// Returns whether [`Self::step_long`] would find a command. Only [`Self::step`] makes this
+    /// true.
     pub fn has_long_work(&self) -> bool {
         self.state().concentrator.has_long_work(u32::MAX)
     }
@@ -94,37 +95,38 @@ where
         let direct = self.state().accept(client, &buffer[..len], self.board.now_ns());
         let Some(mut task) = direct else { return };
         if task.outcome.is_ok() {
-            task.outcome = match task.job.command.operation {
-                Operation::Open => self.open(&task.job, buffer).await,
-                Operation::Close => self.close(&task.job).await,
-                _ => self.report(&task.job, buffer).await,
+            task.outcome = match task.taken.command.operation {
+                Operation::Open => self.open(&task.taken, buffer).await,
+                Operation::Close => self.close(&task.taken).await,
+                _ => self.report(&task.taken, buffer).await,
             };
         }
         self.answer(core::slice::from_ref(&task)).await;
         self.state().end(task, self.board.now_ns());
     }
 
-    async fn report(&self, job: &Job, buffer: &mut [u8]) -> Result<u64, Fault> {
-        let room = buffer.len().min(job.command.data.bytes as usize);
+    async fn report(&self, taken: &ClientCommand, buffer: &mut [u8]) -> Result<u64, Fault> {
+        let room = buffer.len().min(taken.command.data.bytes as usize);
         let len = self.state().report(&mut buffer[..room], self.board.now_ns())?;
-        self.engine.store(job.client, job.command.data.offset, &buffer[..len]).await?;
+        self.engine.store(taken.client, taken.command.data.offset, &buffer[..len]).await?;
         Ok(len as u64)
     }
 
     async fn serve_batch(&self, buffer: &mut [u8]) -> bool {
         let mut batch = Vec::<Task, MAX_BATCH_COUNT>::new();
         let start_ns = self.board.now_ns();
-        self.state().concentrator.poll_batch(MAX_BATCH_COUNT, start_ns, |running, job| {
-            assert!(batch.push(Task { job, running: Some(running), outcome: Ok(0) }).is_ok());
+        self.state().concentrator.poll_batch(MAX_BATCH_COUNT, start_ns, |running, taken| {
+            assert!(batch.push(Task { taken, running: Some(running), outcome: Ok(0) }).is_ok());
         });
         if batch.is_empty() {
             return false;
         }
-        for tasks in batch.chunk_by_mut(|a, b| a.job.client == b.job.client) {
+        for tasks in batch.chunk_by_mut(|a, b| a.taken.client == b.taken.client) {
             self.serve(tasks, buffer).await;
             self.answer(tasks).await;
         }
-        let (mut state, now_ns) = (self.state(), self.board.now_ns());
+        let mut state = self.state();
+        let now_ns = self.board.now_ns();
         state.concentrator.handle_batch_time(now_ns - start_ns);
         for task in batch {
             state.end(task, now_ns);
@@ -132,8 +134,12 @@ where
         true
     }
 
-    async fn run_long(&self, job: &Job, workspace: &mut Workspace) -> Result<u64, Fault> {
-        let Job { client, command, file, .. } = *job;
+    async fn run_long(
+        &self,
+        taken: &ClientCommand,
+        workspace: &mut Workspace,
+    ) -> Result<u64, Fault> {
+        let ClientCommand { client, command, file, .. } = *taken;
         let arguments = workspace.arguments.get_mut(..command.extra.bytes as usize);
         let arguments = arguments.ok_or(Fault::BadArguments)?;
         if !arguments.is_empty() {
@@ -159,12 +165,12 @@ where
 
     /// Stores the answers to `tasks`, which are one client's, and tells the client of them.
     async fn answer(&self, tasks: &[Task]) {
-        let client = tasks[0].job.client;
+        let client = tasks[0].taken.client;
         let mut slots = [[0; ANSWER_BYTES]; MAX_BATCH_COUNT];
-        for (slot, Task { job, outcome, .. }) in slots.iter_mut().zip(tasks) {
-            Answer::new(job.command.id, *outcome).encode(slot);
+        for (slot, Task { taken, outcome, .. }) in slots.iter_mut().zip(tasks) {
+            Answer::new(taken.command.id, *outcome).encode(slot);
             if let Err(fault) = *outcome {
-                self.board.log(client, Event::Failed(job.command.operation, fault));
+                self.board.log(client, Event::Failed(taken.command.operation, fault));
             }
         }
         let first = self.reserve_answers(client, tasks);
@@ -179,9 +185,9 @@ where
             }
         }
         // Copies complete in any order, but a count stands for all the answers before it.
-        core::future::poll_fn(|_| match self.state().session(client).notified_count == first {
-            true => Poll::Ready(()),
-            false => Poll::Pending,
+        core::future::poll_fn(|_| {
+            let is_next = self.state().session(client).notified_count == first;
+            if is_next { Poll::Ready(()) } else { Poll::Pending }
         })
         .await;
         if is_stored {
@@ -190,9 +196,11 @@ where
         self.state().session(client).notified_count = end;
     }
 
-    /// Returns the index of the first of as many slots for answers as there are `tasks`.
+    /// Reserves one slot in the ring of answers for each of `tasks`, and returns the index of the
+    /// first.
     fn reserve_answers(&self, client: usize, tasks: &[Task]) -> u32 {
-        let (mut state, now_ns) = (self.state(), self.board.now_ns());
+        let mut state = self.state();
+        let now_ns = self.board.now_ns();
         for task in tasks {
             state.settle(task, now_ns);
         }

@@ -15,7 +15,8 @@ pub struct AnyGrid {
     is_real: bool,
     axis_count: usize,
     has_faces_only: bool,
-    /// The coordinates are bits. The axes that the grid lacks are one point wide.
+    /// The axes, with their coordinates stored as bits. Axes that the grid lacks are one point
+    /// wide.
     axes: [Axis<u64>; MAX_AXES],
 }
 
@@ -23,7 +24,7 @@ impl AnyGrid {
     /// The length of [`Self::to_words`].
     pub const WORD_COUNT: usize = HEAD_WORD_COUNT + MAX_AXES * AXIS_WORD_COUNT;
 
-    /// Forgets the type of `grid`.
+    /// Creates an untyped copy of `grid`.
     pub fn new<C: Coordinate, const D: usize>(grid: &Decomposition<C, D>) -> Self {
         let axes = array::from_fn(|axis| match grid.axes.get(axis) {
             Some(axis) => axis.map(C::to_bits),
@@ -32,28 +33,29 @@ impl AnyGrid {
         Self { is_real: C::IS_REAL, axis_count: D, has_faces_only: grid.has_faces_only, axes }
     }
 
-    /// The grid, if it has this type.
+    /// Returns the grid, if its coordinates and its number of axes are `C` and `D`.
     pub fn typed<C: Coordinate, const D: usize>(&self) -> Option<Decomposition<C, D>> {
         (self.is_real == C::IS_REAL && self.axis_count == D).then(|| self.cast())
     }
 
-    /// An integer grid with further axes of one point, which changes no block, edge or array.
+    /// Returns an integer grid with further axes of one point, which changes no block, edge or
+    /// array. Returns `None` for a real grid.
     pub fn padded(&self) -> Option<Decomposition<i64, MAX_AXES>> {
         (!self.is_real).then(|| self.cast())
     }
 
-    /// The number of blocks.
+    /// Returns the number of blocks.
     pub fn block_count(&self) -> u32 {
         self.axes.iter().map(|axis| axis.division_count).product()
     }
 
-    /// The number of axes, and the name of the type of the coordinates.
+    /// Returns the number of axes, and the name of the type of the coordinates.
     pub fn kind(&self) -> (usize, &'static str) {
         (self.axis_count, if self.is_real { "f64" } else { "i64" })
     }
 
-    /// The grid as it is stored: whether it is real, its number of axes, and whether only faces
-    /// are linked. For each of four axes follow its two ends, its ghost width, whether it is
+    /// Returns the grid as it is stored: whether it is real, its number of axes, and whether only
+    /// faces are linked. For each of four axes follow its two ends, its ghost width, whether it is
     /// periodic, whether faces are shared, and its number of blocks.
     pub fn to_words(&self) -> [u64; Self::WORD_COUNT] {
         let mut words = [0; Self::WORD_COUNT];
@@ -70,7 +72,8 @@ impl AnyGrid {
         words
     }
 
-    /// Reads what [`Self::to_words`] wrote, unless it is no grid that can be cut so.
+    /// Reads what [`Self::to_words`] wrote. Returns `None` if the words describe no valid
+    /// decomposition.
     pub fn from_words(words: &[u64; Self::WORD_COUNT]) -> Option<Self> {
         let (&[is_real, axis_count, has_faces_only], rest) = words.split_first_chunk()?;
         let axes = array::from_fn(|axis| {
@@ -95,7 +98,7 @@ impl AnyGrid {
         (axis_count > 0 && is_padded && is_cut && grid.to_words() == *words).then_some(grid)
     }
 
-    /// Whether a grid with these axes passes its checks, and has nothing left to choose.
+    /// Returns whether these axes make a valid grid, with the number of blocks set along each.
     fn is_cut<C: Coordinate>(&self) -> bool {
         let Decomposition { axes, has_faces_only } = self.cast::<C, MAX_AXES>();
         axes.iter().all(|axis| axis.division_count > 0)

@@ -46,7 +46,7 @@ impl Assigner {
         self.moved.insert(block, rank);
     }
 
-    /// The rank of `block`, or `None` if the rule gives it none of the `rank_count` ranks.
+    /// Returns the rank of `block`, or `None` if the rule gives it none of the `rank_count` ranks.
     #[inline]
     pub fn rank_of(&self, block: BlockId, rank_count: u32) -> Option<Rank> {
         if let Some(&rank) = self.moved.get(&block) {
@@ -73,7 +73,7 @@ impl Assigner {
         }
     }
 
-    /// The blocks below `block_count` that belong to `rank`, in ascending order.
+    /// Returns the blocks below `block_count` that belong to `rank`, in ascending order.
     pub fn blocks_of(&self, rank: Rank, rank_count: u32, block_count: u32) -> Vec<BlockId> {
         if rank.0 >= rank_count {
             return Vec::new();
@@ -96,7 +96,7 @@ impl Assigner {
         }
     }
 
-    /// The first block below `block_count` that has no rank, if there is one.
+    /// Returns the first block below `block_count` that has no rank, if there is one.
     pub fn first_unassigned(&self, rank_count: u32, block_count: u32) -> Option<BlockId> {
         if !self.moved.is_empty() {
             return (0..block_count)

@@ -11,7 +11,7 @@ pub(super) struct Axis<C> {
     pub(super) ghost: C,
     pub(super) periodic: bool,
     pub(super) shared_face: bool,
-    /// Zero until the grid has chosen.
+    /// The number of blocks along the axis, or zero until the grid has chosen it.
     pub(super) division_count: u32,
 }
 
@@ -30,9 +30,11 @@ impl Axis<u64> {
 }
 
 impl Axis<i64> {
-    /// The ghosts of block `index` below its core or above it, or for a `step` of 0 the core.
+    /// Returns the ghosts of block `index` that lie below its core for a negative `step`, and above
+    /// it for a positive one. For a `step` of 0 it returns the core.
     pub(super) fn ghosts_toward(&self, index: u32, step: i8) -> Range<i64> {
-        let (core, all) = (self.core(index), self.with_ghosts(index));
+        let core = self.core(index);
+        let all = self.with_ghosts(index);
         match step {
             ..0 => all.start..core.start,
             0 => core,
@@ -40,7 +42,7 @@ impl Axis<i64> {
         }
     }
 
-    /// The part of the core of block `index` that the block one `step` away has as ghosts.
+    /// Returns the part of the core of block `index` that the block one `step` away has as ghosts.
     pub(super) fn core_for(&self, index: u32, step: i8) -> Range<i64> {
         let (other, wrap) = self.step(index, step).expect("the block has that neighbour");
         let theirs = self.ghosts_toward(other, -step);
@@ -48,7 +50,7 @@ impl Axis<i64> {
         theirs.start + shift..theirs.end + shift
     }
 
-    /// The blocks whose cores hold any of these `points` of the domain.
+    /// Returns the blocks whose cores hold any of these `points` of the domain.
     pub(super) fn owners(&self, points: Range<i64>) -> Range<i64> {
         let first = self.lowest_owner(points.start);
         let mut end = self.lowest_owner(points.end - 1) + 1;
@@ -72,22 +74,23 @@ impl<C: Coordinate> Axis<C> {
         self.max - self.min
     }
 
-    /// How far a block's core reaches into the next block.
+    /// Returns how far a block's core reaches into the next block.
     fn overlap(&self) -> C {
         if self.shared_face { C::POINT } else { C::default() }
     }
 
-    /// With shared faces, the last point of a periodic axis is its first point again.
+    /// Returns the distance after which a periodic axis repeats. With shared faces, its last point
+    /// is its first point again.
     fn period(&self) -> C {
         self.span() - self.overlap()
     }
 
-    /// Whether each of `count` blocks would have a cell of its own.
+    /// Returns whether each of `count` blocks would have a cell of its own.
     pub(super) fn has_room_for(&self, count: u32) -> bool {
         count == 1 || C::cut(self.period(), 1, count) > C::default()
     }
 
-    /// Whether the ghosts of each of `count` blocks would lie in the adjacent blocks.
+    /// Returns whether the ghosts of each of `count` blocks would lie in the adjacent blocks.
     pub(super) fn keeps_ghosts_adjacent(&self, count: u32) -> bool {
         (count <= 2 && !self.periodic) || self.ghost <= C::cut(self.period(), 1, count)
     }
@@ -115,9 +118,11 @@ impl<C: Coordinate> Axis<C> {
         start..if range.end > self.max { self.max } else { range.end }
     }
 
-    /// The block `offset` places from `index`, and the periodic boundary crossed on the way.
+    /// Returns the block `offset` places from `index`, and the periodic boundary crossed on the
+    /// way.
     pub(super) fn step(&self, index: u32, offset: i8) -> Option<(u32, i8)> {
-        let (place, count) = (i64::from(index) + i64::from(offset), i64::from(self.division_count));
+        let place = i64::from(index) + i64::from(offset);
+        let count = i64::from(self.division_count);
         let wrap = place.div_euclid(count).signum() as i8;
         (wrap == 0 || self.periodic).then_some((place.rem_euclid(count) as u32, wrap))
     }
@@ -133,12 +138,12 @@ impl<C: Coordinate> Axis<C> {
         holds(&(self.min..self.max), point).then_some(point)
     }
 
-    /// The lowest block whose core holds `point`.
+    /// Returns the lowest block whose core holds `point`.
     pub(super) fn locate(&self, point: C) -> Option<u32> {
         self.fold(point).map(|point| self.lowest_owner(point))
     }
 
-    /// As [`Self::locate`], for a `point` of the domain, which does not wrap.
+    /// Returns the lowest block whose core holds `point`, which must lie in the domain.
     fn lowest_owner(&self, point: C) -> u32 {
         let (mut low, mut high) = (0, self.division_count - 1);
         while low < high {
@@ -152,7 +157,8 @@ impl<C: Coordinate> Axis<C> {
         low
     }
 
-    /// The blocks that hold `point` in their core or ghosts. A block may appear more than once.
+    /// Returns the blocks that hold `point` in their core or ghosts. A block may appear more than
+    /// once.
     pub(super) fn holders(self, point: C) -> impl Iterator<Item = u32> {
         let found = self.fold(point).zip(self.locate(point));
         // A point on a face can touch the ghosts of the block after the next.

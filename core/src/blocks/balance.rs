@@ -1,8 +1,8 @@
 //! Evens out the ranks' work with few moves. No rank needs to know another's blocks.
 //!
 //! All ranks know all ranks' loads. In each round they share out the ranks below the mean, the
-//! *takers*, among those above it, the *givers*. Each giver chooses blocks for its own takers, and
-//! then all ranks learn of all moves. No block moves twice.
+//! *receivers*, among the ranks above it, the *donors*. Each donor chooses blocks for its own
+//! receivers, and then all ranks learn of all moves. No block moves twice.
 
 use alloc::collections::{BTreeSet, BinaryHeap};
 use alloc::vec::Vec;
@@ -20,7 +20,7 @@ const MAX_ROUND_COUNT: u32 = 64;
 pub struct BlockMove {
     /// The block.
     pub block: BlockId,
-    /// Its work.
+    /// The cost of running the block.
     pub work: u64,
     /// The rank that gets it.
     pub to: Rank,
@@ -34,13 +34,14 @@ pub struct Balancer {
     movable: BTreeSet<(u64, BlockId)>,
     loads: Vec<u128>,
     mean: u128,
-    /// The ranks that had takers, and no block that would have helped.
+    /// For each rank, whether it had receivers but no block whose move would have helped.
     is_stuck: Vec<bool>,
     round_count: u32,
 }
 
 impl Balancer {
-    /// Starts from the work of each of this rank's `blocks`, and the sum of those on each rank.
+    /// Creates the balancer of `rank`, from the work of each of its `blocks` and the total work of
+    /// each rank.
     pub fn new(rank: Rank, blocks: &[(BlockId, u64)], loads: Vec<u128>) -> Self {
         let movable = blocks.iter().map(|&(id, work)| (work, id)).collect();
         let mean = loads.iter().sum::<u128>() / loads.len() as u128;
@@ -54,64 +55,67 @@ impl Balancer {
         if pairs.is_empty() || self.round_count == MAX_ROUND_COUNT {
             return None;
         }
-        let own = pairs.into_iter().filter(|&(giver, _)| giver == self.rank.index());
-        let takers = own.map(|(_, taker)| (self.loads[taker], taker)).collect();
-        Some(self.give(takers))
+        let own = pairs.into_iter().filter(|&(donor, _)| donor == self.rank.index());
+        let receivers = own.map(|(_, receiver)| (self.loads[receiver], receiver)).collect();
+        Some(self.give(receivers))
     }
 
     /// Takes the moves of a round, by the rank that gives them.
     pub fn handle_round(&mut self, moves_by_rank: &[Vec<BlockMove>]) {
-        for (giver, _) in self.pair_up() {
-            self.is_stuck[giver] = moves_by_rank[giver].is_empty();
+        for (donor, _) in self.pair_up() {
+            self.is_stuck[donor] = moves_by_rank[donor].is_empty();
         }
-        for (giver, moves) in moves_by_rank.iter().enumerate() {
+        for (donor, moves) in moves_by_rank.iter().enumerate() {
             for one in moves {
-                self.loads[giver] -= u128::from(one.work);
+                self.loads[donor] -= u128::from(one.work);
                 self.loads[one.to.index()] += u128::from(one.work);
             }
         }
         self.round_count += 1;
     }
 
-    /// Gives each taker, the idlest first, to the giver that has the most left to give.
+    /// Gives each receiver, the idlest first, to the donor that has the most work left to give.
     fn pair_up(&self) -> Vec<(usize, usize)> {
-        let (mut givers, mut takers) = (BinaryHeap::new(), Vec::new());
+        let mut donors = BinaryHeap::new();
+        let mut receivers = Vec::new();
         for (rank, &load) in self.loads.iter().enumerate() {
             if load < self.mean {
-                takers.push((load, rank));
+                receivers.push((load, rank));
             } else if self.is_too_high(load) && !self.is_stuck[rank] {
-                givers.push((load - self.mean, Reverse(rank)));
+                donors.push((load - self.mean, Reverse(rank)));
             }
         }
-        takers.sort_unstable();
+        receivers.sort_unstable();
         let mut pairs = Vec::new();
-        for (load, taker) in takers {
-            let Some((excess, giver)) = givers.pop() else { break };
-            pairs.push((giver.0, taker));
-            givers.push((excess.saturating_sub(self.mean - load), giver));
+        for (load, receiver) in receivers {
+            let Some((excess, donor)) = donors.pop() else { break };
+            pairs.push((donor.0, receiver));
+            donors.push((excess.saturating_sub(self.mean - load), donor));
         }
         pairs
     }
 
-    /// Gives the idlest of `takers` the block that comes nearest to evening out the two ranks, for
-    /// as long as that helps.
-    fn give(&mut self, mut takers: BTreeSet<(u128, usize)>) -> Vec<BlockMove> {
-        let (mut high, mut moves) = (self.loads[self.rank.index()], Vec::new());
+    /// Gives the idlest of `receivers` the block that comes nearest to evening out the two ranks,
+    /// for as long as that helps.
+    fn give(&mut self, mut receivers: BTreeSet<(u128, usize)>) -> Vec<BlockMove> {
+        let mut high = self.loads[self.rank.index()];
+        let mut moves = Vec::new();
         while self.is_too_high(high)
-            && let Some((low, taker)) = takers.pop_first()
+            && let Some((low, receiver)) = receivers.pop_first()
             && low < self.mean
             && let Some((work, block)) = self.best_block(high, low)
         {
             self.movable.remove(&(work, block));
             high -= u128::from(work);
-            takers.insert((low + u128::from(work), taker));
-            moves.push(BlockMove { block, work, to: Rank(taker as u32) });
+            receivers.insert((low + u128::from(work), receiver));
+            moves.push(BlockMove { block, work, to: Rank(receiver as u32) });
         }
         moves
     }
 
     fn best_block(&self, high: u128, low: u128) -> Option<(u64, BlockId)> {
-        // More than a rank's excess or lack would only have to be evened out again.
+        // A move of more than the donor's excess, or the receiver's lack, would have to be evened
+        // out again.
         let ideal = u64::try_from((high - self.mean).min(self.mean - low)).unwrap_or(u64::MAX);
         let below = self.movable.range(..(ideal, BlockId(0))).next_back();
         let above = self.movable.range((ideal, BlockId(0))..).next();

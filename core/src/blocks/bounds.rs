@@ -18,17 +18,17 @@ pub struct Bounds<C, const D: usize> {
 }
 
 impl<C: Coordinate, const D: usize> Bounds<C, D> {
-    /// The width along each axis.
+    /// Returns the width along each axis.
     pub fn shape(&self) -> [C; D] {
         array::from_fn(|axis| self.max[axis] - self.min[axis])
     }
 
-    /// The extent along one axis.
+    /// Returns the extent along one axis.
     pub fn range(&self, axis: usize) -> Range<C> {
         self.min[axis]..self.max[axis]
     }
 
-    /// Whether the box holds `point`.
+    /// Returns whether the box holds `point`.
     pub fn contains(&self, point: [C; D]) -> bool {
         (0..D).all(|axis| holds(&self.range(axis), point[axis]))
     }
@@ -41,18 +41,18 @@ impl<C: Coordinate, const D: usize> Bounds<C, D> {
 
 /// The array of an integer box has one value for each point, with the last axis running fastest.
 impl<const D: usize> Bounds<i64, D> {
-    /// The number of points, or `usize::MAX` if there are more.
+    /// Returns the number of points, or `usize::MAX` if there are more.
     pub fn point_count(&self) -> usize {
         self.widths().into_iter().fold(1, usize::saturating_mul)
     }
 
-    /// All points, in the order of the box's array.
+    /// Lists all points, in the order of the box's array.
     pub fn points(self) -> impl Iterator<Item = [i64; D]> {
         let first = (self.point_count() > 0).then_some(self.min);
         core::iter::successors(first, move |&point| self.point_after(point))
     }
 
-    /// The place of `point` in the box's array.
+    /// Returns the place of `point` in the box's array.
     ///
     /// # Panics
     /// If the box does not hold the point.
@@ -68,13 +68,13 @@ impl<const D: usize> Bounds<i64, D> {
         index
     }
 
-    /// How far one step along each axis leads in the box's array.
+    /// Returns how far one step along each axis leads in the box's array.
     pub fn strides(&self) -> [usize; D] {
         let widths = self.widths();
         array::from_fn(|axis| widths[axis + 1..].iter().product())
     }
 
-    /// The points that both boxes hold. There may be none.
+    /// Returns the points that both boxes hold. There may be none.
     #[doc(hidden)]
     #[must_use]
     pub fn intersection(&self, other: &Self) -> Self {
@@ -83,7 +83,8 @@ impl<const D: usize> Bounds<i64, D> {
         })
     }
 
-    /// The runs of adjacent values that this box takes in the array of `outer`, which holds it.
+    /// Lists the runs of adjacent values that this box takes in the array of `outer`, which holds
+    /// it.
     #[doc(hidden)]
     pub fn runs_in(self, outer: Self) -> impl Iterator<Item = Range<usize>> {
         // A run spans the last axes as long as they are whole, and the one before them.

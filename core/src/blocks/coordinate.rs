@@ -17,7 +17,7 @@ pub trait Arithmetic:
     const POINT: Self;
     const IS_REAL: bool;
 
-    /// Whether the value is so far from overflow that sums of a few such values are safe.
+    /// Returns whether the value is so far from overflow that sums of a few such values are safe.
     fn is_moderate(self) -> bool;
 
     fn to_f64(self) -> f64;
@@ -26,10 +26,10 @@ pub trait Arithmetic:
 
     fn from_bits(bits: u64) -> Self;
 
-    /// Where part `index` of `count` starts in a span that starts at zero.
+    /// Returns where part `index` of `count` starts in a span that starts at zero.
     fn cut(span: Self, index: u32, count: u32) -> Self;
 
-    /// The value in `0..period` that differs from this one by whole periods.
+    /// Returns the value in `0..period` that differs from this one by whole periods.
     fn modulo(self, period: Self) -> Self;
 }
 
@@ -53,7 +53,8 @@ impl Arithmetic for i64 {
         bits.cast_signed()
     }
 
-    /// The last parts take one spare point each, so no two widths differ by more than one.
+    /// Returns where a part starts. The last parts take one spare point each, so that no two widths
+    /// differ by more than one.
     fn cut(span: Self, index: u32, count: u32) -> Self {
         let (index, count) = (i64::from(index), i64::from(count));
         span / count * index + (index - (count - span % count)).max(0)

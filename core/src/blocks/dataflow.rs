@@ -11,9 +11,9 @@ use core::cmp::Reverse;
 
 use super::{BlockId, Link, Pattern, Schedule};
 
-/// Who sends to whom, in each step.
+/// Which blocks send to which, in each step of a loop without barriers.
 #[derive(Clone, Copy, Debug)]
-pub enum Course<'a> {
+pub enum StepPlan<'a> {
     /// Every block sends along its link, in each of this many steps. Links must be mutual.
     Links(u32),
     /// The blocks follow a reduction.
@@ -23,14 +23,14 @@ pub enum Course<'a> {
 /// A step that a block has yet to take.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NextStep {
-    /// Its number.
+    /// The number of the step.
     pub step: u32,
-    /// How many blocks it waits for.
+    /// The number of sources that the block must hear from before the step.
     pub source_count: u32,
 }
 
-impl Course<'_> {
-    /// The number of steps.
+impl StepPlan<'_> {
+    /// Returns the number of steps.
     pub fn step_count(&self) -> u32 {
         match *self {
             Self::Links(step_count) => step_count,
@@ -38,7 +38,8 @@ impl Course<'_> {
         }
     }
 
-    /// Replaces `targets` by those of a block in `step`, in ascending order.
+    /// Replaces the contents of `targets` by the blocks that block `id` may send to in `step`, in
+    /// ascending order.
     pub fn list_targets(&self, id: BlockId, link: &Link, step: u32, targets: &mut Vec<BlockId>) {
         targets.clear();
         match *self {
@@ -55,7 +56,8 @@ impl Course<'_> {
         }
     }
 
-    /// A block's first step from `step` on, if it had `target_count` targets in the one before.
+    /// Returns the first step that block `id` takes from `step` on. `target_count` is the number of
+    /// its targets in the step before.
     pub fn next_step(&self, id: BlockId, step: u32, target_count: u32) -> Option<NextStep> {
         (step..self.step_count()).find_map(|step| {
             let source_count = match *self {
@@ -68,7 +70,8 @@ impl Course<'_> {
         })
     }
 
-    /// Where a block stands among those that are ready for the same step. The lowest runs first.
+    /// Returns where a block stands among those that are ready for the same step. The lowest runs
+    /// first.
     ///
     /// In a reduction, partners run one after another. Along links, the blocks that other ranks
     /// wait for run first, so that their messages travel while the others compute.
@@ -80,8 +83,8 @@ impl Course<'_> {
     }
 }
 
-/// A block's share of a sum over all blocks. That sum is zero if all links are mutual, and else all
-/// but certain not to be.
+/// Returns one block's term of a checksum over all links. The terms of all blocks add up to zero if
+/// all links are mutual. If they are not, a sum of zero is very unlikely.
 pub fn link_imbalance(id: BlockId, targets: &[BlockId]) -> u64 {
     let scramble = |from: BlockId, to: BlockId| {
         let bits = crate::wire::join(from.0, to.0).wrapping_mul(0x9e37_79b9_7f4a_7c15);
@@ -95,9 +98,11 @@ pub fn link_imbalance(id: BlockId, targets: &[BlockId]) -> u64 {
 #[derive(Debug, Default)]
 struct Block {
     position: u64,
-    /// `None` while it is ready or runs, and after its last step.
+    /// The step that the block waits to take. It is `None` while the block is ready or runs, and
+    /// after its last step.
     awaited: Option<NextStep>,
-    /// For steps that it has not started, how many sources have finished the step before.
+    /// For each step that the block has not started, how many of its sources have finished the step
+    /// before.
     heard: Vec<(u32, u32)>,
 }
 
@@ -112,8 +117,9 @@ struct Ready {
 /// The blocks of one rank, by local index.
 #[derive(Debug)]
 pub struct Dataflow {
-    /// A reduction halves its messages with each step, so going deep first keeps them in the cache.
-    /// Along links that would save nothing, and would leave other ranks waiting.
+    /// Whether later steps run before earlier ones. A reduction halves its messages with each step,
+    /// so going deep first keeps them in the cache. Along links that would save nothing, and would
+    /// leave other ranks waiting.
     is_depth_first: bool,
     blocks: Vec<Block>,
     ready: BinaryHeap<Ready>,
@@ -121,13 +127,13 @@ pub struct Dataflow {
 }
 
 impl Dataflow {
-    /// Starts without blocks.
-    pub fn new(course: &Course<'_>) -> Self {
-        let is_depth_first = matches!(course, Course::Reduction(..));
+    /// Creates a dataflow without blocks.
+    pub fn new(plan: &StepPlan<'_>) -> Self {
+        let is_depth_first = matches!(plan, StepPlan::Reduction(..));
         Self { is_depth_first, blocks: Vec::new(), ready: BinaryHeap::new(), unfinished_count: 0 }
     }
 
-    /// Adds the next block, with its [position](Course::position) and its first step.
+    /// Adds the next block, with its [position](StepPlan::position) and its first step.
     pub fn push(&mut self, position: u64, first: Option<NextStep>) {
         self.blocks.push(Block { position, ..Block::default() });
         self.unfinished_count += 1;
@@ -141,37 +147,43 @@ impl Dataflow {
             Some((_, count)) => *count += 1,
             None => heard.push((step, 1)),
         }
-        self.check(local);
+        self.mark_if_ready(local);
     }
 
     /// Records that a block has finished a step, and which is its `next`.
     pub fn handle_finish(&mut self, local: usize, next: Option<NextStep>) {
         self.blocks[local].awaited = next;
-        self.unfinished_count -= usize::from(next.is_none());
-        self.check(local);
+        if next.is_none() {
+            self.unfinished_count -= 1;
+        }
+        self.mark_if_ready(local);
     }
 
     /// Appends at most `limit` blocks that are ready for one step to `locals`, and yields that
     /// step.
     pub fn poll_batch(&mut self, limit: usize, locals: &mut Vec<u32>) -> Option<u32> {
         let step = self.ready.peek()?.step;
-        while locals.len() < limit && self.ready.peek().is_some_and(|next| next.step == step) {
-            locals.extend(self.ready.pop().map(|next| next.local));
+        while locals.len() < limit
+            && let Some(&Ready { step: next_step, local, .. }) = self.ready.peek()
+            && next_step == step
+        {
+            self.ready.pop();
+            locals.push(local);
         }
         Some(step)
     }
 
-    /// How many blocks are ready.
+    /// Returns how many blocks are ready.
     pub fn ready_count(&self) -> usize {
         self.ready.len()
     }
 
-    /// Whether every block has finished its last step.
+    /// Returns whether every block has finished its last step.
     pub fn is_finished(&self) -> bool {
         self.unfinished_count == 0
     }
 
-    fn check(&mut self, local: usize) {
+    fn mark_if_ready(&mut self, local: usize) {
         let block = &mut self.blocks[local];
         let Some(NextStep { step, source_count }) = block.awaited else { return };
         let heard = block.heard.iter().find(|(other, _)| *other == step);
@@ -181,7 +193,8 @@ impl Dataflow {
         block.heard.retain(|(other, _)| *other != step);
         block.awaited = None;
         let urgency = if self.is_depth_first { step } else { u32::MAX - step };
-        let (position, local) = (Reverse(block.position), local as u32);
+        let position = Reverse(block.position);
+        let local = local as u32;
         self.ready.push(Ready { urgency, position, step, local });
     }
 }

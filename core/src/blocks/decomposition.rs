@@ -27,22 +27,22 @@ pub struct Cell<C, const D: usize> {
 }
 
 impl<C: Coordinate, const D: usize> Decomposition<C, D> {
-    /// The box that the blocks' cores fill.
+    /// Returns the box that the blocks' cores fill.
     pub fn domain(&self) -> Bounds<C, D> {
         Bounds::from_ranges(|axis| self.axes[axis].min..self.axes[axis].max)
     }
 
-    /// The number of blocks along each axis.
+    /// Returns the number of blocks along each axis.
     pub fn divisions(&self) -> [u32; D] {
         self.axes.each_ref().map(|axis| axis.division_count)
     }
 
-    /// The number of blocks.
+    /// Returns the number of blocks.
     pub fn block_count(&self) -> u32 {
         self.divisions().iter().product()
     }
 
-    /// The place of block `id`.
+    /// Returns the place of block `id`.
     ///
     /// # Panics
     /// If the grid has no such block.
@@ -53,9 +53,9 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         Cell { id, position, core, bounds }
     }
 
-    /// The edges from block `id` to each block that it touches, corners included unless the grid
-    /// has [faces only](super::Grid::faces_only). Their directions count up from all -1, fastest
-    /// along axis 0.
+    /// Returns the edges from block `id` to each block that it touches, corners included unless the
+    /// grid has [faces only](super::Grid::faces_only). Their directions count up from all -1,
+    /// fastest along axis 0.
     ///
     /// # Panics
     /// If the grid has no such block.
@@ -91,7 +91,8 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         Link::with_patches(patch(id), edges, self.axes.each_ref().map(|axis| axis.span().to_f64()))
     }
 
-    /// The block whose core holds `point`; the lower one on a shared face. Periodic axes wrap.
+    /// Returns the block whose core holds `point`; the lower one on a shared face. Periodic axes
+    /// wrap.
     pub fn block_at(&self, point: [C; D]) -> Option<BlockId> {
         let mut position = [0; D];
         for axis in 0..D {
@@ -100,7 +101,7 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
         Some(self.id(position))
     }
 
-    /// Every block that holds `point` in its core or ghosts, in ascending order.
+    /// Lists every block that holds `point` in its core or ghosts, in ascending order.
     pub fn blocks_at(&self, point: [C; D]) -> Vec<BlockId> {
         let mut ids = alloc::vec![BlockId(0)];
         for (&axis, point) in self.axes.iter().zip(point).rev() {
@@ -125,7 +126,7 @@ impl<C: Coordinate, const D: usize> Decomposition<C, D> {
     }
 }
 
-/// The digits of `number` in mixed `bases`, least significant first.
+/// Returns the digits of `number` in mixed `bases`, least significant first.
 pub(super) fn digits<const D: usize>(mut number: u32, bases: [u32; D]) -> [u32; D] {
     bases.map(|base| {
         let digit = number % base;

@@ -45,7 +45,8 @@ fn greedy<C: Coordinate, const D: usize>(
     Some(counts)
 }
 
-/// The choice for the axes from `first` on that makes the widest side of a block narrowest.
+/// Tries every way to spread `count` over the axes from `first` on, and returns the one that makes
+/// the widest side of a block narrowest.
 fn exhaustive<C: Coordinate, const D: usize>(
     axes: &[Axis<C>; D],
     counts: [u32; D],

@@ -7,44 +7,45 @@
 
 use alloc::collections::VecDeque;
 
-use super::Envelope;
+use super::record::Envelope;
 use crate::Head;
 
 /// What a packet between two masters holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Notice {
-    /// A chunk of [`Record`](super::Record)s.
-    Chunk {
-        /// The round that it belongs to.
+    /// A batch of small messages, as [`Record`](super::record::Record)s.
+    Batch {
+        /// The round that the messages belong to.
         round: u64,
         /// The number of records.
         record_count: u64,
     },
     /// One large message.
-    Parcel {
-        /// The round that it belongs to.
+    Large {
+        /// The round that the message belongs to.
         round: u64,
-        /// Its addresses.
+        /// The message's sender and receiver.
         envelope: Envelope,
     },
-    /// A chunk for blocks that take steps without a barrier.
-    StepChunk {
+    /// A batch of small messages for blocks that take steps without a barrier.
+    StepBatch {
         /// The step that gets the messages.
         step: u32,
     },
-    /// One large message for such a block.
-    StepParcel {
-        /// The step that gets it.
+    /// One large message for a block that takes steps without a barrier.
+    StepLarge {
+        /// The step that gets the message.
         step: u32,
-        /// Its addresses.
+        /// The message's sender and receiver.
         envelope: Envelope,
     },
-    /// A list of such blocks, as little-endian ids. One more source of each has sent all.
+    /// A list of blocks, as little-endian ids. For each of them, one more source has sent all its
+    /// messages.
     Sources {
-        /// The step that they wait to take.
+        /// The step that these blocks wait to take.
         step: u32,
     },
-    /// The acknowledgement of any of the others.
+    /// The acknowledgement of any other kind of packet.
     Receipt {
         /// The size of what arrived.
         bytes: u64,
@@ -52,17 +53,17 @@ pub enum Notice {
 }
 
 impl Notice {
-    /// The notice as it travels.
+    /// Returns the notice as it travels.
     pub fn encode(&self) -> Head {
         match *self {
-            Self::Chunk { round, record_count } => [1, round, record_count, 0],
-            Self::Parcel { round, envelope } => {
+            Self::Batch { round, record_count } => [1, round, record_count, 0],
+            Self::Large { round, envelope } => {
                 let [order, target] = envelope.encode(0);
                 [2, round, order, target]
             }
             Self::Receipt { bytes } => [3, bytes, 0, 0],
-            Self::StepChunk { step } => [4, step.into(), 0, 0],
-            Self::StepParcel { step, envelope } => {
+            Self::StepBatch { step } => [4, step.into(), 0, 0],
+            Self::StepLarge { step, envelope } => {
                 let [order, target] = envelope.encode(0);
                 [5, step.into(), order, target]
             }
@@ -76,15 +77,15 @@ impl Notice {
     /// If the kind is unknown.
     pub fn decode(head: Head) -> Result<Self, ExchangeError> {
         match head {
-            [1, round, record_count, _] => Ok(Self::Chunk { round, record_count }),
+            [1, round, record_count, _] => Ok(Self::Batch { round, record_count }),
             [2, round, order, target] => {
-                Ok(Self::Parcel { round, envelope: Envelope::decode([order, target]).0 })
+                Ok(Self::Large { round, envelope: Envelope::decode([order, target]).0 })
             }
             [3, bytes, ..] => Ok(Self::Receipt { bytes }),
-            [4, step, ..] => Ok(Self::StepChunk { step: step as u32 }),
+            [4, step, ..] => Ok(Self::StepBatch { step: step as u32 }),
             [5, step, order, target] => {
                 let envelope = Envelope::decode([order, target]).0;
-                Ok(Self::StepParcel { step: step as u32, envelope })
+                Ok(Self::StepLarge { step: step as u32, envelope })
             }
             [6, step, ..] => Ok(Self::Sources { step: step as u32 }),
             [kind, ..] => Err(ExchangeError::UnknownKind { kind }),
@@ -121,9 +122,9 @@ pub enum ExchangeError {
 /// Which exchange delivers a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Turn {
-    /// The one that ends this round.
+    /// The exchange that ends this round delivers it.
     Current,
-    /// The one after it: the sender is a round ahead.
+    /// The exchange after that delivers it, because the sender is a round ahead.
     Next,
 }
 
@@ -142,7 +143,7 @@ impl<P> Exchange<P> {
         Self { round: 0, window_bytes, in_flight_bytes: 0, backlog: VecDeque::new() }
     }
 
-    /// The number of exchanges so far.
+    /// Returns the number of exchanges so far.
     pub fn round(&self) -> u64 {
         self.round
     }
@@ -166,7 +167,7 @@ impl<P> Exchange<P> {
         self.backlog.pop_front().map(|(packet, _)| packet)
     }
 
-    /// The packets that wait for the window, newest first, so that a driver can spill them.
+    /// Returns the packets that wait for the window, newest first, so that a driver can spill them.
     pub fn backlog_mut(&mut self) -> impl Iterator<Item = &mut P> {
         self.backlog.iter_mut().rev().map(|(packet, _)| packet)
     }
@@ -181,7 +182,7 @@ impl<P> Exchange<P> {
         Ok(())
     }
 
-    /// Says when a packet for `round` is due.
+    /// Returns which exchange delivers a packet that was sent in `round`.
     ///
     /// # Errors
     /// If no correct peer can be in that round.
@@ -193,7 +194,8 @@ impl<P> Exchange<P> {
         }
     }
 
-    /// Whether all that this rank sent has arrived, so that it may enter the round's barrier.
+    /// Returns whether all that this rank sent has arrived, so that it may enter the round's
+    /// barrier.
     pub fn is_drained(&self) -> bool {
         self.in_flight_bytes == 0 && self.backlog.is_empty()
     }

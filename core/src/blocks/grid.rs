@@ -45,7 +45,7 @@ pub enum GridError {
 }
 
 impl<const D: usize> Grid<i64, D> {
-    /// A grid of voxels with this `shape`, starting at the origin.
+    /// Creates a grid of voxels with this `shape`, starting at the origin.
     pub fn new(shape: [u64; D]) -> Self {
         let max = shape.map(|width| i64::try_from(width).unwrap_or(i64::MAX));
         Self::over(Bounds { min: [0; D], max })
@@ -53,7 +53,7 @@ impl<const D: usize> Grid<i64, D> {
 }
 
 impl<C: Coordinate, const D: usize> Grid<C, D> {
-    /// A grid over any integer or real `domain`.
+    /// Creates a grid over any integer or real `domain`.
     pub fn over(domain: Bounds<C, D>) -> Self {
         const { assert!(D >= 1 && D <= MAX_AXES, "a grid has one to four axes") };
         let axes = core::array::from_fn(|axis| Axis {
@@ -105,7 +105,9 @@ impl<C: Coordinate, const D: usize> Grid<C, D> {
     }
 
     fn set<T>(mut self, values: [T; D], set: impl Fn(&mut Axis<C>, T)) -> Self {
-        self.axes.iter_mut().zip(values).for_each(|(axis, value)| set(axis, value));
+        for (axis, value) in self.axes.iter_mut().zip(values) {
+            set(axis, value);
+        }
         self
     }
 

@@ -16,7 +16,8 @@ pub struct HaloEdge<const D: usize> {
 }
 
 impl<const D: usize> Decomposition<i64, D> {
-    /// The edges of block `id` that carry any points. Those that do so carry some both ways.
+    /// Returns the edges of block `id` that carry any points. Such an edge carries points both
+    /// ways.
     #[doc(hidden)]
     pub fn halo(&self, id: BlockId) -> Vec<HaloEdge<D>> {
         let position = self.position(id);

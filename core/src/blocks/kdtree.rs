@@ -21,7 +21,8 @@ pub struct KdTree<const D: usize> {
 }
 
 impl<const D: usize> KdTree<D> {
-    /// The tree that has the `cuts`, each an axis and a place, below its blocks from 1 on.
+    /// Creates a tree from its `cuts`. Cut `i` separates block `i + 1` from the blocks below it,
+    /// and is an axis and a position along it.
     pub fn new(domain: Bounds<f64, D>, periodic: [bool; D], cuts: Vec<(usize, f64)>) -> Self {
         Self { domain, periodic, cuts, ghost_width: 0.0 }
     }
@@ -33,18 +34,19 @@ impl<const D: usize> KdTree<D> {
         Self { ghost_width: width, ..self }
     }
 
-    /// The two children of the node that has the blocks `ids`.
+    /// Returns the two children of the node that has the blocks `ids`.
     pub fn halves(ids: &Range<u32>) -> [Range<u32>; 2] {
         let middle = ids.start.midpoint(ids.end);
         [ids.start..middle, middle..ids.end]
     }
 
-    /// The number of blocks.
+    /// Returns the number of blocks.
     pub fn block_count(&self) -> u32 {
         self.cuts.len() as u32 + 1
     }
 
-    /// `point` with its periodic coordinates brought into the domain; `None` if it lies outside.
+    /// Returns `point` with its periodic coordinates brought into the domain, or `None` if it still
+    /// lies outside.
     pub fn wrap(&self, mut point: [f64; D]) -> Option<[f64; D]> {
         let Bounds { min, max } = self.domain;
         for axis in (0..D).filter(|&axis| self.periodic[axis]) {
@@ -56,13 +58,13 @@ impl<const D: usize> KdTree<D> {
         self.domain.contains(point).then_some(point)
     }
 
-    /// The block that holds `point`. Periodic axes wrap.
+    /// Returns the block that holds `point`. Periodic axes wrap.
     pub fn block_at(&self, point: [f64; D]) -> Option<BlockId> {
         let point = self.wrap(point)?;
         Some(self.descend(|_, (axis, at)| point[axis] >= at).0)
     }
 
-    /// The box of block `id`.
+    /// Returns the box of block `id`.
     ///
     /// # Panics
     /// If the tree has no such block.
@@ -71,20 +73,23 @@ impl<const D: usize> KdTree<D> {
         self.descend(|middle, _| id.0 >= middle).1
     }
 
-    /// The edges from block `id` to each block that it or its ghosts touch, with their [`Patch`]es.
+    /// Returns the edges from block `id` to each block that it or its ghosts touch, with their
+    /// [`Patch`]es.
     ///
     /// # Panics
     /// If the tree has no such block.
     pub fn link(&self, id: BlockId) -> Link {
-        let (own, Bounds { min, max }, mut edges) = (self.bounds(id), self.domain, Vec::new());
+        let own = self.bounds(id);
+        let Bounds { min, max } = self.domain;
+        let mut edges = Vec::new();
         let width = self.ghost_width;
         let patch = |core: Bounds<f64, D>| {
             Patch::new(core)
                 .with_bounds(Bounds::from_ranges(|a| core.min[a] - width..core.max[a] + width))
         };
         // How far the ghosts stick out of the domain.
-        let (below, above) =
-            (|a: usize| min[a] - own.min[a] + width, |a: usize| own.max[a] - max[a] + width);
+        let below = |a: usize| min[a] - own.min[a] + width;
+        let above = |a: usize| own.max[a] - max[a] + width;
         let reaches = |wrap: &[i8; D]| {
             (0..D).all(|a| (wrap[a] >= 0 || below(a) >= 0.0) && (wrap[a] <= 0 || above(a) >= 0.0))
         };
@@ -103,14 +108,17 @@ impl<const D: usize> KdTree<D> {
                     step => step,
                 });
                 let neighbor = Neighbor::new(block).with_direction(direction).with_wrap(wrap);
-                edges.extend((block != id || wrap != [0; D]).then_some((neighbor, patch(other))));
+                if block != id || wrap != [0; D] {
+                    edges.push((neighbor, patch(other)));
+                }
             });
         }
         Link::with_patches(patch(own), edges, self.domain.shape())
     }
 
     fn descend(&self, is_upper: impl Fn(u32, (usize, f64)) -> bool) -> (BlockId, Bounds<f64, D>) {
-        let (mut ids, mut bounds) = (0..self.block_count(), self.domain);
+        let mut ids = 0..self.block_count();
+        let mut bounds = self.domain;
         while ids.len() > 1 {
             let [lower, upper] = Self::halves(&ids);
             let (axis, at) = self.cuts[upper.start as usize - 1];

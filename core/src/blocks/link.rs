@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 use core::fmt;
 
-use super::patch::Place;
+use super::patch::StoredPatch;
 use crate::wire;
 
 /// The most axes that a grid or a direction can have.
@@ -33,7 +33,7 @@ pub struct Neighbor {
 }
 
 impl Neighbor {
-    /// An edge to `block` with no direction.
+    /// Creates an edge to `block` that has no direction.
     #[inline]
     pub fn new(block: BlockId) -> Self {
         Self { block, direction: Steps(0), wrap: Steps(0) }
@@ -51,25 +51,26 @@ impl Neighbor {
         Self { wrap: Steps::pack(wrap), ..self }
     }
 
-    /// The block at the far end.
+    /// Returns the block at the far end.
     #[inline]
     pub fn block(self) -> BlockId {
         self.block
     }
 
-    /// The step along each axis that leads to the block: -1, 0 or 1.
+    /// Returns the step along each axis that leads to the block: -1, 0 or 1.
     #[inline]
     pub fn direction<const D: usize>(self) -> [i8; D] {
         self.direction.unpack()
     }
 
-    /// For each axis, -1 or 1 if the edge crosses the lower or upper periodic boundary, or else 0.
+    /// Returns, for each axis, -1 or 1 if the edge crosses the lower or upper periodic boundary, or
+    /// else 0.
     #[inline]
     pub fn wrap<const D: usize>(self) -> [i8; D] {
         self.wrap.unpack()
     }
 
-    /// The same edge as seen from its far end, given the block at its `near` end.
+    /// Returns this edge as seen from its far end, given the block at its `near` end.
     #[inline]
     #[must_use]
     pub fn reversed(self, near: BlockId) -> Self {
@@ -123,12 +124,12 @@ impl Steps {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Link {
     neighbors: Vec<Neighbor>,
-    /// None, or the block's own and then one for each neighbour.
-    pub(super) places: Vec<Place>,
+    /// Empty, or else the block's own patch and then the patch of each neighbour.
+    pub(super) stored_patches: Vec<StoredPatch>,
 }
 
 impl Link {
-    /// A link without edges.
+    /// Creates a link without edges.
     pub fn new() -> Self {
         Self::default()
     }
@@ -138,20 +139,20 @@ impl Link {
         self.neighbors.push(neighbor.into());
     }
 
-    /// The far end of each edge.
+    /// Returns the far end of each edge.
     #[inline]
     pub fn neighbors(&self) -> &[Neighbor] {
         &self.neighbors
     }
 
-    /// The link as it travels and is stored: little-endian words for the number of edges, for each
-    /// edge, and then for the patches.
+    /// Returns the link as it travels and is stored: little-endian words for the number of edges,
+    /// for each edge, and then for the patches.
     #[doc(hidden)]
     pub fn to_bytes(&self) -> Vec<u8> {
         let steps = |to: &Neighbor| u32::from(to.direction.0) | u32::from(to.wrap.0) << 8;
         let edges = self.neighbors.iter().map(|to| wire::join(to.block.0, steps(to)));
-        let places = self.places.iter().flat_map(|place| place.0);
-        let words = [self.neighbors.len() as u64].into_iter().chain(edges).chain(places);
+        let stored_patches = self.stored_patches.iter().flat_map(|place| place.0);
+        let words = [self.neighbors.len() as u64].into_iter().chain(edges).chain(stored_patches);
         words.flat_map(u64::to_le_bytes).collect()
     }
 
@@ -160,15 +161,18 @@ impl Link {
     pub fn from_bytes(bytes: &[u8]) -> Option<Self> {
         let (count, rest) = bytes.split_first_chunk()?;
         let count = usize::try_from(u64::from_le_bytes(*count)).ok()?;
-        let (edges, places) = rest.split_at_checked(count.checked_mul(8)?)?;
-        let (places, []) = places.as_chunks::<{ 8 * Place::WORD_COUNT }>() else { return None };
+        let (edges, stored_patches) = rest.split_at_checked(count.checked_mul(8)?)?;
+        let (stored_patches, []) = stored_patches.as_chunks::<{ 8 * StoredPatch::WORD_COUNT }>()
+        else {
+            return None;
+        };
         let edge = |&[a, b, c, d, direction, wrap, ..]: &[u8; 8]| Neighbor {
             block: BlockId(u32::from_le_bytes([a, b, c, d])),
             direction: Steps(direction),
             wrap: Steps(wrap),
         };
-        let places = places.iter().map(wire::to_words).map(Place).collect();
-        Some(Self { neighbors: edges.as_chunks().0.iter().map(edge).collect(), places })
+        let stored_patches = stored_patches.iter().map(wire::to_words).map(StoredPatch).collect();
+        Some(Self { neighbors: edges.as_chunks().0.iter().map(edge).collect(), stored_patches })
     }
 }
 
@@ -176,6 +180,6 @@ impl<N: Into<Neighbor>> FromIterator<N> for Link {
     fn from_iter<I: IntoIterator<Item = N>>(neighbors: I) -> Self {
         let mut neighbors: Vec<Neighbor> = neighbors.into_iter().map(Into::into).collect();
         neighbors.shrink_to_fit();
-        Self { neighbors, places: Vec::new() }
+        Self { neighbors, stored_patches: Vec::new() }
     }
 }

@@ -10,26 +10,26 @@
 //! # Ok::<(), gabion_core::blocks::GridError>(())
 //! ```
 
-mod any_grid;
+pub(crate) mod any_grid;
 mod assigner;
 mod axis;
-mod balance;
+pub(crate) mod balance;
 mod bounds;
 mod coordinate;
-mod dataflow;
+pub(crate) mod dataflow;
 mod decomposition;
 mod divisions;
-mod exchange;
+pub(crate) mod exchange;
 mod grid;
-mod halo;
+pub(crate) mod halo;
 mod kdtree;
 mod link;
 mod patch;
-mod quiescence;
-mod record;
-mod residency;
+pub(crate) mod quiescence;
+pub(crate) mod record;
+pub(crate) mod residency;
 mod schedule;
-mod slabs;
+pub(crate) mod slabs;
 
 pub use assigner::Assigner;
 pub use bounds::Bounds;
@@ -40,16 +40,3 @@ pub use kdtree::KdTree;
 pub use link::{BlockId, Link, MAX_AXES, Neighbor};
 pub use patch::{Patch, Patches};
 pub use schedule::{Partners, Pattern, Schedule, Step};
-// These are for the `gabion` crate of the same version, and are no part of the API.
-#[doc(hidden)]
-pub use {
-    any_grid::AnyGrid,
-    balance::{Balancer, BlockMove},
-    dataflow::{Course, Dataflow, NextStep, link_imbalance},
-    exchange::{Exchange, ExchangeError, Notice, Turn},
-    halo::HaloEdge,
-    quiescence::Quiescence,
-    record::{Envelope, Record, Records},
-    residency::{Admission, Limits, Residency},
-    slabs::Slabs,
-};

@@ -9,18 +9,18 @@ use super::{BlockId, Bounds, Coordinate, Link, MAX_AXES, Neighbor};
 #[non_exhaustive]
 #[must_use]
 pub struct Patch<C, const D: usize> {
-    /// The part of the domain that it owns.
+    /// The part of the domain that the block owns.
     pub core: Bounds<C, D>,
     /// The core and its ghosts.
     pub bounds: Bounds<C, D>,
-    /// Its level, of which 0 is the coarsest.
+    /// The block's level of refinement, of which 0 is the coarsest.
     pub level: u32,
-    /// How many of its cells make one of level 0, along each axis.
+    /// How many of the block's cells make one cell of level 0, along each axis.
     pub refinement: [u32; D],
 }
 
 impl<C: Coordinate, const D: usize> Patch<C, D> {
-    /// A patch of level 0, without ghosts.
+    /// Creates a patch of level 0, without ghosts.
     pub fn new(core: Bounds<C, D>) -> Self {
         Self { core, bounds: core, level: 0, refinement: [1; D] }
     }
@@ -35,19 +35,23 @@ impl<C: Coordinate, const D: usize> Patch<C, D> {
         Self { level, refinement: refinement.map(|factor| factor.max(1)), ..self }
     }
 
-    /// The ends of `bounds` along `axis`, in the units of level 0.
+    /// Returns the ends of `bounds` along `axis`, in the units of level 0.
     fn span(&self, bounds: &Bounds<C, D>, axis: usize) -> [f64; 2] {
         [bounds.min, bounds.max].map(|end| end[axis].to_f64() / f64::from(self.refinement[axis]))
     }
 }
 
-/// A [`Patch`] of any type, and how far a periodic boundary shifts it: a level and a type, and then
-/// for each axis a refinement, four ends and a shift.
+/// A [`Patch`] of any type, with the distance by which a periodic boundary shifts it.
+///
+/// The words are its level and its type. For each axis follow its refinement, the two ends of its
+/// core, the two ends of its bounds, and the shift.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Place(pub(super) [u64; Place::WORD_COUNT]);
+pub(super) struct StoredPatch(pub(super) [u64; StoredPatch::WORD_COUNT]);
 
-impl Place {
-    pub(super) const WORD_COUNT: usize = 2 + 6 * MAX_AXES;
+impl StoredPatch {
+    const HEAD_WORD_COUNT: usize = 2;
+    const AXIS_WORD_COUNT: usize = 6;
+    pub(super) const WORD_COUNT: usize = Self::HEAD_WORD_COUNT + Self::AXIS_WORD_COUNT * MAX_AXES;
 
     fn kind<C: Coordinate, const D: usize>() -> u64 {
         const { assert!(D <= MAX_AXES, "a patch has at most four axes") };
@@ -55,9 +59,11 @@ impl Place {
     }
 
     pub(super) fn new<C: Coordinate, const D: usize>(patch: &Patch<C, D>, shift: [f64; D]) -> Self {
-        let (Patch { core, bounds, level, refinement }, mut words) = (patch, [0; Self::WORD_COUNT]);
-        words[..2].copy_from_slice(&[(*level).into(), Self::kind::<C, D>()]);
-        for (axis, words) in words[2..].as_chunks_mut().0.iter_mut().enumerate().take(D) {
+        let Patch { core, bounds, level, refinement } = patch;
+        let mut words = [0; Self::WORD_COUNT];
+        let (head, axes) = words.split_at_mut(Self::HEAD_WORD_COUNT);
+        head.copy_from_slice(&[(*level).into(), Self::kind::<C, D>()]);
+        for (axis, words) in axes.as_chunks_mut().0.iter_mut().enumerate().take(D) {
             let [a, b, c, d] =
                 [core.min, core.max, bounds.min, bounds.max].map(|end| end[axis].to_bits());
             *words = [refinement[axis].into(), a, b, c, d, shift[axis].to_bits()];
@@ -66,15 +72,20 @@ impl Place {
     }
 
     fn get<C: Coordinate, const D: usize>(&self) -> Option<(Patch<C, D>, [f64; D])> {
-        let row = |index: usize| core::array::from_fn(|axis| self.0[2 + 6 * axis + index]);
+        if self.0[1] != Self::kind::<C, D>() {
+            return None;
+        }
+        let axes = &self.0[Self::HEAD_WORD_COUNT..];
+        let row =
+            |index: usize| core::array::from_fn(|axis| axes[Self::AXIS_WORD_COUNT * axis + index]);
         let bounds = |first| Bounds {
             min: row(first).map(C::from_bits),
             max: row(first + 1).map(C::from_bits),
         };
-        (self.0[1] == Self::kind::<C, D>()).then(|| {
-            let patch = Patch::new(bounds(1)).with_bounds(bounds(3));
-            (patch.refined(self.0[0] as u32, row(0).map(|n| n as u32)), row(5).map(f64::from_bits))
-        })
+        let level = self.0[0] as u32;
+        let refinement = row(0).map(|factor| factor as u32);
+        let patch = Patch::new(bounds(1)).with_bounds(bounds(3)).refined(level, refinement);
+        Some((patch, row(5).map(f64::from_bits)))
     }
 }
 
@@ -86,18 +97,18 @@ pub struct Patches<'a, C, const D: usize> {
 }
 
 impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
-    /// The block's own.
+    /// Returns the patch of the block itself.
     pub fn own(&self) -> Patch<C, D> {
-        self.link.places[0].get().expect("the type was checked").0
+        self.link.stored_patches[0].get().expect("the type was checked").0
     }
 
-    /// Each neighbour with its own.
+    /// Returns each neighbour with its patch.
     pub fn neighbors(&self) -> impl Iterator<Item = (Neighbor, Patch<C, D>)> + use<'a, C, D> {
         self.shifted().map(|(neighbor, patch, _)| (neighbor, patch))
     }
 
-    /// The neighbours whose core holds `point`. Beyond a periodic boundary, give the point as this
-    /// block sees it, outside the domain.
+    /// Returns the neighbours whose core holds `point`. Beyond a periodic boundary, give the point
+    /// as this block sees it, outside the domain.
     pub fn holding(&self, point: [f64; D]) -> impl Iterator<Item = Neighbor> + use<'a, C, D> {
         let is_closed = C::POINT == C::default();
         self.select(move |ends| {
@@ -107,8 +118,8 @@ impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
         })
     }
 
-    /// The neighbours whose core is at most `radius` from `point`. A block that the link lacks is
-    /// not found, so its ghosts should be at least that wide.
+    /// Returns the neighbours whose core is at most `radius` from `point`. A block that the link
+    /// lacks is not found, so its ghosts should be at least that wide.
     pub fn near(
         &self,
         point: [f64; D],
@@ -123,8 +134,12 @@ impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
     }
 
     fn shifted(&self) -> impl Iterator<Item = (Neighbor, Patch<C, D>, [f64; D])> + use<'a, C, D> {
-        let places = self.link.places[1..].iter().filter_map(Place::get);
-        self.link.neighbors().iter().zip(places).map(|(&to, (patch, shift))| (to, patch, shift))
+        let stored_patches = self.link.stored_patches[1..].iter().filter_map(StoredPatch::get);
+        self.link
+            .neighbors()
+            .iter()
+            .zip(stored_patches)
+            .map(|(&to, (patch, shift))| (to, patch, shift))
     }
 
     fn select<F: Fn([[f64; 2]; D]) -> bool>(
@@ -139,27 +154,29 @@ impl<'a, C: Coordinate, const D: usize> Patches<'a, C, D> {
 }
 
 impl Link {
-    /// A link that knows the block's `own` patch and each neighbour's. `period` is the domain's
-    /// width at level 0, by which a neighbour with a [wrap](Neighbor::wrap) is shifted.
+    /// Creates a link that knows the block's `own` patch and each neighbour's. `period` is the
+    /// domain's width at level 0, by which a neighbour with a [wrap](Neighbor::wrap) is shifted.
     pub fn with_patches<C: Coordinate, const D: usize>(
         own: Patch<C, D>,
         neighbors: impl IntoIterator<Item = (Neighbor, Patch<C, D>)>,
         period: [f64; D],
     ) -> Self {
         let mut link = Self::new();
-        link.places.push(Place::new(&own, [0.0; D]));
+        link.stored_patches.push(StoredPatch::new(&own, [0.0; D]));
         for (neighbor, patch) in neighbors {
             let wrap = neighbor.wrap::<D>();
             link.push(neighbor);
-            link.places
-                .push(Place::new(&patch, core::array::from_fn(|a| f64::from(wrap[a]) * period[a])));
+            link.stored_patches.push(StoredPatch::new(
+                &patch,
+                core::array::from_fn(|a| f64::from(wrap[a]) * period[a]),
+            ));
         }
         link
     }
 
-    /// The link of block `id` in an adaptive mesh, whose block `i` is `patches[i]`. It leads to each
-    /// block, of any level, whose core or ghosts touch the other's core. An axis with a `period`
-    /// above zero wraps. It looks at every patch.
+    /// Creates the link of block `id` in an adaptive mesh, whose block `i` is `patches[i]`. It
+    /// leads to each block, of any level, whose core or ghosts touch the other's core. An axis with
+    /// a `period` above zero wraps. It looks at every patch.
     ///
     /// # Panics
     /// If there is no such block.
@@ -173,8 +190,8 @@ impl Link {
             (0..).map(BlockId).zip(patches).filter_map(move |(block, other)| {
                 let touches = |ours, theirs| {
                     (0..D).all(|axis| {
-                        let ([low, high], [min, max]) =
-                            (own.span(ours, axis), other.span(theirs, axis));
+                        let [low, high] = own.span(ours, axis);
+                        let [min, max] = other.span(theirs, axis);
                         let shift = f64::from(wrap[axis]) * period[axis];
                         min + shift <= high && low <= max + shift
                     })
@@ -188,15 +205,17 @@ impl Link {
         Self::with_patches(own, edges, period)
     }
 
-    /// Its patches, if it has one of this type for the block and for every neighbour.
+    /// Returns the link's patches, if it has one of this type for the block and for every
+    /// neighbour.
     pub fn patches<C: Coordinate, const D: usize>(&self) -> Option<Patches<'_, C, D>> {
-        let is_whole = self.places.len() == self.neighbors().len() + 1;
-        (is_whole && self.places[0].0[1] == Place::kind::<C, D>())
+        let is_whole = self.stored_patches.len() == self.neighbors().len() + 1;
+        (is_whole && self.stored_patches[0].0[1] == StoredPatch::kind::<C, D>())
             .then_some(Patches { link: self, coordinate: PhantomData })
     }
 }
 
-/// Each way to cross the boundaries of the `periodic` axes, crossing none included.
+/// Returns each way to cross the boundaries of the `periodic` axes, including the way that crosses
+/// none.
 pub(super) fn wraps<const D: usize>(periodic: [bool; D]) -> impl Iterator<Item = [i8; D]> {
     let wrap = |code| super::decomposition::digits(code, [3; D]).map(|digit| digit as i8 - 1);
     (0..3u32.pow(D as u32))

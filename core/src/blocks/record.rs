@@ -1,7 +1,7 @@
-//! Small messages, packed one after another into a chunk.
+//! Small messages, packed one after another into a batch.
 //!
 //! A record is a 16-byte header and a payload padded to 16 bytes, so every payload in an aligned
-//! chunk can be read in place as a slice of numbers.
+//! batch can be read in place as a slice of numbers.
 
 use super::link::Steps;
 use super::{BlockId, Neighbor};
@@ -19,13 +19,13 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    /// The key by which a block sees its messages: by sender, then in order of sending.
+    /// Returns the key by which a block sees its messages: by sender, then in order of sending.
     #[inline]
     pub fn order(&self) -> u64 {
         wire::join(self.sequence, self.from.block.0)
     }
 
-    /// The envelope by itself, as it travels and is stored.
+    /// Returns the envelope by itself, as it travels and is stored.
     pub fn to_bytes(&self) -> [u8; 16] {
         wire::to_bytes(self.encode(0))
     }
@@ -44,7 +44,8 @@ impl Envelope {
 
     #[inline]
     pub(super) fn decode([order, target]: [u64; 2]) -> (Self, u16) {
-        let ((sequence, from), (to, rest)) = (wire::split(order), wire::split(target));
+        let (sequence, from) = wire::split(order);
+        let (to, rest) = wire::split(target);
         let [low, high, direction, wrap] = rest.to_le_bytes();
         let from =
             Neighbor { block: BlockId(from), direction: Steps(direction), wrap: Steps(wrap) };
@@ -52,7 +53,7 @@ impl Envelope {
     }
 }
 
-/// One message inside a chunk.
+/// One message inside a batch.
 #[derive(Clone, Copy, Debug)]
 pub struct Record<'a> {
     envelope: Envelope,
@@ -61,22 +62,22 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
-    /// The size of a header, and the alignment of records within a chunk.
+    /// The size of a header, and the alignment of records within a batch.
     pub const HEADER_BYTES: usize = 16;
 
-    /// The space that a record with this much payload takes.
+    /// Returns the space that a record with this much payload takes.
     #[inline]
     pub const fn size_for(payload_bytes: usize) -> usize {
         Self::HEADER_BYTES + payload_bytes.next_multiple_of(Self::HEADER_BYTES)
     }
 
-    /// The header to put before a payload.
+    /// Returns the header to put before a payload.
     #[inline]
     pub fn header(envelope: &Envelope, payload_bytes: u16) -> [u8; 16] {
         wire::to_bytes(envelope.encode(payload_bytes))
     }
 
-    /// The record at the start of `bytes`, or `None` if it is cut short.
+    /// Creates the record at the start of `bytes`, or `None` if it is cut short.
     #[inline]
     pub fn parse(bytes: &'a [u8]) -> Option<Self> {
         let (envelope, payload_bytes) =
@@ -85,42 +86,42 @@ impl<'a> Record<'a> {
         Some(Self { envelope, payload_bytes, bytes: bytes.get(..Self::size_for(payload_bytes))? })
     }
 
-    /// Its addresses.
+    /// Returns the message's sender and receiver.
     #[inline]
     pub fn envelope(&self) -> Envelope {
         self.envelope
     }
 
-    /// What was sent.
+    /// Returns the bytes that were sent.
     #[inline]
     pub fn payload(&self) -> &'a [u8] {
         &self.bytes[Self::HEADER_BYTES..][..self.payload_bytes]
     }
 
-    /// The whole record, to copy it into another chunk.
+    /// Returns the whole record, to copy it into another batch.
     #[inline]
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
 }
 
-/// The records of a chunk, each with its offset. It stops at a record that is cut short.
+/// The records of a batch, each with its offset. It stops at a record that is cut short.
 #[derive(Clone, Debug)]
 pub struct Records<'a> {
-    chunk: &'a [u8],
+    batch: &'a [u8],
     offset: usize,
 }
 
 impl<'a> Records<'a> {
-    /// Starts at the first record of `chunk`.
+    /// Starts at the first record of `batch`.
     #[inline]
-    pub fn new(chunk: &'a [u8]) -> Self {
-        Self { chunk, offset: 0 }
+    pub fn new(batch: &'a [u8]) -> Self {
+        Self { batch, offset: 0 }
     }
 
-    /// Whether every byte of the chunk has been read as a record.
+    /// Returns whether every byte of the batch has been read as a record.
     pub fn is_exhausted(&self) -> bool {
-        self.offset == self.chunk.len()
+        self.offset == self.batch.len()
     }
 }
 
@@ -129,7 +130,8 @@ impl<'a> Iterator for Records<'a> {
 
     #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        let (offset, record) = (self.offset, Record::parse(&self.chunk[self.offset..])?);
+        let offset = self.offset;
+        let record = Record::parse(&self.batch[self.offset..])?;
         self.offset += record.bytes.len();
         Some((offset, record))
     }

@@ -29,13 +29,14 @@ impl Limits {
     /// No limit at all.
     pub const NONE: Self = Self { budget_bytes: u64::MAX, block_count: usize::MAX };
 
-    /// The most that one block, its scratch memory and its spilled messages may take.
+    /// Returns the most that one block, its scratch memory and its spilled messages may take.
     pub fn room_bytes(&self) -> u64 {
         self.budget_bytes - self.budget_bytes / HEADROOM_PARTS
     }
 
-    /// What to set aside for a block of unknown size. It leaves half the headroom to the messages of
-    /// ranks that are ahead, which would else be spilled however large the budget is.
+    /// Returns the memory to set aside for a block of unknown size. That leaves half the headroom
+    /// to the messages of ranks that are ahead, which would else be spilled however large the
+    /// budget is.
     pub fn unknown_bytes(&self) -> u64 {
         match self.budget_bytes {
             u64::MAX => 0,
@@ -43,7 +44,7 @@ impl Limits {
         }
     }
 
-    /// A budget whose [room](Self::room_bytes) holds `needed_bytes`.
+    /// Returns a budget whose [room](Self::room_bytes) holds `needed_bytes`.
     pub fn budget_for(needed_bytes: u64) -> u64 {
         needed_bytes.saturating_add(needed_bytes / (HEADROOM_PARTS - 1))
     }
@@ -64,7 +65,7 @@ pub enum Admission {
     TooLarge(u64),
 }
 
-/// Orders idle blocks: the least leaves first.
+/// The order in which idle blocks leave memory: the least leaves first.
 type Precedence = (u64, Reverse<u64>, BlockId);
 
 #[derive(Clone, Copy, Debug)]
@@ -87,13 +88,14 @@ pub struct Residency {
 }
 
 impl Residency {
-    /// An account without blocks.
+    /// Creates an account without blocks.
     pub fn new(limits: Limits) -> Self {
-        let (blocks, idle) = (HashMap::new(), BTreeSet::new());
+        let blocks = HashMap::new();
+        let idle = BTreeSet::new();
         Self { limits, blocks, idle, held_bytes: 0, busy_count: 0, tick: 0 }
     }
 
-    /// The bytes of all blocks in memory, and of what running blocks have set aside.
+    /// Returns the bytes of all blocks in memory, and of what running blocks have set aside.
     pub fn held_bytes(&self) -> u64 {
         self.held_bytes
     }

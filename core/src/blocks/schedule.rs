@@ -1,7 +1,7 @@
 //! Who talks to whom in the rounds of a k-ary reduction.
 //!
-//! A block's id is read as a number of mixed base. Each *stage* takes one digit, and the blocks that
-//! differ only in that digit form a group. The stages and their order are DIY's.
+//! A block's id is read as a number of mixed base. Each *stage* takes one digit, and the blocks
+//! that differ only in that digit form a group. The stages and their order are DIY's.
 
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -34,7 +34,7 @@ impl Stage {
         id.0 / self.stride % self.size
     }
 
-    /// The first `count` blocks of the group of `id`.
+    /// Returns the first `count` blocks of the group of `id`.
     fn group(self, id: BlockId, count: u32) -> Partners {
         Partners { next: id.0 - self.digit(id) * self.stride, stride: self.stride, count }
     }
@@ -50,14 +50,15 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// Groups of at most `radix` blocks, or of at least 2. What is left of the count when no such
-    /// size divides it becomes one group. Adjacent blocks meet first, so an operation that combines
-    /// its messages in their order need not commute.
+    /// Creates a schedule with groups of at most `radix` blocks, and at least 2. What is left of
+    /// the count when no such size divides it becomes one group. Adjacent blocks meet first, so an
+    /// operation that combines its messages in their order need not commute.
     pub fn new(block_count: u32, radix: u32) -> Self {
         Self::for_grid([block_count], radix)
     }
 
-    /// As [`new`](Self::new) for a grid with these `divisions`, along one axis after another.
+    /// Creates a schedule as [`new`](Self::new) does, for a grid with these `divisions`. It reduces
+    /// along one axis after another.
     ///
     /// # Panics
     /// If the grid has 2^32 blocks or more.
@@ -91,30 +92,35 @@ impl Schedule {
         self
     }
 
-    /// The number of blocks.
+    /// Returns the number of blocks.
     pub fn block_count(&self) -> u32 {
         self.divisions.iter().product()
     }
 
-    /// The number of exchanges that `pattern` takes. It has one more step than that.
+    /// Returns the number of exchanges that `pattern` takes. It has one more step than that.
     pub fn exchange_count(&self, pattern: Pattern) -> u32 {
         self.stages.len() as u32 * if pattern == Pattern::AllReduce { 2 } else { 1 }
     }
 
-    /// What block `id` does in step `round` of `pattern`; `None` if it rests.
+    /// Returns what block `id` does in step `round` of `pattern`; `None` if it rests.
     pub fn step(&self, pattern: Pattern, round: u32, id: BlockId) -> Option<Step<'_>> {
         let last = self.exchange_count(pattern);
-        (round <= last && id.0 < self.block_count()).then_some(())?;
-        let (round_index, count) = (round as usize, self.stages.len());
-        // In a merge's step, a block hears from the stage before and tells the stage after.
+        if round > last || id.0 >= self.block_count() {
+            return None;
+        }
+        let round_index = round as usize;
+        let count = self.stages.len();
+        // In a step of a merge, a block receives from its group of the stage before, and sends to
+        // its group of the stage after.
         let merge = |at: usize, fan: fn(Stage) -> u32| {
             let (done, rest) = self.stages.split_at(at);
-            let heard = done.last().map(|stage| stage.group(id, stage.size));
-            let told = rest.first().map(|&stage| stage.group(id, fan(stage)));
+            let incoming = done.last().map(|stage| stage.group(id, stage.size));
+            let outgoing = rest.first().map(|&stage| stage.group(id, fan(stage)));
             let is_active = pattern == Pattern::Swap || done.iter().all(|s| s.digit(id) == 0);
-            is_active.then_some([heard, told].map(Option::unwrap_or_default))
+            is_active.then_some([incoming, outgoing].map(Option::unwrap_or_default))
         };
-        let broadcast = |at| merge(count - at, |_| 1).map(|[heard, told]| [told, heard]);
+        let broadcast =
+            |at| merge(count - at, |_| 1).map(|[incoming, outgoing]| [outgoing, incoming]);
         let [incoming, outgoing] = match pattern {
             Pattern::Swap => merge(round_index, |stage| stage.size)?,
             Pattern::Broadcast => broadcast(round_index)?,
@@ -128,14 +134,15 @@ impl Schedule {
         Some(Step { id, round, is_last: round == last, incoming, outgoing, swapped })
     }
 
-    /// Where `id` comes in an order that keeps the blocks of each group together, round by round.
+    /// Returns where `id` comes in an order that keeps the blocks of each group together, round by
+    /// round.
     pub(super) fn place_among_partners(&self, id: BlockId) -> u64 {
         let append =
             |place, stage: &Stage| place * u64::from(stage.size) + u64::from(stage.digit(id));
         self.stages.iter().rev().fold(0, append)
     }
 
-    /// In an all-to-all, the block to which `at` passes a message for `to` in step `round`.
+    /// In an all-to-all, returns the block to which `at` passes a message for `to` in step `round`.
     ///
     /// # Panics
     /// If a swap has no exchange after that step.
@@ -182,35 +189,36 @@ pub struct Step<'a> {
 }
 
 impl Step<'_> {
-    /// The number of exchanges before this step.
+    /// Returns the number of exchanges before this step.
     pub fn round(&self) -> u32 {
         self.round
     }
 
-    /// Whether the reduction ends with this step.
+    /// Returns whether the reduction ends with this step.
     pub fn is_last(&self) -> bool {
         self.is_last
     }
 
-    /// The blocks that have sent to this one.
+    /// Returns the blocks that have sent to this one.
     pub fn incoming(&self) -> Partners {
         self.incoming.clone()
     }
 
-    /// The blocks to send to.
+    /// Returns the blocks to send to.
     pub fn outgoing(&self) -> Partners {
         self.outgoing.clone()
     }
 
-    /// In a swap of an array of `len` items, the part that this block has been sent.
+    /// In a swap of an array of `len` items, returns the part that this block has been sent.
     pub fn part(&self, len: usize) -> Range<usize> {
         let narrow = |part, stage: &Stage| slice(part, stage.digit(self.id), stage.size);
         self.swapped.iter().fold(0..len, narrow)
     }
 
-    /// In a swap, each outgoing block with its slice of this block's [`part`](Self::part).
+    /// In a swap, lists each outgoing block with its slice of this block's [`part`](Self::part).
     pub fn portions(&self, len: usize) -> impl Iterator<Item = (BlockId, Range<usize>)> + use<> {
-        let (part, count) = (self.part(len), self.outgoing.count);
+        let part = self.part(len);
+        let count = self.outgoing.count;
         self.outgoing().zip(0..).map(move |(to, index)| (to, slice(part.clone(), index, count)))
     }
 }

@@ -9,7 +9,7 @@ use core::array;
 
 use super::{BlockId, Bounds, Decomposition};
 
-/// 2⁶⁴ divided by the golden ratio. Its multiples spread evenly, whichever run of them is taken.
+/// 2⁶⁴ divided by the golden ratio. Any consecutive multiples of it are spread evenly.
 const GOLDEN_STEP: u64 = 0x9E37_79B9_7F4A_7C15;
 /// The slabs are at least a quarter full on average, so this keeps their number within a `u32`.
 const MAX_FULL_SLAB_COUNT: usize = 1 << 29;
@@ -29,21 +29,23 @@ impl<const D: usize> Slabs<D> {
     pub fn new(grid: Decomposition<i64, D>, max_len: usize) -> Self {
         let domain = grid.domain();
         let max_len = max_len.max(domain.point_count().div_ceil(MAX_FULL_SLAB_COUNT));
-        let (widths, strides) = (domain.shape(), domain.strides());
+        let widths = domain.shape();
+        let strides = domain.strides();
         let shape: [i64; D] =
             array::from_fn(|axis| ((max_len / strides[axis]) as i64).clamp(1, widths[axis]));
         let counts = array::from_fn(|axis| (widths[axis] - 1) / shape[axis] + 1);
         Self { grid, shape, places: Bounds { min: [0; D], max: counts } }
     }
 
-    /// The number of slabs.
+    /// Returns the number of slabs.
     pub fn count(&self) -> u32 {
         self.places.point_count() as u32
     }
 
-    /// The box of a `slab`.
+    /// Returns the box of a `slab`.
     pub fn bounds(&self, slab: u32) -> Bounds<i64, D> {
-        let (domain, strides) = (self.grid.domain(), self.places.strides());
+        let domain = self.grid.domain();
+        let strides = self.places.strides();
         let whole = Bounds::from_ranges(|axis| {
             let place = (slab as usize / strides[axis]) as i64 % self.places.max[axis];
             let start = domain.min[axis] + place * self.shape[axis];
@@ -52,29 +54,29 @@ impl<const D: usize> Slabs<D> {
         whole.intersection(&domain)
     }
 
-    /// The block that makes the request for a `slab`.
+    /// Returns the block that makes the request for a `slab`.
     pub fn aggregator(&self, slab: u32) -> BlockId {
         let fraction = u64::from(slab).wrapping_mul(GOLDEN_STEP) >> 32;
         BlockId(((fraction * u64::from(self.grid.block_count())) >> 32) as u32)
     }
 
-    /// The slabs that touch the core of block `id`, in ascending order.
+    /// Returns the slabs that touch the core of block `id`, in ascending order.
     pub fn touching(&self, id: BlockId) -> impl Iterator<Item = u32> {
         self.places_of(id).points().map(|place| self.places.index_of(place) as u32)
     }
 
-    /// The first and the last of the slabs that touch the core of block `id`.
+    /// Returns the first and the last of the slabs that touch the core of block `id`.
     pub fn ends(&self, id: BlockId) -> [u32; 2] {
         let Bounds { min, max } = self.places_of(id);
         [min, max.map(|end| end - 1)].map(|place| self.places.index_of(place) as u32)
     }
 
-    /// The part of a `slab` that lies in the core of block `id`.
+    /// Returns the part of a `slab` that lies in the core of block `id`.
     pub fn part(&self, slab: u32, id: BlockId) -> Bounds<i64, D> {
         self.bounds(slab).intersection(&self.grid.cell(id).core)
     }
 
-    /// The blocks whose cores touch a `slab`, in ascending order.
+    /// Returns the blocks whose cores touch a `slab`, in ascending order.
     pub fn blocks(&self, slab: u32) -> Vec<BlockId> {
         let bounds = self.bounds(slab);
         let positions = Bounds::from_ranges(|axis| self.grid.axes[axis].owners(bounds.range(axis)));
@@ -85,7 +87,8 @@ impl<const D: usize> Slabs<D> {
     }
 
     fn places_of(&self, id: BlockId) -> Bounds<i64, D> {
-        let (domain, core) = (self.grid.domain(), self.grid.cell(id).core);
+        let domain = self.grid.domain();
+        let core = self.grid.cell(id).core;
         Bounds::from_ranges(|axis| {
             let place_of = |point| (point - domain.min[axis]) / self.shape[axis];
             place_of(core.min[axis])..place_of(core.max[axis] - 1) + 1

@@ -20,27 +20,28 @@ pub struct Intent {
     pub call: u16,
     /// What it is about, such as a root or a file.
     pub object: u32,
-    /// The length of each rank's values, where all must be alike.
+    /// The length of each rank's values, in a call where all must have the same.
     pub bytes: u64,
 }
 
 /// One rank's collective of some number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    /// How many collectives the rank has entered, with this one. It has at most 48 bits.
+    /// How many collectives the rank has entered, including this one. The count has at most 48
+    /// bits.
     pub number: u64,
-    /// What it is for.
+    /// What the collective is for.
     pub intent: Intent,
 }
 
 impl Stamp {
-    /// Whether this call must wait for all ranks, even if its route need not.
+    /// Returns whether this call must wait for all ranks, even if its route need not.
     #[inline]
     pub fn must_synchronize(&self) -> bool {
         self.number.is_multiple_of(MAX_LEAD)
     }
 
-    /// The stamp as it travels.
+    /// Returns the stamp as it travels.
     #[inline]
     pub fn encode(&self) -> [u64; 3] {
         let Intent { call, object, bytes } = self.intent;
@@ -58,11 +59,11 @@ impl Stamp {
 /// How another rank's stamp stands to this rank's calls.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Comparison {
-    /// It is of the call that this rank is in.
+    /// The stamp is of the call that this rank is in.
     Current,
-    /// It is of a call that this rank has finished.
+    /// The stamp is of a call that this rank has finished.
     Past,
-    /// It is of a call that this rank has not entered yet.
+    /// The stamp is of a call that this rank has not entered yet.
     Future,
     /// This rank's call of that number has this other intent.
     Different(Intent),

@@ -20,7 +20,7 @@ impl Edge {
     /// The edge between a corner and its extra. The dimensions follow.
     const EXTRA: Self = Self(0);
 
-    /// Its number, as an index.
+    /// Returns the edge's number, as an index.
     #[inline]
     pub fn index(self) -> usize {
         self.0.into()
@@ -34,7 +34,7 @@ impl Edge {
 /// What a rank does with a part of its values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    /// Sends them.
+    /// The rank sends the values.
     Send,
     /// Receives the values of lower ranks, and combines them from the left with its own.
     CombineLower,
@@ -65,7 +65,7 @@ pub struct Hypercube {
 }
 
 impl Hypercube {
-    /// The place of `rank`.
+    /// Creates the place of `rank` among `rank_count` ranks.
     ///
     /// # Panics
     /// If it is not below `rank_count`.
@@ -76,12 +76,12 @@ impl Hypercube {
         Self { rank: rank.0, rank_count, dimension_count, extra_count }
     }
 
-    /// The number above that of any edge among `rank_count` ranks.
+    /// Returns how many edge numbers there are among `rank_count` ranks.
     pub fn edge_count(rank_count: u32) -> usize {
         rank_count.ilog2() as usize + 1
     }
 
-    /// The rank at the far end of `edge`, if this rank has that edge.
+    /// Returns the rank at the far end of `edge`, if this rank has that edge.
     #[inline]
     pub fn partner(&self, edge: Edge) -> Option<Rank> {
         if edge == Edge::EXTRA {
@@ -94,22 +94,25 @@ impl Hypercube {
         Some(Rank(self.first_rank(self.corner() ^ (1 << dimension))))
     }
 
-    /// The moves that leave every rank with the combination of all ranks' `len` values, in the
-    /// fewest rounds. This is recursive doubling.
+    /// Returns the moves that leave every rank with the combination of all ranks' `len` values, in
+    /// the fewest rounds. This is recursive doubling.
     pub fn all_reduce(self, len: usize) -> impl Iterator<Item = Move> {
         let trade = move |dimension| {
-            let (edge, combine) = (Edge::along(dimension), self.combine_along(dimension));
+            let edge = Edge::along(dimension);
+            let combine = self.combine_along(dimension);
             [Action::Send, combine].map(|action| Move { edge, action, range: 0..len })
         };
         let pair = [Action::CombineHigher, Action::Send];
         self.around_corners(pair, [0..len, 0..len], self.dimensions().flat_map(trade))
     }
 
-    /// As [`Self::all_reduce`] and with the same result, in twice the rounds but the fewest bytes.
-    /// The corners halve their parts until each has its own, and then trade the finished parts.
+    /// Returns moves with the result of [`Self::all_reduce`], in twice the rounds but the fewest
+    /// bytes. The corners halve their parts until each has its own, and then trade the finished
+    /// parts.
     pub fn all_reduce_by_halves(self, len: usize) -> impl Iterator<Item = Move> {
         let scatter = move |dimension| {
-            let (edge, [kept, given]) = (Edge::along(dimension), self.halves(len, dimension));
+            let edge = Edge::along(dimension);
+            let [kept, given] = self.halves(len, dimension);
             let combine = Move { edge, action: self.combine_along(dimension), range: kept };
             [Move { edge, action: Action::Send, range: given }, combine]
         };
@@ -119,7 +122,7 @@ impl Hypercube {
         self.around_corners([Action::CombineHigher, Action::Send], [0..len, 0..len], moves)
     }
 
-    /// The moves that give every rank the values of all. The ranges are ranges of ranks.
+    /// Returns the moves that give every rank the values of all. The ranges are ranges of ranks.
     pub fn all_gather(self) -> impl Iterator<Item = Move> {
         let trade = move |dimension: u32| {
             let own = self.corner() >> dimension;
@@ -135,7 +138,7 @@ impl Hypercube {
         self.around_corners([Action::Replace, Action::Send], ranges, moves)
     }
 
-    /// The edge that leads towards `root` in its binomial tree. The root itself has none.
+    /// Returns the edge that leads towards `root` in its binomial tree. The root itself has none.
     #[inline]
     pub fn parent(&self, root: Rank) -> Option<Edge> {
         if self.rank == root.0 {
@@ -147,8 +150,8 @@ impl Hypercube {
         }
     }
 
-    /// The edges that lead away from `root` in its binomial tree, the smallest subtree first. In
-    /// the tree of rank 0 that is rank order.
+    /// Returns the edges that lead away from `root` in its binomial tree, the smallest subtree
+    /// first. In the tree of rank 0 that is rank order.
     #[inline]
     pub fn children(&self, root: Rank) -> impl DoubleEndedIterator<Item = Edge> + use<> {
         let has_child_in_pair = self.is_paired() && self.parent(root) != Some(Edge::EXTRA);
@@ -157,20 +160,21 @@ impl Hypercube {
         has_child_in_pair.then_some(Edge::EXTRA).into_iter().chain(dimensions.map(Edge::along))
     }
 
-    /// The ranks to which this one passes on the news of a failure, some of them twice.
+    /// Returns the ranks to which this one passes on the news of a failure, some of them twice.
     ///
-    /// Its partners are the ranks that may be waiting for it. The others open more ways around a
-    /// rank that is busy, and so passes nothing on.
+    /// The partners are the ranks that may be waiting for this one. The further ranks give the news
+    /// more routes, in case a partner is busy and so passes nothing on.
     pub fn informed_ranks(self) -> impl Iterator<Item = Rank> {
         let edges = (0..Self::edge_count(self.rank_count)).map(|index| Edge(index as u8));
-        let (rank, rank_count) = (u64::from(self.rank), u64::from(self.rank_count));
+        let rank = u64::from(self.rank);
+        let rank_count = u64::from(self.rank_count);
         let distances = (0..u32::BITS).map(|power| 1 << power).filter(move |&by| by < rank_count);
         let others = distances.map(move |by| Rank(((rank + by) % rank_count) as u32));
         edges.filter_map(move |edge| self.partner(edge)).chain(others)
     }
 
-    /// Puts the corners' `moves` between the two moves of a pair, which the corner makes with
-    /// these `actions` and `ranges`.
+    /// Wraps the `moves` between corners in the two moves between a corner and its extra. The
+    /// corner's `actions` apply to these `ranges`. The extra sends first, and receives last.
     fn around_corners(
         self,
         actions: [Action; 2],
@@ -189,7 +193,8 @@ impl Hypercube {
         [send, Move { edge, action: Action::Replace, range: theirs }]
     }
 
-    /// The part of `len` values that this corner keeps in `dimension`, and the part that it gives.
+    /// Returns the part of `len` values that this corner keeps in `dimension`, and the part that it
+    /// gives.
     fn halves(&self, len: usize, dimension: u32) -> [Range<usize>; 2] {
         let (mut kept, mut given) = (0..len, 0..0);
         for earlier in 0..=dimension {

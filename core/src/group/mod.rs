@@ -19,12 +19,12 @@
 //! assert!(tree.children(DaemonIndex(1)).eq([DaemonIndex(3), DaemonIndex(5)]));
 //! ```
 
-mod call_log;
-mod hypercube;
+pub(crate) mod call_log;
+pub(crate) mod hypercube;
 mod mode;
 mod name;
 #[cfg(feature = "alloc")]
-mod protocol;
+pub(crate) mod protocol;
 #[cfg(feature = "alloc")]
 mod topology;
 mod tree;
@@ -32,13 +32,16 @@ mod tree;
 pub use mode::{Mode, ModeRule, ParseModeError};
 pub use name::{JobId, Name, Tag};
 #[cfg(feature = "alloc")]
-pub use protocol::*;
+pub use protocol::{
+    Contributions, Delivery, Event, FenceKind, GroupError, MAX_MESSAGE_BYTES, MAX_OPEN_FENCES,
+    Purpose,
+};
 #[cfg(feature = "alloc")]
 pub use topology::Topology;
 pub use tree::{DaemonIndex, Tree};
-// These are for the `gabion` crate of the same version, and are no part of the API.
-#[doc(hidden)]
-pub use {
-    call_log::{CallLog, Comparison, Intent, Stamp},
-    hypercube::{Action, Edge, Hypercube, Move},
+
+#[cfg(feature = "alloc")]
+#[doc(no_inline)]
+pub use crate::driver::group::{
+    FenceId, FetchId, Frames, GroupId, Process, Roster, Scope, Transmit,
 };

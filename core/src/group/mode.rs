@@ -82,17 +82,18 @@ impl From<Mode> for ModeRule {
 }
 
 impl ModeRule {
-    /// Fewer daemons than this are direct.
+    /// Sets the number of daemons below which the mode is direct.
     pub fn linear_crossover(self, daemon_count: u32) -> Self {
         Self { linear_crossover: daemon_count, ..self }
     }
 
-    /// Fewer daemons than this are linear, unless they are direct.
+    /// Sets the number of daemons below which the mode is linear, unless it is direct.
     pub fn binomial_crossover(self, daemon_count: u32) -> Self {
         Self { binomial_crossover: daemon_count, ..self }
     }
 
-    /// The mode for `daemon_count` daemons. One daemon, or an abort, is direct under any rule.
+    /// Returns the mode for `daemon_count` daemons. One daemon, or an abort, is direct under any
+    /// rule.
     pub fn select(self, daemon_count: u32, is_aborting: bool) -> Mode {
         match self.forced {
             _ if daemon_count < 2 || is_aborting => Mode::Direct,

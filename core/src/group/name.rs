@@ -18,32 +18,32 @@ impl JobId {
     /// Stands for no job.
     pub const INVALID: Self = Self(INVALID);
 
-    /// Job `number` of `launch`.
+    /// Creates the id of job `number` of `launch`.
     pub const fn new(launch: u16, number: u16) -> Self {
         Self((launch as u32) << 16 | number as u32)
     }
 
-    /// The launch that the job belongs to.
+    /// Returns the launch that the job belongs to.
     pub const fn launch(self) -> u16 {
         (self.0 >> 16) as u16
     }
 
-    /// The job's number within its launch.
+    /// Returns the job's number within its launch.
     pub const fn number(self) -> u16 {
         self.0 as u16
     }
 
-    /// Whether this is the job of a launch's daemons.
+    /// Returns whether this is the job of a launch's daemons.
     pub const fn is_daemons(self) -> bool {
         self.number() == 0
     }
 
-    /// The process of this job that has this `vpid`.
+    /// Returns the process of this job that has this `vpid`.
     pub const fn process(self, vpid: u32) -> Name {
         Name { job: self, vpid }
     }
 
-    /// Whether a broadcast to this job reaches the processes of `job`.
+    /// Returns whether a broadcast to this job reaches the processes of `job`.
     pub fn covers(self, job: Self) -> bool {
         self == job || (self == Self::ANY && !job.is_daemons())
     }
@@ -53,9 +53,9 @@ impl JobId {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Name {
-    /// Its job.
+    /// The job that the process belongs to.
     pub job: JobId,
-    /// Its place in the job, counted from 0.
+    /// The number of the process within its job, counted from 0.
     pub vpid: u32,
 }
 
@@ -67,13 +67,27 @@ impl Name {
     /// As a `vpid`, stands for any process of the job.
     pub const ANY_VPID: u32 = ANY;
 
-    /// Whether `name` is this process, or one that its wildcards stand for.
+    /// Returns whether `name` is this process, or one that its wildcards stand for.
     pub fn matches(self, name: Self) -> bool {
         (self.job == JobId::ANY || self.job == name.job)
             && (self.vpid == ANY || self.vpid == name.vpid)
     }
 
-    /// The daemon that this is, if it is one.
+    /// Returns the name as the word that travels.
+    #[cfg(feature = "alloc")]
+    pub(super) fn to_word(self) -> u64 {
+        crate::wire::join(self.vpid, self.job.0)
+    }
+
+    /// Reads what [`Self::to_word`] returned.
+    #[cfg(feature = "alloc")]
+    pub(super) fn from_word(word: u64) -> Self {
+        let (vpid, job) = crate::wire::split(word);
+        JobId(job).process(vpid)
+    }
+
+    /// Returns the index of the daemon that this name stands for, or `None` if it is not a
+    /// daemon's.
     pub fn daemon(self) -> Option<DaemonIndex> {
         self.job.is_daemons().then_some(DaemonIndex(self.vpid))
     }
@@ -88,7 +102,7 @@ impl Tag {
     /// The tag of commands to daemons.
     pub const DAEMON_COMMAND: Self = Self(1);
 
-    /// Whether this is one of the tags 14 to 17, which are kept for allgather and barrier.
+    /// Returns whether this is one of the tags 14 to 17, which are kept for allgather and barrier.
     pub const fn is_reserved(self) -> bool {
         matches!(self.0, 14..=17)
     }

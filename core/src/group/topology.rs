@@ -18,7 +18,8 @@ pub struct Topology {
 impl Topology {
     /// Groups ranks by a name for each, such as its host's, given in rank order.
     pub fn from_names<N: Eq + Hash>(names: impl IntoIterator<Item = N>) -> Self {
-        let (mut nodes, mut daemons) = (HashMap::new(), Vec::new());
+        let mut nodes = HashMap::new();
+        let mut daemons = Vec::new();
         let node = |(rank, name)| {
             *nodes.entry(name).or_insert_with(|| {
                 daemons.push(Rank(rank));
@@ -29,17 +30,17 @@ impl Topology {
         Self { node_of_rank, daemons }
     }
 
-    /// The number of ranks.
+    /// Returns the number of ranks.
     pub fn rank_count(&self) -> u32 {
         self.node_of_rank.len() as u32
     }
 
-    /// The number of nodes.
+    /// Returns the number of nodes.
     pub fn node_count(&self) -> u32 {
         self.daemons.len() as u32
     }
 
-    /// The node of `rank`.
+    /// Returns the node of `rank`.
     ///
     /// # Panics
     /// If there is no such rank.
@@ -47,12 +48,12 @@ impl Topology {
         self.node_of_rank[rank.index()]
     }
 
-    /// The ranks on `node`, in ascending order.
+    /// Returns the ranks on `node`, in ascending order.
     pub fn ranks_of(&self, node: DaemonIndex) -> impl Iterator<Item = Rank> {
         (0..self.rank_count()).map(Rank).filter(move |&rank| self.node_of(rank) == node)
     }
 
-    /// The rank that hosts the daemon of `node`: its lowest.
+    /// Returns the rank that hosts the daemon of `node`: its lowest.
     ///
     /// # Panics
     /// If there is no such node.

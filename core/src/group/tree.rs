@@ -25,7 +25,7 @@ impl DaemonIndex {
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub struct Tree {
     daemon_count: u32,
-    /// `None` for the binomial tree.
+    /// The fan-out, or `None` for the binomial tree.
     radix: Option<u32>,
 }
 
@@ -52,7 +52,7 @@ impl Level {
 }
 
 impl Tree {
-    /// The tree that `mode` makes of `daemon_count` daemons.
+    /// Creates the tree that `mode` makes of `daemon_count` daemons.
     pub fn new(mode: Mode, daemon_count: u32) -> Self {
         let radix = match mode {
             Mode::Direct | Mode::Linear => Some(u32::MAX),
@@ -63,12 +63,12 @@ impl Tree {
         Self { daemon_count, radix }
     }
 
-    /// The number of hops from the head to `daemon`.
+    /// Returns the number of hops from the head to `daemon`.
     pub fn depth(&self, daemon: DaemonIndex) -> u32 {
         self.radix.map_or(daemon.0.count_ones(), |radix| Level::of(daemon, radix).depth)
     }
 
-    /// The daemon above `daemon`; the head has none.
+    /// Returns the daemon above `daemon`. The head has none.
     pub fn parent(&self, daemon: DaemonIndex) -> Option<DaemonIndex> {
         let top_bit = 1 << daemon.0.checked_ilog2()?;
         let Some(radix) = self.radix else { return Some(DaemonIndex(daemon.0 - top_bit)) };
@@ -77,9 +77,10 @@ impl Tree {
         Some(DaemonIndex((first - above + (u64::from(daemon.0) - first) % above) as u32))
     }
 
-    /// The next recipients of `daemon`, in sending order, which is ascending.
+    /// Returns the next recipients of `daemon`, in sending order, which is ascending.
     pub fn children(&self, daemon: DaemonIndex) -> impl Iterator<Item = DaemonIndex> + use<> {
-        let (Self { daemon_count, radix }, own) = (*self, u64::from(daemon.0));
+        let Self { daemon_count, radix } = *self;
+        let own = u64::from(daemon.0);
         let step = radix.map_or((own + 1).next_power_of_two(), |r| Level::of(daemon, r).width);
         let next = move |&gap: &u64| gap.checked_add(if radix.is_some() { step } else { gap });
         iter::successors(Some(step), next)
@@ -89,16 +90,19 @@ impl Tree {
             .map(|child| DaemonIndex(child as u32))
     }
 
-    /// The daemons above `daemon`, from its parent to the head.
+    /// Returns the daemons above `daemon`, from its parent to the head.
     pub fn ancestors(&self, daemon: DaemonIndex) -> impl Iterator<Item = DaemonIndex> + use<> {
         let tree = *self;
         iter::successors(tree.parent(daemon), move |&daemon| tree.parent(daemon))
     }
 
-    /// The neighbour of `from` that is nearer to `to`; `None` if they are the same daemon.
+    /// Returns the neighbour of `from` that is nearer to `to`; `None` if they are the same daemon.
     pub fn next_hop(&self, from: DaemonIndex, to: DaemonIndex) -> Option<DaemonIndex> {
+        if from == to {
+            return None;
+        }
         let mut path = iter::once(to).chain(self.ancestors(to)).take_while(|&on| on > from);
         let child = path.find(|&on| self.parent(on) == Some(from));
-        child.or_else(|| self.parent(from).filter(|_| from != to))
+        child.or_else(|| self.parent(from))
     }
 }

@@ -21,26 +21,28 @@ impl Credit {
     /// A client can keep this many of its largest requests in flight, so that the transfer of
     /// one overlaps the storage call of another.
     const PIPELINE_DEPTH: u64 = 4;
-    /// More would no longer be in the cache when it is copied.
+    /// The most credit of one client. More bytes would have left the cache before they are copied.
     const MAX_BYTES: u64 = 1 << 20;
 
-    /// An equal share of an IOC's `memory_bytes` for each of `client_count`, from 64 KiB to 1 MiB.
+    /// Creates an equal share of an IOC's `memory_bytes` for each of `client_count` clients, from
+    /// 64 KiB to 1 MiB.
     pub fn share(memory_bytes: u64, client_count: u32) -> Self {
         let bytes =
             (memory_bytes / u64::from(client_count.max(1))).clamp(Self::MIN_BYTES, Self::MAX_BYTES);
         let piece_bytes = 1 << (bytes / Self::PIPELINE_DEPTH).ilog2();
-        // A request's bookkeeping at the IOC takes less than a kibibyte.
-        let request_count = (bytes >> 10).min(Self::MAX_REQUEST_COUNT.into()) as u32;
+        // Each request needs less than this much for its bookkeeping at the IOC.
+        const BOOKKEEPING_BYTES: u64 = 1 << 10;
+        let request_count = (bytes / BOOKKEEPING_BYTES).min(Self::MAX_REQUEST_COUNT.into()) as u32;
         Self { request_count, bytes, piece_bytes }
     }
 
-    /// The size at which a client cuts a long transfer.
+    /// Returns the size at which a client cuts a long transfer.
     pub fn piece_bytes(&self) -> u64 {
         self.piece_bytes
     }
 
-    /// What `command` takes of the account. Work near storage pays for its longest result, or
-    /// for as much of that as a whole account has.
+    /// Returns what `command` takes of the account. Work near storage pays for its longest result,
+    /// but never more than a whole account.
     #[doc(hidden)]
     #[inline]
     pub fn cost_bytes(&self, command: &Command) -> u64 {
@@ -51,7 +53,7 @@ impl Credit {
         bytes
     }
 
-    /// Whether the account covers one more request of the largest size.
+    /// Returns whether the account covers one more request of the largest size.
     pub(super) fn covers_a_piece(&self) -> bool {
         self.request_count > 0 && self.bytes >= self.piece_bytes
     }
@@ -76,7 +78,7 @@ impl Credit {
     }
 }
 
-/// The memory that the data or the result of `command` may take at a concentrator.
+/// Returns the memory that the data or the result of `command` may take at a concentrator.
 #[inline]
 pub(super) fn command_bytes(command: &Command) -> u64 {
     match command.operation {

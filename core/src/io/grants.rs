@@ -13,7 +13,8 @@ use super::v2::Command;
 /// What a request's bookkeeping takes at the IOC, at most.
 const BOOKKEEPING_BYTES: u64 = 1 << 10;
 
-/// The room of one IOC. `A` is the driver's handle on a client that asks.
+/// The memory of one IOC that clients can be granted. `A` is the driver's handle on a client that
+/// asks.
 #[derive(Debug)]
 pub struct Grants<A> {
     memory_bytes: u64,
@@ -21,23 +22,23 @@ pub struct Grants<A> {
     waiting: VecDeque<(A, u64)>,
 }
 
-/// Whether the [`Credit`] of `client_count` clients would exceed an IOC's `memory_bytes`.
+/// Returns whether the [`Credit`] of `client_count` clients would exceed an IOC's `memory_bytes`.
 pub fn needs_grants(memory_bytes: u64, client_count: u32) -> bool {
     memory_bytes / u64::from(client_count.max(1)) < Credit::MIN_BYTES
 }
 
-/// What `command` takes of an IOC's room.
+/// Returns what `command` takes of an IOC's room.
 pub fn grant_bytes(command: &Command) -> u64 {
     command_bytes(command).saturating_add(BOOKKEEPING_BYTES)
 }
 
 impl<A> Grants<A> {
-    /// At most `memory_bytes` are ever granted, or else one larger batch.
+    /// Creates an account that grants at most `memory_bytes` at a time, or else one larger batch.
     pub fn new(memory_bytes: u64) -> Self {
         Self { memory_bytes, granted_bytes: 0, waiting: VecDeque::new() }
     }
 
-    /// Queues a client's wish to send a batch that takes `bytes`.
+    /// Queues a client's request to send a batch that takes `bytes`.
     pub fn handle_ask(&mut self, client: A, bytes: u64) {
         self.waiting.push_back((client, bytes));
     }

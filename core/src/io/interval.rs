@@ -2,9 +2,9 @@
 //!
 //! Each node knows its subtree's furthest end, and its earliest and latest arrival. A search for
 //! "a late interval that overlaps mine and arrived before me" can therefore skip a subtree by place
-//! or by time. Equal intervals form a ring in arrival order, of which only the first is in the tree,
-//! so thousands of requests on one range cost no more than one. The depth of recursion is the tree's
-//! height, at most 1.44 log2 of the slot count.
+//! or by time. Equal intervals form a ring in arrival order, of which only the first is in the
+//! tree, so thousands of requests on one range cost no more than one. The depth of recursion is the
+//! tree's height, at most 1.44 log2 of the slot count.
 
 use core::ops::Range;
 
@@ -16,8 +16,8 @@ pub(super) struct Node {
     span: Range<u128>,
     arrival: u64,
     children: [u32; 2],
-    /// The previous and the next of the equal intervals.
-    twins: [u32; 2],
+    /// The previous and the next node in the ring of equal intervals.
+    equals: [u32; 2],
     height: u8,
     furthest_end: u128,
     earliest: u64,
@@ -32,7 +32,7 @@ impl Node {
             span,
             arrival,
             children: [NONE; 2],
-            twins: [NONE; 2],
+            equals: [NONE; 2],
             height: 1,
             furthest_end,
             earliest,
@@ -52,7 +52,7 @@ pub(super) struct Forest<'a>(pub(super) &'a mut [Node]);
 impl Forest<'_> {
     pub(super) fn insert(&mut self, root: u32, slot: u32) -> u32 {
         if root == NONE {
-            self.0[slot as usize].twins = [slot; 2];
+            self.0[slot as usize].equals = [slot; 2];
             return slot;
         }
         match self.side_of(root, slot) {
@@ -60,7 +60,7 @@ impl Forest<'_> {
                 self.0[root as usize].children[side] = self.insert(self.child(root, side), slot)
             }
             None => {
-                self.join(self.0[root as usize].twins[0], slot);
+                self.join(self.0[root as usize].equals[0], slot);
                 self.join(slot, root);
             }
         }
@@ -68,7 +68,7 @@ impl Forest<'_> {
     }
 
     pub(super) fn remove(&mut self, root: u32, slot: u32) -> u32 {
-        let [previous, next] = self.0[slot as usize].twins;
+        let [previous, next] = self.0[slot as usize].equals;
         if next == slot {
             return self.detach(root, slot);
         }
@@ -76,16 +76,17 @@ impl Forest<'_> {
         self.hand_over(root, slot, next)
     }
 
-    /// Updates the path to the ring that `slot` has left. `heir` takes its place if it had one.
-    fn hand_over(&mut self, mut root: u32, slot: u32, heir: u32) -> u32 {
+    /// Updates the path to the ring that `slot` has left. If `slot` stood for the ring in the tree,
+    /// `next` takes its place.
+    fn hand_over(&mut self, mut root: u32, slot: u32, next: u32) -> u32 {
         match self.side_of(root, slot) {
             Some(side) => {
                 self.0[root as usize].children[side] =
-                    self.hand_over(self.child(root, side), slot, heir)
+                    self.hand_over(self.child(root, side), slot, next)
             }
             None if root == slot => {
-                self.0[heir as usize].children = self.0[root as usize].children;
-                root = heir;
+                self.0[next as usize].children = self.0[root as usize].children;
+                root = next;
             }
             None => {}
         }
@@ -111,8 +112,9 @@ impl Forest<'_> {
         self.balance(successor)
     }
 
-    /// A slot that overlaps `slot` and arrived before it: `best`, or a later one under `root`. For
-    /// the newest slot, that is the latest of all.
+    /// Searches under `root` for a slot that overlaps `slot`, and arrived before it but after
+    /// `best`. Returns that slot, or else `best`. For the newest slot, the result is the latest of
+    /// all that overlap it.
     pub(super) fn latest_before(&self, root: u32, slot: u32, mut best: u32) -> u32 {
         let (Some(node), own) = (self.0.get(root as usize), &self.0[slot as usize]) else {
             return best;
@@ -127,13 +129,14 @@ impl Forest<'_> {
         }
         if node.span.start < own.span.end {
             best = self.latest_before(node.children[1], slot, best);
-            let earlier = [node.twins[0], root]
+            let earlier = [node.equals[0], root]
                 .into_iter()
-                .find(|&twin| self.0[twin as usize].arrival < own.arrival);
-            if own.span.start < node.span.end {
-                best = earlier
-                    .filter(|&twin| beats(best, self.0[twin as usize].arrival))
-                    .unwrap_or(best);
+                .find(|&equal| self.0[equal as usize].arrival < own.arrival);
+            if own.span.start < node.span.end
+                && let Some(equal) = earlier
+                && beats(best, self.0[equal as usize].arrival)
+            {
+                best = equal;
             }
         }
         self.latest_before(node.children[0], slot, best)
@@ -143,15 +146,15 @@ impl Forest<'_> {
         self.0[slot as usize].children[side]
     }
 
-    /// `None` if the two intervals are equal.
+    /// Returns the side of `root` on which `slot` belongs, or `None` if their intervals are equal.
     fn side_of(&self, root: u32, slot: u32) -> Option<usize> {
         let order = self.0[slot as usize].key().cmp(&self.0[root as usize].key());
         order.is_ne().then_some(usize::from(order.is_gt()))
     }
 
     fn join(&mut self, previous: u32, next: u32) {
-        self.0[previous as usize].twins[1] = next;
-        self.0[next as usize].twins[0] = previous;
+        self.0[previous as usize].equals[1] = next;
+        self.0[next as usize].equals[0] = previous;
     }
 
     fn heights(&self, slot: u32) -> [u8; 2] {
@@ -186,7 +189,7 @@ impl Forest<'_> {
 
     fn summarize(&mut self, slot: u32) {
         let node = &self.0[slot as usize];
-        let latest = self.0[node.twins[0] as usize].arrival;
+        let latest = self.0[node.equals[0] as usize].arrival;
         let mut summary = Node {
             height: 1,
             furthest_end: node.span.end,
@@ -204,8 +207,8 @@ impl Forest<'_> {
     }
 }
 
-/// A crooked tree or a loose summary gives the right answers too, only slowly, so the queue's own
-/// tests cannot see either.
+/// An unbalanced tree or a loose summary gives the right answers too, only slowly, so the queue's
+/// own tests cannot see either fault.
 #[cfg(test)]
 mod tests {
     extern crate std;
@@ -218,8 +221,8 @@ mod tests {
     fn survey(nodes: &[Node], root: u32) -> (u8, Vec<u32>) {
         let Some(node) = nodes.get(root as usize) else { return (0, Vec::new()) };
         let [(left, mut slots), (right, rest)] = node.children.map(|child| survey(nodes, child));
-        let twin = |&slot: &u32| Some(nodes[slot as usize].twins[1]).filter(|&next| next != root);
-        slots.extend(core::iter::successors(Some(root), twin).chain(rest));
+        let equal = |&slot: &u32| Some(nodes[slot as usize].equals[1]).filter(|&next| next != root);
+        slots.extend(core::iter::successors(Some(root), equal).chain(rest));
         let all = || slots.iter().map(|&slot| &nodes[slot as usize]);
         assert!(left.abs_diff(right) < 2 && node.height == 1 + left.max(right));
         assert!(all().is_sorted_by_key(Node::key));
@@ -236,7 +239,9 @@ mod tests {
             state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
             (state >> 33) % bound
         };
-        let (mut nodes, mut live, mut root) = (Vec::new(), Vec::new(), NONE);
+        let mut nodes = Vec::new();
+        let mut live = Vec::new();
+        let mut root = NONE;
         for slot in 0..1500 {
             let start = u128::from(draw(40));
             let span = start..start + 1 + u128::from(draw(3));

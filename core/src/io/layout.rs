@@ -38,9 +38,9 @@ pub enum LayoutError {
 pub struct Extent {
     /// The subfile that holds it.
     pub subfile: SubfileIndex,
-    /// Where it starts in that subfile.
+    /// Where the extent starts in that subfile.
     pub offset: u64,
-    /// Its length.
+    /// The length of the extent.
     pub bytes: u64,
 }
 
@@ -48,7 +48,8 @@ impl Layout {
     /// An ordinary file: one subfile, and one stripe that holds it all.
     pub const PLAIN: Self = Self { stripe_bytes: MAX_FILE_BYTES, subfile_count: 1 };
 
-    /// Stripes of `stripe_bytes`, dealt to `subfile_count` subfiles in turn.
+    /// Creates a layout with stripes of `stripe_bytes`, which go to `subfile_count` subfiles in
+    /// turn.
     ///
     /// # Errors
     /// If either number is zero, or a stripe is larger than any file.
@@ -60,25 +61,26 @@ impl Layout {
         }
     }
 
-    /// The size of one stripe.
+    /// Returns the size of one stripe.
     pub fn stripe_bytes(&self) -> u64 {
         self.stripe_bytes
     }
 
-    /// The number of subfiles.
+    /// Returns the number of subfiles.
     pub fn subfile_count(&self) -> u32 {
         self.subfile_count
     }
 
-    /// The subfile that holds the logical `offset`, and the offset there.
+    /// Returns the subfile that holds the logical `offset`, and the offset there.
     #[inline]
     pub fn locate(&self, offset: u64) -> (SubfileIndex, u64) {
-        let (stripe, count) = (offset / self.stripe_bytes, u64::from(self.subfile_count));
+        let stripe = offset / self.stripe_bytes;
+        let count = u64::from(self.subfile_count);
         let inner = stripe / count * self.stripe_bytes + offset % self.stripe_bytes;
         (SubfileIndex((stripe % count) as u32), inner)
     }
 
-    /// The logical offset of a subfile's byte, or `None` if no file is that large.
+    /// Returns the logical offset of a subfile's byte, or `None` if no file is that large.
     pub fn logical_offset(&self, subfile: SubfileIndex, offset: u64) -> Option<u64> {
         let row = u128::from(offset / self.stripe_bytes);
         let stripe = row * u128::from(self.subfile_count) + u128::from(subfile.0);
@@ -101,7 +103,7 @@ impl Layout {
         })
     }
 
-    /// The length of `subfile` in a set whose logical length is `logical_bytes`.
+    /// Returns the length of `subfile` in a set whose logical length is `logical_bytes`.
     pub fn subfile_bytes(&self, subfile: SubfileIndex, logical_bytes: u64) -> u64 {
         let (last, offset) = self.locate(logical_bytes);
         let row_start = offset - offset % self.stripe_bytes;
@@ -112,7 +114,8 @@ impl Layout {
         }
     }
 
-    /// The least logical length that gives `subfile` a length of `bytes`; `None` if none does.
+    /// Returns the least logical length that gives `subfile` a length of `bytes`; `None` if none
+    /// does.
     pub fn logical_bytes(&self, subfile: SubfileIndex, bytes: u64) -> Option<u64> {
         match bytes.checked_sub(1) {
             Some(last) => self.logical_offset(subfile, last).map(|offset| offset + 1),

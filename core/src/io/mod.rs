@@ -2,7 +2,7 @@
 //! requests. Only [`Placement`] and grants allocate, so hosts and firmware run the same code.
 //!
 //! ```
-//! use gabion_core::io::{Op, Queue, Request, Target};
+//! use gabion_core::driver::io::{Op, Queue, Request, Target};
 //!
 //! let target = Target::default();
 //! let write = Request::new(1, target, Op::Write { offset: 0, bytes: 4096 })?;
@@ -18,33 +18,29 @@
 //! # Ok::<(), gabion_core::io::Fault>(())
 //! ```
 
-mod credit;
-#[doc(hidden)]
-pub mod driver;
+pub(crate) mod credit;
+pub(crate) mod decisions;
 #[cfg(feature = "alloc")]
-mod grants;
+pub(crate) mod grants;
 mod interval;
 mod layout;
 pub mod offload;
 #[cfg(feature = "alloc")]
 mod placement;
-mod queue;
-mod reply;
-mod request;
+pub(crate) mod queue;
+pub(crate) mod reply;
+pub(crate) mod request;
 mod statistics;
-mod transfer;
+pub(crate) mod transfer;
 pub mod v2;
 
-pub use credit::Credit;
-// These are for the `gabion` crate of the same version, and are no part of the API.
-#[cfg(feature = "alloc")]
-#[doc(hidden)]
-pub use grants::{Grants, grant_bytes, needs_grants};
 pub use layout::{Extent, Layout, LayoutError, MAX_FILE_BYTES, SubfileIndex};
 #[cfg(feature = "alloc")]
 pub use placement::Placement;
-pub use queue::{Queue, Ticket};
-pub use reply::{Fault, Reply};
-pub use request::{FileId, Kind, Op, Request, Target};
+pub use request::Kind;
 pub use statistics::Statistics;
-pub use transfer::{Step, Transfer, share_outcome};
+
+#[doc(no_inline)]
+pub use crate::driver::io::{
+    Credit, Fault, FileId, Op, Queue, Reply, Request, Step, Target, Ticket, Transfer, share_outcome,
+};

@@ -10,13 +10,13 @@ use crate::group::Topology;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Placement {
-    /// This many of each node's lowest ranks.
+    /// The lowest ranks of each node host concentrators, this many a node.
     PerNode(u32),
-    /// Every n-th rank.
+    /// Every n-th rank hosts a concentrator.
     EveryNth(u32),
-    /// This many in all, evenly apart.
+    /// This many ranks in all host concentrators, evenly apart.
     Total(u32),
-    /// Exactly these ranks.
+    /// Exactly these ranks host concentrators.
     Ranks(Vec<Rank>),
     /// Every rank serves its own requests, so none waits for another. All of them must see the
     /// subfiles, on a file system that shows each the others' writes.
@@ -24,8 +24,8 @@ pub enum Placement {
 }
 
 impl Placement {
-    /// The ranks, in the order in which they take subfiles. `None` if the rule picks no rank, or
-    /// one that does not exist. [`Direct`](Self::Direct) counts as one on each node.
+    /// Returns the ranks, in the order in which they take subfiles. `None` if the rule picks no
+    /// rank, or one that does not exist. [`Direct`](Self::Direct) counts as one on each node.
     pub fn ranks(&self, topology: &Topology) -> Option<Vec<Rank>> {
         let mut sorted: Vec<_> = (0..topology.rank_count()).map(Rank).collect();
         sorted.sort_by_key(|&rank| topology.node_of(rank));

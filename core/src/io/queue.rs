@@ -20,7 +20,7 @@ pub struct Ticket {
 }
 
 impl Ticket {
-    /// What to do.
+    /// Returns what to do.
     #[inline]
     pub fn request(&self) -> Request {
         self.request
@@ -64,7 +64,7 @@ impl List {
 struct Slot<T> {
     request: Request,
     payload: Option<T>,
-    /// When it arrived or, once it runs, when it started.
+    /// When the request arrived or, once it runs, when it started.
     since_ns: u64,
     next: u32,
     sleepers: List,
@@ -75,13 +75,15 @@ struct Slot<T> {
 pub struct Queue<T, const N: usize> {
     slots: heapless::Vec<Slot<T>, N>,
     nodes: heapless::Vec<Node, N>,
-    /// The roots of the index: first of all that is not a read, then of the reads.
+    /// The roots of two index trees. The first holds the requests that are not reads, and the
+    /// second the reads.
     roots: [u32; 2],
     arrivals: List,
     woken: List,
     /// Requests that may run, and that the driver has put off.
     parked: List,
-    /// A stack, so that the slot that is warm in the cache is the next to be used.
+    /// The top of a stack of free slots. With a stack, the slot that is warm in the cache is used
+    /// next.
     free: u32,
     len: u32,
     arrival_count: u64,
@@ -95,7 +97,7 @@ impl<T, const N: usize> Default for Queue<T, N> {
 }
 
 impl<T, const N: usize> Queue<T, N> {
-    /// An empty queue.
+    /// Creates an empty queue.
     pub const fn new() -> Self {
         const { assert!(N < NONE as usize) };
         Self {
@@ -112,22 +114,23 @@ impl<T, const N: usize> Queue<T, N> {
         }
     }
 
-    /// The number of requests that wait or run.
+    /// Returns the number of requests that wait or run.
     pub fn len(&self) -> usize {
         self.len as usize
     }
 
-    /// Whether no request waits or runs.
+    /// Returns whether no request waits or runs.
     pub fn is_empty(&self) -> bool {
         self.len == 0
     }
 
-    /// Whether [`Self::poll_ready`] has anything to examine, so that waking a worker may pay.
+    /// Returns whether [`Self::poll_ready`] has anything to examine, so that waking a worker may
+    /// pay.
     pub fn has_candidates(&self) -> bool {
         self.woken.first != NONE || self.arrivals.first != NONE
     }
 
-    /// The counters so far.
+    /// Returns the counters so far.
     pub fn statistics(&self) -> Statistics {
         self.statistics
     }
@@ -190,7 +193,7 @@ impl<T, const N: usize> Queue<T, N> {
         slot
     }
 
-    /// The slot of a request that may run. The caller must start or park it.
+    /// Returns the slot of a request that may run. The caller must start or park it.
     #[inline]
     pub(super) fn next_ready(&mut self) -> Option<u32> {
         while let Some(slot) = self.woken.pop(&self.slots) {
@@ -206,7 +209,7 @@ impl<T, const N: usize> Queue<T, N> {
         None
     }
 
-    /// As [`Self::next_ready`], but only for a next arrival that continues `previous`.
+    /// Returns the slot of the next arrival, if that may run and continues `previous`.
     #[inline]
     pub(super) fn next_adjacent(&mut self, previous: &Request) -> Option<u32> {
         let next = self.slots.get(self.arrivals.first as usize)?;
@@ -218,7 +221,7 @@ impl<T, const N: usize> Queue<T, N> {
         self.slots[slot as usize].request
     }
 
-    /// The payload of a request that has not started.
+    /// Returns the payload of a request that has not started.
     #[inline]
     pub(super) fn payload_mut(&mut self, slot: u32) -> &mut T {
         self.slots[slot as usize].payload.as_mut().expect("it has not started")
@@ -261,8 +264,9 @@ impl<T, const N: usize> Queue<T, N> {
     }
 
     fn sleep_if_blocked(&mut self, slot: u32) -> bool {
-        let rivals =
-            &self.roots[..if self.slots[slot as usize].request.is_shared() { 1 } else { 2 }];
+        // A read conflicts with nothing in the second tree, which holds only reads.
+        let is_read = self.slots[slot as usize].request.is_shared();
+        let rivals = if is_read { &self.roots[..1] } else { &self.roots[..] };
         let forest = Forest(&mut self.nodes);
         let blocker =
             rivals.iter().fold(NONE, |best, &root| forest.latest_before(root, slot, best));

@@ -123,13 +123,13 @@ impl Reply {
     /// The size of a reply on the wire.
     pub const WIRE_BYTES: usize = 16;
 
-    /// The reply as it travels.
+    /// Returns the reply as it travels.
     #[inline]
     pub fn encode(&self) -> [u8; Self::WIRE_BYTES] {
         wire::to_bytes(self.to_words())
     }
 
-    /// The same, as words.
+    /// Returns the reply as the two words that travel.
     #[inline]
     pub fn to_words(&self) -> [u64; 2] {
         let (status, value) = match self.outcome {
@@ -150,7 +150,7 @@ impl Reply {
         Self::from_words(wire::to_words(bytes))
     }
 
-    /// The same, from words.
+    /// Reads a reply from the two words that travel. Any words are some reply.
     #[inline]
     pub fn from_words([name, value]: [u64; 2]) -> Self {
         let (id, status) = wire::split(name);

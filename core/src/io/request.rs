@@ -20,8 +20,8 @@ pub struct Target {
     pub subfile: SubfileIndex,
 }
 
-/// An operation on one subfile. Offsets are the subfile's own. A driver answers one that it does not
-/// know with [`Fault::UnknownRequest`].
+/// An operation on one subfile. Offsets are the subfile's own. A driver answers one that it does
+/// not know with [`Fault::UnknownRequest`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -107,39 +107,39 @@ impl Request {
         }
     }
 
-    /// The client's name for the request.
+    /// Returns the number that the client has given the request.
     #[inline]
     pub fn id(&self) -> u32 {
         self.id
     }
 
-    /// The same request under another name.
+    /// Returns this request with another id.
     #[inline]
     #[must_use]
     pub fn with_id(self, id: u32) -> Self {
         Self { id, ..self }
     }
 
-    /// The same request on another subfile.
+    /// Returns this request for another subfile.
     #[inline]
     #[must_use]
     pub fn with_target(self, target: Target) -> Self {
         Self { target, ..self }
     }
 
-    /// The subfile.
+    /// Returns the subfile that the request is about.
     #[inline]
     pub fn target(&self) -> Target {
         self.target
     }
 
-    /// The kind of operation.
+    /// Returns the kind of operation.
     #[inline]
     pub fn kind(&self) -> Kind {
         self.kind
     }
 
-    /// The operation.
+    /// Returns the operation.
     #[inline]
     pub fn op(&self) -> Op {
         let Self { offset, bytes, .. } = *self;
@@ -152,14 +152,16 @@ impl Request {
         }
     }
 
-    /// The bytes that it reads or writes; zero for the other kinds.
+    /// Returns the number of bytes that the request reads or writes, which is zero for the other
+    /// kinds.
     #[inline]
     pub fn transfer_bytes(&self) -> u64 {
         self.bytes
     }
 
-    /// Whether the two must run in their order of arrival: they name the same subfile, their ranges
-    /// overlap, and one of them writes. Truncate, size and sync count as writing the whole subfile.
+    /// Returns whether the two requests must run in their order of arrival: they name the same
+    /// subfile, their ranges overlap, and one of them writes. Truncate, size and sync count as
+    /// writing the whole subfile.
     pub fn conflicts_with(&self, other: &Self) -> bool {
         let (mine, theirs) = (self.span(), other.span());
         mine.start < theirs.end
@@ -167,7 +169,8 @@ impl Request {
             && !(self.is_shared() && other.is_shared())
     }
 
-    /// Whether this is the same kind of transfer as `previous`, and starts where that one ends.
+    /// Returns whether this is the same kind of transfer as `previous`, and starts where that one
+    /// ends.
     #[inline]
     pub fn continues(&self, previous: &Self) -> bool {
         self.bytes > 0
@@ -180,7 +183,8 @@ impl Request {
         self.kind == Kind::Read
     }
 
-    /// The range that it occupies on one number line, along which all subfiles lie end to end.
+    /// Returns the range that the request occupies on one number line, along which all subfiles lie
+    /// end to end.
     #[inline]
     pub(super) fn span(&self) -> Range<u128> {
         let base = u128::from(wire::join(self.target.subfile.0, self.target.file.0)) << 64;
@@ -189,7 +193,7 @@ impl Request {
         base + u128::from(offset)..base + u128::from(offset + bytes)
     }
 
-    /// The request as it travels.
+    /// Returns the request as it travels.
     #[inline]
     pub fn encode(&self) -> [u8; Self::WIRE_BYTES] {
         let target = wire::join(self.target.file.0, self.target.subfile.0);
@@ -203,7 +207,8 @@ impl Request {
     #[inline]
     pub fn decode(bytes: &[u8; Self::WIRE_BYTES]) -> Result<Self, (u32, Fault)> {
         let [name, target, offset, bytes] = wire::to_words(bytes);
-        let ((id, code), (file, subfile)) = (wire::split(name), wire::split(target));
+        let (id, code) = wire::split(name);
+        let (file, subfile) = wire::split(target);
         let op = match code {
             1 => Op::Read { offset, bytes },
             2 => Op::Write { offset, bytes },

@@ -30,32 +30,32 @@ impl Statistics {
         service_ns: 0,
     };
 
-    /// The number of finished requests of this kind.
+    /// Returns the number of finished requests of this kind.
     pub fn request_count(&self, kind: Kind) -> u64 {
         self.request_counts[kind as usize]
     }
 
-    /// The bytes that finished requests of this kind asked to transfer.
+    /// Returns the bytes that finished requests of this kind asked to transfer.
     pub fn bytes(&self, kind: Kind) -> u64 {
         self.bytes[kind as usize]
     }
 
-    /// The most requests that were waiting or running at once.
+    /// Returns the most requests that were waiting or running at once.
     pub fn longest_queue(&self) -> u32 {
         self.longest_queue
     }
 
-    /// The time from arrival to start, summed over all requests.
+    /// Returns the time from arrival to start, summed over all requests.
     pub fn queued_ns(&self) -> u64 {
         self.queued_ns
     }
 
-    /// The time from start to finish, summed over all requests.
+    /// Returns the time from start to finish, summed over all requests.
     pub fn service_ns(&self) -> u64 {
         self.service_ns
     }
 
-    /// The counters as they travel.
+    /// Returns the counters as they travel.
     pub fn to_bytes(&self) -> [u8; Self::WIRE_BYTES] {
         let rest = [self.longest_queue.into(), self.queued_ns, self.service_ns, 0, 0];
         let rows = [self.request_counts, self.bytes, rest];

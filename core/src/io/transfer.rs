@@ -7,7 +7,8 @@ use super::{Fault, Request};
 
 const MAX_READ_RETRIES: u32 = 10;
 const FIRST_BACKOFF_US: u64 = 100;
-/// Signals can interrupt a call many times, but storage that does nothing else must not hang us.
+/// Signals can interrupt a call many times, but storage that is always interrupted must not hang
+/// the driver.
 const MAX_INTERRUPTIONS: u32 = 10_000;
 
 /// What the driver does next.
@@ -44,7 +45,7 @@ impl Transfer {
         Self { is_read: false, total_bytes: bytes, done_bytes: 0, retry_count, interruption_count }
     }
 
-    /// How much has been transferred.
+    /// Returns how much has been transferred.
     pub fn done_bytes(&self) -> u64 {
         self.done_bytes
     }
@@ -71,7 +72,7 @@ impl Transfer {
                 if is_stuck { Step::Done(Err(fault)) } else { Step::Resume(0) }
             }
             Err(fault)
-                if self.is_read && may_pass(fault) && self.retry_count < MAX_READ_RETRIES =>
+                if self.is_read && is_transient(fault) && self.retry_count < MAX_READ_RETRIES =>
             {
                 self.retry_count += 1;
                 Step::Resume(FIRST_BACKOFF_US << (self.retry_count - 1))
@@ -90,7 +91,8 @@ pub fn share_outcome(
     move |&request| outcome_of(&request.into())
 }
 
-/// As [`share_outcome`], for commands that have been admitted.
+/// Gives each of some adjacent commands its part of `result`, as [`share_outcome`] does for
+/// requests.
 #[inline]
 pub fn share_command_outcome(
     result: Result<u64, (u64, Fault)>,
@@ -106,8 +108,9 @@ pub fn share_command_outcome(
     }
 }
 
-/// Whether a busy or recovering file system gives this error.
-fn may_pass(fault: Fault) -> bool {
+/// Returns whether the fault may go away by itself, as those of a busy or recovering file system
+/// do.
+fn is_transient(fault: Fault) -> bool {
     const EIO: u16 = 5;
     const EAGAIN: u16 = 11;
     const ENOMEM: u16 = 12;

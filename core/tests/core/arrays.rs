@@ -2,7 +2,8 @@
 
 use std::collections::HashSet;
 
-use gabion_core::blocks::{AnyGrid, BlockId, Bounds, Decomposition, Grid, Slabs};
+use gabion_core::blocks::{BlockId, Bounds, Decomposition, Grid};
+use gabion_core::driver::blocks::{AnyGrid, Slabs};
 use proptest::prelude::*;
 
 #[derive(Debug)]
@@ -18,14 +19,15 @@ impl Case {
         (0..self.grid.block_count()).map(BlockId)
     }
 
-    /// The first point of the domain that `point` stands for.
+    /// Returns the first point of the domain that `point` stands for.
     fn folded(&self, point: [i64; 3]) -> [i64; 3] {
         let domain = self.grid.domain();
         std::array::from_fn(|axis| {
             let period = domain.shape()[axis] - i64::from(self.is_shared[axis]);
-            match self.is_periodic[axis] {
-                true => domain.min[axis] + (point[axis] - domain.min[axis]).rem_euclid(period),
-                false => point[axis],
+            if self.is_periodic[axis] {
+                domain.min[axis] + (point[axis] - domain.min[axis]).rem_euclid(period)
+            } else {
+                point[axis]
             }
         })
     }

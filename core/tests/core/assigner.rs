@@ -19,10 +19,11 @@ proptest! {
             (Assigner::round_robin(), Vec::from_iter((0..60).map(|id| id % rank_count))),
             (Assigner::table(table.iter().copied().map(Rank)), table),
         ] {
-            moves.iter().for_each(|&(id, rank)| rule.reassign(BlockId(id), Rank(rank)));
+            for &(id, rank) in moves.iter() { rule.reassign(BlockId(id), Rank(rank)); }
             let owner = |BlockId(id): BlockId| {
                 let moved = moves.iter().find(|one| one.0 == id).map(|one| &one.1);
-                moved.or(owners.get(id as usize)).filter(|&&rank| rank < rank_count).copied().map(Rank)
+                let owner = moved.or(owners.get(id as usize));
+                owner.filter(|&&rank| rank < rank_count).copied().map(Rank)
             };
             let ids = (0..block_count).map(BlockId);
             prop_assert!(ids.clone().all(|id| rule.rank_of(id, rank_count) == owner(id)));

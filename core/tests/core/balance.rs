@@ -1,5 +1,6 @@
 use gabion_core::Rank;
-use gabion_core::blocks::{Balancer, BlockId};
+use gabion_core::blocks::BlockId;
+use gabion_core::driver::blocks::Balancer;
 use proptest::prelude::*;
 
 /// Runs the balancers of all ranks.
@@ -9,7 +10,9 @@ fn plan_moves(work_by_rank: &[Vec<(BlockId, u64)>]) -> Vec<(BlockId, Rank)> {
     let start = |(rank, blocks): (u32, &Vec<_>)| Balancer::new(Rank(rank), blocks, loads.clone());
     let (mut ranks, mut plan) = (Vec::from_iter((0..).zip(work_by_rank).map(start)), Vec::new());
     while let Some(round) = ranks.iter_mut().map(Balancer::poll_moves).collect::<Option<Vec<_>>>() {
-        ranks.iter_mut().for_each(|rank| rank.handle_round(&round));
+        for rank in ranks.iter_mut() {
+            rank.handle_round(&round);
+        }
         plan.extend(round.iter().flatten().map(|one| (one.block, one.to)));
     }
     plan
@@ -32,9 +35,11 @@ proptest! {
     fn no_rank_is_left_more_than_a_block_above_the_mean(
         work in prop::collection::vec(prop::collection::vec(0..100u64, 0..40), 1..9),
     ) {
-        let blocks = |(rank, all): (u32, &Vec<u64>)| (rank * 100..).map(BlockId).zip(all.clone()).collect();
+        let blocks =
+            |(rank, all): (u32, &Vec<u64>)| (rank * 100..).map(BlockId).zip(all.clone()).collect();
         let mut loads = Vec::from_iter(work.iter().map(|all| all.iter().sum::<u64>()));
-        let (before, mean) = (*loads.iter().max().unwrap(), loads.iter().sum::<u64>() / loads.len() as u64);
+        let (before, mean) =
+            (*loads.iter().max().unwrap(), loads.iter().sum::<u64>() / loads.len() as u64);
         let mut moves = plan_moves(&Vec::from_iter((0..).zip(&work).map(blocks)));
         for &(BlockId(id), to) in &moves {
             let (from, own) = (id as usize / 100, work[id as usize / 100][id as usize % 100]);

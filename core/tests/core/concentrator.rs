@@ -1,8 +1,10 @@
-use gabion_core::io::driver::{Account, Concentrator, OpenFile, Running};
+use gabion_core::driver::io::{
+    Account, Concentrator, Credit, Fault, FileId, OpenFile, Running, Target,
+};
+use gabion_core::io::SubfileIndex;
 use gabion_core::io::offload::{Outage, Place};
 use gabion_core::io::v2::Operation::{self, *};
 use gabion_core::io::v2::{Answer, Command, Versions};
-use gabion_core::io::{Credit, Fault, FileId, SubfileIndex, Target};
 
 type Named = Concentrator<&'static str, 64>;
 
@@ -29,7 +31,9 @@ fn batch(own: &mut Named) -> (Vec<Running>, Vec<&'static str>) {
 fn rounds(own: &mut Named) -> Vec<Vec<&'static str>> {
     let round = || {
         let (running, names) = batch(own);
-        running.into_iter().for_each(|running| own.handle_done(running, None, 0));
+        for running in running.into_iter() {
+            own.handle_done(running, None, 0);
+        }
         Some(names).filter(|names| !names.is_empty())
     };
     Vec::from_iter(std::iter::from_fn(round))

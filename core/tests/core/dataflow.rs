@@ -1,19 +1,22 @@
-use gabion_core::blocks::{BlockId, Course, Dataflow, Link, Pattern, Schedule, link_imbalance};
+use gabion_core::blocks::{BlockId, Link, Pattern, Schedule};
+use gabion_core::driver::blocks::{Dataflow, StepPlan, link_imbalance};
 
 /// Runs all blocks on one worker, and returns their steps in order, each with its block.
-fn order(course: Course<'_>, links: &[Link], limit: usize) -> Vec<(u32, u32)> {
-    let (mut dataflow, mut order) = (Dataflow::new(&course), Vec::new());
+fn order(plan: StepPlan<'_>, links: &[Link], limit: usize) -> Vec<(u32, u32)> {
+    let (mut dataflow, mut order) = (Dataflow::new(&plan), Vec::new());
     for id in (0..links.len() as u32).map(BlockId) {
-        dataflow.push(course.position(id, id.0 == 2), course.next_step(id, 0, 0));
+        dataflow.push(plan.position(id, id.0 == 2), plan.next_step(id, 0, 0));
     }
     let (mut batch, mut targets) = (Vec::new(), Vec::new());
     while let Some(step) = dataflow.poll_batch(limit, &mut batch) {
         assert!(!dataflow.is_finished() && batch.len() <= limit);
         for id in batch.drain(..).map(BlockId) {
-            course.list_targets(id, &links[id.0 as usize], step, &mut targets);
-            let next = course.next_step(id, step + 1, targets.len() as u32);
+            plan.list_targets(id, &links[id.0 as usize], step, &mut targets);
+            let next = plan.next_step(id, step + 1, targets.len() as u32);
             dataflow.handle_finish(id.0 as usize, next);
-            targets.iter().for_each(|target| dataflow.handle_source(target.0 as usize, step + 1));
+            for target in targets.iter() {
+                dataflow.handle_source(target.0 as usize, step + 1);
+            }
             order.push((step, id.0));
         }
     }
@@ -26,19 +29,19 @@ fn along_links_the_oldest_step_runs_first_and_in_it_the_blocks_at_the_border() {
     let line = [&[1][..], &[0, 2, 2], &[1]].map(|ids| ids.iter().copied().map(BlockId).collect());
     for limit in [1, 2] {
         assert_eq!(
-            order(Course::Links(2), &line, limit),
+            order(StepPlan::Links(2), &line, limit),
             [(0, 2), (0, 0), (0, 1), (1, 2), (1, 0), (1, 1)]
         );
     }
-    assert_eq!(order(Course::Links(0), &line, 1), []);
+    assert_eq!(order(StepPlan::Links(0), &line, 1), []);
 }
 
 #[test]
 fn a_reduction_finishes_one_group_before_it_starts_the_next() {
     let (schedule, links) = (Schedule::new(4, 2).distant_first(), vec![Link::new(); 4]);
-    let swap = order(Course::Reduction(Pattern::Swap, &schedule), &links, 1);
+    let swap = order(StepPlan::Reduction(Pattern::Swap, &schedule), &links, 1);
     assert_eq!(swap[..8], [(0, 0), (0, 2), (1, 0), (1, 2), (0, 1), (0, 3), (1, 1), (2, 0)]);
-    let broadcast = order(Course::Reduction(Pattern::Broadcast, &schedule), &links, 1);
+    let broadcast = order(StepPlan::Reduction(Pattern::Broadcast, &schedule), &links, 1);
     assert_eq!(broadcast, [(0, 0), (1, 0), (2, 0), (2, 2), (1, 1), (2, 1), (2, 3)]);
 }
 

@@ -13,7 +13,7 @@ fn axes<T, const D: usize>(list: &Value, read: impl Fn(&Value) -> Option<T>) -> 
     std::array::from_fn(|axis| read(&list[axis]).unwrap())
 }
 
-/// What we do where DIY's answer is not ours.
+/// Returns what we do where DIY's answer is not ours.
 fn refusal(name: &str) -> Option<GridError> {
     match name {
         "i1_ghost_wider_than_block" => Some(GridError::GhostsTooWide { block_count: 6 }),

@@ -1,4 +1,4 @@
-use gabion_core::blocks::{Exchange, ExchangeError, Turn};
+use gabion_core::driver::blocks::{Exchange, ExchangeError, Turn};
 
 #[test]
 fn the_window_bounds_bytes_in_flight_but_lets_one_large_packet_through() {
@@ -29,7 +29,9 @@ fn a_sender_may_be_one_round_ahead_and_no_more() {
 #[test]
 fn what_waits_for_the_window_is_offered_for_spilling_newest_first() {
     let mut exchange = Exchange::new(1);
-    ["a", "b", "c"].into_iter().for_each(|name| exchange.handle_outgoing(name, 1));
+    for name in ["a", "b", "c"].into_iter() {
+        exchange.handle_outgoing(name, 1);
+    }
     assert_eq!(exchange.poll_transmit(), Some("a"));
     assert!(exchange.backlog_mut().map(|name| *name).eq(["c", "b"]));
 }

@@ -1,5 +1,5 @@
+use gabion_core::driver::io::{Grants, Target, grant_bytes, needs_grants};
 use gabion_core::io::v2::{Command, Operation};
-use gabion_core::io::{Grants, Target, grant_bytes, needs_grants};
 
 #[test]
 fn ten_thousand_clients_take_turns_within_the_room() {

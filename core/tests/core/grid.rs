@@ -21,7 +21,8 @@ proptest! {
             prop_assert_eq!(grid.block_at(point), Some(owners[0].id));
             let image = |code: i64| [code % 3 - 1, code / 3 - 1].map(|step| step as i8);
             let holds = |bounds: &Bounds<i64, 2>| (0..9).map(image).any(|step| {
-                let shift = |a: usize| i64::from(step[a]) * shape[a] as i64 * i64::from(periodic[a]);
+                let shift =
+                    |a: usize| i64::from(step[a]) * shape[a] as i64 * i64::from(periodic[a]);
                 bounds.contains([point[0] + shift(0), point[1] + shift(1)])
             });
             let holders = cells.iter().filter(|cell| holds(&cell.bounds)).map(|cell| cell.id);

@@ -1,7 +1,9 @@
 use std::collections::{HashMap, VecDeque};
 
 use gabion_core::Rank;
-use gabion_core::group::{Action, CallLog, Comparison, Edge, Hypercube, Intent, Move, Stamp};
+use gabion_core::driver::group::{
+    Action, CallLog, Comparison, Edge, Hypercube, Intent, Move, Stamp,
+};
 
 const RANK_COUNTS: std::ops::RangeInclusive<u32> = 1..=40;
 

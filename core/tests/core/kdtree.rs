@@ -44,7 +44,8 @@ proptest! {
                 let shift = |a: usize| f64::from(wrap[a]) * DOMAIN.shape()[a];
                 let above = [0, 1].map(|a| other.min[a] + shift(a) - own.max[a]);
                 let below = [0, 1].map(|a| own.min[a] - other.max[a] - shift(a));
-                let direction = [0, 1].map(|a| i8::from(above[a] >= 0.0) - i8::from(below[a] >= 0.0));
+                let direction =
+                    [0, 1].map(|a| i8::from(above[a] >= 0.0) - i8::from(below[a] >= 0.0));
                 let is_near = above.iter().chain(&below).all(|&gap| gap <= width);
                 let edge = Neighbor::new(block).with_direction(direction).with_wrap(wrap);
                 (is_near && (block, wrap) != (id, [0, 0])).then_some((edge, *other))

@@ -26,7 +26,7 @@ mod wire;
 
 use proptest::test_runner::{Config, RngSeed};
 
-/// The same cases on every run, so that a failure can be repeated.
+/// Returns the same cases on every run, so that a failure can be repeated.
 fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

@@ -1,5 +1,6 @@
+use gabion_core::driver::io::{Fault, FileId, Op, Request, Target};
+use gabion_core::io::SubfileIndex;
 use gabion_core::io::offload::{Access, Action, Command, Name, Outage, Place, Watchdog};
-use gabion_core::io::{Fault, FileId, Op, Request, SubfileIndex, Target};
 
 fn access(flags: u64, mode: u16) -> Access {
     let mut access = Access::default();

@@ -4,7 +4,8 @@ fn ids(neighbors: impl Iterator<Item = Neighbor>) -> Vec<(u32, [i8; 2])> {
     neighbors.map(|neighbor| (neighbor.block().0, neighbor.wrap())).collect()
 }
 
-/// Two coarse patches side by side, a fine one over the corner of the second, and a far one.
+/// Returns two coarse patches side by side, a fine one over the corner of the second, and a far
+/// one.
 fn mesh() -> [Patch<i64, 2>; 4] {
     let patch = |min, max| Patch::new(Bounds { min, max });
     let fine = |min, max| patch(min, max).refined(1, [2, 4]);

@@ -1,6 +1,7 @@
 use std::collections::HashMap;
 
-use gabion_core::io::{FileId, Kind, Op, Queue, Request, Statistics, SubfileIndex, Target};
+use gabion_core::driver::io::{FileId, Op, Queue, Request, Target};
+use gabion_core::io::{Kind, Statistics, SubfileIndex};
 use proptest::prelude::*;
 use proptest::sample::Index;
 
@@ -56,9 +57,10 @@ proptest! {
         ops in prop::collection::vec((0..3u32, op()), 1..200),
         choices in prop::collection::vec((0..7u8, any::<Index>()), 0..800),
     ) {
-        let requests: Vec<_> = (0..).zip(ops).map(|(id, (file, op))| request(id, file, op)).collect();
+        let requests: Vec<_> =
+            (0..).zip(ops).map(|(id, (file, op))| request(id, file, op)).collect();
         let (mut serial, mut scheduled) = (Model::default(), Model::default());
-        requests.iter().for_each(|request| serial.apply(request));
+        for request in requests.iter() { serial.apply(request); }
 
         let mut queue = Queue::<u32, 48>::new();
         let (mut arrived, mut unfinished, mut running) = (0, Vec::<Request>::new(), Vec::new());
@@ -75,14 +77,16 @@ proptest! {
                         !unfinished[..i].iter().any(|earlier| earlier.conflicts_with(r))
                     };
                     let free: Vec<_> = unfinished.iter().enumerate().filter(free).collect();
-                    let last = running.last().map(gabion_core::io::Ticket::request);
+                    let last = running.last().map(gabion_core::driver::io::Ticket::request);
                     let merged = last.and_then(|last| queue.poll_adjacent(&last, 0));
                     match merged.or_else(|| queue.poll_ready(0)) {
                         Some((ticket, id)) => {
                             prop_assert!(free.iter().any(|(_, request)| request.id() == id));
                             running.push(ticket);
                         }
-                        None => prop_assert!(free.len() == running.len() && !queue.has_candidates()),
+                        None => {
+                            prop_assert!(free.len() == running.len() && !queue.has_candidates());
+                        }
                     }
                 }
                 (6, _) if !running.is_empty() => {
@@ -93,7 +97,10 @@ proptest! {
                 }
                 _ => {}
             }
-            prop_assert_eq!((queue.len(), queue.is_empty()), (unfinished.len(), unfinished.is_empty()));
+            prop_assert_eq!(
+                (queue.len(), queue.is_empty()),
+                (unfinished.len(), unfinished.is_empty())
+            );
         }
         prop_assert!(queue.is_empty());
         prop_assert_eq!(scheduled, serial);
@@ -145,7 +152,9 @@ fn only_a_transfer_that_continues_the_last_joins_its_call() {
     ] {
         let (first, next) = (request(0, 0, first), request(1, subfile, next));
         let mut queue = Queue::<(), 4>::new();
-        [first, next].into_iter().for_each(|one| queue.handle_request(one, (), 0).unwrap());
+        for one in [first, next].into_iter() {
+            queue.handle_request(one, (), 0).unwrap();
+        }
         assert!(queue.poll_ready(0).is_some() && queue.has_candidates());
         assert_eq!(
             (next.continues(&first), queue.poll_adjacent(&first, 0).is_some()),

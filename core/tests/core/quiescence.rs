@@ -1,4 +1,4 @@
-use gabion_core::blocks::Quiescence;
+use gabion_core::driver::blocks::Quiescence;
 use proptest::prelude::*;
 
 /// A rank whose packets each cause some more, until their generation reaches zero.
@@ -22,7 +22,9 @@ proptest! {
         picks in prop::collection::vec(0..10_000usize, 0..600),
     ) {
         let count = starts.len();
-        let mut ranks = Vec::from_iter(starts.iter().map(|&start| Model { unread: vec![start], ..Model::default() }));
+        let mut ranks = Vec::from_iter(
+            starts.iter().map(|&start| Model { unread: vec![start], ..Model::default() }),
+        );
         let (mut packets, mut receipts) = (Vec::new(), Vec::new());
         // After the picks, every kind of event gets its turn on every rank.
         for pick in picks.into_iter().chain(0..20_000) {
@@ -40,17 +42,28 @@ proptest! {
                     ranks[to].detector.handle_arrival();
                     receipts.push(from);
                 }
-                2 if !receipts.is_empty() => ranks[receipts.swap_remove(rest % receipts.len())].unacknowledged_count -= 1,
+                2 if !receipts.is_empty() => {
+                    let sender = receipts.swap_remove(rest % receipts.len());
+                    ranks[sender].unacknowledged_count -= 1;
+                }
                 3 if !ranks[own].has_ended => {
                     let rank = &mut ranks[own];
-                    rank.votes.extend(rank.detector.poll_vote(rank.unread.is_empty() && rank.unacknowledged_count == 0));
+                    rank.votes.extend(
+                        rank.detector
+                            .poll_vote(rank.unread.is_empty() && rank.unacknowledged_count == 0),
+                    );
                 }
                 4 => {
-                    let votes: Option<Vec<_>> = ranks.iter().map(|rank| rank.votes.get(ranks[own].seen_count).copied()).collect();
+                    let votes: Option<Vec<_>> = ranks
+                        .iter()
+                        .map(|rank| rank.votes.get(ranks[own].seen_count).copied())
+                        .collect();
                     if let Some(votes) = votes {
                         ranks[own].seen_count += 1;
-                        ranks[own].has_ended = ranks[own].detector.handle_wave(votes.contains(&true));
-                        let is_quiet = packets.is_empty() && ranks.iter().all(|rank| rank.unread.is_empty());
+                        ranks[own].has_ended =
+                            ranks[own].detector.handle_wave(votes.contains(&true));
+                        let is_quiet =
+                            packets.is_empty() && ranks.iter().all(|rank| rank.unread.is_empty());
                         prop_assert!(is_quiet || !ranks[own].has_ended, "it ended early");
                     }
                 }

@@ -1,4 +1,5 @@
-use gabion_core::blocks::{Admission, BlockId, Limits, Residency};
+use gabion_core::blocks::BlockId;
+use gabion_core::driver::blocks::{Admission, Limits, Residency};
 use proptest::prelude::*;
 
 fn account(budget_bytes: u64, block_count: usize) -> Residency {

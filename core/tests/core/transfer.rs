@@ -1,4 +1,4 @@
-use gabion_core::io::{Credit, Fault, Op, Request, Step, Target, Transfer, share_outcome};
+use gabion_core::driver::io::{Credit, Fault, Op, Request, Step, Target, Transfer, share_outcome};
 
 const EINTR: Fault = Fault::Storage(4);
 const EIO: Fault = Fault::Storage(5);

@@ -1,6 +1,8 @@
-use gabion_core::blocks::{BlockId, Envelope, Neighbor, Notice, Record, Records};
-use gabion_core::group::Frames;
-use gabion_core::io::{Fault, FileId, Op, Reply, Request, SubfileIndex, Target};
+use gabion_core::blocks::{BlockId, Neighbor};
+use gabion_core::driver::blocks::{Envelope, Notice, Record, Records};
+use gabion_core::driver::group::Frames;
+use gabion_core::driver::io::{Fault, FileId, Op, Reply, Request, Target};
+use gabion_core::io::SubfileIndex;
 use proptest::prelude::*;
 
 proptest! {
@@ -44,21 +46,21 @@ proptest! {
         prop_assert_eq!(Envelope::from_bytes(&envelope.to_bytes()), envelope);
         let (round, bytes) = (u64::from(to), u64::from(sequence));
         for notice in [
-            Notice::Parcel { round, envelope },
-            Notice::Chunk { round, record_count: bytes },
+            Notice::Large { round, envelope },
+            Notice::Batch { round, record_count: bytes },
             Notice::Receipt { bytes },
         ] {
             prop_assert_eq!(Notice::decode(notice.encode()), Ok(notice));
         }
-        let mut chunk = [&Record::header(&envelope, payload.len() as u16)[..], &payload].concat();
-        chunk.resize(Record::size_for(payload.len()), 0);
-        let read: Vec<_> = Records::new(&chunk).map(|(_, r)| (r.envelope(), r.payload())).collect();
+        let mut batch = [&Record::header(&envelope, payload.len() as u16)[..], &payload].concat();
+        batch.resize(Record::size_for(payload.len()), 0);
+        let read: Vec<_> = Records::new(&batch).map(|(_, r)| (r.envelope(), r.payload())).collect();
         prop_assert_eq!(read, [(envelope, &payload[..])]);
-        let two = chunk.repeat(2);
+        let two = batch.repeat(2);
         for (cut_bytes, count) in [(0, 2), (1, 1)] {
             let mut records = Records::new(&two[..two.len() - cut_bytes]);
             let read = Vec::from_iter(records.by_ref().map(|(offset, r)| (offset, r.bytes())));
-            prop_assert_eq!(&read[..], &[(0, &chunk[..]), (chunk.len(), &chunk[..])][..count]);
+            prop_assert_eq!(&read[..], &[(0, &batch[..]), (batch.len(), &batch[..])][..count]);
             prop_assert_eq!(records.is_exhausted(), cut_bytes == 0);
         }
     }

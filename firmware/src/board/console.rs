@@ -12,7 +12,8 @@ use super::{UART, clock};
 const FLAGS: usize = UART + 0x18;
 const IS_FULL: u32 = 1 << 5;
 
-/// Held for a whole frame, so that two cores' frames do not mix.
+/// Whether a core is writing a frame. A core holds this for the whole frame, so that two cores'
+/// frames do not mix.
 static IS_TAKEN: AtomicBool = AtomicBool::new(false);
 static ENCODER: SpinMutex<defmt::Encoder> = SpinMutex::new(defmt::Encoder::new());
 

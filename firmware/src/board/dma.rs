@@ -4,7 +4,7 @@ use core::sync::atomic::AtomicBool;
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use gabion_accel::service::{CopyEngine, Doorbell};
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_firmware::dma::{self, CHANNEL_COUNT, Registers};
 
 use super::until;

@@ -11,16 +11,18 @@ use gabion_accel::service::Workspace;
 use super::{HAS_CRASHED, MAX_CORE_COUNT, STACK_PAGES, WORKER, clock, dma, until};
 
 const LANE_COUNT: usize = 4;
-/// The status of all clients fits too.
+/// The size of a lane's buffer. It must also hold the status of all clients.
 const BUFFER_BYTES: usize = 20 << 10;
 
 /// The calls of a lane take less of the stack than this. The largest are those of a scan.
 const MAX_FRAME_BYTES: usize = 32 << 10;
 const PAGE_BYTES: usize = 4096;
 
-/// An idle core looks this often before its first nap. Each nap is then twice the last.
+/// An idle core looks this often before its first nap. The naps then grow by doubling.
 const SPIN_COUNT: u32 = 32;
 const FIRST_NAP_US: u64 = 16;
+const NAPS_PER_DOUBLING: u32 = 4;
+const MAX_DOUBLING_COUNT: u32 = 16;
 const MAX_IDLE_NAP_US: u64 = 2000;
 const MAX_BUSY_NAP_US: u64 = 50;
 
@@ -46,7 +48,12 @@ impl Activity {
             }
             self.busy_count.update(|count| count - 1);
             let mut has_waited = false;
-            until(|| core::mem::replace(&mut has_waited, true).then_some(())).await;
+            until(|| {
+                let is_resumed = has_waited;
+                has_waited = true;
+                is_resumed.then_some(())
+            })
+            .await;
         }
     }
 }
@@ -56,7 +63,8 @@ impl Activity {
 /// # Safety
 /// Each core may call it once, and only one may do long work.
 pub(super) unsafe fn serve(core: usize, does_long_work: bool) {
-    let (worker, activity) = (WORKER.wait(), &Activity::default());
+    let worker = WORKER.wait();
+    let activity = &Activity::default();
     // SAFETY: The caller's promise.
     let buffers = unsafe { &mut BUFFERS[core] };
     let lane = |buffer: &'static mut [u8; _]| activity.repeat(async || worker.step(buffer).await);
@@ -91,7 +99,10 @@ pub(super) unsafe fn serve(core: usize, does_long_work: bool) {
         idle_count = if has_moved { 0 } else { idle_count.saturating_add(1) };
         if let Some(nap_count) = idle_count.checked_sub(SPIN_COUNT) {
             let limit_us = if busy_count > 0 { MAX_BUSY_NAP_US } else { MAX_IDLE_NAP_US };
-            clock::nap(limit_us.min(FIRST_NAP_US << (nap_count / 4).min(16)));
+            clock::nap(
+                limit_us
+                    .min(FIRST_NAP_US << (nap_count / NAPS_PER_DOUBLING).min(MAX_DOUBLING_COUNT)),
+            );
         }
     }
 }

@@ -59,7 +59,7 @@ fn start(_: u64, _: u64, _: u64, _: u64) -> ! {
     clock::start();
     let storage = STORAGE.call_once(NineP::attach);
     WORKER.call_once(|| Worker::new(&SERVICE, &Engine, storage, &Board));
-    let start_other = |&core: &usize| {
+    let start_other = |core: usize| {
         // SAFETY: Each core is started once, on a stack of its own. Core 1 alone does long work,
         // if there is such a core.
         let started = unsafe {
@@ -71,7 +71,10 @@ fn start(_: u64, _: u64, _: u64, _: u64) -> ! {
         };
         started.is_ok()
     };
-    let core_count = 1 + (1..MAX_CORE_COUNT).take_while(start_other).count();
+    let mut core_count = 1;
+    while core_count < MAX_CORE_COUNT && start_other(core_count) {
+        core_count += 1;
+    }
     defmt::info!("serving on {} cores", core_count);
     dma::registers().state.store(SERVING, Release);
     // SAFETY: This is the only call of core 0, and it does long work only if it is alone.
@@ -114,7 +117,7 @@ exception_handlers!(Exceptions);
 #[panic_handler]
 fn crash(cause: &PanicInfo<'_>) -> ! {
     if !HAS_CRASHED.swap(true, SeqCst) {
-        // The host comes first, because this core may hold the console.
+        // The host is told first, because this core may hold the console.
         let mut words = heapless::String::<511>::new();
         // What does not fit is left out.
         let _ = write!(words, "{}", cause.message());

@@ -7,7 +7,7 @@ use core::task::{Context, Waker};
 
 use embedded_io::Write;
 use gabion_accel::service::{FileIndex, Files, Storage};
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_core::io::offload::{Access, Name};
 
 use super::virtio::Device;
@@ -135,7 +135,7 @@ impl NineP {
         }
     }
 
-    /// Moves `fid` to its entry `part`, and returns the kind of that.
+    /// Moves `fid` to the entry `part` of its folder, and returns the kind of that entry.
     async fn walk(&self, fid: &[u8], part: &[u8]) -> Result<u8, Fault> {
         let fields = [fid, fid, &[1, 0], &len_of(part)?, part];
         self.call::<3>(WALK, &fields, Data::None).await.map(|[.., kind]| kind)
@@ -200,7 +200,9 @@ impl Files for NineP {
     }
 
     async fn truncate(&self, file: FileIndex, bytes: u64) -> Result<(), Fault> {
-        let (only_size, mode_and_owners, times) = (8u32.to_le_bytes(), [0; 12], [0; 32]);
+        let only_size = 8u32.to_le_bytes();
+        let mode_and_owners = [0; 12];
+        let times = [0; 32];
         let fields = [&fid(file)[..], &only_size, &mode_and_owners, &bytes.to_le_bytes(), &times];
         self.call::<0>(SET_ATTRIBUTES, &fields, Data::None).await.map(drop)
     }

@@ -51,7 +51,7 @@ unsafe impl Hal for Memory {
 pub(super) struct Device(SpinMutex<(MmioTransport<'static>, VirtQueue<Memory, DESCRIPTOR_COUNT>)>);
 
 impl Device {
-    /// Only one call may be made.
+    /// Finds the device, and starts it. This may be called only once.
     pub(super) fn find() -> Self {
         let probe = |slot| {
             let registers = NonNull::new((VIRTIO_SLOTS + slot * SLOT_BYTES) as *mut _)?;

@@ -43,7 +43,7 @@
 // As `GABION_OPEN_CREATE`, but it replaces the path at once, and what is written outlives a crash.
 #define GABION_OPEN_OVERWRITE 5
 
-// The same for a set.
+// As `GABION_OPEN_OVERWRITE`, for a set.
 #define GABION_OPEN_OVERWRITE_SET 6
 
 // Gives a created file its name.
@@ -112,7 +112,7 @@
 // The rank has died, or has lost its connection to the group.
 #define GABION_DEPARTURE_LOST 2
 
-// Each rank gets one run of the blocks 0 to `block_count` - 1.
+// Each rank gets one range of the blocks 0 to `block_count` - 1.
 #define GABION_ASSIGN_CONTIGUOUS 1
 
 // A block belongs to the rank of its id modulo the number of ranks.
@@ -186,7 +186,7 @@ typedef struct {
   size_t size;
   // For `gabion_world_run`: the ranks to start as threads, unless MPI has the ranks. Default: 1.
   uint32_t rank_count;
-  // Treats each run of this many ranks as a node. Default: the ranks of each host.
+  // Treats this many consecutive ranks as a node. Default: the ranks of each host.
   uint32_t ranks_per_node;
   // The fan-out of the tree that joins the nodes. Default: 64.
   uint32_t radix;
@@ -229,21 +229,21 @@ typedef struct {
 
 // One range of a vectored read.
 typedef struct {
-  // Its start in the file.
+  // The range's start in the file.
   uint64_t offset;
-  // Its memory, which no other range of the call may overlap.
+  // The range's memory, which no other range of the call may overlap.
   void *data;
-  // Its length.
+  // The range's length.
   size_t bytes;
 } gabion_read_range;
 
 // One range of a vectored write.
 typedef struct {
-  // Its start in the file.
+  // The range's start in the file.
   uint64_t offset;
-  // Its memory.
+  // The range's memory.
   const void *data;
-  // Its length.
+  // The range's length.
   size_t bytes;
 } gabion_write_range;
 
@@ -267,9 +267,9 @@ typedef struct {
 typedef struct {
   // The number of finite values.
   uint64_t count;
-  // The number that are NaN.
+  // The number of values that are NaN.
   uint64_t nan_count;
-  // The number that are infinite.
+  // The number of values that are infinite.
   uint64_t infinite_count;
   // The least value, as the nearest double. It is NaN if there is none.
   double min;
@@ -309,7 +309,7 @@ typedef struct {
   const uint32_t *ranks;
   // The length of `ranks`.
   size_t rank_count;
-  // It fails for all of them if it has not ended after this time. Default: no limit.
+  // The call fails for all of the ranks if it has not ended after this time. Default: no limit.
   uint32_t timeout_ms;
   // Threads or libraries whose calls have no fixed order among each other use different numbers.
   uint32_t context;
@@ -338,7 +338,7 @@ typedef gabion_status (*gabion_message_fn)(const gabion_neighbor *sender,
 // Frees a block.
 typedef void (*gabion_destroy_fn)(void *block, void *user);
 
-// The memory that destroying a block would free.
+// Returns the memory that destroying a block would free.
 typedef uint64_t (*gabion_measure_fn)(void *block, void *user);
 
 // Writes a block to `saver`, which is lent to it until it returns.
@@ -368,15 +368,15 @@ typedef struct {
   uint32_t thread_count;
   // The folder to spill to. Gabion copies the string. Default: the temporary folder.
   const char *spill_dir;
-  // Default: blocks are not freed.
+  // Frees a block. Default: blocks are not freed.
   gabion_destroy_fn destroy;
-  // It is asked after each pass.
+  // Measures a block. It is called after each pass.
   gabion_measure_fn measure;
-  // The block is destroyed afterwards.
+  // Saves a block. A block that is spilled is destroyed afterwards.
   gabion_save_fn save;
-  // The block may get another address than it had.
+  // Loads a block, which may get another address than it had.
   gabion_load_fn load;
-  // The last argument of those four. It must outlive the master.
+  // The last argument of those four callbacks. It must outlive the master.
   void *user;
   // A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for
   // single blocks, and contiguous for blocks that are added or restored together.
@@ -385,8 +385,9 @@ typedef struct {
   uint32_t block_count;
   // The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
   const uint32_t *ranks;
-  // It spares the system the clearing of fresh memory, and gets the same `user`. Default: the
-  // spare block is destroyed, and `load` is called.
+  // Loads a block into the memory of a spare one, which spares the system the clearing of fresh
+  // memory. It gets the same `user`. Default: the spare block is destroyed, and `load` is
+  // called.
   gabion_load_over_fn load_over;
 } gabion_master_options;
 
@@ -419,33 +420,34 @@ typedef gabion_status (*gabion_work_fn)(void *block, const gabion_context *conte
 typedef struct {
   // The block.
   uint32_t id;
-  // Its index on this rank.
+  // The block's index on this rank.
   size_t local_index;
-  // Its size when it last ran, or 0 if the master never spills.
+  // The block's size when it last ran, or 0 if the master never spills.
   uint64_t block_bytes;
-  // The number of messages that wait for it.
+  // The number of messages that wait for the block.
   size_t message_count;
-  // Their size, with up to 31 bytes of framing for each.
+  // The size of those messages, with up to 31 bytes of framing for each.
   uint64_t message_bytes;
 } gabion_peek;
 
 // Returns 0 if the block of the lent `peek` is to run.
 typedef int (*gabion_skip_fn)(const gabion_peek *peek, void *user);
 
-// The memory that the work needs on the block of the lent `peek`, beyond the block's size.
+// Returns the memory that the work needs on the block of the lent `peek`, beyond the block's size.
 typedef uint64_t (*gabion_scratch_fn)(const gabion_peek *peek, void *user);
 
 // Work on all blocks, with what the master should know before it loads one.
 typedef struct {
   // The `sizeof` this struct.
   size_t size;
-  // It has no default.
+  // The work on one block. It has no default.
   gabion_work_fn work;
-  // A block that it skips is not loaded. Default: all blocks run.
+  // Chooses blocks to skip, which are not loaded. Default: all blocks run.
   gabion_skip_fn skip;
-  // That much of the budget is set aside first. Default: growth counts once `work` has returned.
+  // Says how much of the budget to set aside before a block runs. Default: growth counts once
+  // `work` has returned.
   gabion_scratch_fn scratch_bytes;
-  // The last argument of those three.
+  // The last argument of those three callbacks.
   void *user;
   // If not 0, `work` changes no block, so one that was loaded for it is not written again.
   uint64_t is_read_only;
@@ -468,9 +470,9 @@ typedef gabion_status (*gabion_turn_fn)(void *block,
 typedef struct {
   // The `sizeof` this struct.
   size_t size;
-  // From 1 to 4. Later entries of the arrays are not read.
+  // The number of axes, from 1 to 4. Later entries of the arrays are not read.
   uint32_t axis_count;
-  // Default: the product of the divisions.
+  // The number of blocks. Default: the product of the divisions.
   uint32_t block_count;
   // The width along each axis.
   uint64_t shape[4];
@@ -511,9 +513,9 @@ typedef gabion_status (*gabion_make_fn)(const gabion_cell *cell, void *user, voi
 
 // A box of real coordinates.
 typedef struct {
-  // Its lower corner.
+  // The lower corner.
   double min[4];
-  // Its upper corner.
+  // The upper corner.
   double max[4];
 } gabion_box;
 
@@ -521,9 +523,9 @@ typedef struct {
 typedef struct {
   // The `sizeof` this struct.
   size_t size;
-  // From 1 to 4. Later entries of the arrays are not read.
+  // The number of axes, from 1 to 4. Later entries of the arrays are not read.
   uint32_t axis_count;
-  // Default: the product of the divisions.
+  // The number of blocks. Default: the product of the divisions.
   uint32_t block_count;
   // The whole box.
   gabion_box domain;
@@ -554,11 +556,11 @@ typedef gabion_status (*gabion_make_real_fn)(const gabion_real_cell *cell, void 
 
 // An array of a block, which has one value for each point of its cell with the ghosts.
 typedef struct {
-  // Its values. No other array of the same call may overlap them.
+  // The values. No other array of the same call may overlap them.
   void *data;
-  // Their number.
+  // The number of values.
   size_t count;
-  // The size of each.
+  // The size of a value.
   size_t value_bytes;
 } gabion_array;
 
@@ -569,7 +571,7 @@ typedef gabion_status (*gabion_array_fn)(void *block, void *user, void **data, s
 typedef struct {
   // The size of a value.
   size_t value_bytes;
-  // It must not change the block.
+  // Finds the array of a block. It must not change the block.
   gabion_array_fn find;
   // The `user` of `find`.
   void *user;
@@ -584,11 +586,11 @@ typedef struct {
   uint32_t is_last;
   // The blocks that have sent to this one, in ascending order.
   const uint32_t *incoming;
-  // Their number.
+  // The number of incoming blocks.
   size_t incoming_count;
   // The blocks to send to, in ascending order.
   const uint32_t *outgoing;
-  // Their number.
+  // The number of outgoing blocks.
   size_t outgoing_count;
 } gabion_step;
 
@@ -615,9 +617,9 @@ typedef struct {
 
 // The items from `start` up to, but without, `end`.
 typedef struct {
-  // The first.
+  // The first item.
   size_t start;
-  // The one after the last.
+  // The item after the last.
   size_t end;
 } gabion_range;
 
@@ -643,7 +645,7 @@ typedef struct {
   double ghost_width;
   // Where it is not 0, the two ends of the axis are joined.
   uint32_t periodic[4];
-  // From 1 to 4. Later entries of the arrays are not read.
+  // The number of axes, from 1 to 4. Later entries of the arrays are not read.
   uint32_t axis_count;
   // The bins of the histograms that find a cut. Default: 256.
   uint32_t bin_count;
@@ -658,11 +660,11 @@ typedef void (*gabion_position_fn)(const void *point, void *user, double *positi
 typedef struct {
   // The block.
   uint32_t block;
-  // Its new rank.
+  // The block's new rank.
   uint32_t rank;
 } gabion_move;
 
-// The work that a block stands for, in any unit. It must not change the block.
+// Returns the work that a block stands for, in any unit. It must not change the block.
 typedef uint64_t (*gabion_weigh_fn)(void *block, void *user);
 
 // The call succeeded.
@@ -699,13 +701,13 @@ typedef uint64_t (*gabion_weigh_fn)(void *block, void *user);
 extern "C" {
 #endif // __cplusplus
 
-// The message of this thread's last failure, or "". Gabion owns it, until this thread's next
-// failure.
+// Returns the message of this thread's last failure, or "". Gabion owns it, until this thread's
+// next failure.
 //
 // Any thread may call it.
 const char *gabion_last_error(void);
 
-// The system's error number behind this thread's last failure, or 0.
+// Returns the system's error number behind this thread's last failure, or 0.
 //
 // Any thread may call it.
 int gabion_last_errno(void);
@@ -715,12 +717,12 @@ int gabion_last_errno(void);
 // Any thread may call it.
 gabion_status gabion_fail(const char *message);
 
-// The library's version, such as "0.1.0". The text is static.
+// Returns the library's version, such as "0.1.0". The text is static.
 //
 // Any thread may call it.
 const char *gabion_version(void);
 
-// 1 if the library was built with MPI, and else 0.
+// Returns 1 if the library was built with MPI, and else 0.
 //
 // Any thread may call it.
 int gabion_has_mpi(void);
@@ -770,16 +772,17 @@ gabion_status gabion_world_rank_count(const gabion_world *world, uint32_t *count
 // Collective.
 gabion_status gabion_world_barrier(const gabion_world *world);
 
-// Moves the messages that are due, and fails if any rank has. Call it now and then during long work.
+// Moves the messages that are due, and fails if any rank has failed. Call it now and then in long
+// work.
 //
 // Any thread may call it.
 gabion_status gabion_world_check(const gabion_world *world);
 
-// Ends the world: every rank's calls fail with a copy of `message`. The handle must still be closed.
+// Ends the world: every rank's calls fail with a copy of `message`. The handle must still be
+// closed.
 //
 // Any thread may call it.
-gabion_status gabion_world_abort(const gabion_world *world,
-                                 const char *message);
+gabion_status gabion_world_abort(const gabion_world *world, const char *message);
 
 // Replaces each of the caller's `count` values, of the `GABION_VALUE_` constant `value_type`, by
 // all ranks' values at that index, combined by the `GABION_COMBINE_` constant `operation`. The
@@ -900,7 +903,8 @@ gabion_status gabion_file_start_write(const gabion_file *file,
                                       size_t bytes,
                                       gabion_request **request);
 
-// Stores 1 if `gabion_request_wait` would return at once, and else 0. The caller keeps the request.
+// Stores 1 if `gabion_request_wait` would return at once, and else 0. The caller keeps the
+// request.
 //
 // Any thread may call it.
 gabion_status gabion_request_test(const gabion_request *request, int *is_done);
@@ -1397,8 +1401,8 @@ gabion_status gabion_master_write_array(const gabion_master *master,
                                         uint64_t offset,
                                         const gabion_field *field);
 
-// The reverse of `gabion_master_write_array`: fills the core of each block's `field`, however the
-// grid that wrote the file was cut.
+// Returns the reverse of `gabion_master_write_array`: fills the core of each block's `field`,
+// however the grid that wrote the file was cut.
 //
 // Collective.
 gabion_status gabion_master_read_array(const gabion_master *master,

@@ -10,14 +10,14 @@ use std::{ptr, slice};
 use bytemuck::Pod;
 use gabion::{Error, Result};
 
-/// No version of an option struct will be larger.
+/// The most bytes that any version of an option struct will have.
 const MAX_OPTIONS_BYTES: usize = 4096;
 
 pub(crate) fn refusal(problem: impl Into<String>) -> Error {
     Error::Usage(problem.into())
 }
 
-/// The address of `count` values that the argument `name` points to.
+/// Checks the address of the `count` values that the argument `name` points to, and returns it.
 #[inline]
 fn check<T>(pointer: *const T, count: usize, name: &str) -> Result<*mut T> {
     match count.checked_mul(size_of::<T>()).map(isize::try_from) {
@@ -70,8 +70,11 @@ impl<'a> In<'a, c_void> {
 
 impl<'a> In<'a, c_char> {
     fn string(&self) -> Option<&'a CStr> {
+        if self.0.is_null() {
+            return None;
+        }
         // SAFETY: The caller's promise.
-        (!self.0.is_null()).then(|| unsafe { CStr::from_ptr(self.0) })
+        Some(unsafe { CStr::from_ptr(self.0) })
     }
 
     pub(crate) fn optional_path(&self) -> Option<&'a Path> {
@@ -98,7 +101,7 @@ impl<'a> In<'a, c_char> {
 pub(crate) unsafe trait Growable {}
 
 impl<T> In<'_, T> {
-    /// A copy, as from an older or a newer header. Null gives the defaults.
+    /// Copies the options, which may come from an older or a newer header. Null gives the defaults.
     pub(crate) fn options(&self, name: &str) -> Result<T>
     where
         T: Growable,
@@ -123,7 +126,7 @@ impl<T> In<'_, T> {
     }
 }
 
-/// The option's value, unless it was left at zero.
+/// Returns the option's value, unless it was left at zero.
 pub(crate) fn given<T: Default + PartialEq>(value: T) -> Option<T> {
     (value != T::default()).then_some(value)
 }
@@ -141,11 +144,13 @@ pub(crate) fn with<B, T>(builder: B, value: Option<T>, set: impl FnOnce(B, T) ->
 pub struct Out<'a, T>(*mut T, PhantomData<&'a mut T>);
 
 impl<T> Out<'_, T> {
-    /// Stores what `make` returns. It does not run if there is no place for that.
+    /// Stores what `make` returns. `make` does not run if the pointer is null or misaligned.
     pub(crate) fn put(self, name: &str, make: impl FnOnce() -> Result<T>) -> Result<()> {
         let place = check(self.0, 1, name)?;
+        let value = make()?;
         // SAFETY: The caller's promise.
-        make().map(|value| unsafe { place.write(value) })
+        unsafe { place.write(value) };
+        Ok(())
     }
 }
 
@@ -163,7 +168,8 @@ impl<T> Out<'_, *mut T> {
 }
 
 impl<'a, T> Out<'a, T> {
-    /// Room for `count` values, which C need not have initialized. It may be taken once.
+    /// Returns the room for `count` values, which C need not have initialized. It may be taken
+    /// once.
     pub(crate) fn slice(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<T>]> {
         let start = check(self.0.cast::<MaybeUninit<T>>(), count, name)?;
         // SAFETY: The caller's promise, for the count that it gave with the pointer.
@@ -172,7 +178,8 @@ impl<'a, T> Out<'a, T> {
 }
 
 impl<'a> Out<'a, c_void> {
-    /// Each range may be taken once. C need not have initialized it.
+    /// Returns the room for `count` bytes, which C need not have initialized. Each range may be
+    /// taken once.
     #[inline]
     pub(crate) fn bytes(&self, count: usize, name: &str) -> Result<&'a mut [MaybeUninit<u8>]> {
         Out(self.0.cast(), PhantomData).slice(count, name)
@@ -192,12 +199,12 @@ impl<'a> Out<'a, c_void> {
 pub struct InOut<'a, T>(*mut T, PhantomData<&'a mut T>);
 
 impl<'a> InOut<'a, c_void> {
-    /// A null pointer, for a callback to replace.
+    /// Creates a null pointer, for a callback to replace.
     pub(crate) fn null() -> Self {
         Self(ptr::null_mut(), PhantomData)
     }
 
-    /// The `count` values. They may be taken once.
+    /// Returns the `count` values. They may be taken once.
     pub(crate) fn values<T: Pod>(&self, count: usize, name: &str) -> Result<&'a mut [T]> {
         let start = check(self.0.cast::<T>(), count, name)?;
         // SAFETY: The caller's promise, for the count that it gave with the pointer.
@@ -210,7 +217,7 @@ impl<'a> InOut<'a, c_void> {
 pub struct Owned<T>(*mut T);
 
 impl<T> Owned<T> {
-    /// Takes it over, unless `allow` refuses. The caller then keeps it.
+    /// Takes the handle over, unless `allow` refuses. The caller then keeps it.
     pub(crate) fn take_if(self, name: &str, allow: impl FnOnce(&T) -> Result<()>) -> Result<T> {
         allow(In(self.0, PhantomData).get(name)?)?;
         // SAFETY: The handle came from a box, and the caller has promised not to use it again.

@@ -98,7 +98,8 @@ pub extern "C" fn gabion_world_all_gather(
     all_bytes: usize,
 ) -> gabion_status {
     guard(|| {
-        let (own, all) = (own.bytes(own_bytes, "own")?, all.zeroed(all_bytes, "all")?);
+        let own = own.bytes(own_bytes, "own")?;
+        let all = all.zeroed(all_bytes, "all")?;
         world.get("world")?.world.all_gather_slice(own, all)
     })
 }

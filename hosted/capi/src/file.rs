@@ -23,7 +23,7 @@ pub const GABION_OPEN_CREATE: c_int = 3;
 pub const GABION_OPEN_CREATE_SET: c_int = 4;
 /// As `GABION_OPEN_CREATE`, but it replaces the path at once, and what is written outlives a crash.
 pub const GABION_OPEN_OVERWRITE: c_int = 5;
-/// The same for a set.
+/// As `GABION_OPEN_OVERWRITE`, for a set.
 pub const GABION_OPEN_OVERWRITE_SET: c_int = 6;
 
 /// Gives a created file its name.
@@ -77,22 +77,22 @@ unsafe impl Growable for gabion_file_options<'_> {}
 /// One range of a vectored read.
 #[repr(C)]
 pub struct gabion_read_range<'a> {
-    /// Its start in the file.
+    /// The range's start in the file.
     pub offset: u64,
-    /// Its memory, which no other range of the call may overlap.
+    /// The range's memory, which no other range of the call may overlap.
     pub data: Out<'a, c_void>,
-    /// Its length.
+    /// The range's length.
     pub bytes: usize,
 }
 
 /// One range of a vectored write.
 #[repr(C)]
 pub struct gabion_write_range<'a> {
-    /// Its start in the file.
+    /// The range's start in the file.
     pub offset: u64,
-    /// Its memory.
+    /// The range's memory.
     pub data: In<'a, c_void>,
-    /// Its length.
+    /// The range's length.
     pub bytes: usize,
 }
 
@@ -146,7 +146,8 @@ pub extern "C" fn gabion_file_open(
     file: Out<'_, *mut gabion_file>,
 ) -> gabion_status {
     let open = || {
-        let (world, path) = (&world.get("world")?.world, path.path("path")?);
+        let world = &world.get("world")?.world;
+        let path = path.path("path")?;
         let options = options.options("options")?.convert()?;
         match mode {
             GABION_OPEN_READ => options.open(world, path),

@@ -58,7 +58,7 @@ pub struct gabion_fence_options<'a> {
     pub ranks: In<'a, u32>,
     /// The length of `ranks`.
     pub rank_count: usize,
-    /// It fails for all of them if it has not ended after this time. Default: no limit.
+    /// The call fails for all of the ranks if it has not ended after this time. Default: no limit.
     pub timeout_ms: u32,
     /// Threads or libraries whose calls have no fixed order among each other use different numbers.
     pub context: u32,
@@ -82,15 +82,16 @@ impl gabion_group {
         enter: impl FnOnce(Fence<'_, '_>) -> Result<Contributions>,
     ) -> Result<Contributions> {
         let options = options.options("options")?;
-        let group = match options.ranks.slice(options.rank_count, "ranks")? {
-            [] => self.0.job(),
+        let mut group = match options.ranks.slice(options.rank_count, "ranks")? {
+            [] => self.0.job()?,
             ranks => {
-                self.0.group(ranks.iter().map(|&rank| self.name(rank)).collect::<Result<Vec<_>>>()?)
+                let names = ranks.iter().map(|&rank| self.name(rank));
+                self.0.group(names.collect::<Result<Vec<_>>>()?)?
             }
         };
-        let group = given(options.context)
-            .into_iter()
-            .try_fold(group?, |group, context| group.context(context))?;
+        if options.context != 0 {
+            group = group.context(options.context)?;
+        }
         enter(with(group.fence(), given(options.timeout_ms).map(timeout), Fence::timeout))
     }
 }
@@ -135,7 +136,10 @@ pub extern "C" fn gabion_group_leave(group: Owned<gabion_group>) -> gabion_statu
 /// Any thread may call it, once no other uses the group.
 #[unsafe(no_mangle)]
 pub extern "C" fn gabion_group_crash(group: Owned<gabion_group>) -> gabion_status {
-    guard(|| group.take("group").map(|group| group.0.crash()))
+    guard(|| {
+        group.take("group")?.0.crash();
+        Ok(())
+    })
 }
 
 /// Waits at most `timeout_ms` for the next departure of another rank, and stores it. All ranks get
@@ -178,7 +182,8 @@ pub extern "C" fn gabion_group_broadcast(
     bytes: usize,
 ) -> gabion_status {
     guard(|| {
-        let (process, data) = (&group.get("group")?.0, data.bytes(bytes, "data")?);
+        let process = &group.get("group")?.0;
+        let data = data.bytes(bytes, "data")?;
         let mut copy = Vec::new();
         copy.try_reserve_exact(bytes).map_err(|_| GroupError::TooLong { bytes: bytes as u64 })?;
         copy.extend_from_slice(data);
@@ -200,7 +205,8 @@ pub extern "C" fn gabion_group_receive(
     received: Out<'_, *mut gabion_bytes>,
 ) -> gabion_status {
     let receive = || {
-        let (group, mut bytes) = (group.get("group")?, Bytes::new());
+        let group = group.get("group")?;
+        let mut bytes = Bytes::new();
         let from = if from == GABION_ANY_RANK { Name::ANY } else { group.name(from)? };
         let late = || Error::other(Failure::new(GABION_ERROR_TIMEOUT, "no broadcast came in time"));
         sender.put("sender", || {
@@ -293,7 +299,8 @@ pub extern "C" fn gabion_group_get_attribute(
     received: Out<'_, *mut gabion_bytes>,
 ) -> gabion_status {
     let get = || {
-        let (group, key) = (group.get("group")?, key.text("key")?);
+        let group = group.get("group")?;
+        let key = key.text("key")?;
         match timeout_ms {
             0 => Ok(group.0.attribute(group.name(rank)?, key)),
             _ => group.0.fetch(group.name(rank)?, key, timeout(timeout_ms)),

@@ -55,9 +55,9 @@ unsafe impl Growable for gabion_scan_options {}
 pub struct gabion_summary {
     /// The number of finite values.
     pub count: u64,
-    /// The number that are NaN.
+    /// The number of values that are NaN.
     pub nan_count: u64,
-    /// The number that are infinite.
+    /// The number of values that are infinite.
     pub infinite_count: u64,
     /// The least value, as the nearest double. It is NaN if there is none.
     pub min: f64,
@@ -177,7 +177,8 @@ pub extern "C" fn gabion_file_read_box(
             starts.slice(axis_count, "starts")?.iter().zip(counts.slice(axis_count, "counts")?);
         let ranges =
             Vec::from_iter(axes.map(|(&start, &count)| start..start.saturating_add(count)));
-        let (file, shape) = (&file.get("file")?.0, shape.slice(axis_count, "shape")?);
+        let file = &file.get("file")?.0;
+        let shape = shape.slice(axis_count, "shape")?;
         file.read_box(offset, value_bytes, shape, &ranges, data.zeroed(bytes, "data")?)
     })
 }

@@ -12,7 +12,7 @@ use crate::status::{gabion_status, guard};
 
 /// A read or write under way.
 pub struct gabion_request {
-    /// It borrows from `_file`, and is dropped first.
+    /// The transfer. It borrows from `_file`, and is dropped first.
     pending: Pending<'static>,
     _file: Arc<File>,
 }
@@ -66,7 +66,8 @@ pub extern "C" fn gabion_file_start_write(
     })
 }
 
-/// Stores 1 if `gabion_request_wait` would return at once, and else 0. The caller keeps the request.
+/// Stores 1 if `gabion_request_wait` would return at once, and else 0. The caller keeps the
+/// request.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

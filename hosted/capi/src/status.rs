@@ -119,7 +119,7 @@ pub(crate) fn forget_status() {
     let _ = LAST.try_with(|last| last.borrow_mut().status = GABION_OK);
 }
 
-/// The error of the callback `name`, which has just returned `status`.
+/// Returns the error of the callback `name`, which has just returned `status`.
 #[cold]
 pub(crate) fn callback_error(name: &str, status: gabion_status) -> Error {
     let own = LAST.try_with(|last| last.borrow().clone()).ok().filter(|last| last.status == status);
@@ -127,8 +127,8 @@ pub(crate) fn callback_error(name: &str, status: gabion_status) -> Error {
     Error::other(own.unwrap_or_else(plain))
 }
 
-/// The message of this thread's last failure, or "". Gabion owns it, until this thread's next
-/// failure.
+/// Returns the message of this thread's last failure, or "". Gabion owns it, until this thread's
+/// next failure.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]
@@ -136,7 +136,7 @@ pub extern "C" fn gabion_last_error() -> *const c_char {
     LAST.try_with(|last| last.borrow().message.as_ptr()).unwrap_or(c"".as_ptr())
 }
 
-/// The system's error number behind this thread's last failure, or 0.
+/// Returns the system's error number behind this thread's last failure, or 0.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]

@@ -10,7 +10,7 @@ use crate::status::{call_back, gabion_status, guard};
 /// One rank's handle on all ranks.
 pub struct gabion_world {
     pub(crate) world: World,
-    /// Whether `gabion_world_run` owns it.
+    /// Whether `gabion_world_run` owns this handle.
     is_lent: bool,
 }
 
@@ -21,7 +21,7 @@ pub struct gabion_world_options {
     pub size: usize,
     /// For `gabion_world_run`: the ranks to start as threads, unless MPI has the ranks. Default: 1.
     pub rank_count: u32,
-    /// Treats each run of this many ranks as a node. Default: the ranks of each host.
+    /// Treats this many consecutive ranks as a node. Default: the ranks of each host.
     pub ranks_per_node: u32,
     /// The fan-out of the tree that joins the nodes. Default: 64.
     pub radix: u32,
@@ -44,14 +44,14 @@ fn builder(options: &In<'_, gabion_world_options>) -> Result<WorldBuilder> {
     let builder = with(builder, given(options.rank_count), WorldBuilder::ranks);
     let builder = with(builder, given(options.ranks_per_node), WorldBuilder::ranks_per_node);
     let builder = with(builder, given(options.radix), WorldBuilder::radix);
-    Ok(with(builder, given(options.is_local), |builder, _| builder.local()))
+    Ok(if options.is_local == 0 { builder } else { builder.local() })
 }
 
 fn owned(world: World) -> gabion_world {
     gabion_world { world, is_lent: false }
 }
 
-/// The library's version, such as "0.1.0". The text is static.
+/// Returns the library's version, such as "0.1.0". The text is static.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]
@@ -59,7 +59,7 @@ pub extern "C" fn gabion_version() -> *const c_char {
     concat!(env!("CARGO_PKG_VERSION"), "\0").as_ptr().cast()
 }
 
-/// 1 if the library was built with MPI, and else 0.
+/// Returns 1 if the library was built with MPI, and else 0.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]
@@ -128,9 +128,12 @@ pub extern "C" fn gabion_world_run(
 /// Collective.
 #[unsafe(no_mangle)]
 pub extern "C" fn gabion_world_close(world: Owned<gabion_world>) -> gabion_status {
-    let is_ours = |own: &gabion_world| match own.is_lent {
-        true => Err(refusal("gabion_world_run closes the world that it lends")),
-        false => Ok(()),
+    let is_ours = |own: &gabion_world| {
+        if own.is_lent {
+            Err(refusal("gabion_world_run closes the world that it lends"))
+        } else {
+            Ok(())
+        }
     };
     guard(|| world.take_if("world", is_ours)?.world.close())
 }
@@ -165,7 +168,8 @@ pub extern "C" fn gabion_world_barrier(world: In<'_, gabion_world>) -> gabion_st
     guard(|| world.get("world")?.world.barrier())
 }
 
-/// Moves the messages that are due, and fails if any rank has. Call it now and then during long work.
+/// Moves the messages that are due, and fails if any rank has failed. Call it now and then in long
+/// work.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]
@@ -173,7 +177,8 @@ pub extern "C" fn gabion_world_check(world: In<'_, gabion_world>) -> gabion_stat
     guard(|| world.get("world")?.world.check())
 }
 
-/// Ends the world: every rank's calls fail with a copy of `message`. The handle must still be closed.
+/// Ends the world: every rank's calls fail with a copy of `message`. The handle must still be
+/// closed.
 ///
 /// Any thread may call it.
 #[unsafe(no_mangle)]
@@ -181,5 +186,8 @@ pub extern "C" fn gabion_world_abort(
     world: In<'_, gabion_world>,
     message: In<'_, c_char>,
 ) -> gabion_status {
-    guard(|| world.get("world").map(|own| own.world.abort(&Error::other(message.message()))))
+    guard(|| {
+        world.get("world")?.world.abort(&Error::other(message.message()));
+        Ok(())
+    })
 }

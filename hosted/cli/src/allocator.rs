@@ -11,7 +11,8 @@ struct Allocator;
 #[global_allocator]
 static ALLOCATOR: Allocator = Allocator;
 
-/// An output has no name until it is whole, so there is nothing to clean up that a kill would not leave.
+/// Passes on a `block` that was allocated, and ends the process if it is null. An output has no
+/// name until it is whole, so there is nothing to clean up that a kill would not leave.
 #[inline]
 fn checked(block: *mut u8) -> *mut u8 {
     static IS_TOLD: AtomicBool = AtomicBool::new(false);

@@ -7,19 +7,14 @@ use clap::{Args, Parser, Subcommand};
 use gabion::group::ModeRule;
 
 use crate::bench;
-use crate::values::{size, tree_mode};
+use crate::options::{OffloadArguments, Options, StripeArguments, examples};
+use crate::values::tree_mode;
 use crate::volume::{ChainArguments, InfoArguments, StatsArguments, StepCommand, WriteArguments};
 
 #[cfg(feature = "mpi")]
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (with MPI)");
 #[cfg(not(feature = "mpi"))]
 const VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), " (without MPI)");
-
-/// The end of a help text.
-macro_rules! examples {
-    ($($line:literal),+) => { concat!("Examples:", $("\n  ", $line),+) };
-}
-pub(crate) use examples;
 
 const EXAMPLES: &str = examples!(
     "gabion label scan.npy labels.npy --threshold 200",
@@ -43,7 +38,10 @@ pub(crate) enum Command {
     #[command(after_help = examples!("gabion info scan.ome.zarr --json"))]
     Info(InfoArguments),
     /// Print the range, mean, deviation, histogram and exact quantiles
-    #[command(after_help = examples!("gabion stats scan.nii.gz --quantiles 0.01,0.99 --json", "gabion stats scan.raw --shape 512,512,512 --dtype uint16"))]
+    #[command(after_help = examples!(
+        "gabion stats scan.nii.gz --quantiles 0.01,0.99 --json",
+        "gabion stats scan.raw --shape 512,512,512 --dtype uint16"
+    ))]
     Stats(StatsArguments),
     /// Run a chain of steps, joined by !, without files between them
     #[command(after_help = crate::volume::chain_help())]
@@ -54,16 +52,24 @@ pub(crate) enum Command {
     #[command(after_help = examples!("gabion convert scan.h5 scan.ome.zarr --dataset /raw"))]
     Convert(WriteArguments),
     /// Stripe a file over subfiles, as HDF5's Subfiling driver lays them out
-    #[command(after_help = examples!("gabion split whole.h5 out.h5 --subfiles 8 --stripe-size 4MiB"))]
+    #[command(after_help = examples!(
+        "gabion split whole.h5 out.h5 --subfiles 8 --stripe-size 4MiB"
+    ))]
     Split(SplitArguments),
     /// Join a striped set into one plain file
-    #[command(after_help = examples!("gabion fuse run/out.h5 -o whole.h5", "gabion fuse run/out.h5 --remove"))]
+    #[command(after_help = examples!(
+        "gabion fuse run/out.h5 -o whole.h5",
+        "gabion fuse run/out.h5 --remove"
+    ))]
     Fuse(FuseArguments),
     /// Show a set's layout, and name each subfile that is missing, short or foreign
     #[command(after_help = examples!("gabion inspect run/ --json"))]
     Inspect(SetArguments),
     /// Check a set or a checkpoint against its checksums, and name each range that is damaged
-    #[command(after_help = examples!("gabion verify run/out.h5 --json", "gabion verify run/out.h5 --renew"))]
+    #[command(after_help = examples!(
+        "gabion verify run/out.h5 --json",
+        "gabion verify run/out.h5 --renew"
+    ))]
     Verify(VerifyArguments),
     /// Let HDF5 open a copied, moved or renamed set again
     #[command(after_help = examples!("gabion relink copy/"))]
@@ -78,22 +84,33 @@ pub(crate) enum Command {
     #[command(after_help = examples!("gabion cp run/out.h5 archive/"))]
     Cp(CpArguments),
     /// List the sets without a stub and the drafts of killed runs, and remove them if asked
-    #[command(after_help = examples!("gabion gc run/", "gabion gc run/ --remove --dead-after 2days"))]
+    #[command(after_help = examples!(
+        "gabion gc run/",
+        "gabion gc run/ --remove --dead-after 2days"
+    ))]
     Gc(CollectArguments),
     /// Copy a file to every node's own disk, as sbcast does
     #[command(after_help = examples!("srun gabion bcast model.bin /tmp/model.bin"))]
     Bcast(BcastArguments),
     /// Serve other processes' I/O, on this host until Ctrl-C, or as a rank of their MPI job
-    #[command(after_help = examples!("gabion serve /dev/shm/gabion --root /data", "mpirun -n 8 app : -n 1 gabion serve --root /data"))]
+    #[command(after_help = examples!(
+        "gabion serve /dev/shm/gabion --root /data",
+        "mpirun -n 8 app : -n 1 gabion serve --root /data"
+    ))]
     Serve(ServeArguments),
     /// Show a service's clients, rates, queue, latency and errors
-    #[command(after_help = examples!("gabion status /dev/shm/gabion", "gabion status /dev/shm/gabion --prometheus"))]
+    #[command(after_help = examples!(
+        "gabion status /dev/shm/gabion",
+        "gabion status /dev/shm/gabion --prometheus"
+    ))]
     Status(StatusArguments),
     /// Measure Gabion, and print the figures as JSON
     #[command(subcommand)]
     Bench(Bench),
     /// Print the script that completes this command in a shell
-    #[command(after_help = examples!("gabion completions bash > ~/.local/share/bash-completion/completions/gabion"))]
+    #[command(after_help = examples!(
+        "gabion completions bash > ~/.local/share/bash-completion/completions/gabion"
+    ))]
     Completions { shell: clap_complete::Shell },
     /// Write the man pages of this command into a folder
     #[command(after_help = examples!("gabion man ~/.local/share/man/man1"))]
@@ -144,7 +161,7 @@ impl Command {
         }
     }
 
-    /// The files that a command with a trace reads and writes.
+    /// Returns the files that a command with a trace reads and writes.
     pub(crate) fn paths(&self) -> Vec<&Path> {
         match self {
             Self::Stats(arguments) => vec![&arguments.input.path],
@@ -293,26 +310,6 @@ pub(crate) struct CollectArguments {
 }
 
 #[derive(Debug, Args)]
-pub(crate) struct StripeArguments {
-    /// Write a striped set of this many subfiles [default for a set: one for each node]
-    #[arg(long, value_name = "N", help_heading = "Striping")]
-    pub(crate) subfiles: Option<u32>,
-    /// Write a striped set with stripes of this size [default for a set: 32MiB]
-    #[arg(long, value_name = "SIZE", value_parser = size, help_heading = "Striping")]
-    pub(crate) stripe_size: Option<u64>,
-    /// Write a striped set with a CRC-32C for every 4 KiB, which each read checks
-    #[arg(long, help_heading = "Striping")]
-    pub(crate) checksums: bool,
-}
-
-#[derive(Debug, Args)]
-pub(crate) struct OffloadArguments {
-    /// Send I/O to the firmware, or the `gabion serve`, that is at PATH
-    #[arg(id = "offload", long, value_name = "PATH", help_heading = "Resources")]
-    pub(crate) path: Option<PathBuf>,
-}
-
-#[derive(Debug, Args)]
 pub(crate) struct ServeArguments {
     /// The file that clients give to --offload. Without it, this is a rank of an MPI job
     pub(crate) path: Option<PathBuf>,
@@ -332,7 +329,8 @@ pub(crate) struct StatusArguments {
     /// The service's file, as --offload names it
     pub(crate) path: PathBuf,
     /// Measure the rates over this time
-    #[arg(long, value_name = "TIME", default_value = "1s", value_parser = humantime::parse_duration)]
+    #[arg(long, value_name = "TIME", default_value = "1s")]
+    #[arg(value_parser = humantime::parse_duration)]
     pub(crate) interval: Duration,
     /// Print one JSON object
     #[arg(long)]
@@ -340,36 +338,4 @@ pub(crate) struct StatusArguments {
     /// Print the counters in Prometheus's text form
     #[arg(long, conflicts_with_all = ["json", "interval"])]
     pub(crate) prometheus: bool,
-}
-
-#[derive(Clone, Debug, Default, Args)]
-pub(crate) struct RankArguments {
-    /// Ranks as threads of this process. Under mpirun the ranks are MPI's [default: 1]
-    #[arg(long, value_name = "N", help_heading = "Resources")]
-    pub(crate) ranks: Option<u32>,
-    /// Treat each N ranks as a node [default: the ranks of each host]
-    #[arg(long, value_name = "N", help_heading = "Resources")]
-    pub(crate) ranks_per_node: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, Args)]
-#[command(next_help_heading = "Resources")]
-pub(crate) struct Options {
-    /// The budget of one process, such as 256MiB [default: half of what the machine allows]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    pub(crate) memory: Option<u64>,
-    /// The threads of each rank [default: its share of the cores]
-    #[arg(long, value_name = "N")]
-    pub(crate) threads: Option<usize>,
-    #[command(flatten)]
-    pub(crate) ranks: RankArguments,
-    /// Print one JSON object
-    #[arg(long, help_heading = "Reports")]
-    pub(crate) json: bool,
-    /// Show no progress bar
-    #[arg(long, help_heading = "Reports")]
-    pub(crate) quiet: bool,
-    /// Write a timeline that Perfetto opens
-    #[arg(long, value_name = "FILE", help_heading = "Reports")]
-    pub(crate) trace: Option<PathBuf>,
 }

@@ -4,13 +4,14 @@
 
 mod arguments;
 mod bench;
+mod invocation;
 mod manual;
+mod options;
 mod process;
 mod progress;
 mod report;
 mod serve;
 mod sets;
-mod setting;
 mod status;
 mod trace;
 mod values;
@@ -26,9 +27,9 @@ use gabion::{Error, Rank, Result, World, WorldBuilder, io};
 use gabion_volume::VolumeError;
 
 use crate::arguments::{Arguments, Bench, Command};
+use crate::invocation::{Invocation, with};
 use crate::progress::Progress;
 use crate::report::Report;
-use crate::setting::{Setting, with};
 use crate::trace::Recorder;
 
 #[doc(hidden)]
@@ -48,9 +49,9 @@ pub fn main(words: Vec<OsString>) -> u8 {
         chain.parse_steps().unwrap_or_else(|error| error.exit());
     }
     // Every process learns of a failure, but only the lowest rank that lives says so.
-    let is_spokesman = AtomicBool::new(true);
-    let Err(error) = run(&arguments, &is_spokesman) else { return SUCCESS };
-    if is_spokesman.into_inner() {
+    let reports_errors = AtomicBool::new(true);
+    let Err(error) = run(&arguments, &reports_errors) else { return SUCCESS };
+    if reports_errors.into_inner() {
         let message = match &error {
             Error::RankFailed { rank: Rank::HEAD, message, .. } => message.clone(),
             other => other.to_string(),
@@ -67,7 +68,7 @@ pub fn main(words: Vec<OsString>) -> u8 {
     }
 }
 
-fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<()> {
+fn run(Arguments { command }: &Arguments, reports_errors: &AtomicBool) -> Result<()> {
     match command {
         Command::Serve(arguments) => return serve::run(arguments),
         Command::Status(arguments) => {
@@ -84,7 +85,7 @@ fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<(
         process::return_freed_memory(options.memory.is_some());
     }
     let _mpi = match command {
-        Command::Bench(Bench::Group(arguments)) => bench::rival::start(arguments),
+        Command::Bench(Bench::Group(arguments)) if arguments.wants_mpi() => bench::rival::start(),
         _ => None,
     };
     let builder = World::builder().interrupt(process::catch_signals()?);
@@ -94,16 +95,21 @@ fn run(Arguments { command }: &Arguments, is_spokesman: &AtomicBool) -> Result<(
         options.trace.as_ref().map(|path| Recorder::install(path, &command.paths())).transpose()?;
     let reports = builder.run(|world| {
         if world.process_rank_count() == 1 {
-            is_spokesman.store(world.rank() == Rank::HEAD, Ordering::Relaxed);
+            reports_errors.store(world.rank() == Rank::HEAD, Ordering::Relaxed);
         }
         let progress = Progress::new(world.rank() == Rank::HEAD && !options.quiet);
-        let work = || perform(&Setting { world, options: &options, progress: &progress }, command);
-        let report = recorder.as_ref().map_or_else(work, |recorder| recorder.record(world, work));
+        let work =
+            || perform(&Invocation { world, options: &options, progress: &progress }, command);
+        let report = match &recorder {
+            Some(recorder) => recorder.record(world, work),
+            None => work(),
+        };
         let lost_ranks = if report.is_err() { world.lost_ranks() } else { Vec::new() };
         if (0..world.rank().0).all(|lower| lost_ranks.contains(&Rank(lower))) {
-            is_spokesman.store(true, Ordering::Relaxed);
+            reports_errors.store(true, Ordering::Relaxed);
         }
-        Ok(report?.filter(|_| world.rank() == Rank::HEAD))
+        let report = report?;
+        Ok(if world.rank() == Rank::HEAD { report } else { None })
     })?;
     let mut stdout = std::io::stdout().lock();
     let printed =
@@ -116,25 +122,30 @@ fn no_stdout(cause: std::io::Error) -> Error {
     Error::other(format!("cannot write to stdout: {cause}"))
 }
 
-fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
+fn perform(invocation: &Invocation<'_>, command: &Command) -> Result<Option<Report>> {
     match command {
-        Command::Stats(arguments) => volume::stats(setting, arguments),
-        Command::Info(arguments) => volume::info(setting, arguments),
-        Command::Run(arguments) => volume::write(setting, &arguments.write, &arguments.steps),
-        Command::Step(arguments) => {
-            volume::write(setting, &arguments.write, std::slice::from_ref(&arguments.step))
+        Command::Stats(arguments) => volume::stats(invocation, arguments).map(Report::Volume),
+        Command::Info(arguments) => volume::info(invocation, arguments).map(Report::Volume),
+        Command::Run(arguments) => {
+            volume::write(invocation, &arguments.write, &arguments.steps).map(Report::Volume)
         }
-        Command::Convert(arguments) => volume::write(setting, arguments, &[]),
-        Command::Split(arguments) => sets::split(setting, arguments),
-        Command::Fuse(arguments) => sets::fuse(setting, arguments),
-        Command::Verify(arguments) => sets::verify(setting, arguments),
-        Command::Mv(arguments) => sets::rename(setting, arguments),
-        Command::Cp(arguments) => sets::copy(setting, arguments),
+        Command::Step(arguments) => {
+            let steps = std::slice::from_ref(&arguments.step);
+            volume::write(invocation, &arguments.write, steps).map(Report::Volume)
+        }
+        Command::Convert(arguments) => {
+            volume::write(invocation, arguments, &[]).map(Report::Volume)
+        }
+        Command::Split(arguments) => sets::split(invocation, arguments),
+        Command::Fuse(arguments) => sets::fuse(invocation, arguments),
+        Command::Verify(arguments) => sets::verify(invocation, arguments),
+        Command::Mv(arguments) => sets::rename(invocation, arguments),
+        Command::Cp(arguments) => sets::copy(invocation, arguments),
         Command::Bcast(arguments) => {
-            let broadcast = FileBroadcast::new(setting.world).mode(arguments.mode);
+            let broadcast = FileBroadcast::new(invocation.world).mode(arguments.mode);
             with(
                 broadcast.sync(arguments.sync),
-                setting.progress.reporter(),
+                invocation.progress.reporter(),
                 FileBroadcast::progress,
             )
             .run(&arguments.file, &arguments.destination)
@@ -147,7 +158,7 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
             unreachable!("it runs without a world")
         }
         Command::Inspect(_) | Command::Relink(_) | Command::Rm(_) | Command::Gc(_)
-            if setting.world.rank() != Rank::HEAD =>
+            if invocation.world.rank() != Rank::HEAD =>
         {
             return Ok(None);
         }
@@ -160,13 +171,13 @@ fn perform(setting: &Setting<'_>, command: &Command) -> Result<Option<Report>> {
             io::relink(&arguments.set, &io::Options::new()).map(Report::Set)
         }
         Command::Bench(Bench::Blocks(arguments)) => {
-            bench::blocks::run(setting.world, arguments).map(Report::Bench)
+            bench::blocks::run(invocation.world, arguments).map(Report::Bench)
         }
         Command::Bench(Bench::Io(arguments)) => {
-            bench::io::run(setting.world, arguments).map(Report::Bench)
+            bench::io::run(invocation.world, arguments).map(Report::Bench)
         }
         Command::Bench(Bench::Group(arguments)) => {
-            bench::group::run(setting.world, arguments).map(Report::Bench)
+            bench::group::run(invocation.world, arguments).map(Report::Bench)
         }
     }
     .map(Some)

@@ -24,16 +24,19 @@ impl Progress {
         Self(bar.with_style(style.with_key("left", estimate)))
     }
 
-    /// What prints a line to stderr, above the bar.
+    /// Returns a function that prints a line to stderr, above the bar.
     pub(crate) fn printer(&self) -> impl Fn(&str) + Send + Sync + use<> {
         let bar = self.0.clone();
         // A closed stderr is no reason to stop the work.
         move |line| _ = bar.suspend(|| writeln!(std::io::stderr(), "{line}"))
     }
 
-    /// What to tell the part that is done, if anybody is watching.
+    /// Returns a function that takes the part of the work that is done, if the bar is visible.
     pub(crate) fn reporter(&self) -> Option<impl Fn(f64) + Send + Sync + use<>> {
-        let bar = Some(self.0.clone()).filter(|bar| !bar.is_hidden())?;
+        if self.0.is_hidden() {
+            return None;
+        }
+        let bar = self.0.clone();
         Some(move |done: f64| bar.set_position(STEP_COUNT.min((done * STEP_COUNT as f64) as u64)))
     }
 }

@@ -25,7 +25,7 @@ pub(crate) enum Report {
 }
 
 impl Report {
-    /// An error if the report itself is bad news.
+    /// Fails if the report is of damage or of a failure, so that the exit status says so.
     pub(crate) fn verdict(&self) -> gabion::Result<()> {
         match self {
             Self::Set(Inspection { problems, .. }) if !problems.is_empty() => {
@@ -50,7 +50,8 @@ impl Report {
         match self {
             Self::Volume(report) => report.print(out),
             Self::Split { stub, stripe_bytes, subfile_count, logical_bytes } => {
-                let (all, stripe) = (BinaryBytes(*logical_bytes), BinaryBytes(*stripe_bytes));
+                let all = BinaryBytes(*logical_bytes);
+                let stripe = BinaryBytes(*stripe_bytes);
                 writeln!(out, "{stub}: {all} in {subfile_count} subfiles, with stripes of {stripe}")
             }
             Self::Fuse { output, logical_bytes, stub_differs } => {
@@ -60,7 +61,8 @@ impl Report {
                 writeln!(out, "{output}: {}", BinaryBytes(*logical_bytes))
             }
             Self::Bcast(Copied { bytes, nodes, crc32, .. }) => {
-                let (bytes, plural) = (BinaryBytes(*bytes), if *nodes == 1 { "" } else { "s" });
+                let bytes = BinaryBytes(*bytes);
+                let plural = if *nodes == 1 { "" } else { "s" };
                 writeln!(out, "{bytes} on {nodes} node{plural}, CRC-32 {crc32:08x}")
             }
             Self::Placed { output } => writeln!(out, "{output}"),
@@ -109,7 +111,8 @@ fn print_inspection(out: &mut impl Write, set: &Inspection) -> io::Result<()> {
 
 fn print_verification(out: &mut impl Write, found: &Verification) -> io::Result<()> {
     found.problems.iter().try_for_each(|problem| writeln!(out, "problem     {problem}"))?;
-    let (path, bytes) = (found.path.display(), BinaryBytes(found.checked_bytes));
+    let path = found.path.display();
+    let bytes = BinaryBytes(found.checked_bytes);
     if found.is_renewed {
         writeln!(out, "{path}: new checksums for {bytes}")?;
     } else if found.problems.is_empty() {

@@ -6,8 +6,8 @@ use gabion::Result;
 use gabion::io::{Options, Server};
 
 use crate::arguments::ServeArguments;
+use crate::invocation::with;
 use crate::process;
-use crate::setting::with;
 
 pub(crate) fn run(arguments: &ServeArguments) -> Result<()> {
     let is_interrupted = process::catch_signals()?;

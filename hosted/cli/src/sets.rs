@@ -7,13 +7,13 @@ use crate::arguments::{
     CollectArguments, CopyArguments, CpArguments, FuseArguments, RemoveArguments, SplitArguments,
     VerifyArguments,
 };
+use crate::invocation::{Invocation, offloaded, stripes, with};
 use crate::report::Report;
-use crate::setting::{Setting, offloaded, stripes, with};
 
 /// A copying thread's buffer and its requests in flight take less than this.
 const THREAD_BYTES: u64 = 1 << 20;
 
-fn copier(Setting { world, options, progress }: &Setting<'_>) -> Copier {
+fn copier(Invocation { world, options, progress }: &Invocation<'_>) -> Copier {
     let affordable = options
         .memory
         .map_or(u64::MAX, |bytes| bytes / u64::from(world.process_rank_count()) / THREAD_BYTES);
@@ -22,11 +22,12 @@ fn copier(Setting { world, options, progress }: &Setting<'_>) -> Copier {
     with(Copier::new(world).threads(thread_count as usize), progress.reporter(), Copier::progress)
 }
 
-pub(crate) fn split(setting: &Setting<'_>, arguments: &SplitArguments) -> Result<Report> {
+pub(crate) fn split(invocation: &Invocation<'_>, arguments: &SplitArguments) -> Result<Report> {
     let options = offloaded(stripes(&arguments.stripes), &arguments.offload);
-    let copier = copier(setting).options(options).sync(arguments.sync);
+    let copier = copier(invocation).options(options).sync(arguments.sync);
     let (layout, logical_bytes) = copier.split(&arguments.file, &arguments.stub)?;
-    let (stripe_bytes, subfile_count) = (layout.stripe_bytes(), layout.subfile_count());
+    let stripe_bytes = layout.stripe_bytes();
+    let subfile_count = layout.subfile_count();
     Ok(Report::Split {
         stub: arguments.stub.display().to_string(),
         stripe_bytes,
@@ -35,10 +36,11 @@ pub(crate) fn split(setting: &Setting<'_>, arguments: &SplitArguments) -> Result
     })
 }
 
-pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<Report> {
-    let copier = copier(setting).options(offloaded(Options::new(), &arguments.offload));
-    let (copier, set, output) =
-        (copier.sync(arguments.sync), &arguments.set, arguments.output.as_deref());
+pub(crate) fn fuse(invocation: &Invocation<'_>, arguments: &FuseArguments) -> Result<Report> {
+    let copier = copier(invocation).options(offloaded(Options::new(), &arguments.offload));
+    let copier = copier.sync(arguments.sync);
+    let set = &arguments.set;
+    let output = arguments.output.as_deref();
     let (output, logical_bytes) = if arguments.remove {
         copier.fuse_and_remove(set, output)
     } else {
@@ -47,33 +49,33 @@ pub(crate) fn fuse(setting: &Setting<'_>, arguments: &FuseArguments) -> Result<R
     // Only a `fuse` that leaves the stub alone gets this far if the stub holds other data.
     let may_differ = arguments.output.is_some() && !arguments.remove;
     let stub_differs = may_differ
-        && setting.world.rank() == Rank::HEAD
+        && invocation.world.rank() == Rank::HEAD
         && io::inspect(set, &Options::new()).is_ok_and(|found| found.stub_differs);
     Ok(Report::Fuse { output: output.display().to_string(), logical_bytes, stub_differs })
 }
 
-pub(crate) fn copy(setting: &Setting<'_>, arguments: &CpArguments) -> Result<Report> {
+pub(crate) fn copy(invocation: &Invocation<'_>, arguments: &CpArguments) -> Result<Report> {
     let CpArguments { checksums, offload, copy: CopyArguments { from, to, sync, .. } } = arguments;
     let options = offloaded(Options::new().checksums(*checksums), offload);
-    let output = copier(setting).options(options).sync(*sync).copy(from, to)?;
+    let output = copier(invocation).options(options).sync(*sync).copy(from, to)?;
     Ok(Report::Placed { output: output.display().to_string() })
 }
 
-pub(crate) fn verify(setting: &Setting<'_>, arguments: &VerifyArguments) -> Result<Report> {
+pub(crate) fn verify(invocation: &Invocation<'_>, arguments: &VerifyArguments) -> Result<Report> {
     // One worker is kept for short requests, of which there are none.
-    let worker_count = setting.options.threads.map(|count| count.saturating_add(1) as u32);
+    let worker_count = invocation.options.threads.map(|count| count.saturating_add(1) as u32);
     let options =
         with(offloaded(Options::new(), &arguments.offload), worker_count, Options::workers);
-    let verifier = Verifier::new(setting.world).options(options).renew(arguments.renew);
+    let verifier = Verifier::new(invocation.world).options(options).renew(arguments.renew);
     verifier.run(&arguments.set).map(Report::Verified)
 }
 
-pub(crate) fn rename(setting: &Setting<'_>, arguments: &CopyArguments) -> Result<Report> {
-    let output = copier(setting).sync(arguments.sync).rename(&arguments.from, &arguments.to)?;
+pub(crate) fn rename(invocation: &Invocation<'_>, arguments: &CopyArguments) -> Result<Report> {
+    let output = copier(invocation).sync(arguments.sync).rename(&arguments.from, &arguments.to)?;
     Ok(Report::Placed { output: output.display().to_string() })
 }
 
-/// As `rm` does, this goes on after a path that fails.
+/// Removes each path. As `rm` does, it goes on after a path that fails.
 pub(crate) fn remove(arguments: &RemoveArguments) -> Result<Report> {
     let (mut file_count, mut bytes) = (0, 0);
     let mut failures = Vec::new();

@@ -28,7 +28,7 @@ struct Report {
     /// The time between the two looks.
     interval_seconds: f64,
     rates: Rates,
-    /// Since the start, rounded up to a power of two of microseconds.
+    /// The median latency since the start, rounded up to a power of two of microseconds.
     median_latency_seconds: Option<f64>,
     p99_latency_seconds: Option<f64>,
 }
@@ -56,7 +56,7 @@ pub(crate) fn run(arguments: &StatusArguments, out: &mut impl Write) -> Result<i
     Ok(report.print(out))
 }
 
-/// The status, without the client that this process is.
+/// Returns the status, without the client that this process is.
 fn look(arguments: &StatusArguments) -> Result<ServiceStatus> {
     let mut status = ServiceStatus::of(&arguments.path)?;
     status.clients.retain(|client| client.process_id != std::process::id());
@@ -92,7 +92,8 @@ impl Report {
         writeln!(out, "up          {}", humantime::format_duration(uptime))?;
         writeln!(out, "clients     {}", status.clients.len())?;
         writeln!(out, "queue       {} now, at most {}", status.queue_depth, status.longest_queue)?;
-        let (count, rate) = (HumanCount(traffic.command_count), rates.commands_per_second);
+        let count = HumanCount(traffic.command_count);
+        let rate = rates.commands_per_second;
         writeln!(out, "commands    {count}, {rate:.0}/s")?;
         writeln!(out, "errors      {}", HumanCount(traffic.error_count))?;
         for (name, bytes, rate) in [

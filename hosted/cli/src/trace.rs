@@ -99,11 +99,16 @@ impl Recorder {
 
         let head = format!("{START}{},\"traceEvents\":[\n", dropped_counts.iter().sum::<u64>());
         let start_of = |rank: usize| head.len() as u64 + lengths[..rank].iter().sum::<u64>();
-        texts().try_fold(start_of(world.rank().index()), |offset, text| {
-            file.write_at(offset, text.as_bytes()).map(|()| offset + text.len() as u64)
-        })?;
+        let mut offset = start_of(world.rank().index());
+        for text in texts() {
+            file.write_at(offset, text.as_bytes())?;
+            offset += text.len() as u64;
+        }
         if world.rank() == Rank::HEAD {
-            let name = |rank| json!({"ph": "M", "name": "process_name", "pid": rank, "args": {"name": format!("rank {rank}")}});
+            let name = |rank| {
+                let args = json!({"name": format!("rank {rank}")});
+                json!({"ph": "M", "name": "process_name", "pid": rank, "args": args})
+            };
             let names: Vec<_> =
                 (0..world.rank_count()).map(|rank| name(rank).to_string()).collect();
             let tail = format!("{}\n]}}\n", names.join(",\n"));
@@ -120,8 +125,8 @@ impl Recorder {
     }
 }
 
-/// Whether a trace may take the place of what is at `path`. An input may draw on other files, as an
-/// NRRD header or a virtual dataset does, and these are not known before it is open.
+/// Returns whether a trace may take the place of what is at `path`. An input may draw on other
+/// files, as an NRRD header or a virtual dataset does, and these are not known before it is open.
 fn is_replaceable(path: &Path) -> bool {
     let holds_data = path.metadata().is_ok_and(|file| file.is_file() && file.len() > 0);
     if !holds_data || path.extension().is_some_and(|extension| extension == "json") {
@@ -134,10 +139,13 @@ fn is_replaceable(path: &Path) -> bool {
 
 fn render(events: &[Event], delay: Duration) -> String {
     let line = |&Event { name, rank, thread, block, start_ns, end_ns }: &Event| {
-        let (start_us, duration_us) =
-            ((start_ns + delay.as_nanos() as u64) as f64 / 1e3, (end_ns - start_ns) as f64 / 1e3);
+        let start_us = (start_ns + delay.as_nanos() as u64) as f64 / 1e3;
+        let duration_us = (end_ns - start_ns) as f64 / 1e3;
         let args = block.map_or(json!({}), |block| json!({"block": block}));
-        let event = json!({"ph": "X", "name": name, "pid": rank, "tid": thread, "ts": start_us, "dur": duration_us, "args": args});
+        let event = json!({
+            "ph": "X", "name": name, "pid": rank, "tid": thread,
+            "ts": start_us, "dur": duration_us, "args": args,
+        });
         format!("{event},\n")
     };
     events.iter().map(line).collect()
@@ -164,10 +172,13 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
     ) {
         static THREAD_COUNT: AtomicU32 = AtomicU32::new(0);
         thread_local!(static THREAD: u32 = THREAD_COUNT.fetch_add(1, Relaxed) + 1);
-        let (name, thread) = (attributes.metadata().name(), THREAD.with(|&thread| thread));
+        let name = attributes.metadata().name();
+        let thread = THREAD.with(|&thread| thread);
         let mut event = Event { name, thread, start_ns: self.now_ns(), ..Event::default() };
         attributes.record(&mut event);
-        context.span(id).inspect(|span| span.extensions_mut().insert(event));
+        if let Some(span) = context.span(id) {
+            span.extensions_mut().insert(event);
+        }
     }
 
     fn on_close(&self, id: span::Id, context: Context<'_, S>) {
@@ -177,7 +188,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> Layer<S> for Recorder {
             return;
         };
         let mut events = self.0.events.lock();
-        if events.len() < if event.name == "io" { MAX_EVENT_COUNT / 2 } else { MAX_EVENT_COUNT } {
+        let max_count = if event.name == "io" { MAX_EVENT_COUNT / 2 } else { MAX_EVENT_COUNT };
+        if events.len() < max_count {
             events.push(Event { end_ns: self.now_ns(), ..event });
         } else {
             self.0.dropped_count.fetch_add(1, Relaxed);

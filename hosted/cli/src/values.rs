@@ -39,7 +39,7 @@ impl<T: FromStr<Err: Display>> FromStr for List<T> {
     }
 }
 
-/// A tree's mode, or `auto` for the one that suits the number of nodes.
+/// Returns a tree's mode, or `auto` for the one that suits the number of nodes.
 pub(crate) fn tree_mode(text: &str) -> Result<ModeRule, String> {
     match text {
         "auto" => Ok(ModeRule::default()),

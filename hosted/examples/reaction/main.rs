@@ -20,8 +20,8 @@ fn seed(cell: &Cell<i64, 3>) -> Result<Tile> {
     Ok(Tile { u: v.iter().map(|v| 1.0 - 2.0 * v).collect(), v })
 }
 
-fn react(tile: &mut Tile, link: &mut Context<'_>) -> Result<()> {
-    let Cell { core, bounds, .. } = link.cell()?;
+fn react(tile: &mut Tile, context: &mut Context<'_>) -> Result<()> {
+    let Cell { core, bounds, .. } = context.cell()?;
     let (u, v, [z, y, x]) = (tile.u.clone(), tile.v.clone(), bounds.strides());
     for i in core.points().map(|point| bounds.index_of(point)) {
         let around = |c: &[f64]| c[i - z] + c[i + z] + c[i - y] + c[i + y] + c[i - x] + c[i + x];

@@ -2,7 +2,7 @@ use gabion::World;
 
 const SIDE: usize = 16;
 
-/// The second substance after these steps of a plain loop over the whole cube.
+/// Returns the second substance after these steps of a plain loop over the whole cube.
 fn plain(step_count: u32) -> Vec<f64> {
     let point = |i: usize| [i / SIDE / SIDE, i / SIDE % SIDE, i % SIDE];
     let drop = |i| if point(i).iter().all(|at| (4..14).contains(at)) { 0.3 } else { 0.0 };

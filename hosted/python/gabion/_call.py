@@ -49,15 +49,15 @@ class Call:
         self._bar = ProgressBar(resources.get("progress"))
         self._deadline = time.monotonic() + max_seconds
 
-    def run(self, work: Callable[[_native.Job], T], is_quick: bool = False) -> T:
+    def run(self, work: Callable[[_native.Runner], T], is_quick: bool = False) -> T:
         """Return the result of `work`, and pass on its warnings. Quick work needs no watching."""
         with self.world._native() as world:
-            job = _native.Job(world, self._control, self._options)
+            runner = _native.Runner(world, self._control, self._options)
             try:
                 # MPI may allow no second thread, and its launcher takes care of Ctrl-C.
                 if is_quick or world.rank_count > 1 or not _threads.is_main():
-                    return work(job)
-                return _threads.run_interruptibly(lambda: work(job), self._control, self._tick)
+                    return work(runner)
+                return _threads.run_interruptibly(lambda: work(runner), self._control, self._tick)
             finally:
                 self._bar.clear()
                 self._warn()

@@ -71,7 +71,7 @@ def _picture(node: Node) -> bytes | None:
                 return None
         call = Call({"world": World.local(), "progress": False}, _MAX_PICTURE_SECONDS)
         chain = node.chain(call)
-        return call.run(lambda job: job.picture(chain))
+        return call.run(lambda runner: runner.picture(chain))
     except Exception:  # noqa: BLE001
         # The user has asked for no work. A call that does will report what is wrong.
         return None

@@ -25,7 +25,8 @@ _KINDS: dict[str, type[BaseException]] = {
     "value": ValueError,
 }
 
-# The libraries speak in the command's terms, or in Rust's. Text in quotes is the user's own, and stays.
+# The libraries speak in the command's terms, or in Rust's.
+# Text in quotes is the user's own, and stays.
 _ADVICE = {
     r"the step mask --with FILE": "the step mask()",
     r"with `gabion label`": "with label()",

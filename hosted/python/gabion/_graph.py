@@ -68,7 +68,7 @@ class FileNode(Node):
         self.path = path
         self.options = options
         chain = _native.Chain.open(path, options)
-        self.description = _local_call().run(lambda job: job.describe(chain))
+        self.description = _local_call().run(lambda runner: runner.describe(chain))
 
     def link(self, call: Call, chains: dict[Node, _native.Chain]) -> _native.Chain:
         return _native.Chain.open(self.path, self.options)
@@ -129,7 +129,7 @@ class StepNode(Node):
         else:
             # Another input may take its crop, its channel or its axes from the file of the first.
             chain = self.chain(call)
-        return _native.Job(_native.World.local(), _native.Control(), {}).describe(chain)
+        return _native.Runner(_native.World.local(), _native.Control(), {}).describe(chain)
 
     def link(self, call: Call, chains: dict[Node, _native.Chain]) -> _native.Chain:
         options = dict(self.options)

@@ -13,8 +13,8 @@ __all__ = [
     "Description",
     "File",
     "Grid",
-    "Job",
     "Link",
+    "Runner",
     "World",
     "command",
     "parse_size",
@@ -94,7 +94,7 @@ class Chain:
     def then(self, name: str, options: _Options) -> Chain: ...
 
 @final
-class Job:
+class Runner:
     def __new__(cls, world: World, control: Control, options: _Options) -> Self: ...
     def describe(self, chain: Chain) -> Description: ...
     def compute(

@@ -42,7 +42,8 @@ def compute(node: Node, out: Any, call: Call) -> Any:
         return np.asarray(out) if is_plain else _writer(out, call)
 
     chain = node.chain(call)
-    boxes = call.run(lambda job: job.compute(chain, start, tile_shape), node.is_tiny and is_numpy)
+    is_quick = node.is_tiny and is_numpy
+    boxes = call.run(lambda runner: runner.compute(chain, start, tile_shape), is_quick)
     if is_numpy and call.world.rank_count > 1:
         _share(out, boxes, call.world)
     return out

@@ -268,7 +268,7 @@ class Volume(Steps, Operators):
         _results.check_path(self._node, target)
         _agreement.require_same(call.world, self._node, target, options)
         chain = self._node.chain(call)
-        return call.run(lambda job: job.write(chain, target, options))
+        return call.run(lambda runner: runner.write(chain, target, options))
 
     def stats(
         self,
@@ -286,7 +286,7 @@ class Volume(Steps, Operators):
         call, options = Call(resources), {"bins": bins, "quantiles": _values.listed(quantiles)}
         _agreement.require_same(call.world, self._node, options)
         chain = self._node.chain(call)
-        return call.run(lambda job: job.stats(chain, options), self._node.is_tiny)
+        return call.run(lambda runner: runner.stats(chain, options), self._node.is_tiny)
 
     def measure(
         self,
@@ -312,7 +312,7 @@ class Volume(Steps, Operators):
         call = Call(resources)
         _agreement.require_same(call.world, node)
         chain = node.chain(call)
-        return call.run(lambda job: job.measure(chain), node.is_tiny and table is None)
+        return call.run(lambda runner: runner.measure(chain), node.is_tiny and table is None)
 
     def __getitem__(self, key: Any) -> Any:
         """Take a part by integers, slices and `...`. Only what it needs will be computed.

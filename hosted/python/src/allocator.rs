@@ -24,10 +24,10 @@ fn or_null(address: *mut libc::c_void) -> *mut u8 {
     if address == libc::MAP_FAILED { null_mut() } else { address.cast() }
 }
 
-/// Fresh pages, which hold zeros.
+/// Maps fresh pages, which hold zeros.
 fn map(bytes: usize) -> *mut u8 {
-    let (access, kind) =
-        (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    let kind = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
     // SAFETY: A new anonymous mapping overlaps nothing.
     or_null(unsafe { libc::mmap(null_mut(), bytes, access, kind, -1, 0) })
 }

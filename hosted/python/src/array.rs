@@ -12,12 +12,13 @@ use pyo3::intern;
 use pyo3::prelude::*;
 
 pub(crate) struct Array {
-    /// It keeps the memory alive. NumPy does not resize an array that has a second reference.
+    /// The array, which keeps the memory alive. NumPy does not resize an array that has a second
+    /// reference.
     _owner: Py<PyAny>,
     address: usize,
     is_read_only: bool,
     shape: Vec<u64>,
-    /// In bytes. They may be negative or zero.
+    /// The strides in bytes. They may be negative or zero.
     strides: Vec<isize>,
     item_bytes: usize,
 }
@@ -49,7 +50,7 @@ impl Array {
         })
     }
 
-    /// The box of all its items.
+    /// Returns the box of all its items.
     pub(crate) fn whole(&self) -> Vec<Range<u64>> {
         self.shape.iter().map(|&len| 0..len).collect()
     }

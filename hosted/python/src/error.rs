@@ -47,7 +47,7 @@ pub(crate) fn defer(py: Python<'_>, error: PyErr) {
     }
 }
 
-/// The kind of an `error`, as `gabion._errors` names it, and the file that it is about.
+/// Returns the kind of an `error`, as `gabion._errors` names it, and the file that it is about.
 fn classify(error: &Error) -> (&'static str, Option<&Path>) {
     match error {
         Error::Usage(_) | Error::Grid(_) => ("value", None),

@@ -12,13 +12,14 @@ use crate::options::{Options, With};
 use crate::process::ProcessBound;
 use crate::world::World;
 
-/// It is empty once it has been closed.
+/// An open file. It is empty once it has been closed.
 #[pyclass(frozen, module = "gabion._native")]
 pub(crate) struct File(ProcessBound<RwLock<Option<io::File>>>);
 
-/// The options of a striped set, if `options` ask for one.
+/// Returns the options of a striped set, if `options` ask for one.
 pub(crate) fn stripes(options: &Options<'_>) -> PyResult<Option<io::Options>> {
-    let (count, bytes) = (options.optional("subfiles")?, options.optional("stripe_size")?);
+    let count = options.optional("subfiles")?;
+    let bytes = options.optional("stripe_size")?;
     let has_checksums = options.optional("checksums")?.unwrap_or(false);
     if count.is_none() && bytes.is_none() && !has_checksums {
         return Ok(None);

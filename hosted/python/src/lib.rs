@@ -30,7 +30,7 @@ mod _native {
     #[pymodule_export]
     use crate::file::File;
     #[pymodule_export]
-    use crate::volume::{Chain, Description, Job};
+    use crate::volume::{Chain, Description, Runner};
     #[pymodule_export]
     use crate::world::{Control, World};
 
@@ -45,7 +45,7 @@ mod _native {
         py.detach(|| gabion_cli::main(words))
     }
 
-    /// The bytes of a size as the command reads it, such as `256MiB`.
+    /// Returns the bytes of a size as the command reads it, such as `256MiB`.
     #[pyfunction]
     fn parse_size(text: &str) -> PyResult<u64> {
         gabion_cli::size(text).map_err(|rule| PyValueError::new_err(format!("{text:?}: {rule}")))

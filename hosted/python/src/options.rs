@@ -34,7 +34,7 @@ impl<'py> Options<'py> {
         self.optional(name)?.ok_or_else(|| PyTypeError::new_err(format!("{name} cannot be None")))
     }
 
-    /// An option that comes as the text that the command takes for it.
+    /// Returns an option that comes as the text that the command takes for it.
     pub(crate) fn optional_text<T: FromStr<Err: Display>>(
         &self,
         name: &str,

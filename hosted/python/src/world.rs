@@ -52,7 +52,8 @@ pub(crate) struct World {
 
 impl World {
     fn new(world: gabion::World) -> Self {
-        let (rank, rank_count) = (world.rank().0, world.rank_count());
+        let rank = world.rank().0;
+        let rank_count = world.rank_count();
         Self { world: ProcessBound::new(world), rank, rank_count }
     }
 
@@ -77,7 +78,7 @@ impl World {
         detached(py, gabion::World::from_env).map(Self::new)
     }
 
-    /// `handle` is what mpi4py's `py2f` returns.
+    /// Adopts a communicator. `handle` is what mpi4py's `py2f` returns.
     #[staticmethod]
     fn adopt(py: Python<'_>, handle: i32) -> PyResult<Self> {
         detached(py, || adopt(handle)).map(Self::new)
@@ -117,7 +118,10 @@ impl World {
     }
 
     fn abort(&self, py: Python<'_>, message: &str) -> PyResult<()> {
-        detached(py, || self.get().map(|world| world.abort(&Error::other(message))))
+        detached(py, || {
+            self.get()?.abort(&Error::other(message));
+            Ok(())
+        })
     }
 
     /// Keeps the world from closing, and so MPI from being finalized, when the process exits.

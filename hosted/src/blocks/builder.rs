@@ -4,11 +4,12 @@ use std::any::Any;
 use std::fmt;
 use std::path::PathBuf;
 
-use gabion_core::blocks::{Assigner, Limits};
+use gabion_core::blocks::Assigner;
+use gabion_core::driver::blocks::Limits;
 
 use super::Master;
-use super::keeper::{Keeper, Methods};
-use super::mail::{Outbox, Post, Settings};
+use super::mail::{Outbox, Router, Settings};
+use super::pager::{Methods, Pager};
 use super::scheduler::Scheduler;
 use super::spill::{DefaultPolicy, FileStorage, LoadContext, Spill, SpillPolicy, Storage, Store};
 use crate::transport::Threading;
@@ -116,7 +117,7 @@ impl<B: Send> MasterBuilder<B> {
     /// world.
     pub fn build(self) -> Result<Master<B>> {
         let world = self.world.clone();
-        self.start().inspect_err(|error| world.abort(error))
+        world.abort_on_error(self.start())
     }
 
     fn start(self) -> Result<Master<B>> {
@@ -136,17 +137,17 @@ impl<B: Send> MasterBuilder<B> {
         let storage = self.storage.unwrap_or_else(|| Box::new(FileStorage::new(folder)));
         let store = Store::new(storage, self.load_context);
         let settings = Settings { budget_bytes: limits.budget_bytes, window_bytes, store, policy };
-        let post = Post::open(world.endpoint(), settings);
+        let router = Router::open(world.endpoint(), settings);
         if world.spans_hosts() {
             world.endpoint().advance_in_background()?;
         }
         let has_threads = world.endpoint().threading() > Threading::Forbidden;
         let thread_count = if has_threads { self.thread_count } else { 1 };
         let outboxes =
-            (0..thread_count).map(|_| Outbox::new(&world, &post, thread_count)).collect();
+            (0..thread_count).map(|_| Outbox::new(&world, &router, thread_count)).collect();
         let scheduler = Scheduler::start(&world, outboxes)?;
-        let keeper = self.methods.map(|methods| Keeper::new(&world, &post, methods, limits));
-        Ok(Master::new(world, post, scheduler, keeper, self.assigner))
+        let pager = self.methods.map(|methods| Pager::new(&world, &router, methods, limits));
+        Ok(Master::new(world, router, scheduler, pager, self.assigner))
     }
 }
 

@@ -5,11 +5,12 @@ use std::fmt;
 
 use bytemuck::Pod;
 use gabion_core::Rank;
-use gabion_core::blocks::{AnyGrid, Assigner, BlockId, Envelope, Link, Neighbor, Schedule};
+use gabion_core::blocks::{Assigner, BlockId, Link, Neighbor, Schedule};
+use gabion_core::driver::blocks::{AnyGrid, Envelope};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::mail::{Inbox, Messages, Outbox, Tray};
+use super::mail::{Inbox, Messages, Outbox, ReceiveScratch};
 use crate::{Error, Result, codec};
 
 /// One block's view of the others, for the length of a pass.
@@ -23,35 +24,35 @@ pub struct Context<'a> {
     pub(super) sent_count: &'a mut u32,
     pub(super) outbox: &'a mut Outbox,
     pub(super) inbox: &'a Inbox,
-    /// Where the block's messages are in that.
+    /// The block's index in `inbox`.
     pub(super) inbox_index: usize,
-    /// The only blocks that it may send to, in ascending order.
+    /// The only blocks that this block may send to, in ascending order.
     pub(super) targets: Option<&'a [BlockId]>,
-    /// Gone once the messages have been taken.
-    pub(super) tray: Option<&'a mut Tray>,
+    /// The worker's scratch space for messages. It is `None` once the messages have been taken.
+    pub(super) scratch: Option<&'a mut ReceiveScratch>,
     pub(super) route: Option<&'a Schedule>,
 }
 
 impl<'a> Context<'a> {
-    /// The block's global id.
+    /// Returns the block's global id.
     #[inline]
     pub fn id(&self) -> BlockId {
         self.id
     }
 
-    /// The block's index on this rank.
+    /// Returns the block's index on this rank.
     #[inline]
     pub fn local_index(&self) -> usize {
         self.local
     }
 
-    /// The block's link.
+    /// Returns the block's link.
     #[inline]
     pub fn link(&self) -> &'a Link {
         self.link
     }
 
-    /// The far ends of the block's edges.
+    /// Returns the far ends of the block's edges.
     #[inline]
     pub fn neighbors(&self) -> &'a [Neighbor] {
         self.link.neighbors()
@@ -79,12 +80,12 @@ impl<'a> Context<'a> {
         len: usize,
         fill: impl FnOnce(&mut [T]),
     ) -> Result<()> {
-        let bytes =
-            len.checked_mul(size_of::<T>()).filter(|_| align_of::<T>() <= 16 && size_of::<T>() > 0);
         let unfit = || Error::Encoding(format!("no message holds {len} of {}", type_name::<T>()));
-        self.write(to.into(), bytes.ok_or_else(unfit)?, |bytes| {
-            fill(bytemuck::cast_slice_mut(bytes))
-        })
+        if align_of::<T>() > 16 || size_of::<T>() == 0 {
+            return Err(unfit());
+        }
+        let bytes = len.checked_mul(size_of::<T>()).ok_or_else(unfit)?;
+        self.write(to.into(), bytes, |bytes| fill(bytemuck::cast_slice_mut(bytes)))
     }
 
     /// Sends any serde value. As in JSON, `Some(None)` and `Some(())` arrive as `None`.
@@ -105,13 +106,14 @@ impl<'a> Context<'a> {
     /// # Errors
     /// If spilled messages cannot be loaded.
     pub fn messages(&mut self) -> Result<Messages<'a>> {
-        match self.tray.take() {
-            Some(tray) => self.inbox.take(self.inbox_index, tray),
+        match self.scratch.take() {
+            Some(scratch) => self.inbox.take(self.inbox_index, scratch),
             None => Ok(Messages::none(self.inbox)),
         }
     }
 
-    /// Takes the [messages](Self::messages), and calls `each` with the sender and the values of each.
+    /// Takes the [messages](Self::messages), and calls `each` with the sender and the values of
+    /// each.
     ///
     /// # Errors
     /// If a message is not a slice of `T`, or `each` fails.
@@ -137,7 +139,8 @@ impl<'a> Context<'a> {
         Ok(all)
     }
 
-    /// As [`receive`](Self::receive), for what [`send_value`](Self::send_value) sent.
+    /// Takes the messages as [`receive`](Self::receive) does, for values that
+    /// [`send_value`](Self::send_value) sent.
     ///
     /// # Errors
     /// If a message is not a `T`, or `each` fails.
@@ -164,7 +167,7 @@ impl<'a> Context<'a> {
         self.forward_with(envelope, bytes.len(), |payload| payload.copy_from_slice(bytes))
     }
 
-    /// As [`Self::forward`], for a message of `bytes` that `fill` writes.
+    /// Passes on a message of `bytes` that `fill` writes, under another block's envelope.
     pub(super) fn forward_with(
         &mut self,
         envelope: Envelope,
@@ -187,9 +190,10 @@ impl<'a> Context<'a> {
         let Some(schedule) = self.route else {
             return self.outbox.send(rank, envelope, bytes, fill);
         };
-        let hop = Some(envelope.to).filter(|to| to.0 < schedule.block_count());
-        let hop = hop.ok_or_else(|| refusal(self.id, envelope.to, None))?;
-        let (rank, outer) = self.address(schedule.next_hop(0, self.id, hop).into())?;
+        if envelope.to.0 >= schedule.block_count() {
+            return Err(refusal(self.id, envelope.to, None));
+        }
+        let (rank, outer) = self.address(schedule.next_hop(0, self.id, envelope.to).into())?;
         let inner = envelope.to_bytes();
         self.outbox.send(rank, outer, inner.len() + bytes, |all| {
             let (head, payload) = all.split_at_mut(inner.len());
@@ -250,7 +254,7 @@ impl Outcome for Result<()> {}
 
 mod sealed {
     use super::{Context, Neighbor, Pod, Result};
-    use crate::blocks::mail::MIN_PARCEL_BYTES;
+    use crate::blocks::mail::MIN_LARGE_BYTES;
     use crate::transport::Buffer;
 
     pub trait Fallible {
@@ -299,11 +303,11 @@ mod sealed {
 
     impl<T: Pod> Sendable for Vec<T> {
         fn send_from(self, context: &mut Context<'_>, to: Neighbor) -> Result<()> {
-            if size_of_val(&self[..]) < MIN_PARCEL_BYTES || context.route.is_some() {
+            if size_of_val(&self[..]) < MIN_LARGE_BYTES || context.route.is_some() {
                 return self.as_slice().send_from(context, to);
             }
             let (rank, envelope) = context.address(to)?;
-            context.outbox.send_parcel(rank, envelope, Buffer::from_vec(self))
+            context.outbox.send_large(rank, envelope, Buffer::from_vec(self))
         }
     }
 }

@@ -1,15 +1,17 @@
 //! Reads and writes the array of a whole grid, of which each block holds a part.
 //!
-//! The file is met only in the core's [`Slabs`], each with one request. The values travel between
-//! blocks and aggregators as messages, so they have the flow control of an exchange, and stay
-//! within the budget. The envelope of such a message has the slab in place of the sender, and the
-//! block in place of the sequence number. An aggregator therefore sees one slab after another.
+//! The file is read and written only in the core's [`Slabs`], each with one request. The values
+//! travel between blocks and aggregators as messages, so they have the flow control of an exchange,
+//! and stay within the budget. The envelope of such a message has the slab in place of the sender,
+//! and the block in place of the sequence number. An aggregator therefore sees one slab after
+//! another.
 
 use std::io;
 use std::ops::Range;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use gabion_core::blocks::{BlockId, Decomposition, Envelope, MAX_AXES, Slabs};
+use gabion_core::blocks::{BlockId, Decomposition, MAX_AXES};
+use gabion_core::driver::blocks::{Envelope, Slabs};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -60,8 +62,8 @@ impl<B: Send> Master<B> {
         self.write_array_bytes(file, offset, size_of::<T>(), |block| Ok(cast_slice(array(block))))
     }
 
-    /// As [`write_array`](Self::write_array), for values whose size is known only at run time. An
-    /// error of `array` ends the world.
+    /// Writes the array as [`write_array`](Self::write_array) does, for values whose size is known
+    /// only at run time. An error of `array` ends the world.
     pub fn write_array_bytes(
         &mut self,
         file: &File,
@@ -81,8 +83,8 @@ impl<B: Send> Master<B> {
         })
     }
 
-    /// The reverse of [`write_array`](Self::write_array): fills the core of each block's `array`
-    /// from `file`. The ghosts stay as they are. *Collective.*
+    /// Returns the reverse of [`write_array`](Self::write_array): fills the core of each block's
+    /// `array` from `file`. The ghosts stay as they are. *Collective.*
     ///
     /// # Errors
     /// As for `write_array`, and if the file ends before the array does. If it cannot be read, some
@@ -98,8 +100,8 @@ impl<B: Send> Master<B> {
         })
     }
 
-    /// As [`read_array`](Self::read_array), for values whose size is known only at run time. An
-    /// error of `array` ends the world.
+    /// Reads the array as [`read_array`](Self::read_array) does, for values whose size is known
+    /// only at run time. An error of `array` ends the world.
     pub fn read_array_bytes(
         &mut self,
         file: &File,
@@ -135,8 +137,8 @@ impl<B: Send> Master<B> {
             value_bytes,
             do_ranks_agree: true,
             block_count: self.ids().filter(|id| id.0 < grid_block_count).count() as u64,
-            slab_bytes: self.post.open_chunk_bytes() / self.thread_count() as u64,
-            has_budget: self.post.has_budget(),
+            slab_bytes: self.router.open_batch_bytes() / self.thread_count() as u64,
+            has_budget: self.router.has_budget(),
         };
         let terms = self.world().decide(Call::Array.about(0), own, Terms::merge, Ok)?;
         if !terms.do_ranks_agree {
@@ -173,7 +175,8 @@ impl<B: Send> Master<B> {
     }
 }
 
-/// What one rank brings to a read or a write, or all of them together.
+/// What the ranks must agree on before they read or write an array. It describes one rank, or
+/// several together.
 #[derive(Serialize, Deserialize)]
 struct Terms {
     grid: Option<Vec<u64>>,
@@ -203,7 +206,7 @@ impl Terms {
 /// The array in its file.
 struct GlobalArray<'a> {
     file: &'a File,
-    /// Where it lies.
+    /// Where the array lies in the file.
     extent: Range<u64>,
     value_bytes: usize,
     grid: Decomposition<i64, MAX_AXES>,
@@ -244,7 +247,8 @@ impl<'a> GlobalArray<'a> {
 
     /// Fails if the file is too short, where a read would find zeros.
     fn require_in_file(&self) -> Result<()> {
-        let (size, end) = (self.file.size()?, self.extent.end);
+        let size = self.file.size()?;
+        let end = self.extent.end;
         if size >= end {
             return Ok(());
         }
@@ -310,7 +314,8 @@ impl<'a> Round<'a> {
 
     /// Sends the aggregators their parts of a block's `array`.
     fn send_core(&self, link: &mut Context<'_>, array: ByteArray<&[u8]>) -> Result<()> {
-        let (GlobalArray { grid, slabs, .. }, id) = (self.global, link.id());
+        let GlobalArray { grid, slabs, .. } = self.global;
+        let id = link.id();
         let layout = array.layout(id, grid.cell(id).bounds)?;
         for slab in slabs.touching(id).filter(|slab| self.slabs.contains(slab)) {
             let part = slabs.part(slab, id);
@@ -327,7 +332,8 @@ impl<'a> Round<'a> {
     /// Puts an aggregator's slabs together, and writes them.
     fn write_slabs(&self, link: &mut Context<'_>) -> Result<()> {
         let GlobalArray { file, slabs, .. } = self.global;
-        let (mut messages, mut buffer) = (link.messages()?, Vec::new());
+        let mut messages = link.messages()?;
+        let mut buffer = Vec::new();
         for &slab in self.slabs_of(link.id()) {
             let layout = self.global.layout_of(slab);
             buffer.resize(layout.bytes_of(layout.bounds), 0);
@@ -363,7 +369,8 @@ impl<'a> Round<'a> {
 
     /// Puts the parts that have come into a block's `array`.
     fn receive_core(&self, link: &mut Context<'_>, array: ByteArray<&mut [u8]>) -> Result<()> {
-        let (GlobalArray { grid, slabs, .. }, id) = (self.global, link.id());
+        let GlobalArray { grid, slabs, .. } = self.global;
+        let id = link.id();
         let layout = array.layout(id, grid.cell(id).bounds)?;
         for message in link.messages()? {
             let message = message?;
@@ -374,7 +381,7 @@ impl<'a> Round<'a> {
     }
 }
 
-/// The envelope of the part of a `slab` that lies in `block`.
+/// Returns the envelope of the part of a `slab` that lies in `block`.
 fn envelope(slab: u32, block: BlockId, to: BlockId) -> Envelope {
     Envelope { from: BlockId(slab).into(), to, sequence: block.0 }
 }

@@ -3,18 +3,19 @@
 use std::any::type_name;
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
-use gabion_core::blocks::{AnyGrid, BlockId, Cell, Coordinate, Decomposition, HaloEdge, MAX_AXES};
+use gabion_core::blocks::{BlockId, Cell, Coordinate, Decomposition, MAX_AXES};
+use gabion_core::driver::blocks::{AnyGrid, HaloEdge};
 
-use super::region::{ArrayLayout, ByteArray, Region};
+use super::region::{ByteArray, Region};
 use super::{Context, Master, Pass};
 use crate::{Error, Result};
 
-/// The grid of a master, for work that needs one.
+/// Returns the grid of a master, for work that needs one.
 fn required(grid: Option<&AnyGrid>) -> Result<&AnyGrid> {
     grid.ok_or_else(|| Error::usage("the master has no grid; `add_grid` or `set_grid` gives one"))
 }
 
-/// The grid of a master, for work on its blocks' arrays.
+/// Returns the grid of a master, for work on its blocks' arrays.
 pub(super) fn integer_grid(grid: Option<&AnyGrid>) -> Result<Decomposition<i64, MAX_AXES>> {
     let refusal = || Error::usage("the blocks of a grid of real numbers have no arrays");
     required(grid)?.padded().ok_or_else(refusal)
@@ -23,7 +24,7 @@ pub(super) fn integer_grid(grid: Option<&AnyGrid>) -> Result<Decomposition<i64, 
 /// An *array* of a block has one value for each point of its cell's `bounds`, in the order of
 /// [`Bounds::points`](super::Bounds::points).
 impl Context<'_> {
-    /// The block's place in the master's grid.
+    /// Returns the block's place in the master's grid.
     ///
     /// # Errors
     /// If the master has no grid, or one of another type, or one without this block.
@@ -48,8 +49,8 @@ impl Context<'_> {
         self.send_halo_bytes(&arrays.map(|own| ByteArray::new(cast_slice(own), size_of::<T>())))
     }
 
-    /// As [`send_halo`](Self::send_halo), for arrays whose number and types are known only at run
-    /// time.
+    /// Sends halos as [`send_halo`](Self::send_halo) does, for arrays whose number and types are
+    /// known only at run time.
     pub fn send_halo_bytes(&mut self, arrays: &[ByteArray<&[u8]>]) -> Result<()> {
         let (bounds, edges) = self.halo()?;
         for array in arrays {
@@ -72,24 +73,24 @@ impl Context<'_> {
         self.receive_halo_bytes(&mut arrays)
     }
 
-    /// As [`receive_halo`](Self::receive_halo), for arrays whose number and types are known only at
-    /// run time.
+    /// Fills ghosts as [`receive_halo`](Self::receive_halo) does, for arrays whose number and types
+    /// are known only at run time.
     pub fn receive_halo_bytes(&mut self, arrays: &mut [ByteArray<&mut [u8]>]) -> Result<()> {
         let (bounds, edges) = self.halo()?;
-        for array in &*arrays {
-            array.layout(self.id, bounds)?;
-        }
+        let layouts = arrays.iter().map(|array| array.layout(self.id, bounds));
+        let layouts = layouts.collect::<Result<Vec<_>>>()?;
         // An edge delivers the arrays in order, so its count is the index of the next one.
         let mut counts = vec![0; edges.len()];
         for message in self.messages()? {
             let message = message?;
-            let (sender, packed) = (message.sender(), message.bytes());
+            let sender = message.sender();
+            let packed = message.bytes();
             let refusal = || not_a_halo(self.id, sender.block());
             let index =
                 edges.iter().position(|edge| edge.neighbor == sender).ok_or_else(refusal)?;
             let incoming = edges[index].incoming;
             let array = arrays.get_mut(counts[index]).ok_or_else(refusal)?;
-            let layout = ArrayLayout { bounds, value_bytes: array.value_bytes };
+            let layout = &layouts[counts[index]];
             if packed.len() != layout.bytes_of(incoming) {
                 return Err(Error::Usage(format!(
                     "block {} needs a halo of {} bytes from block {}, which sent {}",
@@ -121,7 +122,7 @@ impl Context<'_> {
         Ok(grid)
     }
 
-    /// The block's bounds, and what crosses each of its edges.
+    /// Returns the block's bounds, and what crosses each of its edges.
     fn halo(&self) -> Result<(Region, Vec<HaloEdge<MAX_AXES>>)> {
         let grid = integer_grid(Some(self.own_grid()?))?;
         Ok((grid.cell(self.id).bounds, grid.halo(self.id)))
@@ -153,7 +154,7 @@ impl<B: Send> Master<B> {
     /// [`Context::receive_halo`] and [`Context::send_halo`].
     ///
     /// # Errors
-    /// As for those two.
+    /// As for `send_halo` and `receive_halo`.
     pub fn exchange_halo<T: Pod, const N: usize>(
         &mut self,
         arrays: impl Fn(&mut B) -> [&mut [T]; N] + Sync,

@@ -6,7 +6,7 @@
 
 use parking_lot::Mutex;
 
-use super::mail::Post;
+use super::mail::Router;
 use super::pass::Work;
 use super::{Context, Master, Pass};
 use crate::collective::{Call, Wave};
@@ -15,9 +15,9 @@ use crate::{Error, Result, World};
 /// What a block says after its turn in [`Master::iexchange`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {
-    /// It has nothing to do until a message comes.
+    /// The block has nothing to do until a message comes.
     Idle,
-    /// It wants another turn, with or without a message.
+    /// The block wants another turn, with or without a message.
     Busy,
 }
 
@@ -47,19 +47,24 @@ impl<B: Send> Master<B> {
         };
         let passes = [Pass { keeps_order: true, ..Pass::of(Work::ChangeBorrowed(&turn)) }];
         self.guard(|this| {
-            let (world, post) = (this.world().clone(), this.post.clone());
+            let world = this.world().clone();
+            let router = this.router.clone();
             let endpoint = world.endpoint();
-            let (mut due, mut wave) = (Vec::from_iter(0..this.len() as u32), None);
+            let mut due = Vec::from_iter(0..this.len() as u32);
+            let mut wave = None;
             loop {
                 this.run_on(&passes, Some(&due))?;
                 due.clear();
                 due.append(&mut busy.lock());
                 endpoint.progress();
-                let is_over = await_work(&world, &post, &mut wave, due.is_empty())?;
+                let is_over = await_work(&world, &router, &mut wave, due.is_empty())?;
                 let inbox = this.table.inbox.get_mut();
-                inbox.refill(&world, &this.table.locals, |pile| match is_over {
-                    true => post.turn_over(pile),
-                    false => post.take_arrivals(pile),
+                inbox.refill(&world, &this.table.locals, |queue| {
+                    if is_over {
+                        router.start_next_round(queue)
+                    } else {
+                        router.take_arrivals(queue)
+                    }
                 })?;
                 if is_over {
                     this.table.start_round();
@@ -73,25 +78,26 @@ impl<B: Send> Master<B> {
     }
 }
 
-/// Votes in waves until the rank has something to do, or all work has ended. Says whether it has.
+/// Votes in waves until the rank has something to do, or all work has ended. Returns whether all
+/// work has ended.
 fn await_work<'a>(
     world: &'a World,
-    post: &Post,
+    router: &Router,
     wave: &mut Option<Wave<'a>>,
     are_idle: bool,
 ) -> Result<bool> {
     let endpoint = world.endpoint();
     let poll = |wave: &mut Option<Wave<'a>>| loop {
-        if let Some(was_disturbed) = post.poll_vote(are_idle) {
-            let (call, object) = (Call::Iexchange, post.channel.0);
-            *wave = Some(world.assembly().start_wave(endpoint, call, object, was_disturbed)?);
+        if let Some(was_disturbed) = router.poll_vote(are_idle) {
+            let (call, object) = (Call::Iexchange, router.channel.0);
+            *wave = Some(world.team().start_wave(endpoint, call, object, was_disturbed)?);
         }
         let outcome = wave.as_mut().map_or(Ok(None), Wave::poll)?;
         let Some(was_any_disturbed) = outcome else {
-            return Ok::<_, Error>((!are_idle || post.has_arrivals()).then_some(false));
+            return Ok::<_, Error>((!are_idle || router.has_arrivals()).then_some(false));
         };
         *wave = None;
-        if post.handle_wave(was_any_disturbed) {
+        if router.handle_wave(was_any_disturbed) {
             return Ok(Some(true));
         }
     };

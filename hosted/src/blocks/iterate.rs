@@ -9,15 +9,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use gabion_core::Rank;
-use gabion_core::blocks::{
-    BlockId, Course, Dataflow, NextStep, Notice, Pattern, Schedule, Step, link_imbalance,
-};
+use gabion_core::blocks::{BlockId, Pattern, Schedule, Step};
+use gabion_core::driver::blocks::{Dataflow, NextStep, Notice, StepPlan, link_imbalance};
 
 use super::locals::Locals;
-use super::mail::{Flow, Inbox, Outbox, Post, Tray};
+use super::mail::{Inbox, Outbox, ReceiveScratch, Router, StepQueues};
 use super::master::unassigned;
 use super::pass::Work;
-use super::scheduler::{Desk, Run, StepView};
+use super::scheduler::{StepView, Sweep, WorkerState};
 use super::{Context, Master, Pass};
 use crate::collective::Call;
 use crate::{Error, Result, World};
@@ -44,9 +43,9 @@ impl<B: Send> Master<B> {
     /// # let mut blocks = Master::builder(&gabion::World::from_env()?).build()?;
     /// let line = Grid::new([40]).blocks(4);
     /// blocks.add_grid(&line, |cell| Ok(cell.core.min[0]))?;
-    /// blocks.iterate(3, |highest, link, _step| {
-    ///     link.receive(|_, theirs: &[i64]| *highest = theirs[0].max(*highest))?;
-    ///     link.neighbors().iter().try_for_each(|&to| link.send(to, &[*highest]))
+    /// blocks.iterate(3, |highest, context, _step| {
+    ///     context.receive(|_, theirs: &[i64]| *highest = theirs[0].max(*highest))?;
+    ///     context.neighbors().iter().try_for_each(|&to| context.send(to, &[*highest]))
     /// })?;
     /// assert_eq!(blocks.get(BlockId(0))?, &20);
     /// # Ok::<(), gabion::Error>(())
@@ -60,11 +59,12 @@ impl<B: Send> Master<B> {
         step_count: u32,
         work: impl Fn(&mut B, &mut Context<'_>, u32) -> Result<()> + Sync,
     ) -> Result<()> {
-        self.follow(Course::Links(step_count), &work)
+        self.follow(StepPlan::Links(step_count), &work)
     }
 
-    /// As [`reduce`](Self::reduce), without a barrier between the steps. A block goes on as soon as
-    /// its incoming blocks have sent, so long messages are read while they are still in the cache.
+    /// Runs a reduction as [`reduce`](Self::reduce) does, without a barrier between the steps. A
+    /// block goes on as soon as its incoming blocks have sent, so long messages are read while they
+    /// are still in the cache.
     ///
     /// # Errors
     /// Also if a block sends to one that is not among the step's outgoing blocks.
@@ -75,71 +75,76 @@ impl<B: Send> Master<B> {
         work: impl Fn(&mut B, &mut Context<'_>, &Step<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         self.begin_reduction(schedule)?;
-        self.follow(Course::Reduction(pattern, schedule), &|block, link, round| {
+        self.follow(StepPlan::Reduction(pattern, schedule), &|block, link, round| {
             let step = schedule.step(pattern, round, link.id());
             work(block, link, &step.expect("a block that rests is not run"))
         })
     }
 
-    fn follow(&mut self, course: Course<'_>, work: &StepWork<'_, B>) -> Result<()> {
+    fn follow(&mut self, plan: StepPlan<'_>, work: &StepWork<'_, B>) -> Result<()> {
         let _span = tracing::info_span!("iterate", rank = self.world().rank().0).entered();
-        let (world, post) = (self.world().clone(), self.post.clone());
+        let world = self.world().clone();
+        let router = self.router.clone();
         // Another rank starts to send as soon as this one has agreed.
-        let (dataflow, terms) = self.prepare(&course);
-        post.set_flow(Some(Flow::new(dataflow, self.table.locals.clone())));
-        let outcome = terms.agree(&world, &post).and_then(|()| {
+        let (dataflow, terms) = self.prepare(&plan);
+        router.set_step_queues(Some(StepQueues::new(dataflow, self.table.locals.clone())));
+        let outcome = terms.agree(&world, &router).and_then(|()| {
             self.guard(|this| {
-                this.work_on_all(|run, desk| {
-                    Stepper::new(&world, &post, course, run, work).run(desk)
+                this.work_on_all(|sweep, worker_state| {
+                    Stepper::new(&world, &router, plan, sweep, work).run(worker_state)
                 })?;
                 // No rank may leave while another still needs its receipts.
-                post.await_arrival(&world)?;
-                let untaken = post.with_flow(Flow::take_all);
-                this.skip_exchanges(course.step_count().saturating_sub(1), untaken)
+                router.await_arrival(&world)?;
+                let untaken = router.with_step_queues(StepQueues::take_all);
+                this.skip_exchanges(plan.step_count().saturating_sub(1), untaken)
             })
         });
         // After a failure, packets may still come.
         if world.endpoint().check().is_ok() {
-            post.set_flow(None);
+            router.set_step_queues(None);
         }
         outcome
     }
 
-    fn prepare(&mut self, course: &Course<'_>) -> (Dataflow, Terms) {
-        let (mut dataflow, mut targets, mut imbalance) = (Dataflow::new(course), Vec::new(), 0u64);
-        let (rank, rank_count) = (self.world().rank(), self.world().rank_count());
+    fn prepare(&mut self, plan: &StepPlan<'_>) -> (Dataflow, Terms) {
+        let mut dataflow = Dataflow::new(plan);
+        let mut targets = Vec::new();
+        let mut imbalance = 0u64;
+        let rank = self.world().rank();
+        let rank_count = self.world().rank_count();
         for slot in &self.table.slots {
-            course.list_targets(slot.id, &slot.link, 0, &mut targets);
-            if let Course::Links(_) = course {
+            plan.list_targets(slot.id, &slot.link, 0, &mut targets);
+            if let StepPlan::Links(_) = plan {
                 imbalance = imbalance.wrapping_add(link_imbalance(slot.id, &targets));
             }
             let is_remote = |&id: &BlockId| self.assigner.rank_of(id, rank_count) != Some(rank);
-            let position = course.position(slot.id, targets.iter().any(is_remote));
-            dataflow.push(position, course.next_step(slot.id, 0, 0));
+            let position = plan.position(slot.id, targets.iter().any(is_remote));
+            dataflow.push(position, plan.next_step(slot.id, 0, 0));
         }
-        let (course, has_sent) = (Some(format!("{course:?}")), self.table.has_sent());
-        (dataflow, Terms { course, has_sent, imbalance })
+        let plan = Some(format!("{plan:?}"));
+        let has_sent = self.table.has_sent();
+        (dataflow, Terms { plan, has_sent, imbalance })
     }
 }
 
 /// What all ranks check together before the first step.
 #[derive(serde::Serialize, serde::Deserialize)]
 struct Terms {
-    /// `None` if it is not the same on all ranks.
-    course: Option<String>,
+    /// A description of the steps, or `None` if it is not the same on all ranks.
+    plan: Option<String>,
     has_sent: bool,
     imbalance: u64,
 }
 
 impl Terms {
-    fn agree(self, world: &World, post: &Post) -> Result<()> {
+    fn agree(self, world: &World, router: &Router) -> Result<()> {
         let combine = |a: Self, b: Self| Self {
-            course: if a.course == b.course { a.course } else { None },
+            plan: if a.plan == b.plan { a.plan } else { None },
             has_sent: a.has_sent || b.has_sent,
             imbalance: a.imbalance.wrapping_add(b.imbalance),
         };
-        let all = world.decide(Call::Iterate.about(post.channel.0), self, combine, Ok)?;
-        if all.course.is_none() {
+        let all = world.decide(Call::Iterate.about(router.channel.0), self, combine, Ok)?;
+        if all.plan.is_none() {
             return Err(Error::usage("the ranks disagree on the steps to take"));
         }
         if all.has_sent {
@@ -154,12 +159,12 @@ impl Terms {
     }
 }
 
-/// One worker's part.
+/// The state of one worker while it takes steps.
 struct Stepper<'a, B> {
     world: &'a World,
-    post: &'a Post,
-    course: Course<'a>,
-    run: &'a Run<'a, B>,
+    router: &'a Router,
+    plan: StepPlan<'a>,
+    sweep: &'a Sweep<'a, B>,
     work: &'a StepWork<'a, B>,
     /// The messages of the block that runs.
     inbox: Inbox,
@@ -174,27 +179,31 @@ struct Stepper<'a, B> {
 impl<'a, B> Stepper<'a, B> {
     fn new(
         world: &'a World,
-        post: &'a Arc<Post>,
-        course: Course<'a>,
-        run: &'a Run<'a, B>,
+        router: &'a Arc<Router>,
+        plan: StepPlan<'a>,
+        sweep: &'a Sweep<'a, B>,
         work: &'a StepWork<'a, B>,
     ) -> Self {
-        let (mut inbox, (targets, to_tell, finished)) = (Inbox::new(post), Default::default());
+        let mut inbox = Inbox::new(router);
         inbox.push();
-        Self { world, post, course, run, work, inbox, targets, to_tell, finished }
+        let (targets, to_tell, finished) = Default::default();
+        Self { world, router, plan, sweep, work, inbox, targets, to_tell, finished }
     }
 
-    fn run(mut self, desk: &mut Desk) -> Result<()> {
-        let (endpoint, mut limit, mut batch) = (self.world.endpoint(), 1, Vec::new());
-        while let Some(step) = self.claim(limit, desk.worker_count, &mut batch)? {
-            let (started, is_last) = (Instant::now(), step + 1 == self.course.step_count());
-            desk.outbox.step = (!is_last).then_some(step + 1);
+    fn run(mut self, worker_state: &mut WorkerState) -> Result<()> {
+        let endpoint = self.world.endpoint();
+        let mut limit = 1;
+        let mut batch = Vec::new();
+        while let Some(step) = self.claim(limit, worker_state.worker_count, &mut batch)? {
+            let started = Instant::now();
+            let is_last = step + 1 == self.plan.step_count();
+            worker_state.outbox.step = (!is_last).then_some(step + 1);
             for local in batch.drain(..) {
                 endpoint.check()?;
-                self.visit(local as usize, step, desk)?;
+                self.visit(local as usize, step, worker_state)?;
             }
-            desk.outbox.flush()?;
-            desk.outbox.step = None;
+            worker_state.outbox.flush()?;
+            worker_state.outbox.step = None;
             self.announce(step + 1)?;
             let is_brief = started.elapsed() < endpoint.interval(BATCH_TIME);
             limit = if is_brief { 2 * limit } else { limit / 2 }.clamp(1, MAX_BATCH_COUNT);
@@ -213,7 +222,7 @@ impl<'a, B> Stepper<'a, B> {
         batch: &mut Vec<u32>,
     ) -> Result<Option<u32>> {
         self.world.endpoint().wait_for(|| {
-            self.post.with_flow(|Flow { dataflow, .. }| {
+            self.router.with_step_queues(|StepQueues { dataflow, .. }| {
                 let share_count = dataflow.ready_count().div_ceil(worker_count);
                 let step = dataflow.poll_batch(limit.min(share_count), batch);
                 (step.is_some() || dataflow.is_finished()).then_some(step)
@@ -221,49 +230,52 @@ impl<'a, B> Stepper<'a, B> {
         })
     }
 
-    fn visit(&mut self, local: usize, step: u32, desk: &mut Desk) -> Result<()> {
-        let Self { world, course, run, work, inbox, targets, .. } = self;
-        let slot = &run.table.slots[local];
-        course.list_targets(slot.id, &slot.link, step, targets);
+    fn visit(&mut self, local: usize, step: u32, worker_state: &mut WorkerState) -> Result<()> {
+        let Self { world, plan, sweep, work, inbox, targets, .. } = self;
+        let slot = &sweep.table.slots[local];
+        plan.list_targets(slot.id, &slot.link, step, targets);
         let view = StepView { step, inbox, targets };
         let turn = |block: &mut B, link: &mut Context<'_>| work(block, link, step);
         let passes = &[Pass::of(Work::ChangeBorrowed(&turn))];
-        Run { passes, ..**run }.visit(world, local, &[true], Some(view), desk)?;
-        if step + 1 == course.step_count() && inbox.count(0).0 > 0 {
-            keep_messages(inbox, world.rank(), step + 1, &mut desk.outbox)?;
+        Sweep { passes, ..**sweep }.visit(world, local, &[true], Some(view), worker_state)?;
+        if step + 1 == plan.step_count() && inbox.count(0).0 > 0 {
+            keep_messages(inbox, world.rank(), step + 1, &mut worker_state.outbox)?;
         }
         // The buffers are free for the next block's messages while they are in the cache.
         inbox.refill(world, &Locals::default(), |_| Ok(()))?;
 
-        if step + 1 < course.step_count() {
+        if step + 1 < plan.step_count() {
             slot.held.lock().sent_count = 0;
             for &target in targets.iter() {
-                let rank = run.assigner.rank_of(target, world.rank_count());
+                let rank = sweep.assigner.rank_of(target, world.rank_count());
                 self.to_tell
                     .entry(rank.ok_or_else(|| unassigned(target))?)
                     .or_default()
                     .push(target);
             }
         }
-        self.finished.push((local, course.next_step(slot.id, step + 1, targets.len() as u32)));
+        self.finished.push((local, plan.next_step(slot.id, step + 1, targets.len() as u32)));
         Ok(())
     }
 
     /// Tells the targets of the batch that they have its messages for `step`.
     fn announce(&mut self, step: u32) -> Result<()> {
-        let (endpoint, own) = (self.world.endpoint(), self.world.rank());
+        let endpoint = self.world.endpoint();
+        let own = self.world.rank();
         for (&rank, targets) in &mut self.to_tell {
             if rank != own && !targets.is_empty() {
-                let mut body = self.post.pool.take(size_of_val(&targets[..]));
-                targets.drain(..).for_each(|target| body.extend(&target.0.to_le_bytes()));
-                self.post.submit(endpoint, rank, |_| Notice::Sources { step }, body)?;
+                let mut body = self.router.pool.take(size_of_val(&targets[..]));
+                for target in targets.drain(..) {
+                    body.extend(&target.0.to_le_bytes());
+                }
+                self.router.submit(endpoint, rank, |_| Notice::Sources { step }, body)?;
             }
         }
-        self.post.with_flow(|flow| {
+        self.router.with_step_queues(|step_queues| {
             for (local, next) in self.finished.drain(..) {
-                flow.dataflow.handle_finish(local, next);
+                step_queues.dataflow.handle_finish(local, next);
             }
-            flow.handle_sources(step, self.to_tell.entry(own).or_default().drain(..))
+            step_queues.handle_sources(step, self.to_tell.entry(own).or_default().drain(..))
         })?;
         endpoint.notify();
         Ok(())
@@ -274,13 +286,13 @@ impl<'a, B> Stepper<'a, B> {
 fn keep_messages(inbox: &Inbox, rank: Rank, step: u32, outbox: &mut Outbox) -> Result<()> {
     outbox.flush()?;
     outbox.step = Some(step);
-    let mut tray = Tray::default();
-    for message in inbox.take(0, &mut tray)? {
+    let mut scratch = ReceiveScratch::default();
+    for message in inbox.take(0, &mut scratch)? {
         let message = message?;
         let bytes = message.bytes();
         outbox.send(rank, message.envelope(), bytes.len(), |copy| copy.copy_from_slice(bytes))?;
     }
-    inbox.clear(&mut tray);
+    inbox.clear(&mut scratch);
     outbox.flush()?;
     outbox.step = None;
     Ok(())

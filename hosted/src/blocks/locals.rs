@@ -1,9 +1,10 @@
-//! From a block's id to its local index. Every message is looked up here, twice.
+//! Maps a block's id to its local index. Every message is looked up here, twice.
 
 use gabion_core::blocks::BlockId;
 use hashbrown::HashMap;
 
-/// A rank's blocks mostly are one run of ids, which needs no table.
+/// The local index of each of a rank's blocks. Most ranks have consecutive ids, which need no
+/// table.
 #[derive(Clone, Default)]
 pub(crate) struct Locals {
     /// The id at local index 0, and how many blocks count up from it.
@@ -13,7 +14,7 @@ pub(crate) struct Locals {
 }
 
 impl Locals {
-    /// One block alone.
+    /// Creates the map of one block alone.
     pub(super) fn of(id: BlockId) -> Self {
         Self { first: id.0, run_count: 1, others: HashMap::new() }
     }

@@ -4,14 +4,13 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use gabion_core::blocks::{
-    AnyGrid, Assigner, BlockId, Cell, Coordinate, Decomposition, Grid, Link,
-};
+use gabion_core::blocks::{Assigner, BlockId, Cell, Coordinate, Decomposition, Grid, Link};
+use gabion_core::driver::blocks::AnyGrid;
 
-use super::keeper::Keeper;
-use super::mail::{Inbox, Pile, Post};
+use super::mail::{Inbox, MessageQueue, Router};
+use super::pager::Pager;
 use super::pass::Work;
-use super::scheduler::{Desk, Run, Scheduler};
+use super::scheduler::{Scheduler, Sweep, WorkerState};
 use super::table::Table;
 use super::{Context, MasterBuilder, Pass};
 use crate::error::catch;
@@ -23,13 +22,13 @@ use crate::{Error, Result, World};
 /// panic in a closure, ends the world.
 pub struct Master<B> {
     pub(super) table: Table<B>,
-    keeper: Option<Keeper<B>>,
+    pager: Option<Pager<B>>,
     scheduler: Scheduler,
-    pub(super) post: Arc<Post>,
+    pub(super) router: Arc<Router>,
     pub(super) assigner: Assigner,
     pub(super) has_own_assigner: bool,
     pub(super) grid: Option<AnyGrid>,
-    /// Whether the world's background writer may be at work for it.
+    /// Whether the world's background writer may be writing this master's checkpoint.
     pub(super) has_started_checkpoint: bool,
     /// The block that the caller last borrowed. It is measured again before the next call.
     lent_local: Option<usize>,
@@ -59,18 +58,19 @@ impl<B: Send> Master<B> {
 
     pub(super) fn new(
         world: World,
-        post: Arc<Post>,
+        router: Arc<Router>,
         scheduler: Scheduler,
-        keeper: Option<Keeper<B>>,
+        pager: Option<Pager<B>>,
         assigner: Option<Assigner>,
     ) -> Self {
-        let (table, has_own_assigner) = (Table::new(Inbox::new(&post)), assigner.is_some());
+        let table = Table::new(Inbox::new(&router));
+        let has_own_assigner = assigner.is_some();
         let assigner = assigner.unwrap_or_else(Assigner::round_robin);
         Self {
             table,
-            keeper,
+            pager,
             scheduler,
-            post,
+            router,
             assigner,
             has_own_assigner,
             grid: None,
@@ -96,8 +96,8 @@ impl<B: Send> Master<B> {
         }
         self.guard(|this| {
             let local = this.len();
-            if let Some(keeper) = &this.keeper {
-                keeper.admit(&this.table, id, || keeper.size_of(&block))?;
+            if let Some(pager) = &this.pager {
+                pager.admit(&this.table, id, || pager.size_of(&block))?;
             }
             this.table.push(id, link);
             this.table.slots[local].held.get_mut().block = Some(block);
@@ -125,20 +125,23 @@ impl<B: Send> Master<B> {
         if !self.has_own_assigner {
             self.assigner = Assigner::contiguous(block_count);
         }
-        let (rank, rank_count) = (self.world.rank(), self.world.rank_count());
+        let rank = self.world.rank();
+        let rank_count = self.world.rank_count();
         if let Some(id) = self.assigner.first_unassigned(rank_count, block_count) {
             return Err(unassigned(id));
         }
         self.grid = None;
         self.guard(|this| {
             let ids = this.assigner.blocks_of(rank, rank_count, block_count);
-            ids.into_iter().for_each(|id| this.table.push(id, link(id)));
+            for id in ids {
+                this.table.push(id, link(id));
+            }
             this.run_on(&[Pass::of(Work::Make(&|link| make(link.id())))], None)
         })
     }
 
-    /// As [`add_all`](Self::add_all), for the blocks of `grid`, each linked to all that it touches.
-    /// The master [keeps](Self::set_grid) the grid.
+    /// Makes this rank's share of the blocks of `grid`, as [`add_all`](Self::add_all) does. Each
+    /// block is linked to all that it touches, and the master [keeps](Self::set_grid) the grid.
     ///
     /// # Errors
     /// Also if the grid cannot be cut as asked.
@@ -155,7 +158,8 @@ impl<B: Send> Master<B> {
 
     /// Says which `grid` the blocks are the cells of, for [`Context::cell`], halos and whole
     /// arrays. A checkpoint stores it. [`add_grid`](Self::add_grid) calls this, and
-    /// [`add_all`](Self::add_all), [`clear`](Self::clear) and [`partition`](Self::partition) undo it.
+    /// [`add_all`](Self::add_all), [`clear`](Self::clear) and [`partition`](Self::partition) undo
+    /// it.
     pub fn set_grid<C: Coordinate, const D: usize>(&mut self, grid: &Decomposition<C, D>) {
         self.grid = Some(AnyGrid::new(grid));
     }
@@ -178,25 +182,30 @@ impl<B: Send> Master<B> {
     /// If the world has failed.
     pub fn clear(&mut self) -> Result<()> {
         self.grid = None;
-        self.guard(|this| (0..this.len()).rev().try_for_each(|local| this.remove(local).map(drop)))
+        self.guard(|this| {
+            for local in (0..this.len()).rev() {
+                this.remove(local)?;
+            }
+            Ok(())
+        })
     }
 
-    /// The number of blocks on this rank.
+    /// Returns the number of blocks on this rank.
     pub fn len(&self) -> usize {
         self.table.slots.len()
     }
 
-    /// Whether this rank has no blocks.
+    /// Returns whether this rank has no blocks.
     pub fn is_empty(&self) -> bool {
         self.table.slots.is_empty()
     }
 
-    /// This rank's blocks, by local index.
+    /// Lists this rank's blocks, by local index.
     pub fn ids(&self) -> impl ExactSizeIterator<Item = BlockId> {
         self.table.slots.iter().map(|slot| slot.id)
     }
 
-    /// The block with this local index.
+    /// Returns the block with this local index.
     ///
     /// # Panics
     /// If the index is not below [`len`](Self::len).
@@ -204,7 +213,7 @@ impl<B: Send> Master<B> {
         self.table.slots[local_index].id
     }
 
-    /// The local index of block `id`, if it is on this rank.
+    /// Returns the local index of block `id`, if it is on this rank.
     pub fn local_index(&self, id: BlockId) -> Option<usize> {
         self.table.locals.get(id)
     }
@@ -223,7 +232,7 @@ impl<B: Send> Master<B> {
             .expect("a lent block is in memory"))
     }
 
-    /// As [`get`](Self::get), to change the block.
+    /// Borrows a block to change it, and loads it if need be.
     ///
     /// # Errors
     /// If the block is not on this rank, or cannot be loaded.
@@ -234,7 +243,7 @@ impl<B: Send> Master<B> {
         Ok(held.block.as_mut().expect("a lent block is in memory"))
     }
 
-    /// The link of block `id`, if it is on this rank.
+    /// Returns the link of block `id`, if it is on this rank.
     pub fn link(&self, id: BlockId) -> Option<&Link> {
         self.local_index(id).map(|local| &self.table.slots[local].link)
     }
@@ -259,7 +268,8 @@ impl<B: Send> Master<B> {
         self.guard(|this| this.run_on(&[Pass::of(Work::ChangeBorrowed(&work))], None))
     }
 
-    /// Runs deferred `passes` together: each block is loaded at most once, for all of them in order.
+    /// Runs deferred `passes` together: each block is loaded at most once, for all of them in
+    /// order.
     ///
     /// # Errors
     /// As for [`for_each`](Self::for_each).
@@ -281,27 +291,27 @@ impl<B: Send> Master<B> {
         self.guard(Self::deliver)
     }
 
-    /// The rule that gives each block its rank.
+    /// Returns the rule that gives each block its rank.
     pub fn assigner(&self) -> &Assigner {
         &self.assigner
     }
 
-    /// The world.
+    /// Returns the world.
     pub fn world(&self) -> &World {
         &self.world
     }
 
-    /// The number of threads that run blocks.
+    /// Returns the number of threads that run blocks.
     pub fn thread_count(&self) -> usize {
         self.scheduler.worker_count()
     }
 
-    /// The counters of this rank.
+    /// Returns the counters of this rank.
     pub fn statistics(&self) -> Statistics {
         Statistics {
-            spilled_bytes: self.post.store.written_bytes.load(Relaxed),
-            loaded_bytes: self.post.store.read_bytes.load(Relaxed),
-            load_count: self.keeper.as_ref().map_or(0, |keeper| keeper.load_count.load(Relaxed)),
+            spilled_bytes: self.router.store.written_bytes.load(Relaxed),
+            loaded_bytes: self.router.store.read_bytes.load(Relaxed),
+            load_count: self.pager.as_ref().map_or(0, |pager| pager.load_count.load(Relaxed)),
             round_count: self.round_count,
         }
     }
@@ -310,54 +320,62 @@ impl<B: Send> Master<B> {
     pub(super) fn guard<T>(&mut self, step: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         let result = catch(|| {
             self.world.endpoint().check()?;
-            if let (Some(local), Some(keeper)) = (self.lent_local.take(), &self.keeper) {
-                keeper.release(&self.table, &self.table.slots[local])?;
+            if let (Some(local), Some(pager)) = (self.lent_local.take(), &self.pager) {
+                pager.release(&self.table, &self.table.slots[local])?;
             }
             step(self)
         });
-        result.inspect_err(|error| self.world.abort(error))
+        self.world.abort_on_error(result)
     }
 
     /// Runs `passes` on the blocks with these local indices, or on all.
     pub(super) fn run_on(&mut self, passes: &[Pass<'_, B>], only: Option<&[u32]>) -> Result<()> {
-        let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
+        let table = &self.table;
+        let pager = self.pager.as_ref();
+        let assigner = &self.assigner;
         let grid = self.grid.as_ref();
-        self.scheduler.run(&Run { table, keeper, grid, assigner, passes, only })
+        self.scheduler.run(&Sweep { table, pager, grid, assigner, passes, only })
     }
 
-    /// Calls `job` once on each worker, with all that it needs to run blocks but the passes.
+    /// Calls `callback` once on each worker, with all that it needs to run blocks but the passes.
     pub(super) fn work_on_all(
         &mut self,
-        job: impl Fn(&Run<'_, B>, &mut Desk) -> Result<()> + Sync,
+        callback: impl Fn(&Sweep<'_, B>, &mut WorkerState) -> Result<()> + Sync,
     ) -> Result<()> {
-        let (table, keeper, assigner) = (&self.table, self.keeper.as_ref(), &self.assigner);
-        let run =
-            Run { table, keeper, grid: self.grid.as_ref(), assigner, passes: &[], only: None };
-        self.scheduler.employ(|desk| job(&run, desk))
+        let table = &self.table;
+        let pager = self.pager.as_ref();
+        let assigner = &self.assigner;
+        let sweep =
+            Sweep { table, pager, grid: self.grid.as_ref(), assigner, passes: &[], only: None };
+        self.scheduler.run_on_each(|worker_state| callback(&sweep, worker_state))
     }
 
-    /// Does to this rank what `count` exchanges would have done, whose messages have gone another
-    /// way. Those of the last one that no block has taken are `untaken`.
-    pub(super) fn skip_exchanges(&mut self, count: u32, untaken: Pile) -> Result<()> {
+    /// Counts `count` exchanges whose messages went from step to step without a barrier. `untaken`
+    /// has the messages of the last step that no block has taken, which become the inbox.
+    pub(super) fn skip_exchanges(&mut self, count: u32, untaken: MessageQueue) -> Result<()> {
         self.round_count += u64::from(count);
         if count == 0 {
             return Ok(());
         }
-        self.table.inbox.get_mut().refill(&self.world, &self.table.locals, |pile| {
-            *pile = untaken;
+        self.table.inbox.get_mut().refill(&self.world, &self.table.locals, |queue| {
+            *queue = untaken;
             Ok(())
         })
     }
 
-    /// Lets the calling thread send in the name of block `id`, apart from that block's own messages.
+    /// Lets the calling thread send in the name of block `id`, apart from that block's own
+    /// messages.
     pub(super) fn send_as(
         &mut self,
         id: BlockId,
         send: impl FnOnce(&Table<B>, &mut Context<'_>) -> Result<()>,
     ) -> Result<()> {
         let Self { table, scheduler, assigner, world, .. } = self;
-        let (outbox, inbox, link) = (scheduler.outbox(), &table.inbox.read(), &Link::new());
-        let (rank_count, sent_count) = (world.rank_count(), &mut 0);
+        let outbox = scheduler.outbox();
+        let inbox = &table.inbox.read();
+        let link = &Link::new();
+        let rank_count = world.rank_count();
+        let sent_count = &mut 0;
         let mut context = Context {
             id,
             local: 0,
@@ -370,7 +388,7 @@ impl<B: Send> Master<B> {
             inbox,
             inbox_index: 0,
             targets: None,
-            tray: None,
+            scratch: None,
             route: None,
         };
         send(table, &mut context).and_then(|()| context.outbox.flush())
@@ -378,13 +396,13 @@ impl<B: Send> Master<B> {
 
     /// Delivers all that is under way, and drops what was delivered before. *Collective.*
     pub(super) fn deliver(&mut self) -> Result<()> {
-        let Self { table, world, post, .. } = self;
-        table.inbox.get_mut().refill(world, &table.locals, |pile| post.end_round(world, pile))
+        let Self { table, world, router, .. } = self;
+        table.inbox.get_mut().refill(world, &table.locals, |queue| router.end_round(world, queue))
     }
 
-    /// Whether it has a budget, or a limit on the blocks in memory.
+    /// Returns whether the master has a budget, or a limit on the blocks in memory.
     pub(super) fn has_limits(&self) -> bool {
-        self.keeper.is_some()
+        self.pager.is_some()
     }
 
     fn find(&self, id: BlockId) -> Result<usize> {
@@ -396,9 +414,9 @@ impl<B: Send> Master<B> {
     fn lend(&mut self, id: BlockId) -> Result<usize> {
         let local = self.find(id)?;
         self.guard(|this| {
-            if let Some(keeper) = &this.keeper {
-                let spare = keeper.admit(&this.table, id, || 0)?;
-                keeper.load(id, this.table.slots[local].held.get_mut(), spare)?;
+            if let Some(pager) = &this.pager {
+                let spare = pager.admit(&this.table, id, || 0)?;
+                pager.load(id, this.table.slots[local].held.get_mut(), spare)?;
                 this.lent_local = Some(local);
             }
             Ok(local)
@@ -406,7 +424,9 @@ impl<B: Send> Master<B> {
     }
 
     pub(super) fn remove(&mut self, local: usize) -> Result<(Option<B>, Link)> {
-        self.keeper.as_ref().inspect(|keeper| keeper.forget(self.id_at(local)));
+        if let Some(pager) = &self.pager {
+            pager.forget(self.id_at(local));
+        }
         self.table.swap_remove(local)
     }
 }
@@ -417,7 +437,7 @@ pub(super) fn unassigned(id: BlockId) -> Error {
 
 impl<B> Drop for Master<B> {
     fn drop(&mut self) {
-        self.world.endpoint().close_channel(self.post.channel);
+        self.world.endpoint().close_channel(self.router.channel);
         if self.has_started_checkpoint {
             self.world.background_writer().wait();
         }

@@ -4,7 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use gabion_core::Rank;
-use gabion_core::blocks::{Balancer, BlockId, BlockMove, Link};
+use gabion_core::blocks::{BlockId, Link};
+use gabion_core::driver::blocks::{Balancer, BlockMove};
 use parking_lot::Mutex;
 
 use super::pass::Work;
@@ -12,6 +13,14 @@ use super::spill::{Loader, Spill};
 use super::{Context, Master, Pass};
 use crate::collective::Call;
 use crate::{Error, Result};
+
+/// A [`BlockMove`], as it travels to the other ranks.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct SharedMove {
+    block: BlockId,
+    work: u64,
+    to: u32,
+}
 
 impl<B: Send + Spill> Master<B> {
     /// Moves blocks to other ranks, with their links and the messages that wait for them. Any rank
@@ -38,7 +47,8 @@ impl<B: Send + Spill> Master<B> {
         self.even_out(&Vec::from_iter(work))
     }
 
-    /// As [`balance`](Self::balance), for the `work` that each block declares, in any unit.
+    /// Evens out the ranks as [`balance`](Self::balance) does, by the `work` that each block
+    /// declares, in any unit.
     pub fn balance_by(&mut self, work: impl Fn(&B) -> u64 + Sync) -> Result<usize> {
         let all = Mutex::new(Vec::new());
         self.run([Pass::read_only(|block, link| {
@@ -50,12 +60,15 @@ impl<B: Send + Spill> Master<B> {
     }
 
     fn even_out(&mut self, work: &[(BlockId, u64)]) -> Result<usize> {
-        let (world, mut moves) = (self.world(), Vec::new());
+        let world = self.world();
+        let mut moves = Vec::new();
         let load: u128 = work.iter().map(|&(_, work)| u128::from(work)).sum();
         let mut balancer = Balancer::new(world.rank(), work, world.share(Call::Balance, &load)?);
         while let Some(own) = balancer.poll_moves() {
-            let own = Vec::from_iter(own.iter().map(|one| (one.block, one.work, one.to.0)));
-            let unpack = |(block, work, to)| BlockMove { block, work, to: Rank(to) };
+            let pack =
+                |&BlockMove { block, work, to }: &BlockMove| SharedMove { block, work, to: to.0 };
+            let unpack = |SharedMove { block, work, to }| BlockMove { block, work, to: Rank(to) };
+            let own = Vec::from_iter(own.iter().map(pack));
             let by_rank = world.share(Call::Balance, &own)?.into_iter();
             let round = Vec::from_iter(by_rank.map(|own| own.into_iter().map(unpack).collect()));
             balancer.handle_round(&round);
@@ -85,8 +98,11 @@ impl<B: Send + Spill> Master<B> {
             return Ok(());
         }
         let _span = tracing::info_span!("move", rank = self.world().rank().0).entered();
-        let (own, pending) = (self.world().rank(), self.take_pending()?);
-        moves.iter().for_each(|&(id, rank)| self.assigner.reassign(id, rank));
+        let own = self.world().rank();
+        let pending = self.take_pending()?;
+        for &(id, rank) in moves {
+            self.assigner.reassign(id, rank);
+        }
         for &(id, _) in moves.iter().filter(|(_, rank)| *rank != own) {
             let Some(local) = self.local_index(id) else { continue };
             self.send_as(id, |table, link| {
@@ -100,7 +116,9 @@ impl<B: Send + Spill> Master<B> {
         }
         let first = self.len();
         for &(id, _) in moves.iter().filter(|(_, rank)| *rank == own) {
-            self.local_index(id).is_none().then(|| self.table.push(id, Link::new()));
+            if self.local_index(id).is_none() {
+                self.table.push(id, Link::new());
+            }
         }
         self.deliver()?;
         self.unpack(first)?;
@@ -109,16 +127,18 @@ impl<B: Send + Spill> Master<B> {
 
     /// Makes the blocks from local index `first` on out of their messages.
     fn unpack(&mut self, first: usize) -> Result<()> {
-        let (heads, damaged) =
-            (Mutex::new(Vec::new()), || Error::transport("a block arrived damaged"));
-        let store = self.post.store.clone();
+        let heads = Mutex::new(Vec::new());
+        let damaged = || Error::transport("a block arrived damaged");
+        let store = self.router.store.clone();
         let make = |link: &mut Context<'_>| {
-            let (limit_bytes, mut messages) = (link.message_bytes(), link.messages()?);
+            let limit_bytes = link.message_bytes();
+            let mut messages = link.messages()?;
             let mut next = || messages.next().ok_or_else(damaged)?;
             let counts: [u64; 2] = next()?.as_slice()?.try_into().map_err(|_| damaged())?;
             let edges = Link::from_bytes(next()?.bytes()).ok_or_else(damaged)?;
             heads.lock().push((link.local_index(), counts, edges));
-            let (mut piece, mut start) = (messages.next().transpose()?, 0);
+            let mut piece = messages.next().transpose()?;
+            let mut start = 0;
             Loader::load(&*store.load_context, limit_bytes, &mut |bytes| {
                 let Some(rest) = piece.as_ref().map(|piece| &piece.bytes()[start..]) else {
                     return Ok(0);

@@ -13,11 +13,11 @@
 //! let mut blocks = Master::builder(&world).memory_bytes(1 << 20).build()?;
 //! let ring = Grid::new([400]).blocks(4).periodic([true]);
 //! blocks.add_grid(&ring, |cell| Ok(vec![cell.core.min[0]]))?;
-//! blocks.for_each(|block, link| {
-//!     link.neighbors().iter().try_for_each(|neighbor| link.send(*neighbor, &block[..]))
+//! blocks.for_each(|block, context| {
+//!     context.neighbors().iter().try_for_each(|neighbor| context.send(*neighbor, &block[..]))
 //! })?;
 //! blocks.exchange()?;
-//! blocks.for_each(|block, link| link.receive(|_, theirs: &[i64]| block.extend(theirs)))?;
+//! blocks.for_each(|block, context| context.receive(|_, theirs: &[i64]| block.extend(theirs)))?;
 //! assert_eq!(blocks.get(blocks.id_at(0))?, &[0, 100, 300]);
 //! # Ok::<(), gabion::Error>(())
 //! ```
@@ -29,11 +29,11 @@ mod global_array;
 mod halo;
 mod iexchange;
 mod iterate;
-mod keeper;
 mod locals;
 mod mail;
 mod master;
 mod migrate;
+mod pager;
 mod partition;
 mod pass;
 mod pending;

@@ -13,7 +13,7 @@ type Question<'f, T> = Box<dyn Fn(&Peek<'_>) -> T + Sync + 'f>;
 
 pub(super) enum Work<'f, B> {
     Change(Box<Change<'f, B>>),
-    /// The same without a box, so that a plain `for_each` allocates nothing.
+    /// A change that is not boxed, so that a plain `for_each` allocates nothing.
     ChangeBorrowed(&'f Change<'f, B>),
     /// Fills the slots that have no block yet.
     Make(&'f Make<'f, B>),
@@ -30,10 +30,12 @@ pub(super) enum Work<'f, B> {
 /// # blocks.add_all(3, |_| Link::new(), |_| Ok(vec![1.0f64; 4]))?;
 /// let total = Tally::new();
 /// blocks.run([
-///     Pass::new(|block: &mut Vec<f64>, link| link.receive(|_, more| block.extend_from_slice(more)))
-///         .skip(Peek::has_no_messages),
-///     Pass::read_only(|block: &Vec<f64>, link| {
-///         total.add(link.id(), block.len());
+///     Pass::new(|block: &mut Vec<f64>, context| {
+///         context.receive(|_, more| block.extend_from_slice(more))
+///     })
+///     .skip(Peek::has_no_messages),
+///     Pass::read_only(|block: &Vec<f64>, context| {
+///         total.add(context.id(), block.len());
 ///         Ok(())
 ///     }),
 /// ])?;
@@ -45,7 +47,8 @@ pub struct Pass<'f, B> {
     pub(super) work: Work<'f, B>,
     /// Whether a spilled copy of the block is still good afterwards.
     pub(super) is_read_only: bool,
-    /// Whether one block's messages to another must travel in order, because no exchange sorts them.
+    /// Whether one block's messages to another must travel in order, because no exchange sorts
+    /// them.
     pub(super) keeps_order: bool,
     /// Makes each message start along the groups of an all-to-all.
     pub(super) route: Option<&'f Schedule>,
@@ -54,18 +57,19 @@ pub struct Pass<'f, B> {
 }
 
 impl<'f, B> Pass<'f, B> {
-    /// A pass that may change its blocks.
+    /// Creates a pass that may change its blocks.
     pub fn new(work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f) -> Self {
         Self::of(Work::Change(Box::new(work)))
     }
 
-    /// A pass that leaves its blocks as they are, so that a spilled one is not written again. A
-    /// change through interior mutability may be lost.
+    /// Creates a pass that leaves its blocks as they are, so that a spilled one is not written
+    /// again. A change through interior mutability may be lost.
     pub fn read_only(work: impl Fn(&B, &mut Context<'_>) -> Result<()> + Sync + 'f) -> Self {
         Self::unchanging(move |block, link| work(block, link))
     }
 
-    /// As [`Self::read_only`], for work that reaches into the block through a caller's accessor.
+    /// Creates a pass that leaves its blocks as they are, for work that reaches into a block
+    /// through a caller's `&mut` accessor.
     pub(super) fn unchanging(
         work: impl Fn(&mut B, &mut Context<'_>) -> Result<()> + Sync + 'f,
     ) -> Self {
@@ -107,22 +111,23 @@ impl<B> fmt::Debug for Pass<'_, B> {
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Peek<'a> {
-    /// Its global id.
+    /// The block's global id.
     pub id: BlockId,
-    /// Its index on this rank.
+    /// The block's index on this rank.
     pub local_index: usize,
-    /// Its link.
+    /// The block's link.
     pub link: &'a Link,
-    /// Its [size](super::Spill::memory_bytes) when it last ran; zero if the master never spills.
+    /// The block's [size](super::Spill::memory_bytes) when it last ran, or zero if the master never
+    /// spills.
     pub block_bytes: u64,
-    /// The number of messages that wait for it.
+    /// The number of messages that wait for the block.
     pub message_count: usize,
-    /// Their size, with up to 31 bytes of framing for each.
+    /// The size of those messages, with up to 31 bytes of framing for each.
     pub message_bytes: u64,
 }
 
 impl Peek<'_> {
-    /// Whether no message waits for the block: the usual reason to [skip](Pass::skip) it.
+    /// Returns whether no message waits for the block: the usual reason to [skip](Pass::skip) it.
     pub fn has_no_messages(peek: &Peek<'_>) -> bool {
         peek.message_count == 0
     }

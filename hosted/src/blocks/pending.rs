@@ -1,23 +1,23 @@
 //! The messages that wait for a rank's blocks, while those blocks are moved or written out.
 //!
 //! There are two kinds: those that the last exchange delivered and no pass took, and those sent
-//! since. Both are taken out, and then sent again under their own envelopes to wherever their blocks
-//! now are: the first kind before an exchange, and the second after it.
+//! since. Both are taken out, and then sent again under their own envelopes to wherever their
+//! blocks now are: the first kind before an exchange, and the second after it.
 
 use gabion_core::blocks::BlockId;
 
-use super::mail::{Inbox, Message, Tray};
+use super::mail::{Inbox, Message, ReceiveScratch};
 use super::{Context, Master};
 use crate::Result;
 
 /// One kind of message, by the local index that its block had.
-pub(super) struct Pending {
+pub(super) struct PendingMessages {
     inbox: Inbox,
     block_count: usize,
 }
 
-impl Pending {
-    /// At most the bytes of all messages, if each gets `header_bytes` more.
+impl PendingMessages {
+    /// Returns an upper bound of the size of all messages, if each gets `header_bytes` more.
     pub(super) fn bytes(&self, header_bytes: u64) -> u64 {
         let counts = (0..self.block_count).map(|local| self.inbox.count(local));
         counts.map(|(count, bytes)| count as u64 * header_bytes + bytes).sum()
@@ -26,7 +26,7 @@ impl Pending {
 
 impl<B: Send> Master<B> {
     /// Takes out both kinds. *Collective.*
-    pub(super) fn take_pending(&mut self) -> Result<[Pending; 2]> {
+    pub(super) fn take_pending(&mut self) -> Result<[PendingMessages; 2]> {
         let delivered = self.detach_inbox()?;
         self.deliver()?;
         Ok([delivered, self.detach_inbox()?])
@@ -36,18 +36,19 @@ impl<B: Send> Master<B> {
     /// their block's former local index. *Collective.*
     pub(super) fn put_pending(
         &mut self,
-        pending: [Pending; 2],
+        pending: [PendingMessages; 2],
         mut see: impl FnMut(usize, usize, &Message<'_>),
     ) -> Result<()> {
         self.repost(|kind, link| {
-            let (Pending { inbox, block_count }, mut tray) = (&pending[kind], Tray::default());
+            let PendingMessages { inbox, block_count } = &pending[kind];
+            let mut scratch = ReceiveScratch::default();
             for local in 0..*block_count {
-                for message in inbox.take(local, &mut tray)? {
+                for message in inbox.take(local, &mut scratch)? {
                     let message = message?;
                     see(kind, local, &message);
                     link.forward(message.envelope(), message.bytes())?;
                 }
-                inbox.clear(&mut tray);
+                inbox.clear(&mut scratch);
             }
             Ok(())
         })
@@ -63,15 +64,18 @@ impl<B: Send> Master<B> {
         self.send_as(BlockId(0), |_, link| forward(1, link))
     }
 
-    fn detach_inbox(&mut self) -> Result<Pending> {
-        let (block_count, mut empty) = (self.len(), Inbox::new(&self.post));
-        (0..block_count).for_each(|_| empty.push());
-        let mut inbox = std::mem::replace(self.table.inbox.get_mut(), empty);
-        // Nobody can spill it later, when blocks need the room.
-        if self.post.has_budget() {
-            inbox.spill_parcels(u64::MAX)?;
-            inbox.spill_chunks()?;
+    fn detach_inbox(&mut self) -> Result<PendingMessages> {
+        let block_count = self.len();
+        let mut empty = Inbox::new(&self.router);
+        for _ in 0..block_count {
+            empty.push();
         }
-        Ok(Pending { inbox, block_count })
+        let mut inbox = std::mem::replace(self.table.inbox.get_mut(), empty);
+        // A detached inbox cannot be spilled later, when blocks need the room.
+        if self.router.has_budget() {
+            inbox.spill_large(u64::MAX)?;
+            inbox.spill_batches()?;
+        }
+        Ok(PendingMessages { inbox, block_count })
     }
 }

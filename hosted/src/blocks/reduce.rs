@@ -1,6 +1,7 @@
 //! Reductions along the core's schedules: merge, swap, all-reduce, broadcast and all-to-all.
 
-use gabion_core::blocks::{Envelope, Pattern, Schedule, Step};
+use gabion_core::blocks::{Pattern, Schedule, Step};
+use gabion_core::driver::blocks::Envelope;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -34,8 +35,8 @@ impl<B: Send> Master<B> {
         Ok(())
     }
 
-    /// As [`reduce`](Self::reduce), for one `value` in each block: a block's value becomes that of
-    /// its incoming blocks, combined from the left, and is sent on.
+    /// Reduces one `value` of each block along the schedule. In each step, a block's value becomes
+    /// that of its incoming blocks, combined from the left, and is sent on.
     pub fn reduce_values<T: Serialize + DeserializeOwned>(
         &mut self,
         pattern: Pattern,
@@ -44,7 +45,8 @@ impl<B: Send> Master<B> {
         combine: impl Fn(T, T) -> T + Sync,
     ) -> Result<()> {
         self.reduce(pattern, schedule, |block, link, step| {
-            let (value, mut all) = (value(block), None);
+            let value = value(block);
+            let mut all = None;
             if step.round() > 0 {
                 link.receive_values(|_, next| {
                     all = Some(match all.take() {
@@ -53,11 +55,16 @@ impl<B: Send> Master<B> {
                     });
                 })?;
             }
-            all.into_iter().for_each(|all| *value = all);
-            let bytes = (step.outgoing().len() > 0).then(|| codec::encode(value)).transpose()?;
-            bytes
-                .iter()
-                .try_for_each(|bytes| step.outgoing().try_for_each(|to| link.send(to, bytes)))
+            if let Some(all) = all {
+                *value = all;
+            }
+            if step.outgoing().len() > 0 {
+                let bytes = codec::encode(value)?;
+                for to in step.outgoing() {
+                    link.send(to, &bytes)?;
+                }
+            }
+            Ok(())
         })
     }
 
@@ -95,25 +102,48 @@ impl<B: Send> Master<B> {
     }
 
     pub(super) fn begin_reduction(&mut self, schedule: &Schedule) -> Result<()> {
-        let (count, expected) = (self.dense_count()?, schedule.block_count());
+        let count = self.dense_count()?;
+        let expected = schedule.block_count();
         let problem = || format!("the schedule is for {expected} blocks, but there are {count}");
         if count == expected { Ok(()) } else { Err(Error::Usage(problem())) }
     }
 
-    /// The number of blocks on all ranks, once it is certain that their ids have no gap and that no
-    /// message waits for an exchange. *Collective.*
+    /// Returns the number of blocks on all ranks, once it is certain that their ids have no gap and
+    /// that no message waits for an exchange. *Collective.*
     pub(super) fn dense_count(&mut self) -> Result<u32> {
         let end = self.ids().map(|id| u64::from(id.0) + 1).max().unwrap_or(0);
-        let own = (self.len() as u64, end, self.table.has_sent());
-        let combine =
-            |a: (u64, u64, bool), b: (u64, u64, bool)| (a.0 + b.0, a.1.max(b.1), a.2 || b.2);
-        match self.world().all_reduce_pairwise(own, combine)? {
-            (_, _, true) => Err(Error::usage("what the blocks have sent must be exchanged first")),
-            (count, end, _) if count == end => Ok(count as u32),
-            (count, end, _) => Err(Error::Usage(format!(
+        let own = IdSummary { count: self.len() as u64, end, has_sent: self.table.has_sent() };
+        let IdSummary { count, end, has_sent } =
+            self.world().all_reduce_pairwise(own, IdSummary::merge)?;
+        if has_sent {
+            return Err(Error::usage("what the blocks have sent must be exchanged first"));
+        }
+        if count != end {
+            return Err(Error::Usage(format!(
                 "the blocks must be numbered from 0 without a gap, but the last of {count} is {}",
                 end - 1
-            ))),
+            )));
+        }
+        Ok(count as u32)
+    }
+}
+
+/// What some ranks know of their blocks before a reduction.
+#[derive(Serialize, serde::Deserialize)]
+struct IdSummary {
+    count: u64,
+    /// The highest id, plus one.
+    end: u64,
+    /// Whether a message waits for an exchange.
+    has_sent: bool,
+}
+
+impl IdSummary {
+    fn merge(self, other: Self) -> Self {
+        Self {
+            count: self.count + other.count,
+            end: self.end.max(other.end),
+            has_sent: self.has_sent || other.has_sent,
         }
     }
 }

@@ -4,7 +4,7 @@ use gabion_core::blocks::{BlockId, Bounds, MAX_AXES};
 
 use crate::{Error, Result};
 
-/// A box of a [padded](gabion_core::blocks::AnyGrid::padded) grid.
+/// A box of a [padded](gabion_core::driver::blocks::AnyGrid::padded) grid.
 pub(super) type Region = Bounds<i64, MAX_AXES>;
 
 /// The [array](super::Context::send_halo) of a block whose type of value is known only at run
@@ -16,14 +16,14 @@ pub struct ByteArray<B> {
 }
 
 impl<B> ByteArray<B> {
-    /// An array of values that each take `value_bytes` of `bytes`.
+    /// Wraps `bytes` as an array of values that each take `value_bytes`.
     pub fn new(bytes: B, value_bytes: usize) -> Self {
         Self { bytes, value_bytes }
     }
 }
 
 impl<B: AsRef<[u8]>> ByteArray<B> {
-    /// The layout of the array, which must be that of the `bounds` of block `id`.
+    /// Returns the layout of the array, which must be that of the `bounds` of block `id`.
     pub(super) fn layout(&self, id: BlockId, bounds: Region) -> Result<ArrayLayout> {
         ArrayLayout { bounds, value_bytes: self.value_bytes }.checked(id, self.bytes.as_ref())
     }
@@ -50,7 +50,7 @@ impl ArrayLayout {
         Ok(self)
     }
 
-    /// The size of the values of a `part`.
+    /// Returns the size of the values of a `part`.
     pub(super) fn bytes_of(&self, part: Region) -> usize {
         part.point_count() * self.value_bytes
     }

@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use gabion_core::blocks::{AnyGrid, Assigner, BlockId};
+use gabion_core::blocks::{Assigner, BlockId};
+use gabion_core::driver::blocks::AnyGrid;
 use parking_lot::Mutex;
 
-use super::keeper::Keeper;
-use super::mail::{Inbox, Outbox, Tray};
+use super::mail::{Inbox, Outbox, ReceiveScratch};
+use super::pager::Pager;
 use super::pass::Work;
 use super::table::{Held, Table};
 use super::workers::Workers;
@@ -22,18 +23,19 @@ const MIN_CLAIMS_PER_WORKER: usize = 64;
 
 /// What one worker keeps from block to block.
 #[repr(align(128))]
-pub(super) struct Desk {
+pub(super) struct WorkerState {
     pub(super) outbox: Outbox,
-    tray: Tray,
+    scratch: ReceiveScratch,
     pub(super) worker_count: usize,
 }
 
 /// What is different for a block that takes a step without a barrier.
 pub(super) struct StepView<'a> {
     pub(super) step: u32,
-    /// Gets its messages. Those of step 0 are the last exchange's, and stay where they are.
+    /// The inbox that gets the block's messages. Those of step 0 are the last exchange's, and stay
+    /// where they are.
     pub(super) inbox: &'a mut Inbox,
-    /// The blocks that it may send to, in ascending order.
+    /// The blocks that the block may send to, in ascending order.
     pub(super) targets: &'a [BlockId],
 }
 
@@ -47,7 +49,7 @@ impl<'a> StepView<'a> {
 pub(super) struct Scheduler {
     world: World,
     workers: Workers,
-    desks: Vec<Mutex<Desk>>,
+    worker_states: Vec<Mutex<WorkerState>>,
     plan: Plan,
 }
 
@@ -61,14 +63,14 @@ struct Plan {
     wanted: Vec<bool>,
 }
 
-/// One run of some passes, as all workers see it.
-pub(super) struct Run<'a, B> {
+/// One sweep of some passes over the blocks, as all workers see it.
+pub(super) struct Sweep<'a, B> {
     pub(super) table: &'a Table<B>,
-    pub(super) keeper: Option<&'a Keeper<B>>,
+    pub(super) pager: Option<&'a Pager<B>>,
     pub(super) grid: Option<&'a AnyGrid>,
     pub(super) assigner: &'a Assigner,
     pub(super) passes: &'a [Pass<'a, B>],
-    /// The local indices to ask, if not all.
+    /// The local indices of the blocks to consider, if not all.
     pub(super) only: Option<&'a [u32]>,
 }
 
@@ -76,54 +78,60 @@ impl Scheduler {
     pub(super) fn start(world: &World, outboxes: Vec<Outbox>) -> Result<Self> {
         let workers = Workers::start(world, outboxes.len())?;
         let worker_count = outboxes.len();
-        let desk = |outbox| Mutex::new(Desk { outbox, tray: Tray::default(), worker_count });
-        let desks = outboxes.into_iter().map(desk).collect();
-        Ok(Self { world: world.clone(), workers, desks, plan: Plan::default() })
+        let worker_state = |outbox| {
+            Mutex::new(WorkerState { outbox, scratch: ReceiveScratch::default(), worker_count })
+        };
+        let worker_states = outboxes.into_iter().map(worker_state).collect();
+        Ok(Self { world: world.clone(), workers, worker_states, plan: Plan::default() })
     }
 
     pub(super) fn worker_count(&self) -> usize {
-        self.desks.len()
+        self.worker_states.len()
     }
 
-    /// The calling thread's.
+    /// Returns the outbox of the calling thread.
     pub(super) fn outbox(&mut self) -> &mut Outbox {
-        &mut self.desks[0].get_mut().outbox
+        &mut self.worker_states[0].get_mut().outbox
     }
 
-    /// Calls `job` once on each worker.
-    pub(super) fn employ(&mut self, job: impl Fn(&mut Desk) -> Result<()> + Sync) -> Result<()> {
-        let desks = &self.desks;
-        self.workers.run(true, &|worker| job(&mut desks[worker].lock()))
+    /// Calls `callback` once on each worker.
+    pub(super) fn run_on_each(
+        &mut self,
+        callback: impl Fn(&mut WorkerState) -> Result<()> + Sync,
+    ) -> Result<()> {
+        let worker_states = &self.worker_states;
+        self.workers.run(true, &|worker| callback(&mut worker_states[worker].lock()))
     }
 
-    pub(super) fn run<B: Send>(&mut self, run: &Run<'_, B>) -> Result<()> {
-        run.draw_up(&mut self.plan);
-        let Self { world, workers, desks, plan } = self;
-        let claim_count = match run.keeper {
+    pub(super) fn run<B: Send>(&mut self, sweep: &Sweep<'_, B>) -> Result<()> {
+        sweep.make_plan(&mut self.plan);
+        let Self { world, workers, worker_states, plan } = self;
+        let claim_count = match sweep.pager {
             Some(_) if !plan.spilled_locals.is_empty() => 1,
-            _ => (plan.locals.len() / (desks.len() * MIN_CLAIMS_PER_WORKER))
+            _ => (plan.locals.len() / (worker_states.len() * MIN_CLAIMS_PER_WORKER))
                 .clamp(1, MAX_CLAIM_COUNT),
         };
         let next = AtomicUsize::new(0);
         let progress_interval = world.endpoint().interval(PROGRESS_INTERVAL);
         workers.run(plan.locals.len() > 1, &|worker| {
-            let (mut desk, mut polled) = (desks[worker].lock(), Instant::now());
-            desk.outbox.keeps_order = run.passes.iter().any(|pass| pass.keeps_order);
+            let mut worker_state = worker_states[worker].lock();
+            let mut polled = Instant::now();
+            worker_state.outbox.keeps_order = sweep.passes.iter().any(|pass| pass.keeps_order);
             loop {
                 let first = next.fetch_add(claim_count, Relaxed);
                 if first >= plan.locals.len() {
-                    return desk.outbox.flush();
+                    return worker_state.outbox.flush();
                 }
-                if !plan.spilled_locals.is_empty() {
-                    plan.locals
-                        .get(first + desks.len())
-                        .inspect(|&&[local, _]| run.prefetch(local));
+                if !plan.spilled_locals.is_empty()
+                    && let Some(&[local, _]) = plan.locals.get(first + worker_states.len())
+                {
+                    sweep.prefetch(local);
                 }
                 let mut now = polled;
                 for &[local, row] in plan.locals[first..].iter().take(claim_count) {
                     world.endpoint().check()?;
-                    let wanted = &plan.wanted[row as usize * run.passes.len()..];
-                    now = run.visit(world, local as usize, wanted, None, &mut desk)?;
+                    let wanted = &plan.wanted[row as usize * sweep.passes.len()..];
+                    now = sweep.visit(world, local as usize, wanted, None, &mut worker_state)?;
                 }
                 if world.rank_count() > 1 && now - polled >= progress_interval {
                     world.endpoint().progress();
@@ -134,20 +142,23 @@ impl Scheduler {
     }
 }
 
-impl<B> Run<'_, B> {
-    /// The keeper, if blocks must be in memory for these passes.
-    fn keeper(&self) -> Option<&Keeper<B>> {
-        self.keeper.filter(|_| !matches!(self.passes, [Pass { work: Work::Mail(_), .. }]))
+impl<B> Sweep<'_, B> {
+    /// Returns the pager, if there is one and blocks must be in memory for these passes.
+    fn pager(&self) -> Option<&Pager<B>> {
+        let is_only_mail = matches!(self.passes, [Pass { work: Work::Mail(_), .. }]);
+        if is_only_mail { None } else { self.pager }
     }
 
     fn peek(&self, local: usize) -> Peek<'_> {
         let slot = &self.table.slots[local];
         let (message_count, message_bytes) = self.table.inbox.read().count(local);
-        let (id, link, block_bytes) = (slot.id, &slot.link, slot.bytes.load(Relaxed));
+        let id = slot.id;
+        let link = &slot.link;
+        let block_bytes = slot.bytes.load(Relaxed);
         Peek { id, local_index: local, link, block_bytes, message_count, message_bytes }
     }
 
-    fn draw_up(&self, Plan { locals, spilled_locals, wanted }: &mut Plan) {
+    fn make_plan(&self, Plan { locals, spilled_locals, wanted }: &mut Plan) {
         locals.clear();
         spilled_locals.clear();
         wanted.clear();
@@ -160,9 +171,9 @@ impl<B> Run<'_, B> {
             wanted.extend(self.passes.iter().map(|pass| !skips(pass)));
             if wanted[start..].contains(&true) {
                 let is_away = |held: &Held<B>| held.block.is_none() && held.spilled.is_some();
-                let is_spilled = self.keeper().is_some() && is_away(&slot.held.lock());
-                if is_spilled { &mut *spilled_locals } else { &mut *locals }
-                    .push([local as u32, row as u32]);
+                let is_spilled = self.pager().is_some() && is_away(&slot.held.lock());
+                let list = if is_spilled { &mut *spilled_locals } else { &mut *locals };
+                list.push([local as u32, row as u32]);
             }
         }
         locals.extend_from_slice(spilled_locals);
@@ -176,40 +187,58 @@ impl<B> Run<'_, B> {
         }
     }
 
-    /// Returns the time at which the passes ended.
+    /// Waits until the block with the index `local` fits the budget, with what `passes` need for
+    /// it. Returns an evicted block whose memory may be used again.
+    fn admit<'p>(
+        &self,
+        local: usize,
+        passes: impl Iterator<Item = &'p Pass<'p, B>>,
+        view: Option<&StepView<'_>>,
+    ) -> Result<Option<B>>
+    where
+        B: 'p,
+    {
+        let Some(pager) = self.pager() else { return Ok(None) };
+        let slot = &self.table.slots[local];
+        let scratch = passes.filter_map(|pass| pass.scratch_bytes.as_ref());
+        let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
+        let is_unmade = slot.held.lock().is_unmade();
+        pager.admit(self.table, slot.id, || {
+            if is_unmade {
+                return pager.estimate_bytes(scratch_bytes);
+            }
+            let reload_bytes = match view {
+                Some(view) => view.inbox.step_reload_bytes(local, view.step),
+                None => self.table.inbox.read().reload_bytes(local),
+            };
+            scratch_bytes.saturating_add(reload_bytes)
+        })
+    }
+
+    /// Runs the `wanted` passes on one block. Returns the time at which they ended.
     pub(super) fn visit(
         &self,
         world: &World,
         local: usize,
         wanted: &[bool],
         view: Option<StepView<'_>>,
-        desk: &mut Desk,
+        worker_state: &mut WorkerState,
     ) -> Result<Instant> {
         let passes =
             self.passes.iter().zip(wanted).filter(|(_, wanted)| **wanted).map(|(pass, _)| pass);
         let slot = &self.table.slots[local];
-        let (targets, mut spare) = (view.as_ref().map(|view| view.targets), None);
+        let targets = view.as_ref().map(|view| view.targets);
         let view = view.filter(|view| view.step > 0);
-        let reload_bytes = || match &view {
-            Some(view) => view.inbox.step_reload_bytes(local, view.step),
-            None => self.table.inbox.read().reload_bytes(local),
-        };
-        if let Some(keeper) = self.keeper() {
-            let scratch = passes.clone().filter_map(|pass| pass.scratch_bytes.as_ref());
-            let scratch_bytes = scratch.map(|bytes| bytes(&self.peek(local))).max().unwrap_or(0);
-            let is_unmade = slot.held.lock().is_unmade();
-            spare = keeper.admit(self.table, slot.id, || match is_unmade {
-                true => keeper.estimate_bytes(scratch_bytes),
-                false => scratch_bytes.saturating_add(reload_bytes()),
-            })?;
-        }
+        let spare = self.admit(local, passes.clone(), view.as_ref())?;
         // Until now, these messages could be spilled to make room for their block.
         let refill = |view| StepView::refill(view, world, slot.id, local);
         let own_inbox = view.map(refill).transpose()?;
         let mut held = slot.held.lock();
-        self.keeper().map_or(Ok(()), |keeper| keeper.load(slot.id, &mut held, spare))?;
-        let (Held { block, spilled, sent_count }, delivered) =
-            (&mut *held, self.table.inbox.read());
+        if let Some(pager) = self.pager() {
+            pager.load(slot.id, &mut held, spare)?;
+        }
+        let Held { block, spilled, sent_count } = &mut *held;
+        let delivered = self.table.inbox.read();
         let (inbox, inbox_index) = own_inbox.map_or((&*delivered, local), |inbox| (inbox, 0));
         let mut context = Context {
             id: slot.id,
@@ -219,11 +248,11 @@ impl<B> Run<'_, B> {
             assigner: self.assigner,
             rank_count: world.rank_count(),
             sent_count,
-            outbox: &mut desk.outbox,
+            outbox: &mut worker_state.outbox,
             inbox,
             inbox_index,
             targets,
-            tray: Some(&mut desk.tray),
+            scratch: Some(&mut worker_state.scratch),
             route: None,
         };
         let started = Instant::now();
@@ -246,8 +275,11 @@ impl<B> Run<'_, B> {
         if !matches!(self.passes, [Pass { work: Work::Make(_), .. }]) {
             slot.work_ns.fetch_add((ended - started).as_nanos() as u64, Relaxed);
         }
-        inbox.clear(&mut desk.tray);
+        inbox.clear(&mut worker_state.scratch);
         drop((span, delivered, held));
-        self.keeper().map_or(Ok(()), |keeper| keeper.release(self.table, slot)).map(|()| ended)
+        if let Some(pager) = self.pager() {
+            pager.release(self.table, slot)?;
+        }
+        Ok(ended)
     }
 }

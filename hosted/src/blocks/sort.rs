@@ -18,10 +18,12 @@ use super::{Context, Master, Pass, Peek};
 use crate::Result;
 use crate::collective::Call;
 
-/// Each block's share of the samples. The sizes of the result vary by about one over its root.
+/// The number of samples for each block. The sizes of the sorted blocks vary by about one over its
+/// square root.
 const SAMPLES_PER_BLOCK: u64 = 256;
-/// Many blocks get fewer samples each.
+/// The most samples in all. Very many blocks get fewer samples each.
 const MAX_SAMPLE_COUNT: u64 = 1 << 22;
+const MIN_SAMPLES_PER_BLOCK: u64 = 8;
 
 /// An item, and its block and place.
 type Key<T> = (T, [u64; 2]);
@@ -36,12 +38,14 @@ fn encode<T: Pod>(keys: &[Key<T>]) -> Vec<u8> {
 }
 
 fn decode<T: Pod>(bytes: &[u8]) -> impl Iterator<Item = Key<T>> {
-    let keys = bytes.chunks_exact(size_of::<T>() + 16).map(|key| key.split_at(size_of::<T>()));
+    let keys = bytes
+        .chunks_exact(size_of::<T>() + size_of::<[u64; 2]>())
+        .map(|key| key.split_at(size_of::<T>()));
     keys.map(|(item, place)| (pod_read_unaligned(item), pod_read_unaligned(place)))
 }
 
-/// Where a block starts its even steps through its items, as a part of one step. Blocks with like
-/// data would otherwise all pick the same few quantiles.
+/// Returns where a block starts its even steps through its items, as a part of one step. Blocks
+/// with like data would otherwise all pick the same few quantiles.
 pub(super) fn stagger(id: BlockId) -> f64 {
     f64::from(id.0.wrapping_add(1).wrapping_mul(0x9e37_79b9)) / 2f64.powi(32)
 }
@@ -57,7 +61,8 @@ impl<B: Send> Master<B> {
         items: impl Fn(&mut B) -> &mut Vec<T> + Sync,
         compare: impl Fn(&T, &T) -> Ordering + Sync,
     ) -> Result<()> {
-        let (block_count, len) = (u64::from(self.dense_count()?), Mutex::new(0));
+        let block_count = u64::from(self.dense_count()?);
+        let len = Mutex::new(0);
         let sort = Pass::new(|block, _| {
             items(block).sort_by(&compare);
             *len.lock() += items(block).len() as u64;
@@ -68,9 +73,10 @@ impl<B: Send> Master<B> {
         if len == 0 {
             return Ok(());
         }
-        let splitters = self.choose_splitters(&items, &compare, (len, block_count))?;
+        let splitters = self.choose_splitters(&items, &compare, len, block_count)?;
         self.for_each(|block, link| {
-            let (items, own) = (std::mem::take(items(block)), u64::from(link.id().0));
+            let items = std::mem::take(items(block));
+            let own = u64::from(link.id().0);
             let mut start = 0;
             while let Some(item) = items.get(start) {
                 let is_before = |(other, place): &Key<T>| {
@@ -101,19 +107,23 @@ impl<B: Send> Master<B> {
             items(block).sort_by(&compare);
             Ok(())
         });
+        // The joined items take as much as their messages, and a stable sort as much again.
         self.run([merge.scratch_bytes(|peek| 2 * peek.message_bytes)])
     }
 
-    /// The first key of each block from 1 on.
+    /// Returns the first key of each block from 1 on.
     fn choose_splitters<T: Pod + Send + Sync>(
         &mut self,
         items: &(impl Fn(&mut B) -> &mut Vec<T> + Sync),
         compare: &(impl Fn(&T, &T) -> Ordering + Sync),
-        (len, block_count): (u64, u64),
+        len: u64,
+        block_count: u64,
     ) -> Result<Vec<Key<T>>> {
-        let sample_count =
-            (SAMPLES_PER_BLOCK * block_count).min(MAX_SAMPLE_COUNT).max(8 * block_count);
-        let (step, samples) = (len.div_ceil(sample_count) as usize, Mutex::new(Vec::new()));
+        let sample_count = (SAMPLES_PER_BLOCK * block_count)
+            .min(MAX_SAMPLE_COUNT)
+            .max(MIN_SAMPLES_PER_BLOCK * block_count);
+        let step = len.div_ceil(sample_count) as usize;
+        let samples = Mutex::new(Vec::new());
         let sample = Pass::unchanging(|block, link| {
             let first = (stagger(link.id()) * step as f64) as usize;
             let chosen = items(block).iter().enumerate().skip(first).step_by(step);
@@ -131,7 +141,8 @@ impl<B: Send> Master<B> {
         lengths.sort_unstable();
         let total: u64 = lengths.iter().map(|(_, len)| len).sum();
         let mut places = (1..block_count).map(|block| block * total / block_count).peekable();
-        let (mut start, mut chosen) = (0, Vec::new());
+        let mut start = 0;
+        let mut chosen = Vec::new();
         for (id, len) in lengths {
             while let Some(place) = places.next_if(|&place| place < start + len) {
                 chosen.extend(runs.get(&id).map(|run| run[(place - start) as usize]));
@@ -182,7 +193,7 @@ impl<B: Send> Master<B> {
         order: &impl Fn(&Key<T>, &Key<T>) -> Ordering,
     ) -> Result<Vec<Key<T>>> {
         let world = self.world();
-        let all = world.assembly().share(world.endpoint(), Call::Sort, &encode(keys))?;
+        let all = world.team().share(world.endpoint(), Call::Sort, &encode(keys))?;
         let mut all = Vec::from_iter(all.iter().flat_map(decode));
         all.sort_unstable_by(order);
         Ok(all)

@@ -15,7 +15,7 @@ pub(super) struct Slot<B> {
     pub(super) link: Link,
     /// The block's size when it last ran.
     pub(super) bytes: AtomicU64,
-    /// The time that passes have spent on it since the last balancing.
+    /// The time that passes have spent on the block since the last balancing.
     pub(super) work_ns: AtomicU64,
     pub(super) held: Mutex<Held<B>>,
 }
@@ -25,7 +25,7 @@ pub(super) struct Slot<B> {
 pub(super) struct Held<B> {
     pub(super) block: Option<B>,
     pub(super) spilled: Option<Blob>,
-    /// The messages that it has sent in this round.
+    /// The number of messages that the block has sent in this round.
     pub(super) sent_count: u32,
 }
 
@@ -60,7 +60,8 @@ impl<B: Spill> Held<B> {
 pub(super) struct Table<B> {
     pub(super) slots: Vec<Slot<B>>,
     pub(super) locals: Locals,
-    /// Workers read it while they run a block. It is written to spill it, between blocks.
+    /// The delivered messages. Workers read them while they run a block. The lock is taken for
+    /// writing only to spill them, between blocks.
     pub(super) inbox: RwLock<Inbox>,
     /// A block that is released and added again within a round goes on counting from here, so that
     /// its messages keep their order.
@@ -100,7 +101,7 @@ impl<B> Table<B> {
         self.inbox.get_mut().swap_remove(local).map(|()| (held.block, link))
     }
 
-    /// Whether a block has sent anything in this round.
+    /// Returns whether a block has sent anything in this round.
     pub(super) fn has_sent(&mut self) -> bool {
         self.first_sequence > 0
             || self.slots.iter_mut().any(|slot| slot.held.get_mut().sent_count > 0)
@@ -108,6 +109,8 @@ impl<B> Table<B> {
 
     pub(super) fn start_round(&mut self) {
         self.first_sequence = 0;
-        self.slots.iter_mut().for_each(|slot| slot.held.get_mut().sent_count = 0);
+        for slot in &mut self.slots {
+            slot.held.get_mut().sent_count = 0;
+        }
     }
 }

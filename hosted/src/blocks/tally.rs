@@ -24,7 +24,7 @@ impl<T> Default for Tally<T> {
 }
 
 impl<T: Serialize + DeserializeOwned> Tally<T> {
-    /// A tally without values.
+    /// Creates a tally without values.
     pub fn new() -> Self {
         Self::default()
     }

@@ -10,7 +10,7 @@ use crate::error::catch;
 use crate::transport::{Role, Signal};
 use crate::{Error, Result, World};
 
-type Job<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
+type Callback<'a> = dyn Fn(usize) -> Result<()> + Sync + 'a;
 
 /// The generation that tells the threads to end.
 const STOP: u64 = u64::MAX;
@@ -22,8 +22,9 @@ pub(super) struct Workers {
 
 struct Shared {
     world: World,
-    /// It borrows from the caller of [`Workers::run`], whatever its type says.
-    job: Mutex<Option<&'static Job<'static>>>,
+    /// The callback that the threads run. It borrows from the caller of [`Workers::run`], whatever
+    /// its type says.
+    callback: Mutex<Option<&'static Callback<'static>>>,
     generation: AtomicU64,
     started: Signal,
     running_count: AtomicUsize,
@@ -34,7 +35,7 @@ impl Workers {
     pub(super) fn start(world: &World, count: usize) -> Result<Self> {
         let shared = Arc::new(Shared {
             world: world.clone(),
-            job: Mutex::new(None),
+            callback: Mutex::new(None),
             generation: AtomicU64::new(0),
             started: Signal::default(),
             running_count: AtomicUsize::new(0),
@@ -50,23 +51,25 @@ impl Workers {
         Ok(workers)
     }
 
-    /// Calls `job` once on each worker if it `is_shared`, and else on the calling one, with the
-    /// worker's index. An error ends the world, which tells the other workers to stop.
-    pub(super) fn run(&mut self, is_shared: bool, job: &Job<'_>) -> Result<()> {
+    /// Calls `callback` once on each worker if it `is_shared`, and else on the calling one, with
+    /// the worker's index. An error ends the world, which tells the other workers to stop.
+    pub(super) fn run(&mut self, is_shared: bool, callback: &Callback<'_>) -> Result<()> {
         let shared = &*self.shared;
         if !is_shared || self.threads.is_empty() {
-            shared.work(job, 0);
+            shared.work(callback, 0);
             return shared.error.lock().take().map_or(Ok(()), Err);
         }
-        // SAFETY: Only the lifetime changes. The threads use the job only while `running_count`
-        // counts them, and `loan` waits for that to reach zero, however this function ends.
-        let erased = unsafe { std::mem::transmute::<&Job<'_>, &'static Job<'static>>(job) };
-        let loan = JobLoan(shared);
-        *shared.job.lock() = Some(erased);
+        // SAFETY: Only the lifetime changes. The threads use the callback only while
+        // `running_count` counts them, and `loan` waits for that to reach zero, however this
+        // function ends.
+        let erased =
+            unsafe { std::mem::transmute::<&Callback<'_>, &'static Callback<'static>>(callback) };
+        let loan = CallbackLoan(shared);
+        *shared.callback.lock() = Some(erased);
         shared.running_count.store(self.threads.len(), SeqCst);
         shared.generation.fetch_add(1, SeqCst);
         shared.started.notify();
-        shared.work(job, 0);
+        shared.work(callback, 0);
         shared
             .world
             .endpoint()
@@ -76,23 +79,23 @@ impl Workers {
     }
 }
 
-/// Keeps the caller of [`Workers::run`] from leaving while the threads borrow its job.
-struct JobLoan<'a>(&'a Shared);
+/// Keeps the caller of [`Workers::run`] from leaving while the threads borrow its callback.
+struct CallbackLoan<'a>(&'a Shared);
 
-impl JobLoan<'_> {
+impl CallbackLoan<'_> {
     fn has_ended(&self) -> bool {
         self.0.running_count.load(SeqCst) == 0
     }
 }
 
-impl Drop for JobLoan<'_> {
+impl Drop for CallbackLoan<'_> {
     fn drop(&mut self) {
-        // Only a panic of our own gets here early.
+        // The threads are still running here only if Gabion's own code has panicked.
         while !self.has_ended() {
             self.0.world.abort(&Error::Panicked("its message is on that rank's stderr".into()));
             thread::yield_now();
         }
-        *self.0.job.lock() = None;
+        *self.0.callback.lock() = None;
     }
 }
 
@@ -106,17 +109,18 @@ impl Shared {
             if seen == STOP {
                 return;
             }
-            let job = self.job.lock().expect("a generation starts with a job");
-            self.work(job, index);
+            let callback = self.callback.lock().expect("a generation starts with a callback");
+            self.work(callback, index);
             if self.running_count.fetch_sub(1, SeqCst) == 1 {
                 self.world.endpoint().notify();
             }
         }
     }
 
-    /// It does not unwind, whatever the job, its error or its panic do.
-    fn work(&self, job: &Job<'_>, index: usize) {
-        if let Err(error) = catch(|| job(index)) {
+    /// Runs `callback`, and records its error. This never unwinds, whatever the callback, its error
+    /// or its panic do.
+    fn work(&self, callback: &Callback<'_>, index: usize) {
+        if let Err(error) = catch(|| callback(index)) {
             self.world.abort(&error);
             let mut first = self.error.lock();
             *first = Some(match first.take() {
@@ -131,7 +135,9 @@ impl Drop for Workers {
     fn drop(&mut self) {
         self.shared.generation.store(STOP, SeqCst);
         self.shared.started.notify();
-        // A worker catches its job's panics, so it has none to report.
-        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+        // A worker catches its callback's panics, so it has none to report.
+        for thread in self.threads.drain(..) {
+            drop(thread.join());
+        }
     }
 }

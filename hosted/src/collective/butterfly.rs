@@ -2,10 +2,10 @@
 
 use std::time::Instant;
 
-use gabion_core::group::{Action, Move};
+use gabion_core::driver::group::{Action, Move};
 
-use super::turn::Turn;
-use super::{Assembly, Call};
+use super::operation::Operation;
+use super::{Call, Team};
 use crate::transport::Endpoint;
 use crate::{Error, Result};
 
@@ -24,10 +24,10 @@ impl Gathered {
     }
 }
 
-impl Turn<'_> {
+impl Operation<'_> {
     #[inline]
     pub(super) fn barrier(&mut self) -> Result<()> {
-        for &Move { edge, action, .. } in &self.assembly.butterfly {
+        for &Move { edge, action, .. } in &self.team.butterfly {
             match action {
                 Action::Send => self.send(edge, &[]),
                 _ => _ = self.receive(edge)?,
@@ -38,7 +38,7 @@ impl Turn<'_> {
 
     /// Gives every rank all ranks' `bytes`, joined in rank order.
     pub(super) fn concatenate(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
-        for &Move { edge, action, .. } in &self.assembly.butterfly {
+        for &Move { edge, action, .. } in &self.team.butterfly {
             match action {
                 Action::Send => self.send(edge, &bytes),
                 Action::CombineLower => bytes = [self.receive(edge)?, &bytes].concat(),
@@ -50,7 +50,7 @@ impl Turn<'_> {
     }
 }
 
-impl Assembly {
+impl Team {
     /// Gives every rank every rank's `contribution`.
     pub(crate) fn share(
         &self,
@@ -59,7 +59,8 @@ impl Assembly {
         contribution: &[u8],
     ) -> Result<Gathered> {
         let own = [&(contribution.len() as u64).to_le_bytes(), contribution].concat();
-        self.in_turn(endpoint, call.about(0), |turn| turn.concatenate(own)).map(Gathered)
+        self.run_operation(endpoint, call.about(0), |operation| operation.concatenate(own))
+            .map(Gathered)
     }
 
     /// Starts to find out whether any rank's `vote` is true.
@@ -70,18 +71,24 @@ impl Assembly {
         object: u32,
         vote: bool,
     ) -> Result<Wave<'a>> {
-        let turn = self.enter(endpoint, call.about(object))?;
-        Ok(Wave { probe_time: Some(turn.probe_time()), turn, moves: &self.butterfly, is_any: vote })
+        let operation = self.enter(endpoint, call.about(object))?;
+        Ok(Wave {
+            probe_time: Some(operation.probe_time()),
+            operation,
+            moves: &self.butterfly,
+            is_any: vote,
+        })
     }
 }
 
 /// A collective that its rank does not wait for. It advances while it is polled.
 pub(crate) struct Wave<'a> {
-    turn: Turn<'a>,
-    /// Those still to make.
+    operation: Operation<'a>,
+    /// The moves that are still to be made.
     moves: &'a [Move],
     is_any: bool,
-    /// It must be polled by then. `None` once the present move has sent its probe.
+    /// When the wave must be polled again at the latest. It is `None` once the present move has
+    /// sent its probe.
     pub(crate) probe_time: Option<Instant>,
 }
 
@@ -90,17 +97,17 @@ impl Wave<'_> {
     pub(crate) fn poll(&mut self) -> Result<Option<bool>> {
         while let [Move { edge, action, .. }, rest @ ..] = self.moves {
             if *action == Action::Send {
-                self.turn.send(*edge, &[self.is_any.into()]);
-            } else if self.turn.poll(*edge)? {
-                let &[vote] = self.turn.received() else {
+                self.operation.send(*edge, &[self.is_any.into()]);
+            } else if self.operation.poll(*edge)? {
+                let &[vote] = self.operation.received() else {
                     return Err(Error::transport("a vote is damaged"));
                 };
                 self.is_any |= vote != 0;
-                self.probe_time = Some(self.turn.probe_time());
+                self.probe_time = Some(self.operation.probe_time());
             } else {
                 if self.probe_time.is_some_and(|time| time <= Instant::now()) {
                     self.probe_time = None;
-                    self.turn.probe(*edge);
+                    self.operation.probe(*edge);
                 }
                 return Ok(None);
             }

@@ -1,6 +1,6 @@
 //! The kinds of collective call, so that ranks that disagree can be told how.
 
-use gabion_core::group::Intent;
+use gabion_core::driver::group::Intent;
 
 macro_rules! calls {
     ($($call:ident $text:literal,)*) => {
@@ -9,7 +9,7 @@ macro_rules! calls {
             $($call,)*
         }
 
-        /// By call. `{}` stands for the object.
+        /// The description of each call. `{}` stands for the object.
         const DESCRIPTIONS: &[&str] = &[$($text,)*];
     };
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use gabion_core::Rank;
 use gabion_core::group::Topology;
 
-use super::{Assembly, Call};
+use super::{Call, Team};
 use crate::Result;
 use crate::transport::{Channel, Endpoint, Threading};
 
 pub(crate) struct Census {
     /// All ranks, the I/O servers included.
-    pub(crate) everyone: Arc<Assembly>,
-    /// Of the ranks that are not I/O servers.
+    pub(crate) everyone: Arc<Team>,
+    /// The nodes of the ranks that are not I/O servers.
     pub(crate) topology: Arc<Topology>,
     /// This rank's share of the cores that it may run on.
     pub(crate) core_count: usize,
@@ -26,7 +26,7 @@ pub(crate) fn take_census(
     ranks_per_node: Option<u32>,
     client_count: u32,
 ) -> Result<Census> {
-    let everyone = Assembly::open(endpoint, Some(Channel::CENSUS), endpoint.rank_count());
+    let everyone = Team::open(endpoint, Some(Channel::CENSUS), endpoint.rank_count());
 
     let mut cores = DefaultHasher::new();
     rustix::thread::sched_getaffinity(None).ok().hash(&mut cores);

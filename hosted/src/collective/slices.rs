@@ -2,10 +2,10 @@
 
 use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gabion_core::Rank;
-use gabion_core::group::{Action, Edge, Intent, Move};
+use gabion_core::driver::group::{Action, Edge, Intent, Move};
 
 use super::Call;
-use super::turn::Turn;
+use super::operation::Operation;
 use crate::transport::MAX_RING_BYTES;
 use crate::{Error, Result, World};
 
@@ -41,19 +41,17 @@ impl World {
         values: &mut [T],
         combine: impl Fn(T, T) -> T,
     ) -> Result<()> {
-        self.in_turn(intent(Call::AllReduceSlice, 0, values)?, |turn| {
-            let assembly = turn.assembly;
+        self.run_operation(intent(Call::AllReduceSlice, 0, values)?, |operation| {
+            let team = operation.team;
             if size_of_val(values) < MIN_HALVED_BYTES {
-                let mut moves = assembly.butterfly.iter();
+                let mut moves = team.butterfly.iter();
                 return moves
-                    .try_for_each(|one| turn.apply(one.edge, one.action, values, &combine));
+                    .try_for_each(|one| operation.apply(one.edge, one.action, values, &combine));
             }
             let segment_bytes = SEGMENT_BYTES.max(MIN_PART_BYTES * self.rank_count() as usize);
             for segment in values.chunks_mut(segment_bytes.div_ceil(size_of::<T>())) {
-                for Move { edge, action, range } in
-                    assembly.cube.all_reduce_by_halves(segment.len())
-                {
-                    turn.apply(edge, action, &mut segment[range], &combine)?;
+                for Move { edge, action, range } in team.cube.all_reduce_by_halves(segment.len()) {
+                    operation.apply(edge, action, &mut segment[range], &combine)?;
                 }
             }
             Ok(())
@@ -66,7 +64,8 @@ impl World {
     /// Also if `all` has not exactly the room for that. The world stands then.
     #[inline]
     pub fn all_gather_slice<T: Pod>(&self, own: &[T], all: &mut [T]) -> Result<()> {
-        let (len, rank_count) = (own.len(), self.rank_count() as usize);
+        let len = own.len();
+        let rank_count = self.rank_count() as usize;
         if len.checked_mul(rank_count) != Some(all.len()) {
             return Err(Error::Usage(format!(
                 "{rank_count} ranks of {len} values do not fill a slice of {}",
@@ -74,9 +73,9 @@ impl World {
             )));
         }
         all[self.rank().index() * len..][..len].copy_from_slice(own);
-        self.in_turn(intent(Call::AllGatherSlice, 0, own)?, |turn| {
-            for Move { edge, action, range } in &turn.assembly.all_gather {
-                turn.copy(*edge, *action, &mut all[range.start * len..range.end * len])?;
+        self.run_operation(intent(Call::AllGatherSlice, 0, own)?, |operation| {
+            for Move { edge, action, range } in &operation.team.all_gather {
+                operation.copy(*edge, *action, &mut all[range.start * len..range.end * len])?;
             }
             Ok(())
         })
@@ -92,15 +91,21 @@ impl World {
     #[inline]
     pub fn broadcast_slice<T: Pod>(&self, root: Rank, values: &mut [T]) -> Result<()> {
         self.require_root(root)?;
-        self.in_turn(intent(Call::BroadcastSlice, root.0, values)?, |turn| {
+        self.run_operation(intent(Call::BroadcastSlice, root.0, values)?, |operation| {
             let bytes: &mut [u8] = cast_slice_mut(values);
             if bytes.len() <= MAX_RING_BYTES {
-                turn.pass_down(root, bytes)?;
-                return if turn.stamp.must_synchronize() { turn.barrier() } else { Ok(()) };
+                operation.pass_down(root, bytes)?;
+                return if operation.stamp.must_synchronize() {
+                    operation.barrier()
+                } else {
+                    Ok(())
+                };
             }
             for segments in bytes.chunks_mut(SEGMENTS_PER_BARRIER * SEGMENT_BYTES) {
-                segments.chunks_mut(SEGMENT_BYTES).try_for_each(|own| turn.pass_down(root, own))?;
-                turn.barrier()?;
+                segments
+                    .chunks_mut(SEGMENT_BYTES)
+                    .try_for_each(|own| operation.pass_down(root, own))?;
+                operation.barrier()?;
             }
             Ok(())
         })
@@ -116,7 +121,7 @@ fn intent<T>(call: Call, object: u32, values: &[T]) -> Result<Intent> {
     Ok(Intent { bytes: size_of_val(values) as u64, ..call.about(object) })
 }
 
-impl Turn<'_> {
+impl Operation<'_> {
     #[inline]
     fn apply<T: Pod>(
         &mut self,
@@ -152,7 +157,7 @@ impl Turn<'_> {
 
     #[inline]
     fn pass_down(&mut self, root: Rank, bytes: &mut [u8]) -> Result<()> {
-        let cube = self.assembly.cube;
+        let cube = self.team.cube;
         if let Some(parent) = cube.parent(root) {
             self.copy(parent, Action::Replace, bytes)?;
         }

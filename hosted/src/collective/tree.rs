@@ -1,9 +1,9 @@
 //! The collectives that run up the binomial tree of rank 0, and down again.
 
 use gabion_core::Rank;
-use gabion_core::group::Edge;
+use gabion_core::driver::group::Edge;
 
-use super::turn::Turn;
+use super::operation::Operation;
 use crate::{Error, Result};
 
 /// A rank sends its items on once it has this much of them. Each edge has one such batch under way.
@@ -41,14 +41,14 @@ fn append(batch: &mut Vec<u8>, key: u32, bytes: &[u8]) {
     batch.extend_from_slice(bytes);
 }
 
-impl Turn<'_> {
+impl Operation<'_> {
     pub(super) fn is_head(&self) -> bool {
         self.endpoint.rank() == Rank::HEAD
     }
 
     /// Gives every rank the `bytes` of rank 0.
     pub(super) fn announce(&mut self, mut bytes: Vec<u8>) -> Result<Vec<u8>> {
-        let cube = self.assembly.cube;
+        let cube = self.team.cube;
         if let Some(parent) = cube.parent(Rank::HEAD) {
             bytes = self.receive(parent)?.to_vec();
         }
@@ -66,7 +66,8 @@ impl Turn<'_> {
         items: impl IntoIterator<Item = Result<Item>>,
         mut each: impl FnMut(&[u8]) -> Result<()>,
     ) -> Result<()> {
-        let (cube, mut own) = (self.assembly.cube, Stream::default());
+        let cube = self.team.cube;
+        let mut own = Stream::default();
         for item in items {
             let Item { key, bytes } = item?;
             append(&mut own.batch, key, &bytes);
@@ -77,7 +78,8 @@ impl Turn<'_> {
         for stream in &mut streams {
             self.refill(stream)?;
         }
-        let (parent, mut batch) = (cube.parent(Rank::HEAD), Vec::new());
+        let parent = cube.parent(Rank::HEAD);
+        let mut batch = Vec::new();
         loop {
             let firsts = streams.iter().zip(0..).filter_map(|(own, at)| Some((own.first()?, at)));
             let Some(((key, bytes), index)) = firsts.min_by_key(|&((key, _), _)| key) else {

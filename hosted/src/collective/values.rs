@@ -1,13 +1,13 @@
 //! The collectives of a [`World`], on serde values.
 
 use gabion_core::Rank;
-use gabion_core::group::Intent;
+use gabion_core::driver::group::Intent;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::turn::Turn;
+use super::operation::Operation;
 use super::{Call, Item};
-use crate::error::Echo;
+use crate::error::RemoteError;
 use crate::{Error, Result, World, codec};
 
 /// Each of these calls is *collective*, and fails if any rank has failed or is in another call.
@@ -16,13 +16,16 @@ impl World {
     /// Returns once every rank has entered.
     #[inline]
     pub fn barrier(&self) -> Result<()> {
-        self.assembly().meet(self.endpoint(), Call::Barrier, 0)
+        self.team().meet(self.endpoint(), Call::Barrier, 0)
     }
 
     /// Gives rank 0 every rank's `value`, in rank order. The other ranks get `None`.
     pub fn gather<T: Serialize + DeserializeOwned>(&self, value: &T) -> Result<Option<Vec<T>>> {
         let mut gathered = Vec::new();
-        let push = |(): (), bytes: &[u8]| codec::decode(bytes).map(|value| gathered.push(value));
+        let push = |(): (), bytes: &[u8]| {
+            gathered.push(codec::decode(bytes)?);
+            Ok(())
+        };
         self.fold_at_head(Call::Gather, [self.own_item(value)], (), push, Ok)?;
         Ok((self.rank() == Rank::HEAD).then_some(gathered))
     }
@@ -43,9 +46,10 @@ impl World {
         Ok(all.expect("a world has a rank"))
     }
 
-    /// As [`all_reduce`](Self::all_reduce), in a time that grows only with the logarithm of the
-    /// ranks. The values stay in rank order, but combine in pairs, and on several ranks: four ranks
-    /// get `combine(combine(a, b), combine(c, d))`. The pairs depend on the number of ranks alone.
+    /// Combines all ranks' values as [`all_reduce`](Self::all_reduce) does, in a time that grows
+    /// only with the logarithm of the ranks. The values stay in rank order, but combine in pairs,
+    /// and on several ranks: four ranks get `combine(combine(a, b), combine(c, d))`. The pairs
+    /// depend on the number of ranks alone.
     pub fn all_reduce_pairwise<T: Serialize + DeserializeOwned>(
         &self,
         value: T,
@@ -60,9 +64,12 @@ impl World {
         root: Rank,
         make: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let own = (self.rank() == root).then(|| codec::encode(&make()?)).transpose();
-        let own = own.inspect_err(|error| self.abort(error))?.unwrap_or_default();
-        let bytes = self.in_turn(Call::Broadcast.about(root.0), |turn| turn.concatenate(own))?;
+        let mut own = Vec::new();
+        if self.rank() == root {
+            own = self.abort_on_error(make().and_then(|value| codec::encode(&value)))?;
+        }
+        let bytes = self
+            .run_operation(Call::Broadcast.about(root.0), |operation| operation.concatenate(own))?;
         self.require_root(root)?;
         codec::decode(&bytes)
     }
@@ -76,20 +83,21 @@ impl World {
 
     /// Makes `outcome` an error on every rank if it is one on any. The world stands all the same.
     pub(crate) fn agree<T>(&self, outcome: Result<T>) -> Result<Result<T>> {
-        let own = outcome.as_ref().err().map(Echo::of);
+        let own = outcome.as_ref().err().map(RemoteError::of);
         let first = self.decide(Call::Agree.about(0), own, Option::or, Ok)?;
-        Ok(outcome.and_then(|value| first.map_or(Ok(value), |echo| Err(echo.into()))))
+        Ok(outcome.and_then(|value| first.map_or(Ok(value), |remote| Err(remote.into()))))
     }
 
-    /// An allgather on behalf of `call`.
+    /// Runs an allgather on behalf of `call`.
     pub(crate) fn share<T>(&self, call: Call, value: &T) -> Result<Vec<T>>
     where
         T: Serialize + DeserializeOwned,
     {
-        codec::encode(value)
-            .and_then(|own| self.assembly().share(self.endpoint(), call, &own))
-            .and_then(|all| all.iter().map(codec::decode).collect())
-            .inspect_err(|error| self.abort(error))
+        let share = || {
+            let all = self.team().share(self.endpoint(), call, &codec::encode(value)?)?;
+            all.iter().map(codec::decode).collect()
+        };
+        self.abort_on_error(share())
     }
 
     /// Combines all ranks' values pairwise, and gives every rank the `verdict` of rank 0 on that.
@@ -104,16 +112,17 @@ impl World {
         T: Serialize + DeserializeOwned,
         R: Serialize + DeserializeOwned,
     {
-        self.in_turn(intent, |turn| {
-            let (cube, mut own) = (turn.assembly.cube, Vec::new());
+        self.run_operation(intent, |operation| {
+            let cube = operation.team.cube;
+            let mut own = Vec::new();
             for child in cube.children(Rank::HEAD) {
-                value = combine(value, codec::decode(turn.receive(child)?)?);
+                value = combine(value, codec::decode(operation.receive(child)?)?);
             }
             match cube.parent(Rank::HEAD) {
-                Some(parent) => turn.send(parent, &codec::encode(&value)?),
+                Some(parent) => operation.send(parent, &codec::encode(&value)?),
                 None => own = codec::encode(&verdict(value)?)?,
             }
-            codec::decode(&turn.announce(own)?)
+            codec::decode(&operation.announce(own)?)
         })
     }
 
@@ -128,7 +137,7 @@ impl World {
             let next = codec::decode(bytes)?;
             Ok(Some(if let Some(before) = before { combine(before, next) } else { next }))
         };
-        // A list keeps no values at all apart from a value that is itself `None`.
+        // The result travels as a list, which tells "no values" from a value that is itself `None`.
         let as_list = |all: Option<T>| Ok(Vec::from_iter(all));
         Ok(self.fold_at_head(call, items, None, fold, as_list)?.pop())
     }
@@ -143,28 +152,29 @@ impl World {
         mut fold: impl FnMut(S, &[u8]) -> Result<S>,
         verdict: impl FnOnce(S) -> Result<R>,
     ) -> Result<R> {
-        self.in_turn(call.about(0), |turn| {
-            let (mut state, mut own) = (Some(start), Vec::new());
-            turn.stream_to_head(items, |bytes| {
+        self.run_operation(call.about(0), |operation| {
+            let mut state = Some(start);
+            let mut own = Vec::new();
+            operation.stream_to_head(items, |bytes| {
                 state = state.take().map(|before| fold(before, bytes)).transpose()?;
                 Ok(())
             })?;
             if let Some(state) = state
-                && turn.is_head()
+                && operation.is_head()
             {
                 own = codec::encode(&verdict(state)?)?;
             }
-            codec::decode(&turn.announce(own)?)
+            codec::decode(&operation.announce(own)?)
         })
     }
 
     #[inline]
-    pub(super) fn in_turn<T>(
+    pub(super) fn run_operation<T>(
         &self,
         intent: Intent,
-        steps: impl FnOnce(&mut Turn<'_>) -> Result<T>,
+        steps: impl FnOnce(&mut Operation<'_>) -> Result<T>,
     ) -> Result<T> {
-        self.assembly().in_turn(self.endpoint(), intent, steps)
+        self.team().run_operation(self.endpoint(), intent, steps)
     }
 
     fn own_item(&self, value: &impl Serialize) -> Result<Item> {

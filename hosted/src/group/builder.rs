@@ -13,15 +13,23 @@ use crate::{Error, Result, World};
 #[must_use]
 pub struct ProcessBuilder {
     world: World,
-    /// `None` for a tool.
+    /// The number of the job, or `None` for a tool.
     job: Option<u16>,
     rule: ModeRule,
     compresses: bool,
 }
 
+/// What each rank tells the others when it joins.
+#[derive(serde::Serialize, serde::Deserialize)]
+struct JoinRequest {
+    job: Option<u16>,
+    mode: String,
+}
+
 impl ProcessBuilder {
     pub(super) fn new(world: &World) -> Self {
-        let (rule, compresses) = (Mode::Radix(world.radix()).into(), world.spans_hosts());
+        let rule = Mode::Radix(world.radix()).into();
+        let compresses = world.spans_hosts();
         Self { world: world.clone(), job: Some(1), rule, compresses }
     }
 
@@ -55,18 +63,19 @@ impl ProcessBuilder {
     pub fn join(self) -> Result<Process> {
         let Self { world, job, rule, compresses } = self;
         let mode = rule.select(world.node_count(), false).to_string();
-        let all = world.share(Call::Join, &(job, mode))?;
-        if let Some(rank) = all.iter().position(|(_, mode)| *mode != all[0].1) {
+        let all = world.share(Call::Join, &JoinRequest { job, mode })?;
+        if let Some(rank) = all.iter().position(|other| other.mode != all[0].mode) {
             return Err(Error::Usage(format!(
                 "the ranks disagree on the tree: {} on rank 0, and {} on rank {rank}",
-                all[0].1, all[rank].1
+                all[0].mode, all[rank].mode
             )));
         }
-        let directory = Directory::new(world.topology().clone(), all.iter().map(|(job, _)| *job))?;
-        let overlay = Overlay::open(world.endpoint(), directory, (rule, compresses))?;
+        let directory =
+            Directory::new(world.topology().clone(), all.iter().map(|request| request.job))?;
+        let overlay = Overlay::open(world.endpoint(), directory, rule, compresses)?;
         world.add_launch(overlay.clone());
         // A death can fail the call above on some ranks only. Nobody must wait for their processes.
-        if let Err(error) = world.assembly().meet(world.endpoint(), Call::Join, 1) {
+        if let Err(error) = world.team().meet(world.endpoint(), Call::Join, 1) {
             overlay.halt_all(world.endpoint());
             return Err(error);
         }

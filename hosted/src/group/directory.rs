@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::group::{DaemonIndex, JobId, Name, Roster, Topology};
+use gabion_core::driver::group::Roster;
+use gabion_core::group::{DaemonIndex, JobId, Name, Topology};
 use hashbrown::HashMap;
 
 use crate::Result;
@@ -31,15 +32,16 @@ impl Role {
 pub(super) struct Directory {
     pub(super) roster: Arc<Roster>,
     topology: Arc<Topology>,
-    /// By rank.
+    /// The member or tool of each rank.
     clients: Vec<Name>,
     /// The rank of each vpid.
     jobs: HashMap<JobId, Vec<Rank>>,
 }
 
 impl Directory {
-    /// A daemon on each node, and a client on each rank that `jobs` has an item for: a member of
-    /// the job of that number, or a tool. Vpids follow the order of the ranks.
+    /// Creates a directory with a daemon on each node, and a client on each rank that `jobs` has an
+    /// item for. That client is a member of the job of that number, or else a tool. Vpids follow
+    /// the order of the ranks.
     pub(super) fn new(
         topology: Arc<Topology>,
         jobs: impl IntoIterator<Item = Option<u16>>,

@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use gabion_core::group::{Contributions, FenceId, FenceKind, Frames, GroupId, Name, Scope};
+use gabion_core::driver::group::{FenceId, Frames, GroupId, Scope};
+use gabion_core::group::{Contributions, FenceKind, Name};
 
 use super::Process;
 use crate::{Error, Result};
 
-/// Some processes, in order, as one of them sees them.
+/// An ordered group of processes, as one of them sees it.
 ///
 /// Each of them must enter the same fences in the same order, and gets the same outcome. Fences of
 /// different groups never mix, and may overlap in any way. Two handles on the same processes in
@@ -28,20 +29,22 @@ impl<'a> Group<'a> {
         Ok(Self { process, scope, context, id, size })
     }
 
-    /// The processes, in order.
+    /// Returns the processes, in order.
     pub fn names(&self) -> impl ExactSizeIterator<Item = Name> {
         (0..self.size).map(|index| self.scope.name(index))
     }
 
-    /// The same processes as a group apart, for a thread or a library whose fences have no fixed
-    /// order among the others. A group starts in context 0.
+    /// Returns a separate group of the same processes, for a thread or a library whose fences have
+    /// no fixed order among the others. A group starts in context 0.
     pub fn context(&self, context: u32) -> Result<Self> {
         Self::new(self.process, self.scope.clone(), context)
     }
 
-    /// The processes that pass the same `color`, in this group's order. It takes one fence.
+    /// Returns the group of the processes that pass the same `color`, in this group's order. It
+    /// takes one fence.
     pub fn split(&self, color: u32) -> Result<Self> {
-        let (own, all) = (color.to_le_bytes(), self.allgather(color.to_le_bytes())?);
+        let own = color.to_le_bytes();
+        let all = self.allgather(color.to_le_bytes())?;
         let names = self.names().zip(all.iter()).filter(|(_, color)| *color == own);
         Self::new(self.process, Scope::list(names.map(|(name, _)| name)), self.context)
     }
@@ -81,13 +84,13 @@ pub struct Fence<'a, 'b> {
 }
 
 impl<'a> Fence<'a, '_> {
-    /// Makes it an allgather of `bytes`.
+    /// Makes the fence an allgather of `bytes`.
     pub fn allgather<'b>(self, bytes: &'b [u8]) -> Fence<'a, 'b> {
         let Self { process, group, size, timeout, .. } = self;
         Fence { process, group, size, kind: FenceKind::Allgather, bytes, timeout }
     }
 
-    /// Makes it a modex.
+    /// Makes the fence a modex.
     pub fn modex(self) -> Self {
         Self { kind: FenceKind::Modex, ..self }
     }
@@ -100,7 +103,8 @@ impl<'a> Fence<'a, '_> {
     /// Enters, and waits for the end. There are contributions only for an allgather.
     ///
     /// # Errors
-    /// On every participant alike, if one is gone or in another kind of fence, or a deadline passed.
+    /// On every participant alike, if one is gone or in another kind of fence, or a deadline
+    /// passed.
     pub fn wait(self) -> Result<Contributions> {
         self.start()?.wait()
     }
@@ -130,12 +134,12 @@ enum State {
 pub struct PendingFence<'a> {
     process: &'a Process,
     size: u32,
-    /// `None` once the outcome has been taken.
+    /// The state of the fence, until its outcome has been taken.
     state: Option<State>,
 }
 
 impl PendingFence<'_> {
-    /// Whether [`wait`](Self::wait) would return at once.
+    /// Returns whether [`wait`](Self::wait) would return at once.
     pub fn is_done(&mut self) -> bool {
         if let Some(State::Open(fence)) = self.state {
             let polled = self.process.wait(Duration::ZERO, |own| own.poll_fence(fence));

@@ -2,7 +2,7 @@
 //!
 //! The head reads the file once and broadcasts it to the daemons. A node that fails goes on
 //! listening, so that the others get their copies. Queued broadcasts have no limit of their own, so
-//! the daemons enter a fence after each stretch, and the head runs at most two stretches ahead.
+//! the daemons enter a fence after every few fragments, and the head runs at most two fences ahead.
 
 use std::ffi::OsString;
 use std::fs::{Metadata, Permissions};
@@ -21,9 +21,9 @@ use super::{PendingFence, Process, ProcessBuilder};
 use crate::io::{File, FileDraft, Options};
 use crate::{Error, Result, World};
 
-/// One piece of the core's, so that no node has to join any.
-const CHUNK_BYTES: u64 = 256 << 10;
-const CHUNKS_PER_STRETCH: u64 = 16;
+/// The core's own fragment size, so that no node has to reassemble a message.
+const FRAGMENT_BYTES: u64 = 256 << 10;
+const FRAGMENTS_PER_FENCE: u64 = 16;
 const CONTENT: Tag = Tag(2);
 const PLACEHOLDER: &[u8] = b"{node}";
 const MAX_NAMED_COUNT: usize = 8;
@@ -43,9 +43,9 @@ pub struct FileBroadcast<'a> {
 pub struct Copied {
     /// The file's length.
     pub bytes: u64,
-    /// The number of nodes that have it.
+    /// The number of nodes that have the file.
     pub nodes: u32,
-    /// Its CRC-32, which each node checked.
+    /// The file's CRC-32, which each node checked.
     pub crc32: u32,
 }
 
@@ -54,15 +54,30 @@ pub struct Copied {
 struct Source {
     bytes: u64,
     mode: u32,
-    identity: (OsString, u64, u64),
+    identity: Identity,
 }
 
 fn host() -> OsString {
     OsString::from_vec(rustix::system::uname().nodename().to_bytes().to_vec())
 }
 
-fn identity(metadata: &Metadata) -> (OsString, u64, u64) {
-    (host(), metadata.dev(), metadata.ino())
+/// What tells a file from all others on all hosts.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+struct Identity {
+    host: OsString,
+    device: u64,
+    inode: u64,
+}
+
+/// What each node tells the others once it has its copy, or has failed.
+#[derive(Serialize, Deserialize)]
+struct NodeReport {
+    crc32: u32,
+    failure: Option<String>,
+}
+
+fn identity(metadata: &Metadata) -> Identity {
+    Identity { host: host(), device: metadata.dev(), inode: metadata.ino() }
 }
 
 impl Source {
@@ -74,13 +89,13 @@ impl Source {
 }
 
 impl<'a> FileBroadcast<'a> {
-    /// A broadcast along the tree of `world`.
+    /// Describes a broadcast along the tree of `world`.
     pub fn new(world: &World) -> Self {
         let launch = Process::builder(world);
         Self { world: world.clone(), launch, is_durable: false, progress: None }
     }
 
-    /// As [`ProcessBuilder::mode`].
+    /// Sets the tree's shape, as [`ProcessBuilder::mode`] does.
     pub fn mode(self, rule: impl Into<ModeRule>) -> Self {
         Self { launch: self.launch.mode(rule), ..self }
     }
@@ -103,7 +118,8 @@ impl<'a> FileBroadcast<'a> {
     /// On every rank alike. If some nodes failed, they are named, and the others have their copy.
     /// If the file cannot be read to its end or changes meanwhile, no node has, and the world ends.
     pub fn run(self, file: impl AsRef<Path>, destination: impl AsRef<Path>) -> Result<Copied> {
-        let (world, path) = (&self.world, file.as_ref());
+        let world = &self.world;
+        let path = file.as_ref();
         let file = Options::new().watch(true).open(world, path)?;
         let source = world.broadcast(Rank::HEAD, || Source::of(&file))?;
         let process = self.launch.clone().join()?;
@@ -115,22 +131,22 @@ impl<'a> FileBroadcast<'a> {
                 let error = Error::file("write", &destination, cause);
                 format!("node {} ({}): {error}", daemon.name().vpid, host().display())
             });
-            Ok((crc32, failure))
+            Ok(NodeReport { crc32, failure })
         };
-        let own =
-            process.daemon().map(serve).transpose().inspect_err(|error| world.abort(error))?;
+        let own = world.abort_on_error(process.daemon().map(serve).transpose())?;
         let nodes = Vec::from_iter(world.all_gather(&own)?.into_iter().flatten());
         // A node that shares the head's folder may have put its copy in the file's place.
         file.discard()?;
-        let failures = Vec::from_iter(nodes.iter().filter_map(|(_, failure)| failure.as_deref()));
+        let failures = Vec::from_iter(nodes.iter().filter_map(|node| node.failure.as_deref()));
         if failures.is_empty() {
             return Ok(Copied {
                 bytes: source.bytes,
                 nodes: world.node_count(),
-                crc32: nodes[0].0,
+                crc32: nodes[0].crc32,
             });
         }
-        let (count, named) = (failures.len(), &failures[..failures.len().min(MAX_NAMED_COUNT)]);
+        let count = failures.len();
+        let named = &failures[..failures.len().min(MAX_NAMED_COUNT)];
         let rest = if count > named.len() { "; and others" } else { "" };
         Err(Error::other(format!(
             "{count} of {} nodes failed: {}{rest}",
@@ -147,21 +163,28 @@ impl<'a> FileBroadcast<'a> {
         source: &Source,
         copy: &mut Copy,
     ) -> Result<u32> {
-        let (daemons, head) = (daemon.job()?, daemon.daemons().process(0));
-        let (mut sent, mut stretch) = (crc32fast::Hasher::new(), None::<PendingFence<'_>>);
-        for (index, offset) in (1..).zip((0..source.bytes).step_by(CHUNK_BYTES as usize)) {
+        let daemons = daemon.job()?;
+        let head = daemon.daemons().process(0);
+        let mut sent = crc32fast::Hasher::new();
+        let mut last_fence = None::<PendingFence<'_>>;
+        for (index, offset) in (1..).zip((0..source.bytes).step_by(FRAGMENT_BYTES as usize)) {
             if daemon.name() == head {
-                let len = CHUNK_BYTES.min(source.bytes - offset) as usize;
-                let mut chunk = daemon.overlay.pool.take(len);
-                file.read_at(offset, chunk.grow(len))?;
-                sent.update(&chunk);
-                daemon.xcast(head.job, CONTENT, Bytes::from_owner(chunk))?;
+                let len = FRAGMENT_BYTES.min(source.bytes - offset) as usize;
+                let mut fragment = daemon.overlay.pool.take(len);
+                file.read_at(offset, fragment.grow(len))?;
+                sent.update(&fragment);
+                daemon.xcast(head.job, CONTENT, Bytes::from_owner(fragment))?;
             }
             copy.write(&daemon.receive(head, CONTENT)?.bytes);
-            if u64::is_multiple_of(index, CHUNKS_PER_STRETCH) {
-                stretch.replace(daemons.fence().start()?).map(PendingFence::wait).transpose()?;
+            if u64::is_multiple_of(index, FRAGMENTS_PER_FENCE) {
+                let started = daemons.fence().start()?;
+                if let Some(previous) = last_fence.replace(started) {
+                    previous.wait()?;
+                }
                 self.world.check()?;
-                self.progress.iter().for_each(|tell| tell(offset as f64 / source.bytes as f64));
+                if let Some(report) = &self.progress {
+                    report(offset as f64 / source.bytes as f64);
+                }
             }
         }
         file.require_unchanged()?;
@@ -174,20 +197,24 @@ impl<'a> FileBroadcast<'a> {
     }
 }
 
-/// The name of node `node`'s copy of `file`.
+/// Returns the name of node `node`'s copy of `file`.
 fn place(destination: &Path, node: u32, file: &Path) -> PathBuf {
-    let (mut rest, mut expanded) = (destination.as_os_str().as_bytes(), Vec::new());
+    let mut rest = destination.as_os_str().as_bytes();
+    let mut expanded = Vec::new();
     while let Some(at) = rest.windows(PLACEHOLDER.len()).position(|part| part == PLACEHOLDER) {
         expanded.extend([&rest[..at], node.to_string().as_bytes()].concat());
         rest = &rest[at + PLACEHOLDER.len()..];
     }
     let path = PathBuf::from(OsString::from_vec([&expanded, rest].concat()));
-    file.file_name().filter(|_| path.is_dir()).map_or(path.clone(), |name| path.join(name))
+    match file.file_name() {
+        Some(name) if path.is_dir() => path.join(name),
+        _ => path,
+    }
 }
 
 /// One node's copy. After a failure it takes the rest of the bytes and drops them.
 struct Copy {
-    /// `None` if the destination is the file itself.
+    /// The draft of the copy, or `None` if the destination is the file itself.
     draft: io::Result<Option<FileDraft>>,
     received: crc32fast::Hasher,
 }
@@ -201,7 +228,8 @@ impl Copy {
             draft.file.set_permissions(Permissions::from_mode(source.mode & 0o777 | 0o600))?;
             Ok(draft)
         };
-        Self { draft: (!is_source).then(create).transpose(), received: crc32fast::Hasher::new() }
+        let draft = if is_source { Ok(None) } else { create().map(Some) };
+        Self { draft, received: crc32fast::Hasher::new() }
     }
 
     fn write(&mut self, bytes: &[u8]) {
@@ -243,7 +271,7 @@ mod tests {
     #[test]
     fn a_copy_that_fails_its_checksum_stays_absent() {
         let folder = tempfile::tempdir().unwrap();
-        let source = Source { bytes: 3, mode: 0o644, identity: (host(), 0, 0) };
+        let source = Source { bytes: 3, mode: 0o644, identity: Identity::default() };
         for (arrived, is_sound) in [(b"abd", false), (b"abc", true)] {
             let path = folder.path().join("copy");
             let mut copy = Copy::create(&path, &source);

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gabion_core::group::{
-    DaemonIndex, FenceKind, GroupError, Mode, Name, Process, Roster, Scope, Tag, Transmit, Tree,
-};
+use gabion_core::driver::group::{Process, Roster, Scope, Transmit};
+use gabion_core::group::{DaemonIndex, FenceKind, GroupError, Mode, Name, Tag, Tree};
 use serde::Serialize;
 
 use crate::{Error, Result};
@@ -33,7 +32,8 @@ pub struct Forecast {
 }
 
 /// Simulates each collective among one member on each of `node_count` nodes. The allgather is
-/// left out for a chain of more than 5,793, whose daemons together would hold too much for one host.
+/// left out for a chain of more than 5,793, whose daemons together would hold too much for one
+/// host.
 ///
 /// # Errors
 /// Unless there are 1 to 131,072 nodes.
@@ -41,9 +41,11 @@ pub fn forecast(mode: Mode, node_count: u32) -> Result<Vec<Forecast>> {
     if !(1..=MAX_NODE_COUNT).contains(&node_count) {
         return Err(Error::Usage(format!("a simulation has 1 to {MAX_NODE_COUNT} nodes")));
     }
-    let (mut roster, nodes) = (Roster::new(0, node_count), (0..node_count).map(DaemonIndex));
+    let mut roster = Roster::new(0, node_count);
+    let nodes = (0..node_count).map(DaemonIndex);
     let job = roster.add_job(1, nodes.clone().collect())?;
-    let (roster, tree) = (Arc::new(roster), Tree::new(mode, node_count));
+    let roster = Arc::new(roster);
+    let tree = Tree::new(mode, node_count);
     let kept_count: u64 = nodes.clone().map(|node| u64::from(tree.depth(node))).sum();
     let names =
         nodes.map(|node| roster.daemon(node)).chain((0..node_count).map(|v| job.process(v)));
@@ -55,10 +57,9 @@ pub fn forecast(mode: Mode, node_count: u32) -> Result<Vec<Forecast>> {
     all[first].flush();
     let mut forecasts = vec![run("xcast", &mut all)];
     for member in &mut all[first..] {
-        member
-            .poll_message(Name::ANY, TAG)?
-            .filter(|_| member.is_acknowledged())
-            .ok_or_else(stalled)?;
+        if member.poll_message(Name::ANY, TAG)?.is_none() || !member.is_acknowledged() {
+            return Err(stalled());
+        }
     }
     for (collective, kind, bytes) in
         [("barrier", FenceKind::Barrier, &[][..]), ("allgather", FenceKind::Allgather, &PAYLOAD)]
@@ -73,10 +74,14 @@ pub fn forecast(mode: Mode, node_count: u32) -> Result<Vec<Forecast>> {
         let fences = all[first..].iter_mut().map(enter).collect::<Result<Vec<_>, GroupError>>()?;
         // One host has no room for a copy of the result in every member, so only the last reads it.
         let (&last, others) = fences.split_last().expect("there is a node");
-        all[first..].iter_mut().zip(others).for_each(|(member, &fence)| member.forget(fence));
+        for (member, &fence) in all[first..].iter_mut().zip(others) {
+            member.forget(fence);
+        }
         forecasts.push(run(collective, &mut all));
         let result = all[2 * first - 1].poll_fence(last).ok_or_else(stalled)??.sorted(node_count);
-        result.filter(|all| all.iter().all(|one| one == bytes)).ok_or_else(stalled)?;
+        if !result.is_some_and(|all| all.iter().all(|one| one == bytes)) {
+            return Err(stalled());
+        }
     }
     Ok(forecasts)
 }

@@ -30,7 +30,7 @@ pub use bytes::Bytes;
 pub use fence::{Fence, Group, PendingFence};
 pub use file::{Copied, FileBroadcast};
 pub use forecast::{Forecast, forecast};
-use gabion_core::group::Frames;
+use gabion_core::driver::group::Frames;
 pub use gabion_core::group::{
     Contributions, Delivery, Event, FenceKind, GroupError, JobId, Mode, ModeRule, Name,
     ParseModeError, Purpose, Tag,

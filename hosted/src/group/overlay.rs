@@ -1,13 +1,13 @@
 //! Drives the core's processes of one rank, and carries their packets on one channel.
 
-use std::mem::replace;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 
 use gabion_core::Rank;
-use gabion_core::group::{self, ModeRule, Transmit};
+use gabion_core::driver::group::Transmit;
+use gabion_core::group::{self, ModeRule};
 use parking_lot::Mutex;
 
 use super::directory::{Directory, Role};
@@ -17,20 +17,20 @@ use crate::{Error, Result};
 /// The two bits of a head that the core leaves to us.
 const FROM_DAEMON: u64 = 1 << 63;
 const TO_DAEMON: u64 = 1 << 62;
-/// Pools keep at most twice what was ever in use, which is the bound that matters.
+/// A pool keeps at most twice what was ever in use, so this limit is seldom reached.
 const IDLE_POOL_BYTES: u64 = 256 << 20;
 const MIN_POOLED_BYTES: usize = 1 << 10;
 
-/// By role.
-type Seats = [Option<group::Process>; 2];
+/// This rank's process of each role.
+type Processes = [Option<group::Process>; 2];
 
 pub(crate) struct Overlay {
     pub(super) directory: Directory,
     pub(super) pool: Arc<Pool>,
     channel: Channel,
     epoch: Instant,
-    seats: Mutex<Seats>,
-    /// Grows with each step, so that a waiter need not ask the processes in between.
+    processes: Mutex<Processes>,
+    /// A count of all steps so far, so that a waiter asks the processes only after a change.
     change_count: AtomicU64,
 }
 
@@ -38,29 +38,31 @@ impl Overlay {
     pub(super) fn open(
         endpoint: &Endpoint,
         directory: Directory,
-        (rule, compresses): (ModeRule, bool),
+        rule: ModeRule,
+        compresses: bool,
     ) -> Result<Arc<Self>> {
-        let seat = |role| {
+        let start = |role| {
             let Some(name) = directory.name_at(endpoint.rank(), role) else { return Ok(None) };
             let mut machine = group::Process::new(name, directory.roster.clone(), rule)?;
             machine.set_compression(compresses);
             Ok::<_, Error>(Some(machine))
         };
-        let seats = Mutex::new([seat(Role::Client)?, seat(Role::Daemon)?]);
-        let (pool, epoch) = (Pool::new(IDLE_POOL_BYTES), Instant::now());
+        let processes = Mutex::new([start(Role::Client)?, start(Role::Daemon)?]);
+        let pool = Pool::new(IDLE_POOL_BYTES);
+        let epoch = Instant::now();
         Ok(endpoint.open(None, |channel| {
             Arc::new(Self {
                 directory,
                 pool,
                 channel,
                 epoch,
-                seats,
+                processes,
                 change_count: AtomicU64::new(0),
             })
         }))
     }
 
-    /// The core's time at which `timeout` will have passed. One beyond all time never does.
+    /// Returns the core's time at which `timeout` will have passed. One beyond all time never does.
     pub(super) fn deadline(&self, timeout: Option<Duration>) -> Option<Duration> {
         timeout.and_then(|timeout| self.epoch.elapsed().checked_add(timeout))
     }
@@ -72,17 +74,17 @@ impl Overlay {
         role: Role,
         step: impl FnOnce(&mut group::Process) -> T,
     ) -> T {
-        let mut seats = self.seats.lock();
-        let value = step(machine(&mut seats, role));
-        self.transmit(endpoint, &mut seats);
-        drop(seats);
+        let mut processes = self.processes.lock();
+        let value = step(machine(&mut processes, role));
+        self.transmit(endpoint, &mut processes);
+        drop(processes);
         endpoint.notify();
         value
     }
 
     /// Asks a process of this rank for something that makes it send nothing.
     pub(super) fn poll<T>(&self, role: Role, poll: impl FnOnce(&mut group::Process) -> T) -> T {
-        poll(machine(&mut self.seats.lock(), role))
+        poll(machine(&mut self.processes.lock(), role))
     }
 
     /// Moves packets and minds the process's deadlines, until `poll` yields or `timeout` passes.
@@ -95,17 +97,22 @@ impl Overlay {
     ) -> Result<Option<T>> {
         let limit = self.deadline(timeout);
         loop {
-            let mut seats = self.seats.lock();
-            if let Some(value) = poll(machine(&mut seats, role)) {
+            let mut processes = self.processes.lock();
+            if let Some(value) = poll(machine(&mut processes, role)) {
                 return Ok(Some(value));
             }
-            let alarm = machine(&mut seats, role).poll_deadline().into_iter().chain(limit).min();
+            let alarm =
+                machine(&mut processes, role).poll_deadline().into_iter().chain(limit).min();
             let mut seen = self.change_count.load(Acquire);
-            drop(seats);
+            drop(processes);
             let alarm = alarm.and_then(|alarm| self.epoch.checked_add(alarm));
             let value = endpoint.wait_while(Endpoint::check_despite_losses, alarm, || {
                 let now = self.change_count.load(Acquire);
-                (replace(&mut seen, now) != now).then(|| self.poll(role, &mut poll))?
+                if now == seen {
+                    return None;
+                }
+                seen = now;
+                self.poll(role, &mut poll)
             })?;
             if value.is_some() {
                 return Ok(value);
@@ -119,7 +126,7 @@ impl Overlay {
         }
     }
 
-    /// As [`Self::wait`], without a timeout.
+    /// Moves packets as [`Self::wait`] does, without a timeout.
     pub(super) fn wait_for<T>(
         &self,
         endpoint: &Endpoint,
@@ -154,27 +161,31 @@ impl Overlay {
     }
 
     pub(crate) fn leave_all(&self, endpoint: &Endpoint) {
-        self.roles(endpoint).for_each(|role| self.leave(endpoint, role));
+        for role in self.roles(endpoint) {
+            self.leave(endpoint, role);
+        }
     }
 
     pub(super) fn halt_all(&self, endpoint: &Endpoint) {
-        self.roles(endpoint).for_each(|role| self.act(endpoint, role, group::Process::halt));
+        for role in self.roles(endpoint) {
+            self.act(endpoint, role, group::Process::halt);
+        }
     }
 
-    /// The roles of this rank's processes.
+    /// Returns the roles of this rank's processes.
     fn roles(&self, endpoint: &Endpoint) -> impl Iterator<Item = Role> {
         let is_here = |&role: &Role| self.directory.name_at(endpoint.rank(), role).is_some();
         [Role::Client, Role::Daemon].into_iter().filter(is_here)
     }
 
     /// Empties the processes' queues.
-    fn transmit(&self, endpoint: &Endpoint, seats: &mut Seats) {
+    fn transmit(&self, endpoint: &Endpoint, processes: &mut Processes) {
         self.change_count.store(self.change_count.load(Acquire) + 1, Release);
         let mut role = Role::Client;
         // Each process gets a turn after the other's last packet.
         let mut idle_count = 0;
         while idle_count < 2 {
-            let own = seats[role as usize].as_mut();
+            let own = processes[role as usize].as_mut();
             let Some(Transmit { to, mut head, body, .. }) =
                 own.and_then(group::Process::poll_transmit)
             else {
@@ -186,8 +197,8 @@ impl Overlay {
             // A peer that names an unknown process gains nothing by it.
             let Some(rank) = self.directory.rank_of(to) else { continue };
             if rank == endpoint.rank() {
-                let from = machine(seats, role).name();
-                machine(seats, Role::of(to)).handle_packet(from, head, body);
+                let from = machine(processes, role).name();
+                machine(processes, Role::of(to)).handle_packet(from, head, body);
                 continue;
             }
             head[0] |= if role == Role::Daemon { FROM_DAEMON } else { 0 };
@@ -197,32 +208,35 @@ impl Overlay {
     }
 }
 
-fn machine(seats: &mut Seats, role: Role) -> &mut group::Process {
-    seats[role as usize].as_mut().expect("a handle has its process")
+fn machine(processes: &mut Processes, role: Role) -> &mut group::Process {
+    processes[role as usize].as_mut().expect("a handle has its process")
 }
 
 impl Handler for Overlay {
     fn handle(&self, endpoint: &Endpoint, from: Rank, packet: Packet) -> Result<()> {
         let Packet { mut head, body, .. } = packet;
         let role = |bit| if head[0] & bit == 0 { Role::Client } else { Role::Daemon };
-        let (sender, role) = (self.directory.name_at(from, role(FROM_DAEMON)), role(TO_DAEMON));
+        let sender = self.directory.name_at(from, role(FROM_DAEMON));
+        let role = role(TO_DAEMON);
         head[0] &= !(FROM_DAEMON | TO_DAEMON);
-        let mut seats = self.seats.lock();
-        let (Some(sender), Some(receiver)) = (sender, &mut seats[role as usize]) else {
+        let mut processes = self.processes.lock();
+        let (Some(sender), Some(receiver)) = (sender, &mut processes[role as usize]) else {
             return Err(Error::transport(format!("rank {from} sent a packet for no process")));
         };
         receiver.handle_packet(sender, head, body.into());
-        self.transmit(endpoint, &mut seats);
+        self.transmit(endpoint, &mut processes);
         Ok(())
     }
 
     fn handle_loss(&self, endpoint: &Endpoint, rank: Rank) {
-        let mut seats = self.seats.lock();
+        let mut processes = self.processes.lock();
         for role in [Role::Daemon, Role::Client] {
             let Some(lost) = self.directory.name_at(rank, role) else { continue };
-            seats.iter_mut().flatten().for_each(|process| process.handle_loss(lost));
+            for process in processes.iter_mut().flatten() {
+                process.handle_loss(lost);
+            }
         }
-        self.transmit(endpoint, &mut seats);
+        self.transmit(endpoint, &mut processes);
     }
 
     fn buffer(&self, bytes: usize) -> Option<Buffer> {

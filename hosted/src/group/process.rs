@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use gabion_core::Rank;
-use gabion_core::group::{self as core, Delivery, Event, JobId, Mode, Name, Scope, Tag};
+use gabion_core::driver::group::Scope;
+use gabion_core::group::{self as core, Delivery, Event, JobId, Mode, Name, Tag};
 
 use super::directory::{DAEMONS, Role};
 use super::overlay::Overlay;
@@ -18,8 +19,8 @@ use crate::{Result, World};
 /// A call fails with [`Error::Group`](crate::Error::Group) if it needs a process that is gone, or
 /// this process has ended because its daemon or the head is lost. The world stands all the same.
 ///
-/// Dropping it, or closing its world, [flushes](Self::flush) and leaves in good order. A drop during
-/// a panic [crashes](Self::crash). A daemon that has left relays until the world closes.
+/// Dropping it, or closing its world, [flushes](Self::flush) and leaves in good order. A drop
+/// during a panic [crashes](Self::crash). A daemon that has left relays until the world closes.
 pub struct Process {
     daemon: Option<Box<Process>>,
     pub(super) overlay: Arc<Overlay>,
@@ -40,47 +41,49 @@ impl Process {
         daemon: Option<Self>,
     ) -> Option<Self> {
         let name = overlay.directory.name_at(world.rank(), role)?;
-        let (daemon, overlay, world) = (daemon.map(Box::new), overlay.clone(), world.clone());
+        let daemon = daemon.map(Box::new);
+        let overlay = overlay.clone();
+        let world = world.clone();
         Some(Self { daemon, overlay, name, world })
     }
 
-    /// Its name.
+    /// Returns the name of this process.
     pub fn name(&self) -> Name {
         self.name
     }
 
-    /// The daemon of this node, on the node's lowest rank.
+    /// Returns the daemon of this node, on the node's lowest rank.
     pub fn daemon(&self) -> Option<&Self> {
         self.daemon.as_deref()
     }
 
-    /// The job of the daemons.
+    /// Returns the job of the daemons.
     pub fn daemons(&self) -> JobId {
         DAEMONS
     }
 
-    /// The other jobs, in ascending order.
+    /// Returns the other jobs, in ascending order.
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
         self.overlay.directory.roster.jobs()
     }
 
-    /// The number of processes that `job` began with, if there is such a job.
+    /// Returns the number of processes that `job` began with, if there is such a job.
     pub fn job_size(&self, job: JobId) -> Option<u32> {
         self.overlay.directory.roster.job_size(job)
     }
 
-    /// The daemon on the node of `name`.
+    /// Returns the daemon on the node of `name`.
     pub fn daemon_of(&self, name: Name) -> Option<Name> {
         let roster = &self.overlay.directory.roster;
         roster.node_of(name).map(|node| roster.daemon(node))
     }
 
-    /// The rank that hosts `name`.
+    /// Returns the rank that hosts `name`.
     pub fn rank_of(&self, name: Name) -> Option<Rank> {
         self.overlay.directory.rank_of(name)
     }
 
-    /// The tree's shape now.
+    /// Returns the tree's shape now.
     pub fn mode(&self) -> Mode {
         self.act(|own| own.mode())
     }
@@ -88,7 +91,8 @@ impl Process {
     /// Broadcasts `bytes` to every live process of `job`, this one too if it is of that job. All
     /// receivers get all broadcasts in the same order. The bytes are shared, not copied.
     ///
-    /// It waits only while 8 MiB or 1,024 pieces of this process's are not yet everywhere.
+    /// The call waits only while 8 MiB or 1,024 fragments of this process's broadcasts have not
+    /// reached everybody.
     pub fn xcast(&self, job: JobId, tag: Tag, bytes: impl Into<Bytes>) -> Result<()> {
         self.world.endpoint().check_despite_losses()?;
         let bytes = bytes.into();
@@ -113,7 +117,8 @@ impl Process {
         Ok(self.wait_for(|own| own.poll_message(from, tag).transpose())??)
     }
 
-    /// As [`receive`](Self::receive), but gives up after `timeout`, which may be zero.
+    /// Waits for a broadcast as [`receive`](Self::receive) does, but gives up after `timeout`,
+    /// which may be zero.
     pub fn receive_within(
         &self,
         from: Name,
@@ -123,20 +128,21 @@ impl Process {
         Ok(self.wait(timeout, |own| own.poll_message(from, tag).transpose())?.transpose()?)
     }
 
-    /// The next departure of another process, if there is one within `timeout`.
+    /// Returns the next departure of another process, if there is one within `timeout`.
     pub fn event_within(&self, timeout: Duration) -> Result<Option<Event>> {
         let poll =
             |own: &mut core::Process| own.poll_event().map(Ok).or(own.check().err().map(Err));
         Ok(self.wait(timeout, poll)?.transpose()?)
     }
 
-    /// The group of this process's job.
+    /// Returns the group of this process's job.
     pub fn job(&self) -> Result<Group<'_>> {
         Group::new(self, Scope::job(self.name.job), 0)
     }
 
-    /// The group of the processes that are named, in that order. They may be of several jobs, and
-    /// each of them must give the same list. Nobody else is involved, and no message is sent.
+    /// Returns the group of the processes that are named, in that order. They may be of several
+    /// jobs, and each of them must give the same list. Nobody else is involved, and no message is
+    /// sent.
     pub fn group(&self, names: impl IntoIterator<Item = Name>) -> Result<Group<'_>> {
         Group::new(self, Scope::list(names), 0)
     }
@@ -146,7 +152,7 @@ impl Process {
         self.act(|own| own.set_attribute(key, value.as_ref()));
     }
 
-    /// The value that a modex or a fetch stored for `name` under `key`. It sends nothing.
+    /// Returns the value that a modex or a fetch stored for `name` under `key`. It sends nothing.
     pub fn attribute(&self, name: Name, key: &str) -> Option<Bytes> {
         self.act(|own| own.attribute(name, key))
     }
@@ -156,8 +162,8 @@ impl Process {
         Ok(self.act(core::Process::commit)?)
     }
 
-    /// The direct modex: as [`attribute`](Self::attribute), but if nothing is stored, it waits at
-    /// most `timeout` for `name` to [commit](Self::commit), and stores all that was committed.
+    /// Returns an attribute by direct modex. If none is stored, it waits at most `timeout` for
+    /// `name` to [commit](Self::commit), and stores all that was committed.
     pub fn fetch(&self, name: Name, key: &str, timeout: Duration) -> Result<Option<Bytes>> {
         if let Some(value) = self.attribute(name, key) {
             return Ok(Some(value));
@@ -173,8 +179,8 @@ impl Process {
         self.act(core::Process::purge);
     }
 
-    /// Begins an abort: every fence fails, and broadcasts go directly from the head to each process,
-    /// so that last words get past a stuck relay.
+    /// Begins an abort: every fence fails, and broadcasts go directly from the head to each
+    /// process, so that last messages get past a stuck relay.
     pub fn abort(&self) {
         self.act(core::Process::abort);
     }

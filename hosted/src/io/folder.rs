@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gabion_core::Rank;
 
-use super::descriptor;
 use super::draft::{FolderDraft, explain_loss};
-use super::file::at_head;
-use super::stamp::Stamp;
+use super::head::{combine_at_head, run_at_head};
+use super::storage::descriptor;
+use super::storage::stamp::Stamp;
 use crate::collective::Call;
 use crate::error::Cause;
 use crate::{Error, Result, World};
@@ -27,11 +27,11 @@ type Guard = fn(&Path) -> io::Result<()>;
 pub struct Folder {
     world: World,
     path: PathBuf,
-    /// Where the files go until then.
+    /// Where the files go until the folder is closed.
     hidden: PathBuf,
     /// Whether `hidden` is the caller's own folder, which outlives a run that fails.
     is_adopted: bool,
-    /// Only the head has it.
+    /// The draft, on the head.
     draft: Option<FolderDraft>,
     may_replace: Guard,
     /// How many files this rank has written.
@@ -54,37 +54,31 @@ impl Folder {
         let path = path.as_ref().to_owned();
         let mut draft = None;
         let id = world.io().next_file_id();
-        let hidden: OsString = at_head(
-            world,
-            Call::OpenFile,
-            id,
-            (),
-            |(), ()| (),
-            |()| {
-                if super::is_served(&path) {
-                    let problem = "the job's offload service keeps files and sets, and no folders";
-                    return Err(Error::file("create", &path, io::Error::other(problem)));
+        let hidden: OsString = run_at_head(world, Call::OpenFile, id, || {
+            if super::is_served(&path) {
+                let problem = "the job's offload service keeps files and sets, and no folders";
+                return Err(Error::file("create", &path, io::Error::other(problem)));
+            }
+            let created = FolderDraft::create(&path).and_then(|created| {
+                let old = created.destination();
+                if old.is_file() {
+                    return Err(rustix::io::Errno::NOTDIR.into());
                 }
-                let created = FolderDraft::create(&path).and_then(|created| {
-                    let old = created.destination();
-                    if old.is_file() {
-                        return Err(rustix::io::Errno::NOTDIR.into());
-                    }
-                    // A folder that another run is just replacing is judged at the close.
-                    let before = Stamp::at(old).ok();
-                    if created.is_occupied()
-                        && let Err(cause) = may_replace(old)
-                        && Stamp::at(old).ok() == before
-                    {
-                        return Err(cause);
-                    }
-                    Ok(created)
-                });
-                let created = created.map_err(|cause| Error::file("write", &path, cause))?;
-                Ok(draft.insert(created).path().into())
-            },
-        )?;
-        let (world, file_count) = (world.clone(), AtomicU64::new(0));
+                // A folder that another run is just replacing is judged at the close.
+                let before = Stamp::at(old).ok();
+                if created.is_occupied()
+                    && let Err(cause) = may_replace(old)
+                    && Stamp::at(old).ok() == before
+                {
+                    return Err(cause);
+                }
+                Ok(created)
+            });
+            let created = created.map_err(|cause| Error::file("write", &path, cause))?;
+            Ok(draft.insert(created).path().into())
+        })?;
+        let world = world.clone();
+        let file_count = AtomicU64::new(0);
         let hidden = hidden.into();
         Ok(Self { world, path, hidden, is_adopted: false, draft, may_replace, file_count })
     }
@@ -95,7 +89,7 @@ impl Folder {
         Self { hidden: kept.into(), is_adopted: true, ..self }
     }
 
-    /// Where the files lie until the close, for reading them back.
+    /// Returns where the files lie until the close, for reading them back.
     pub fn draft_path(&self) -> &Path {
         &self.hidden
     }
@@ -172,7 +166,8 @@ impl Folder {
         self.finish(Call::CloseFile)
     }
 
-    /// As [`close`](Self::close), and the files and the name are on the medium when it returns.
+    /// Closes the folder as [`close`](Self::close) does. The files and the name are on the medium
+    /// when it returns.
     pub fn close_synced(self) -> Result<()> {
         self.finish(Call::SyncFile)
     }
@@ -182,7 +177,7 @@ impl Folder {
         let synced = if is_durable { self.sync_file_system() } else { Ok(()) };
         let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
         let sum = |a: Result<u64, Cause>, b: Result<u64, Cause>| Ok(a? + b?);
-        at_head(&self.world, call, self.world.io().next_file_id(), own, sum, |file_count| {
+        combine_at_head(&self.world, call, self.world.io().next_file_id(), own, sum, |file_count| {
             let draft = self.draft.take().expect("the head has the draft");
             let publish = || {
                 if self.is_adopted {

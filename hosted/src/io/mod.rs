@@ -20,52 +20,44 @@
 //! # Ok::<(), gabion::Error>(())
 //! ```
 
-mod batch;
+// Each folder has one job:
+//
+// - `file` is what a program holds: opening, closing, and cutting a range into subrequests.
+// - `client` keeps those subrequests until they are answered, and sends them to other ranks.
+// - `concentrator` serves them, with the system calls in `storage`.
+// - `offload` has both ends of a concentrator that runs outside the program.
+// - `orders` opens and closes subfiles at all concentrators.
+// - `sets` knows the files of a striped set, and `draft` gives a new output its name.
+//
+// `rank_io` joins one rank's client, concentrator and threads, and `packet` is their wire.
 mod client;
-mod completion;
 mod concentrator;
-mod control;
-mod cursor;
-mod descriptor;
-mod direct;
 mod draft;
-mod duty;
-mod errand;
-mod export;
 mod file;
 mod folder;
-mod near;
+mod head;
 mod offload;
-mod opener;
 mod options;
-mod overwrite;
+mod orders;
 mod packet;
-mod path;
-mod pending;
-mod preallocation;
-mod route;
-mod service;
-mod set;
-mod stamp;
-mod subfile;
-#[cfg(test)]
-mod tests;
-mod tools;
+mod rank_io;
+mod sets;
+mod storage;
 mod watch;
 
-pub use cursor::Cursor;
 pub(crate) use draft::{FileDraft, create_scratch};
 pub use file::File;
+pub use file::cursor::Cursor;
+pub use file::near::{Scan, Summary, ValueType};
+pub use file::pending::Pending;
 pub use folder::Folder;
 pub use gabion_core::io::{Kind, Layout, MAX_FILE_BYTES, Placement, Statistics};
-pub use near::{Scan, Summary, ValueType};
 pub use offload::{ClientStatus, LentBuffer, Server, ServiceStatus, Traffic};
 #[doc(hidden)]
 pub use offload::{Listener, is_served};
 pub use options::Options;
-pub use pending::Pending;
-pub(crate) use service::Service;
-pub use tools::{
+pub(crate) use rank_io::RankIo;
+pub use sets::tools::{
     Collector, Copier, Damage, Garbage, GarbageKind, Inspection, Removal, Verification, Verifier,
     inspect, relink, remove, subfiles,
 };

@@ -1,11 +1,10 @@
 //! How a file is laid out and served, and HDF5's environment variables for the same.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use gabion_core::Rank;
 use gabion_core::io::{Layout, Placement};
 
-use super::File;
 use crate::{Error, Result, World};
 
 const DEFAULT_STRIPE_BYTES: u64 = 32 << 20;
@@ -33,7 +32,7 @@ pub struct Options {
 }
 
 impl Options {
-    /// No option set.
+    /// Creates options of which none is set.
     pub fn new() -> Self {
         Self::default()
     }
@@ -104,46 +103,11 @@ impl Options {
         Self { is_in_place, ..self }
     }
 
-    /// Sets whether [`File::close`] fails if a file that was opened for reading has been written,
-    /// moved or removed meanwhile. Close it before you publish what was made from it.
+    /// Sets whether [`File::close`](super::File::close) fails if a file that was opened for reading
+    /// has been written, moved or removed meanwhile. Close it before you publish what was made from
+    /// it.
     pub fn watch(self, is_watched: bool) -> Self {
         Self { is_watched, ..self }
-    }
-
-    /// Opens a plain file, or a set by its stub, its config or their folder. *Collective.*
-    ///
-    /// # Errors
-    /// On every rank alike, if it cannot be opened, a subfile is missing or has the wrong size, or
-    /// the stub holds other data than the set and is not clearly the newer.
-    pub fn open(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
-        world.background_writer().wait_for_name(path.as_ref());
-        File::start(world, |opener| opener.open(self, path.as_ref()))
-    }
-
-    /// Starts an empty plain file, which replaces `path` only when it is closed. *Collective.*
-    ///
-    /// # Errors
-    /// On every rank alike, if no file can be made there.
-    pub fn create(&self, world: &World, path: impl AsRef<Path>) -> Result<File> {
-        let path = path.as_ref();
-        world.background_writer().wait_for_name(path);
-        match self.is_in_place {
-            true => File::start(world, |opener| opener.overwrite(self, path)),
-            false => File::start(world, |opener| opener.create(self, path)),
-        }
-    }
-
-    /// Starts an empty striped set, which replaces `stub` only when it is closed. *Collective.*
-    ///
-    /// # Errors
-    /// On every rank alike, if an option is out of range or a file cannot be made.
-    pub fn create_set(&self, world: &World, stub: impl AsRef<Path>) -> Result<File> {
-        let stub = stub.as_ref();
-        world.background_writer().wait_for_name(stub);
-        match self.is_in_place {
-            true => File::start(world, |opener| opener.overwrite_with_set(self, stub)),
-            false => File::start(world, |opener| opener.create_set(self, stub)),
-        }
     }
 
     pub(super) fn chosen_layout(&self, concentrator_count: usize) -> Result<Layout> {

@@ -1,41 +1,42 @@
 //! The packets between clients and concentrators.
 
 use gabion_core::Head;
-use gabion_core::io::FileId;
+use gabion_core::driver::io::FileId;
 use gabion_core::io::v2::Command;
 
-use super::errand::Run;
+use super::orders::fanout::Branch;
 use crate::transport::{Buffer, Channel, Packet};
 use crate::{Error, Result};
 
 const LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Label {
-    /// This many commands, and then for each in order the `data` and the `extra` that it sends.
+pub(super) enum Header {
+    /// This many commands. After them come the `data` and the `extra` that each sends, in order.
     Requests { count: usize, is_granted: bool },
-    /// This many answers, and then for each in order the `data` and the `extra` that it returns.
+    /// This many answers. After them come the `data` and the `extra` that each returns, in order.
     Replies(usize),
     /// The sender has dropped its handle on the file without closing it.
     Dropped(FileId),
-    /// A run of [`Order`](super::control::Order)s, each with its rank. The first is the receiver's.
-    Orders(Run),
-    /// The answers to that run.
-    Answers(Run),
+    /// A branch of [`Order`](super::orders::execute::Order)s, each with its rank. The first is the
+    /// receiver's.
+    Orders(Branch),
+    /// The answers to the orders of a branch.
+    Answers(Branch),
     /// The sender has a batch of requests that takes these bytes, and waits for a grant.
     Ask { serial: u64, bytes: u64 },
     /// The sender has room for the batch of that serial number.
     Grant(u64),
 }
 
-impl Label {
+impl Header {
     pub(super) fn on(self, body: Buffer) -> Packet {
         let head = match self {
             Self::Requests { count, is_granted } => [1, count as u64, is_granted.into(), 0],
             Self::Replies(count) => [2, count as u64, 0, 0],
             Self::Dropped(file) => [3, file.0.into(), 0, 0],
-            Self::Orders(Run { errand, index }) => [4, errand, index as u64, 0],
-            Self::Answers(Run { errand, index }) => [5, errand, index as u64, 0],
+            Self::Orders(Branch { fanout, index }) => [4, fanout, index as u64, 0],
+            Self::Answers(Branch { fanout, index }) => [5, fanout, index as u64, 0],
             Self::Ask { serial, bytes } => [6, serial, bytes, 0],
             Self::Grant(serial) => [7, serial, 0, 0],
         };
@@ -49,8 +50,8 @@ impl Label {
             }
             [2, count, ..] => Ok(Self::Replies(count as usize)),
             [3, file, ..] => Ok(Self::Dropped(FileId(file as u32))),
-            [4, errand, index, _] => Ok(Self::Orders(Run { errand, index: index as usize })),
-            [5, errand, index, _] => Ok(Self::Answers(Run { errand, index: index as usize })),
+            [4, fanout, index, _] => Ok(Self::Orders(Branch { fanout, index: index as usize })),
+            [5, fanout, index, _] => Ok(Self::Answers(Branch { fanout, index: index as usize })),
             [6, serial, bytes, _] => Ok(Self::Ask { serial, bytes }),
             [7, serial, ..] => Ok(Self::Grant(serial)),
             _ => Err(damaged()),
@@ -58,15 +59,16 @@ impl Label {
     }
 }
 
-/// Where the bytes behind `count` headers of `size` start.
+/// Returns where the bytes behind `count` headers of `size` start.
 ///
-/// That is on a cache line. Some AMD processors copy between the page cache and an address just
-/// after the start of a page at a fraction of their speed.
+/// The bytes start on a cache line. Some AMD processors copy between the page cache and an address
+/// just after the start of a page at a fraction of their speed.
 pub(super) fn data_offset(count: usize, size: usize) -> usize {
     count.saturating_mul(size).checked_next_multiple_of(LINE_BYTES).unwrap_or(usize::MAX)
 }
 
-/// The room that the `extra` of `command` takes in a packet. What follows stays on a cache line.
+/// Returns the room that the `extra` of `command` takes in a packet. What follows stays on a cache
+/// line.
 pub(super) fn extra_bytes(command: &Command) -> usize {
     (command.extra.bytes as usize).next_multiple_of(LINE_BYTES)
 }

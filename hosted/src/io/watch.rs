@@ -11,8 +11,8 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use gabion_core::Rank;
 use hashbrown::HashSet;
 
-use super::control::Order;
-use super::stamp::{FileTime, Stamp};
+use super::orders::execute::Order;
+use super::storage::stamp::{FileTime, Stamp};
 use crate::{Error, Result, World};
 
 /// The longest step of the kernel's clock for file times.
@@ -29,7 +29,7 @@ pub(super) fn removed(path: &Path) -> Error {
 }
 
 /// Waits until a further change to a file must get a later time than `newest`.
-fn outlast(newest: FileTime) {
+fn wait_for_later_time(newest: FileTime) {
     let tick = if newest.nanoseconds == 0 { COARSE_TICK + TICK } else { TICK };
     let since_epoch = Duration::new(newest.seconds.max(0) as u64, newest.nanoseconds as u32);
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
@@ -62,13 +62,13 @@ impl Watch {
             digests.push((std::path::absolute(path).map_err(failure)?, survey.digest));
         }
         if let Some(newest) = newest {
-            outlast(newest);
+            wait_for_later_time(newest);
         }
         Ok(Self { digests })
     }
 
-    /// A number that stands for the state at the start. A later watch of the same paths, by the
-    /// same program, has the same number only if nothing has changed.
+    /// Returns a number that stands for the state at the start. A later watch of the same paths, by
+    /// the same program, has the same number only if nothing has changed.
     pub fn fingerprint(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         self.digests.hash(&mut hasher);
@@ -91,7 +91,7 @@ impl Watch {
 
 /// The names and stamps of a file or a whole folder.
 struct Survey {
-    /// A sum, so that the order of a listing does not count.
+    /// A sum of one hash for each entry, so that the order of a listing does not count.
     digest: u64,
     newest: FileTime,
 }
@@ -107,7 +107,7 @@ impl Survey {
                 continue;
             }
             // A folder that cannot be listed may still hold no file that the reader wants.
-            for entry in super::path::entries(&root.join(&folder)) {
+            for entry in super::storage::path::entries(&root.join(&folder)) {
                 folders.extend(survey.add(&entry.path(), &folder.join(entry.file_name())));
             }
         }
@@ -126,7 +126,8 @@ impl Survey {
     }
 }
 
-/// Some FUSE file systems number a file anew whenever the kernel has forgotten it.
+/// Clears the parts of a stamp that say which file it is. Some FUSE file systems number a file anew
+/// whenever the kernel has forgotten it.
 fn without_identity(stamp: Stamp) -> Stamp {
     Stamp { inode: 0, born: None, ..stamp }
 }
@@ -135,7 +136,7 @@ fn without_identity(stamp: Stamp) -> Stamp {
 pub(super) struct FileWatch {
     world: World,
     shares: Vec<Share>,
-    /// In the order of `shares`. A file that is missing has none.
+    /// The stamp of each file, in the order of `shares`. A file that is missing has none.
     stamps: Vec<Option<Stamp>>,
 }
 
@@ -163,7 +164,7 @@ impl FileWatch {
     pub(super) fn for_reader(world: &World, shares: Vec<Share>) -> Result<Self> {
         let watch = Self::for_writer(world, shares)?;
         if let Some(newest) = watch.stamps.iter().flatten().map(|stamp| stamp.changed).max() {
-            outlast(newest);
+            wait_for_later_time(newest);
         }
         Ok(watch)
     }
@@ -206,7 +207,8 @@ impl FileWatch {
     }
 }
 
-/// A hold on a file that is written in place, or on its stub. The file may be renamed meanwhile.
+/// An open descriptor of a file that is written in place, or of its stub. It shows whether the file
+/// still exists, even if the file is renamed.
 pub(super) struct Pin {
     path: PathBuf,
     file: File,

@@ -1,4 +1,4 @@
-//! The books of one rank's part of a shared window. They touch no memory.
+//! The bookkeeping for one rank's part of a shared window. It does not touch that memory.
 //!
 //! Each pool has an *account*, which pays for a buffer from its first use until its pages are
 //! discarded, whichever rank holds it meanwhile.
@@ -45,7 +45,7 @@ impl Arena {
         Self { total_bytes: whole.bytes, gaps, buffers, balances, account_count: 0, unused }
     }
 
-    /// No account may take so much that the others get nothing.
+    /// Opens an account. No account may take more than three quarters, so that the others get some.
     pub(super) fn open_account(&mut self, limit_bytes: u64) -> Account {
         let limit_bytes = limit_bytes.min(self.total_bytes as u64 / 4 * 3) as usize;
         self.account_count += 1;
@@ -59,7 +59,7 @@ impl Arena {
         self.balances.remove(&account);
     }
 
-    /// An idle buffer of the account, of exactly `bytes`.
+    /// Returns an idle buffer of the account, of exactly `bytes`.
     pub(super) fn reuse(&mut self, account: Account, bytes: usize) -> Option<Place> {
         let offset = self.balances.get_mut(&account)?.idle.get_mut(&bytes)?.pop()?;
         Some(Place { offset, bytes })
@@ -75,7 +75,7 @@ impl Arena {
         }
     }
 
-    /// A new buffer, in the first gap that holds it.
+    /// Returns a new buffer, in the first gap that holds it.
     pub(super) fn allocate(&mut self, account: Account, bytes: usize) -> Option<Place> {
         let balance = self.balances.get_mut(&account)?;
         if balance.used_bytes + bytes > balance.limit_bytes {
@@ -137,7 +137,8 @@ mod tests {
     #[test]
     fn an_account_keeps_to_its_limit_and_all_room_comes_back() {
         let mut arena = Arena::new(Place { offset: 100, bytes: 1000 });
-        let (small, large) = (arena.open_account(30), arena.open_account(u64::MAX));
+        let small = arena.open_account(30);
+        let large = arena.open_account(u64::MAX);
         let first = arena.allocate(small, 20).unwrap();
         let held = [(); 3].map(|()| arena.allocate(large, 250).unwrap());
         assert_eq!([arena.allocate(small, 11), arena.allocate(large, 1)], [None; 2]);

@@ -26,7 +26,8 @@ pub fn prepare_to_fill(bytes: &mut [u8]) {
         let skipped = bytes.as_ptr().align_offset(unit);
         let len = bytes.len().saturating_sub(skipped) / unit * unit;
         if len > 0 {
-            // SAFETY: The range is ours, and neither advice changes a byte. Failing only loses time.
+            // SAFETY: The range is ours, and neither advice changes a byte. Failing only loses
+            // time.
             unsafe { libc::madvise(bytes[skipped..].as_mut_ptr().cast(), len, advice) };
         }
     }
@@ -37,7 +38,7 @@ pub fn prepare_to_fill(bytes: &mut [u8]) {
 pub(super) struct Allocation {
     start: NonNull<u8>,
     capacity: usize,
-    /// Of size zero, if the memory is not the allocator's.
+    /// The layout that the allocator gave, whose size is zero if the memory is not the allocator's.
     layout: Layout,
     #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI has windows"))]
     shared: Option<Box<SharedBuffer>>,
@@ -70,16 +71,17 @@ impl Allocation {
     }
 
     pub(super) fn shared(buffer: SharedBuffer) -> Self {
-        let (start, capacity) = (buffer.start(), buffer.capacity());
+        let start = buffer.start();
+        let capacity = buffer.capacity();
         Self { start, capacity, layout: Layout::new::<()>(), shared: Some(Box::new(buffer)) }
     }
 
-    /// The memory that it takes.
+    /// Returns the memory that the allocation takes.
     pub(super) fn size(&self) -> usize {
         self.layout.size().max(self.capacity)
     }
 
-    /// Whether all of it can serve as a buffer again.
+    /// Returns whether all of the allocation can serve as a buffer again.
     pub(super) fn is_whole(&self) -> bool {
         self.capacity == self.layout.size()
     }
@@ -138,7 +140,8 @@ impl Buffer {
 
     /// Gives the memory to a `Vec`, if one could have allocated it and the bytes are whole values.
     pub(crate) fn try_into_vec<T: Pod>(mut self) -> Result<Vec<T>, Self> {
-        let (layout, size) = (self.allocation.layout, size_of::<T>());
+        let layout = self.allocation.layout;
+        let size = size_of::<T>();
         let fits = |bytes: usize| bytes > 0 && bytes.is_multiple_of(size);
         if layout.align() != align_of::<T>() || !fits(layout.size()) || !fits(self.len) {
             return Err(self);
@@ -156,13 +159,15 @@ impl Buffer {
         if self.home.as_ref().map(Arc::as_ptr) == home.map(Arc::as_ptr) {
             return;
         }
-        home.inspect(|pool| pool.charge(self.allocation.size()));
+        if let Some(pool) = home {
+            pool.charge(self.allocation.size());
+        }
         if let Some(old) = mem::replace(&mut self.home, home.cloned()) {
             old.discharge(self.allocation.size());
         }
     }
 
-    /// Gives up its memory, if that lies in `window`.
+    /// Gives up the buffer's memory, if that lies in `window`.
     #[cfg(feature = "mpi")]
     pub(super) fn take_shared(&mut self, window: &Arc<super::Window>) -> Option<SharedBuffer> {
         let shared = self.allocation.shared.take_if(|shared| shared.lies_in(window))?;
@@ -170,7 +175,7 @@ impl Buffer {
         Some(*shared)
     }
 
-    /// The memory that it takes.
+    /// Returns the memory that the buffer takes.
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.allocation.size() as u64
     }

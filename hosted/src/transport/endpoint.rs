@@ -27,7 +27,7 @@ pub(crate) trait Handler: Send + Sync {
     /// Learns that `rank` has died, so that nothing more will come from it.
     fn handle_loss(&self, _endpoint: &Endpoint, _rank: Rank) {}
 
-    /// Whether `packet` brings only work for [`Self::serve`], and no news for a waiter.
+    /// Returns whether `packet` brings only work for [`Self::serve`], and no news for a waiter.
     fn is_request(&self, _packet: &Packet) -> bool {
         false
     }
@@ -36,14 +36,14 @@ pub(crate) trait Handler: Send + Sync {
     /// meanwhile. The calling one may touch a disk only if its `role` is that of a server.
     fn serve(&self, _endpoint: &Endpoint, _role: Role) {}
 
-    /// An empty buffer for a body that is about to arrive, unless that had better wait.
+    /// Returns an empty buffer for a body that is about to arrive, unless that had better wait.
     fn buffer(&self, bytes: usize) -> Option<Buffer> {
         Some(Buffer::with_capacity(bytes))
     }
 }
 
 #[derive(Default)]
-struct Switchboard {
+struct Dispatcher {
     handlers: HashMap<Channel, Arc<dyn Handler>>,
     /// Packets from ranks that opened a channel before this one. Their senders' windows bound them.
     early: Vec<(Rank, Packet)>,
@@ -52,9 +52,9 @@ struct Switchboard {
     arrived: Vec<(Rank, Packet)>,
 }
 
-/// What is left to do about some packets, once the switchboard is free again.
+/// What is left to do about some packets, once the dispatcher's lock is free again.
 #[derive(Default)]
-struct Aftermath {
+struct FollowUp {
     has_news: bool,
     server: Option<Arc<dyn Handler>>,
 }
@@ -65,8 +65,9 @@ pub(crate) struct Endpoint {
     rank: Rank,
     rank_count: u32,
     pub(super) signal: Arc<Signal>,
-    switchboard: Mutex<Switchboard>,
-    /// The packets that it has sent or received, and the messages through its rings.
+    dispatcher: Mutex<Dispatcher>,
+    /// A count of the packets that this rank has sent or received, and of the messages through its
+    /// rings.
     packet_count: AtomicU64,
     pub(super) health: Health,
     pub(super) waiters: Waiters,
@@ -85,7 +86,7 @@ impl Endpoint {
             rank_count: transport.rank_count(),
             signal: transport.signal().clone(),
             transport,
-            switchboard: Mutex::default(),
+            dispatcher: Mutex::default(),
             packet_count: AtomicU64::new(0),
             health: Health::new(interrupt),
             waiters: Waiters::default(),
@@ -116,7 +117,8 @@ impl Endpoint {
         self.transport.is_simulated()
     }
 
-    /// The time between two steps that a clock triggers. A simulation must not depend on a clock.
+    /// Returns the time between two steps that a clock triggers. A simulation must not depend on a
+    /// clock.
     pub(crate) fn interval(&self, usual: Duration) -> Duration {
         if self.is_simulated() { Duration::ZERO } else { usual }
     }
@@ -130,7 +132,8 @@ impl Endpoint {
         self.packet_count.load(Relaxed)
     }
 
-    /// The number of ranks, this one included, that pass bodies to it through shared memory.
+    /// Returns the number of ranks that pass bodies to this one through shared memory, itself
+    /// included.
     pub(crate) fn window_rank_count(&self) -> Option<usize> {
         self.transport.window().map(|window| window.rank_count())
     }
@@ -145,8 +148,8 @@ impl Endpoint {
         self.transport.send(to, packet);
     }
 
-    /// An empty buffer of `pool` for a body that will go to rank `to`. Where that saves a copy, it
-    /// lies in memory that the two ranks share.
+    /// Returns an empty buffer of `pool` for a body that will go to rank `to`. Where that saves a
+    /// copy, it lies in memory that the two ranks share.
     #[inline]
     pub(crate) fn buffer_to(&self, to: Rank, pool: &Arc<Pool>, bytes: usize) -> Buffer {
         match self.transport.window() {
@@ -157,13 +160,13 @@ impl Endpoint {
         }
     }
 
-    /// As [`Transport::rings`].
+    /// Returns the rings that [`Transport::rings`] gives.
     #[inline]
     pub(crate) fn rings(&self, reader: Rank, writer: Rank) -> Option<&[Ring]> {
         self.transport.rings(reader, writer)
     }
 
-    /// As [`Transport::wake`].
+    /// Tells `rank` of a message in one of its rings, by [`Transport::wake`].
     #[inline]
     pub(crate) fn wake(&self, rank: Rank) {
         self.count_packet();
@@ -176,33 +179,38 @@ impl Endpoint {
         channel: Option<Channel>,
         make: impl FnOnce(Channel) -> Arc<H>,
     ) -> Arc<H> {
-        let mut board = self.switchboard.lock();
-        let channel = channel.unwrap_or(Channel(board.next_channel.max(Channel::FIRST_FREE.0)));
-        assert!(channel.0 >= board.next_channel, "channels open in ascending order");
-        board.next_channel = channel.0.checked_add(1).expect("fewer than 2^32 channels");
-        let (handler, mut aftermath) = (make(channel), Aftermath::default());
-        board.handlers.insert(channel, handler.clone());
-        for (from, packet) in std::mem::take(&mut board.early) {
-            self.dispatch(&mut board, from, packet, &mut aftermath);
+        let mut dispatcher = self.dispatcher.lock();
+        let channel =
+            channel.unwrap_or(Channel(dispatcher.next_channel.max(Channel::FIRST_FREE.0)));
+        assert!(channel.0 >= dispatcher.next_channel, "channels open in ascending order");
+        dispatcher.next_channel = channel.0.checked_add(1).expect("fewer than 2^32 channels");
+        let handler = make(channel);
+        let mut follow_up = FollowUp::default();
+        dispatcher.handlers.insert(channel, handler.clone());
+        for (from, packet) in std::mem::take(&mut dispatcher.early) {
+            self.dispatch(&mut dispatcher, from, packet, &mut follow_up);
         }
         for rank in self.lost_ranks() {
             handler.handle_loss(self, rank);
         }
-        drop(board);
-        self.conclude(aftermath, Role::Waiter);
+        drop(dispatcher);
+        self.conclude(follow_up, Role::Waiter);
         handler
     }
 
     pub(crate) fn close_channel(&self, channel: Channel) {
-        self.switchboard.lock().handlers.remove(&channel);
+        self.dispatcher.lock().handlers.remove(&channel);
     }
 
     /// Moves the packets that are there, unless another thread is doing so.
     pub(super) fn step(&self, role: Role) -> Activity {
-        // The other thread may have polled before our packet came, and then leave: no signal.
-        let Some(mut board) = self.switchboard.try_lock() else { return Activity::Transferring };
-        let mut arrived = std::mem::take(&mut board.arrived);
-        let buffer_for = |channel, bytes| match board.handlers.get(&channel) {
+        // The other thread may have polled before our packet came, and then leave without a signal.
+        // So the caller must poll again soon.
+        let Some(mut dispatcher) = self.dispatcher.try_lock() else {
+            return Activity::Transferring;
+        };
+        let mut arrived = std::mem::take(&mut dispatcher.arrived);
+        let buffer_for = |channel, bytes| match dispatcher.handlers.get(&channel) {
             Some(handler) => handler.buffer(bytes),
             None => Some(Buffer::with_capacity(bytes)),
         };
@@ -210,44 +218,52 @@ impl Endpoint {
             self.fail(&error);
             Activity::Quiet
         });
-        let mut aftermath = Aftermath::default();
+        let mut follow_up = FollowUp::default();
         for (from, packet) in arrived.drain(..) {
             self.count_packet();
-            self.dispatch(&mut board, from, packet, &mut aftermath);
+            self.dispatch(&mut dispatcher, from, packet, &mut follow_up);
         }
-        board.arrived = arrived;
-        drop(board);
-        self.conclude(aftermath, role);
+        dispatcher.arrived = arrived;
+        drop(dispatcher);
+        self.conclude(follow_up, role);
         activity
     }
 
-    fn dispatch(&self, board: &mut Switchboard, from: Rank, packet: Packet, after: &mut Aftermath) {
+    fn dispatch(
+        &self,
+        dispatcher: &mut Dispatcher,
+        from: Rank,
+        packet: Packet,
+        after: &mut FollowUp,
+    ) {
         if packet.channel == Channel::FAILURE {
             self.handle_failure_notice(&packet);
         } else if packet.channel == Channel::LOSS {
             self.record_loss(from);
-            board.handlers.values().for_each(|handler| handler.handle_loss(self, from));
+            for handler in dispatcher.handlers.values() {
+                handler.handle_loss(self, from);
+            }
             after.has_news = true;
-        } else if let Some(handler) = board.handlers.get(&packet.channel) {
+        } else if let Some(handler) = dispatcher.handlers.get(&packet.channel) {
             if !handler.is_request(&packet) {
                 after.has_news = true;
             } else if after.server.is_none() {
                 after.server = Some(handler.clone());
             }
             self.guard(|| handler.handle(self, from, packet));
-        } else if packet.channel.0 >= board.next_channel {
-            board.early.push((from, packet));
+        } else if packet.channel.0 >= dispatcher.next_channel {
+            dispatcher.early.push((from, packet));
         }
     }
 
-    fn conclude(&self, Aftermath { has_news, server }: Aftermath, role: Role) {
+    fn conclude(&self, FollowUp { has_news, server }: FollowUp, role: Role) {
         if has_news {
             self.notify();
         }
         if let Some(server) = server {
             server.serve(self, role);
         }
-        self.run_chores_without_helper();
+        self.run_tasks_without_helper();
     }
 
     /// Runs work for other ranks. It may call the user's storage or policy, which may panic.
@@ -266,11 +282,10 @@ impl Endpoint {
 
     /// Closes, and returns a transport among the ranks that live, if they all ask for one.
     pub(crate) fn shrink(&self) -> Result<Box<dyn Transport>> {
-        let successor = match self.take_leave(true) {
-            true => self.transport.successor(),
-            false => {
-                Err(crate::Error::usage("another rank has closed the world, and not shrunk it"))
-            }
+        let successor = if self.take_leave(true) {
+            self.transport.successor()
+        } else {
+            Err(crate::Error::usage("another rank has closed the world, and not shrunk it"))
         };
         self.shut();
         successor
@@ -279,9 +294,9 @@ impl Endpoint {
     fn shut(&self) {
         self.stop_helper();
         self.health.is_closed.store(true, Relaxed);
-        let mut board = self.switchboard.lock();
-        board.handlers.clear();
-        board.early.clear();
+        let mut dispatcher = self.dispatcher.lock();
+        dispatcher.handlers.clear();
+        dispatcher.early.clear();
         self.transport.close(self.failure().is_some());
         self.notify();
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gabion_core::Rank;
-use gabion_core::group::Hypercube;
+use gabion_core::driver::group::Hypercube;
 use parking_lot::Mutex;
 
 use super::wait::Role;
@@ -36,7 +36,8 @@ impl Health {
 }
 
 impl Endpoint {
-    /// Why the world cannot go on. A loss comes first, because it may have caused the failure.
+    /// Returns why the world cannot go on. A loss comes first, because it may have caused the
+    /// failure.
     pub(crate) fn failure(&self) -> Option<Error> {
         match self.health.first_loss.get() {
             Some(&rank) => Some(Error::RankLost { rank }),
@@ -65,7 +66,7 @@ impl Endpoint {
         }
     }
 
-    /// The ranks that this one knows to be dead, in ascending order.
+    /// Returns the ranks that this one knows to be dead, in ascending order.
     pub(crate) fn lost_ranks(&self) -> Vec<Rank> {
         self.health.losses.lock().clone()
     }
@@ -81,7 +82,8 @@ impl Endpoint {
 
     pub(super) fn handle_failure_notice(&self, notice: &Packet) {
         let message = String::from_utf8_lossy(&notice.body).into_owned();
-        let (rank, has_sender_joined) = (Rank(notice.head[0] as u32), notice.head[1] != 0);
+        let rank = Rank(notice.head[0] as u32);
+        let has_sender_joined = notice.head[1] != 0;
         if has_sender_joined && !self.health.has_joined.load(Relaxed) {
             self.health.early_failure.get_or_init(|| (rank, message));
         } else {
@@ -126,8 +128,8 @@ impl Endpoint {
         Some(Error::RankFailed { rank: *rank, message: message.clone() })
     }
 
-    /// Each rank passes on the first failure that it learns of, and no other. It therefore sends
-    /// and gets few notices, even if all ranks fail at once.
+    /// Records a failure. Each rank passes on the first failure that it learns of, and no other. It
+    /// therefore sends and gets few notices, even if all ranks fail at once.
     fn record_failure(&self, rank: Rank, message: String) {
         if self.health.failure.set((rank, message.clone())).is_err() {
             return;

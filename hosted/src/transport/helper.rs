@@ -1,7 +1,7 @@
 //! The thread that does the slow part of a handler's work, such as spilling or opening a file.
 //!
-//! It starts with the first *chore*, and does them in order. Where there may be no threads, the
-//! thread that moved the packet does the chore afterwards.
+//! The thread starts with the first deferred task, and does the tasks in order. Where there may be
+//! no threads, the thread that moved the packet does the task afterwards.
 
 use std::collections::VecDeque;
 use std::thread::{self, JoinHandle};
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::{Endpoint, Signal, Threading};
 use crate::{Error, Result};
 
-type Chore = Box<dyn FnOnce(&Endpoint) -> Result<()> + Send>;
+type DeferredTask = Box<dyn FnOnce(&Endpoint) -> Result<()> + Send>;
 
 #[derive(Default)]
 pub(super) struct Helper {
@@ -21,22 +21,22 @@ pub(super) struct Helper {
 
 #[derive(Default)]
 struct State {
-    chores: VecDeque<Chore>,
+    tasks: VecDeque<DeferredTask>,
     thread: Option<JoinHandle<()>>,
     is_stopped: bool,
 }
 
 impl Endpoint {
-    /// Has `chore` done soon, while packets keep moving. Its error ends the world.
+    /// Has `task` done soon, while packets keep moving. Its error ends the world.
     pub(crate) fn defer(
         &self,
-        chore: impl FnOnce(&Self) -> Result<()> + Send + 'static,
+        task: impl FnOnce(&Self) -> Result<()> + Send + 'static,
     ) -> Result<()> {
         let mut state = self.helper.state.lock();
         if state.is_stopped {
             return Ok(());
         }
-        state.chores.push_back(Box::new(chore));
+        state.tasks.push_back(Box::new(task));
         if state.thread.is_none() && self.threading() > Threading::Forbidden {
             let endpoint = self.own.upgrade().expect("an endpoint lives in an `Arc`");
             let builder = thread::Builder::new().name("gabion-helper".into());
@@ -47,23 +47,25 @@ impl Endpoint {
         Ok(())
     }
 
-    pub(super) fn run_chores_without_helper(&self) {
+    pub(super) fn run_tasks_without_helper(&self) {
         while self.threading() == Threading::Forbidden
-            && let Some(chore) = self.next_chore()
+            && let Some(task) = self.next_task()
         {
-            self.run_chore(chore);
+            self.run_task(task);
         }
     }
 
-    /// Waits for the chores that have been deferred so far, and refuses any more.
+    /// Waits for the tasks that have been deferred so far, and refuses any more.
     pub(crate) fn stop_helper(&self) {
         let mut state = self.helper.state.lock();
         state.is_stopped = true;
         let thread = state.thread.take();
         drop(state);
         self.helper.change.notify();
-        // A panic there is our own bug, and has been printed.
-        drop(thread.map(JoinHandle::join));
+        // A panic of the helper is our own bug, and has been printed.
+        if let Some(thread) = thread {
+            drop(thread.join());
+        }
     }
 
     fn run_helper(&self) {
@@ -71,20 +73,20 @@ impl Endpoint {
         loop {
             let epoch = self.helper.change.epoch();
             let is_stopped = self.helper.state.lock().is_stopped;
-            match self.next_chore() {
-                Some(chore) => self.run_chore(chore),
+            match self.next_task() {
+                Some(task) => self.run_task(task),
                 None if is_stopped => return,
                 None => self.helper.change.sleep(epoch, None, || false),
             }
         }
     }
 
-    fn next_chore(&self) -> Option<Chore> {
-        self.helper.state.lock().chores.pop_front()
+    fn next_task(&self) -> Option<DeferredTask> {
+        self.helper.state.lock().tasks.pop_front()
     }
 
-    fn run_chore(&self, chore: Chore) {
-        self.guard(|| chore(self));
+    fn run_task(&self, task: DeferredTask) {
+        self.guard(|| task(self));
         self.notify();
     }
 }

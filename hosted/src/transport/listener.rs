@@ -10,12 +10,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::{Activity, Endpoint, Signal, Threading};
+use crate::nap::NapPolicy;
 use crate::{Error, Result};
 
-/// The naps between two looks at long messages, while some are under way and at most. A look takes
-/// the core from a thread that computes.
-const MIN_ADVANCE_NAP: Duration = Duration::from_millis(1);
-const MAX_ADVANCE_NAP: Duration = Duration::from_millis(16);
+/// The shortest and the longest nap between two polls that advance long messages. The shortest is
+/// for when some are under way. Each poll takes the core from a thread that computes.
+const ADVANCE_NAPS: NapPolicy =
+    NapPolicy { shortest: Duration::from_millis(1), longest: Duration::from_millis(16) };
 
 type Reason = Box<dyn Fn() -> bool + Send>;
 
@@ -24,7 +25,7 @@ pub(super) struct Listener {
     thread: Mutex<Option<JoinHandle<()>>>,
     reasons: Mutex<Vec<(&'static str, Reason)>>,
     change: Signal,
-    /// Whether it has a reason to run, but may not.
+    /// Whether the listener has a reason to run, but the transport does not allow it.
     is_missed: AtomicBool,
     advances_transfers: AtomicBool,
     is_stopped: AtomicBool,
@@ -68,7 +69,8 @@ impl Endpoint {
         }
         let Listener { thread, change, .. } = &self.listener;
         change.notify();
-        let (mut thread, endpoint) = (thread.lock(), self.clone());
+        let mut thread = thread.lock();
+        let endpoint = self.clone();
         if thread.is_none() {
             let builder = thread::Builder::new().name("gabion-listener".into());
             let started = builder.spawn(move || endpoint.listener.run(&endpoint));
@@ -81,9 +83,11 @@ impl Endpoint {
         self.listener.is_stopped.store(true, SeqCst);
         self.listener.change.notify();
         self.notify();
-        // A panic there is our own bug, and has been printed.
+        // A panic of the listener is our own bug, and has been printed.
         let thread = self.listener.thread.lock().take();
-        drop(thread.map(JoinHandle::join));
+        if let Some(thread) = thread {
+            drop(thread.join());
+        }
     }
 }
 
@@ -91,7 +95,7 @@ impl Listener {
     fn run(&self, endpoint: &Endpoint) {
         let is_stopped = || self.is_stopped.load(SeqCst);
         let is_needed = || self.reasons.lock().iter().any(|(_, is_needed)| is_needed());
-        let mut nap = MIN_ADVANCE_NAP;
+        let mut nap = ADVANCE_NAPS.shortest;
         loop {
             let epoch = self.change.epoch();
             if is_stopped() {
@@ -100,7 +104,7 @@ impl Listener {
                 endpoint.listen(|| is_stopped() || !is_needed());
             } else if self.advances_transfers.load(SeqCst) {
                 let is_active = endpoint.progress_unless_waited_on() >= Activity::Transferring;
-                nap = if is_active { MIN_ADVANCE_NAP } else { MAX_ADVANCE_NAP.min(nap + nap / 8) };
+                nap = if is_active { ADVANCE_NAPS.shortest } else { ADVANCE_NAPS.after(nap) };
                 self.change.sleep(epoch, Some(nap), || false);
             } else {
                 self.change.sleep(epoch, None, || false);

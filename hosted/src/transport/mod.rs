@@ -57,7 +57,8 @@ impl Channel {
     pub(crate) const CENSUS: Self = Self(1);
     pub(crate) const COLLECTIVES: Self = Self(2);
     pub(crate) const IO: Self = Self(3);
-    /// Masters and launches get this and the following channels, in the order in which they are built.
+    /// Masters and launches get this and the following channels, in the order in which they are
+    /// built.
     const FIRST_FREE: Self = Self(4);
     /// The transport's own word that the sender is dead. Nothing follows from that rank.
     pub(crate) const LOSS: Self = Self(u32::MAX);
@@ -81,11 +82,11 @@ impl Packet {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only MPI restricts threads"))]
 pub(crate) enum Threading {
-    /// There must be none.
+    /// There must be no threads.
     Forbidden,
-    /// They may run, but packets move only while the program is inside a call to Gabion.
+    /// Threads may run, but packets move only while the program is inside a call to Gabion.
     InsideCalls,
-    /// One may move packets at any time.
+    /// A thread may move packets at any time.
     Background,
 }
 
@@ -101,9 +102,9 @@ pub(crate) fn enter_background() {
 /// What a poll found, from least to most urgent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Activity {
-    /// Nothing, and the signal will tell of the next packet.
+    /// Nothing has happened, and the signal will tell of the next packet.
     Signalled,
-    /// Nothing, and only another poll will find the next packet.
+    /// Nothing has happened, and only another poll will find the next packet.
     Quiet,
     /// A transfer is under way, and needs polls to advance.
     Transferring,
@@ -116,24 +117,24 @@ pub(crate) trait Transport: Send + Sync {
 
     fn rank_count(&self) -> u32;
 
-    /// The number of ranks in this process.
+    /// Returns the number of ranks in this process.
     fn process_rank_count(&self) -> u32;
 
     fn threading(&self) -> Threading;
 
-    /// What this rank's waiting threads sleep on.
+    /// Returns what this rank's waiting threads sleep on.
     fn signal(&self) -> &Arc<Signal>;
 
     /// Queues `packet`. If that fails, the next poll says so.
     fn send(&self, to: Rank, packet: Packet);
 
-    /// Whether a poll would find a packet of which the signal has told only sleepers.
+    /// Returns whether a poll would find a packet of which the signal has told only sleepers.
     fn has_packets(&self) -> bool {
         false
     }
 
-    /// The rings that `reader` reads, one for each edge of the hypercube, if it shares its memory
-    /// with `writer`. One of the two is this rank.
+    /// Returns the rings that `reader` reads, one for each edge of the hypercube, if it shares its
+    /// memory with `writer`. One of the two is this rank.
     fn rings(&self, _reader: Rank, _writer: Rank) -> Option<&[Ring]> {
         None
     }
@@ -141,7 +142,7 @@ pub(crate) trait Transport: Send + Sync {
     /// Tells `rank` of a message in one of its rings, if it can sleep without a timeout.
     fn wake(&self, _rank: Rank) {}
 
-    /// The memory through which it passes bodies to the ranks of this host.
+    /// Returns the memory through which this rank passes bodies to the other ranks of its host.
     fn window(&self) -> Option<&Arc<Window>> {
         None
     }
@@ -154,7 +155,7 @@ pub(crate) trait Transport: Send + Sync {
         arrived: &mut Vec<(Rank, Packet)>,
     ) -> Result<Activity>;
 
-    /// Whether nothing but a seed may decide what happens next.
+    /// Returns whether nothing but a seed may decide what happens next.
     fn is_simulated(&self) -> bool {
         false
     }
@@ -162,13 +163,13 @@ pub(crate) trait Transport: Send + Sync {
     /// In a simulation, lets the other ranks run until something has happened for this one.
     fn await_event(&self) {}
 
-    /// Where ranks outlive each other, yields once all that live have started to call this, and
-    /// says whether all want a successor. Any other transport says no at once.
+    /// Returns where ranks outlive each other, yields once all that live have started to call this,
+    /// and says whether all want a successor. Any other transport says no at once.
     fn poll_leave(&self, _wants_successor: bool) -> Option<bool> {
         Some(false)
     }
 
-    /// A new transport among the ranks that live, once they have all wanted one.
+    /// Returns a new transport among the ranks that live, once they have all wanted one.
     fn successor(&self) -> Result<Box<dyn Transport>> {
         Err(Error::usage("these ranks cannot outlive each other"))
     }

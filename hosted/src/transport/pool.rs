@@ -19,13 +19,13 @@ const MIN_SHARED_BYTES: usize = 2 << 10;
 #[derive(Debug)]
 pub(crate) struct Pool {
     /// Idle allocations, by size.
-    shelves: Mutex<HashMap<usize, Vec<Allocation>>>,
+    idle_lists: Mutex<HashMap<usize, Vec<Allocation>>>,
     idle_limit_bytes: u64,
     idle_bytes: AtomicU64,
     live_bytes: AtomicU64,
     peak_bytes: AtomicU64,
     shared_limit_bytes: u64,
-    /// It is opened for the first buffer in a window.
+    /// The pool's account in a window, which is opened for the first buffer there.
     account: OnceLock<Option<(Arc<Window>, Account)>>,
 }
 
@@ -38,17 +38,17 @@ impl Drop for Pool {
 }
 
 impl Pool {
-    /// A pool that keeps at most `idle_limit_bytes` idle, and at most twice what was ever in use.
-    /// It may take as much again of a window.
+    /// Creates a pool that keeps at most `idle_limit_bytes` idle, and at most twice what was ever
+    /// in use. It may take as much again of a window.
     pub(crate) fn new(idle_limit_bytes: u64) -> Arc<Self> {
         Self::with_limits(idle_limit_bytes, idle_limit_bytes)
     }
 
     pub(crate) fn with_limits(idle_limit_bytes: u64, shared_limit_bytes: u64) -> Arc<Self> {
         let [idle_bytes, live_bytes, peak_bytes] = [0; 3].map(AtomicU64::new);
-        let (shelves, account) = Default::default();
+        let (idle_lists, account) = Default::default();
         Arc::new(Self {
-            shelves,
+            idle_lists,
             idle_limit_bytes,
             idle_bytes,
             live_bytes,
@@ -58,25 +58,29 @@ impl Pool {
         })
     }
 
-    /// The memory of all its buffers, idle or in use.
+    /// Returns the memory of all the pool's buffers, idle or in use.
     pub(crate) fn memory_bytes(&self) -> u64 {
         self.live_bytes.load(Relaxed) + self.idle_bytes.load(Relaxed)
     }
 
-    /// An empty buffer with room for `bytes`.
+    /// Returns an empty buffer with room for `bytes`.
     pub(crate) fn take(self: &Arc<Self>, bytes: usize) -> Buffer {
         if bytes == 0 {
             return Buffer::default();
         }
         let size = size_class(bytes);
-        let idle = self.shelves.lock().get_mut(&size).and_then(Vec::pop).inspect(|_| {
+        let mut idle_lists = self.idle_lists.lock();
+        let idle = idle_lists.get_mut(&size).and_then(Vec::pop);
+        if idle.is_some() {
             self.idle_bytes.fetch_sub(size as u64, Relaxed);
-        });
+        }
+        drop(idle_lists);
         self.charge(size);
         Buffer::new(idle.unwrap_or_else(|| Allocation::new(size)), Some(self.clone()))
     }
 
-    /// As [`Self::take`], from `window` if the body is long and the pool's share has room.
+    /// Returns an empty buffer with room for `bytes`. It lies in `window` if it is long and the
+    /// pool's share has room.
     pub(super) fn take_shared(self: &Arc<Self>, window: &Arc<Window>, bytes: usize) -> Buffer {
         let open = || Some((window.clone(), window.open_account(self.shared_limit_bytes)?));
         if bytes >= MIN_SHARED_BYTES
@@ -105,18 +109,18 @@ impl Pool {
         if !allocation.is_whole() || size != size_class(size) || size as u64 > limit_bytes {
             return;
         }
-        let mut shelves = self.shelves.lock();
+        let mut idle_lists = self.idle_lists.lock();
         if self.idle_bytes.load(Relaxed) + size as u64 > limit_bytes {
             // Sizes that the program has stopped using must not keep out the one that it uses.
-            shelves.retain(|&other, _| other == size);
-            let kept_bytes = shelves.get(&size).map_or(0, |shelf| shelf.len() * size) as u64;
+            idle_lists.retain(|&other, _| other == size);
+            let kept_bytes = idle_lists.get(&size).map_or(0, |list| list.len() * size) as u64;
             self.idle_bytes.store(kept_bytes, Relaxed);
             if kept_bytes + size as u64 > limit_bytes {
                 return;
             }
         }
         self.idle_bytes.fetch_add(size as u64, Relaxed);
-        shelves.entry(size).or_default().push(allocation);
+        idle_lists.entry(size).or_default().push(allocation);
     }
 }
 

@@ -57,7 +57,7 @@ impl Ring {
         &self.lines[(count % LINE_COUNT) as usize]
     }
 
-    /// Word `index` of the message that starts at line `start`.
+    /// Returns word `index` of the message that starts at line `start`.
     #[inline]
     fn word(&self, start: u64, index: usize) -> &AtomicU64 {
         &self.line(start + (index / WORDS_PER_LINE) as u64).words[index % WORDS_PER_LINE]
@@ -78,7 +78,8 @@ impl RingWriter {
         header: [u64; 3],
         payload: &[u8],
     ) -> bool {
-        let (start, end) = (self.written_count, self.written_count + line_count(payload.len()));
+        let start = self.written_count;
+        let end = self.written_count + line_count(payload.len());
         if end - self.read_count > LINE_COUNT {
             self.read_count = ring.read_count.load(Acquire);
         }
@@ -101,7 +102,7 @@ impl RingWriter {
 }
 
 impl RingReader {
-    /// The header of the next message, if that has come and has this `number`.
+    /// Returns the header of the next message, if that has come and has this `number`.
     #[inline]
     pub(crate) fn peek(&self, ring: &Ring, number: u64) -> Option<[u64; 3]> {
         let line = ring.line(self.read_count);
@@ -132,8 +133,10 @@ mod tests {
 
     #[test]
     fn a_full_ring_refuses_and_old_lines_never_pass_for_new_messages() {
-        let (ring, mut payload) = (Ring::default(), [0; MAX_RING_BYTES]);
-        let (mut writer, mut reader) = (RingWriter::default(), RingReader::default());
+        let ring = Ring::default();
+        let mut payload = [0; MAX_RING_BYTES];
+        let mut writer = RingWriter::default();
+        let mut reader = RingReader::default();
         // Each word of a payload looks like the number of a later message.
         let message = |number: u64| {
             let bytes = (number + 9).to_ne_bytes().repeat(MAX_RING_BYTES / WORD_BYTES);

@@ -40,7 +40,7 @@ impl Signal {
         }
     }
 
-    /// As [`notify`](Self::notify), but wakes at most one sleeper.
+    /// Notifies as [`notify`](Self::notify) does, but wakes at most one sleeper.
     pub(crate) fn notify_one(&self) {
         self.epoch.fetch_add(1, SeqCst);
         if self.sleeper_count.0.load(SeqCst) > 0 {
@@ -72,33 +72,35 @@ impl Signal {
 
     /// Waits until `poll` yields. Whoever changes its answer must notify.
     pub(crate) fn wait_for<T>(&self, mut poll: impl FnMut() -> Option<T>) -> T {
-        let mut patience = Patience::default();
+        let mut backoff = Backoff::default();
         loop {
             let epoch = self.epoch();
             if let Some(value) = poll() {
                 return value;
             }
-            if patience.spin().is_some() {
+            if backoff.spin().is_some() {
                 self.sleep(epoch, None, || false);
             }
         }
     }
 }
 
-/// How long one wait has been fruitless.
+/// The state of one wait that spins, then yields, and then sleeps.
 #[derive(Debug, Default)]
-pub(super) struct Patience {
+pub(super) struct Backoff {
     spin_count: u32,
     since: Option<Instant>,
 }
 
-impl Patience {
-    /// For a rank that shares its core, where spinning only delays what it waits for.
+impl Backoff {
+    /// Creates the state for a rank that shares its core, where spinning only delays what it waits
+    /// for.
     pub(super) fn without_spinning() -> Self {
         Self { spin_count: SPIN_COUNT, since: None }
     }
 
-    /// Passes a moment. Once it is time to sleep, says instead how long the wait has lasted.
+    /// Spins or yields once. When it is time to sleep instead, this returns how long the wait has
+    /// lasted.
     pub(super) fn spin(&mut self) -> Option<Duration> {
         if self.spin_count < SPIN_COUNT {
             self.spin_count += 1;

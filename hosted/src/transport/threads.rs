@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use crossbeam_queue::ArrayQueue;
 use gabion_core::Rank;
-use gabion_core::group::Hypercube;
+use gabion_core::driver::group::Hypercube;
 use parking_lot::Mutex;
 
 use super::{Activity, BufferFor, Packet, Ring, Signal, Threading, Transport};
@@ -46,7 +46,7 @@ struct Threads {
     mailboxes: Arc<[Mailbox]>,
 }
 
-/// One transport for each of `rank_count` ranks.
+/// Returns one transport for each of `rank_count` ranks.
 pub(crate) fn connect(rank_count: u32) -> Vec<Box<dyn Transport>> {
     let has_rings = (2..=MAX_RANKS_WITH_RINGS).contains(&rank_count);
     let ring_count = if has_rings { Hypercube::edge_count(rank_count) } else { 0 };
@@ -88,9 +88,10 @@ impl Transport for Threads {
         if mailbox.is_closed.load(Ordering::Relaxed) {
             return;
         }
-        let refused = match mailbox.has_overflow.load(Ordering::Acquire) {
-            true => Err((self.rank, packet)),
-            false => mailbox.queue.push((self.rank, packet)),
+        let refused = if mailbox.has_overflow.load(Ordering::Acquire) {
+            Err((self.rank, packet))
+        } else {
+            mailbox.queue.push((self.rank, packet))
         };
         if let Err(packet) = refused {
             let mut overflow = mailbox.overflow.lock();
@@ -113,7 +114,8 @@ impl Transport for Threads {
     }
 
     fn poll(&self, _: BufferFor<'_>, arrived: &mut Vec<(Rank, Packet)>) -> Result<Activity> {
-        let (mailbox, old_count) = (self.own(), arrived.len());
+        let mailbox = self.own();
+        let old_count = arrived.len();
         let overflow =
             mailbox.has_overflow.load(Ordering::Acquire).then(|| mailbox.overflow.lock());
         // The bound keeps busy senders from holding the receiver here. It covers the whole queue.

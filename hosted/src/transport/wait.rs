@@ -3,14 +3,15 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use super::signal::Patience;
+use super::signal::Backoff;
 use super::{Activity, Endpoint, Signal, Threading};
 use crate::Result;
+use crate::nap::NapPolicy;
 
-/// MPI has no call that sleeps, so a waiter naps between polls, for this part of its wait so far.
-const NAP_PARTS: u32 = 8;
-const MAX_QUIET_NAP: Duration = Duration::from_millis(25);
-const MAX_TRANSFER_NAP: Duration = Duration::from_micros(200);
+/// MPI has no call that sleeps, so a waiter naps between polls.
+const QUIET_NAPS: NapPolicy = NapPolicy::up_to(Duration::from_millis(25));
+/// MPI moves a long message only while it is polled.
+const TRANSFER_NAPS: NapPolicy = NapPolicy::up_to(Duration::from_micros(200));
 /// A flood of packets must not keep a rank from its own work for ever.
 const MAX_STEPS_PER_PROGRESS: usize = 256;
 /// How long the listener leaves the packets to other waiters before it looks again.
@@ -26,9 +27,9 @@ const BRIEF_YIELD_COUNT: u32 = 4;
 /// What a thread that moves packets is there for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
-    /// It waits for other ranks, and must not be held up by a disk.
+    /// The thread waits for other ranks, and must not be held up by a disk.
     Waiter,
-    /// It is there for I/O anyway, so it may serve the requests that it takes in.
+    /// The thread is there for I/O anyway, so it may serve the requests that it takes in.
     Server,
 }
 
@@ -38,7 +39,7 @@ pub(super) struct Waiters {
     /// How many waits have begun to move packets. Those that have ended are the epoch of `relief`.
     wait_count: AtomicU64,
     relief: Signal,
-    /// Changes whenever a server has polled.
+    /// A count that changes whenever a server has polled.
     server_poll_count: AtomicU64,
 }
 
@@ -50,10 +51,15 @@ impl Endpoint {
 
     /// Moves the packets that are there, unless another thread is doing so.
     pub(crate) fn progress(&self) {
-        (0..MAX_STEPS_PER_PROGRESS).all(|_| self.step(Role::Waiter) == Activity::Moved);
+        for _ in 0..MAX_STEPS_PER_PROGRESS {
+            if self.step(Role::Waiter) != Activity::Moved {
+                break;
+            }
+        }
     }
 
-    /// As [`Self::progress`], unless a thread is waiting. Returns what it has found first.
+    /// Moves the packets that are there, unless a thread is waiting. Returns what the first poll
+    /// has found.
     pub(super) fn progress_unless_waited_on(&self) -> Activity {
         if self.waiters.wait_count.load(SeqCst) > self.waiters.relief.epoch() {
             return Activity::Quiet;
@@ -71,17 +77,18 @@ impl Endpoint {
     }
 
     /// Polls as a server while packets keep coming, until it `has_work` or another server polls.
-    pub(crate) fn linger_as_server(&self, has_work: impl Fn() -> bool) {
-        let (poll_count, mut patience) = (&self.waiters.server_poll_count, self.patience());
+    pub(crate) fn poll_while_busy(&self, has_work: impl Fn() -> bool) {
+        let poll_count = &self.waiters.server_poll_count;
+        let mut backoff = self.backoff();
         let mut expected_count = poll_count.load(Relaxed);
         while !has_work() && poll_count.load(Relaxed) == expected_count {
             if self.threading() == Threading::Background {
                 expected_count = expected_count.wrapping_add(1);
                 if self.poll_as_server() {
-                    patience = self.patience();
+                    backoff = self.backoff();
                 }
             }
-            if patience.spin().is_some() {
+            if backoff.spin().is_some() {
                 return;
             }
         }
@@ -105,7 +112,7 @@ impl Endpoint {
         self.wait_as(Role::Waiter, poll)
     }
 
-    /// As [`Self::wait_for`], in either role.
+    /// Moves packets in this `role` until `poll` yields, or the world ends.
     pub(crate) fn wait_as<T>(&self, role: Role, mut poll: impl FnMut() -> Option<T>) -> Result<T> {
         self.wait_through_failure(role, || match poll() {
             Some(value) => Some(Ok(value)),
@@ -113,7 +120,7 @@ impl Endpoint {
         })
     }
 
-    /// As [`Self::wait_for`], but gives up at `deadline`.
+    /// Moves packets until `poll` yields, the world ends, or `deadline` passes.
     pub(crate) fn wait_until<T>(
         &self,
         deadline: Option<Instant>,
@@ -122,7 +129,7 @@ impl Endpoint {
         self.wait_while(Self::check, deadline, poll)
     }
 
-    /// As [`Self::wait_until`], with another `check` for the end of the world.
+    /// Waits as [`Self::wait_until`] does, with another `check` for the end of the world.
     pub(crate) fn wait_while<T>(
         &self,
         check: fn(&Self) -> Result<()>,
@@ -173,16 +180,17 @@ impl Endpoint {
             let ended_count = relief.epoch();
             std::thread::sleep(RELIEF_NAP);
             if is_relieved(ended_count) {
-                relief.sleep(ended_count, Some(MAX_QUIET_NAP), || false);
+                relief.sleep(ended_count, Some(QUIET_NAPS.longest), || false);
                 self.step(Role::Waiter);
             }
         }
     }
 
-    fn patience(&self) -> Patience {
-        match self.waiters.is_crowded.load(Relaxed) {
-            true => Patience::without_spinning(),
-            false => Patience::default(),
+    fn backoff(&self) -> Backoff {
+        if self.waiters.is_crowded.load(Relaxed) {
+            Backoff::without_spinning()
+        } else {
+            Backoff::default()
         }
     }
 
@@ -200,7 +208,7 @@ impl Endpoint {
         alarm: Option<Instant>,
         mut poll: impl FnMut() -> Option<T>,
     ) -> T {
-        let mut patience = self.patience();
+        let mut backoff = self.backoff();
         let mut server_poll_count = self.waiters.server_poll_count.load(Relaxed);
         loop {
             let epoch = self.signal.epoch();
@@ -216,16 +224,16 @@ impl Endpoint {
             }
             let activity = self.step_as(role);
             if activity == Activity::Moved {
-                patience = self.patience();
+                backoff = self.backoff();
             } else if self.transport.is_simulated() {
                 if self.signal.epoch() == epoch {
                     self.transport.await_event();
                 }
-            } else if let Some(waited) = patience.spin() {
+            } else if let Some(waited) = backoff.spin() {
                 let nap = match activity {
                     Activity::Signalled => self.health.interrupt.as_ref().map(|_| INTERRUPT_NAP),
-                    Activity::Quiet => Some(MAX_QUIET_NAP.min(waited / NAP_PARTS)),
-                    _ => Some(MAX_TRANSFER_NAP.min(waited / NAP_PARTS)),
+                    Activity::Quiet => Some(QUIET_NAPS.nap(waited)),
+                    _ => Some(TRANSFER_NAPS.nap(waited)),
                 };
                 let left = alarm.map(|alarm| alarm.saturating_duration_since(Instant::now()));
                 let nap = nap.into_iter().chain(left).min();

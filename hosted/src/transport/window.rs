@@ -53,7 +53,10 @@ impl Mapping {
     pub(super) unsafe fn of(start: *mut u8, len: usize) -> Option<Self> {
         // SAFETY: With an old size of zero, this only adds a mapping.
         let copy = unsafe { libc::mremap(start.cast(), 0, len, libc::MREMAP_MAYMOVE) };
-        let start = NonNull::new(copy.cast()).filter(|_| copy != libc::MAP_FAILED)?;
+        if copy == libc::MAP_FAILED {
+            return None;
+        }
+        let start = NonNull::new(copy.cast())?;
         Some(Self { start, len })
     }
 
@@ -94,10 +97,10 @@ pub(crate) struct Window {
     mapping: Mapping,
     segment_bytes: usize,
     ring_count: usize,
-    /// By segment, and so in ascending order.
+    /// The rank of each segment, and so in ascending order.
     ranks: Vec<Rank>,
     own_segment: usize,
-    /// `None` once the window is closed.
+    /// This rank's arena, until the window is closed.
     arena: Mutex<Option<Arena>>,
     /// How many buffers of any segment this process holds.
     held_count: AtomicUsize,
@@ -123,7 +126,9 @@ impl Window {
         unsafe { mapping.at(fixed).write_bytes(0, fixed_bytes) };
         let arena =
             Arena::new(Place { offset: fixed.offset + bytes, bytes: segment_bytes - bytes });
-        let (arena, ranks, held_count) = (Mutex::new(Some(arena)), Vec::new(), AtomicUsize::new(0));
+        let arena = Mutex::new(Some(arena));
+        let ranks = Vec::new();
+        let held_count = AtomicUsize::new(0);
         let this =
             Self { mapping, segment_bytes, ring_count, ranks, own_segment, arena, held_count };
         this.header(own_segment).signature.store(SIGNATURE + u64::from(rank.0), SeqCst);
@@ -150,7 +155,7 @@ impl Window {
         self.ranks.binary_search(&rank).is_ok()
     }
 
-    /// The rings that `rank` reads, if it is on this host.
+    /// Returns the rings that `rank` reads, if it is on this host.
     #[inline]
     pub(super) fn rings(&self, rank: Rank) -> Option<&[Ring]> {
         let offset = self.ranks.binary_search(&rank).ok()? * self.segment_bytes;
@@ -173,7 +178,8 @@ impl Window {
         }
     }
 
-    /// A buffer of at least `bytes` from this rank's arena, if the account and the host have room.
+    /// Returns a buffer of at least `bytes` from this rank's arena, if the account and the host
+    /// have room.
     pub(super) fn take(self: &Arc<Self>, account: Account, bytes: usize) -> Option<SharedBuffer> {
         let mut arena = self.arena.lock();
         let arena = arena.as_mut()?;
@@ -197,8 +203,10 @@ impl Window {
     pub(super) fn adopt(self: &Arc<Self>, place: Place) -> Option<SharedBuffer> {
         let end = place.offset.checked_add(place.bytes)?;
         let is_aligned = place.offset.is_multiple_of(rustix::param::page_size());
-        (is_aligned && place.bytes > LEAD_BYTES && end <= self.mapping.len)
-            .then(|| self.hold(place))
+        if !is_aligned || place.bytes <= LEAD_BYTES || end > self.mapping.len {
+            return None;
+        }
+        Some(self.hold(place))
     }
 
     /// Gives out no more buffers. Returns how many this process still holds.
@@ -232,7 +240,9 @@ impl Window {
             offset = self.link_at(offset as usize).load(Relaxed);
         }
         // The one that came back last is the likeliest to be in a cache, and is to be reused first.
-        offsets.into_iter().rev().for_each(|offset| arena.handle_return(offset));
+        for offset in offsets.into_iter().rev() {
+            arena.handle_return(offset);
+        }
         self.discard_unused(arena);
     }
 
@@ -249,7 +259,7 @@ impl Window {
         unsafe { self.mapping.at(place).cast().as_ref() }
     }
 
-    /// The first word of a buffer that nobody uses any more.
+    /// Returns the first word of a buffer that nobody uses any more.
     fn link_at(&self, offset: usize) -> &AtomicU64 {
         // SAFETY: A buffer starts on a page, and any bytes are a valid atomic.
         unsafe { self.mapping.at(Place { offset, bytes: size_of::<u64>() }).cast().as_ref() }
@@ -261,7 +271,7 @@ impl Window {
 pub(super) struct SharedBuffer {
     window: Arc<Window>,
     place: Place,
-    /// False once it is on its way to a peer.
+    /// Whether this process still has the buffer. That ends once it is on its way to a peer.
     is_ours: bool,
 }
 
@@ -280,7 +290,7 @@ impl SharedBuffer {
         Arc::ptr_eq(&self.window, window)
     }
 
-    /// Gives it up, for a peer to [adopt](Window::adopt).
+    /// Gives the buffer up, for a peer to [adopt](Window::adopt).
     pub(super) fn into_place(mut self) -> Place {
         self.is_ours = false;
         self.place

@@ -1,7 +1,7 @@
 //! Makes a noisy CT scan of 729 grains that touch, as the tutorial's sample.
 //!
 //! ```sh
-//! cargo run --release --example scan -- slices/
+//! cargo run --example scan -- slices/
 //! ```
 //!
 //! It shows a [`Source`]: the voxels are computed box by box, as the engine asks for them.
@@ -19,7 +19,7 @@ const AIR: f64 = 15_000.0;
 const MINERALS: [f64; 2] = [30_000.0, 36_000.0];
 const NOISE: f64 = 9_000.0;
 
-/// A number from 0 to 1 that depends only on the `keys`.
+/// Returns a number from 0 to 1 that depends only on the `keys`.
 fn random(keys: [i64; 4]) -> f64 {
     let scramble = |bits: u64, key: i64| {
         let product =
@@ -51,7 +51,7 @@ impl Grain {
 
 struct Scan {
     metadata: Metadata,
-    /// In C order of their cells.
+    /// The grains, in C order of their cells.
     grains: Vec<Grain>,
 }
 

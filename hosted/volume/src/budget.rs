@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Runtime;
 
-/// What a rank takes whatever it does: its stacks, its endpoint and its I/O threads.
+/// The fixed memory of a rank: its stacks, its endpoint and its I/O threads.
 const RANK_BYTES: u64 = 512 << 10;
 /// Overhead up to this size is part of the allowance that a process has beyond its budget.
 const FREE_OVERHEAD_BYTES: u64 = 6 << 20;
@@ -27,7 +27,7 @@ pub(crate) struct Budget {
 }
 
 impl Budget {
-    /// *Collective.*
+    /// Finds the budget that suits all ranks. *Collective.*
     pub(crate) fn agree_on(runtime: &Runtime) -> Result<Self> {
         let world = &runtime.world;
         let own = Self {
@@ -44,13 +44,14 @@ impl Budget {
         })
     }
 
-    /// What a rank can spend on voxels, if it also has `overhead_bytes` of tables and stacks.
+    /// Returns what a rank can spend on voxels, if it also has `overhead_bytes` of tables and
+    /// stacks.
     pub(crate) fn rank_bytes(&self, overhead_bytes: u64) -> u64 {
         let charged_bytes = self.charged_bytes(overhead_bytes);
         self.process_bytes.saturating_sub(charged_bytes) / self.process_rank_count
     }
 
-    /// The least budget of a process that gives each rank `bytes` and its `overhead_bytes`.
+    /// Returns the least budget of a process that gives each rank `bytes` and its `overhead_bytes`.
     pub(crate) fn process_bytes_for(&self, bytes: u64, overhead_bytes: u64) -> u64 {
         let all_bytes = bytes.saturating_mul(self.process_rank_count);
         all_bytes.saturating_add(self.charged_bytes(overhead_bytes))
@@ -62,14 +63,14 @@ impl Budget {
     }
 }
 
-/// The memory that the machine, or the process's cgroup, allows.
+/// Returns the memory that the machine, or the process's cgroup, allows.
 fn host_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory();
     // A batch job's limit is on its own cgroup, and a container's on the root that it sees.
     let own = sysinfo::get_current_pid().ok().and_then(|pid| {
-        let (pids, nothing) =
-            (sysinfo::ProcessesToUpdate::Some(&[pid]), sysinfo::ProcessRefreshKind::nothing());
+        let pids = sysinfo::ProcessesToUpdate::Some(&[pid]);
+        let nothing = sysinfo::ProcessRefreshKind::nothing();
         system.refresh_processes_specifics(pids, false, nothing);
         system.process(pid)?.cgroup_limits()
     });
@@ -78,7 +79,8 @@ fn host_bytes() -> u64 {
 }
 
 fn default_bytes(world: &World) -> u64 {
-    // Finding it takes longer than a small job does. It is zero until then.
+    // Finding the host's memory takes longer than a small job does, so it is cached. Zero means
+    // that it is not yet known.
     static HOST_BYTES: AtomicU64 = AtomicU64::new(0);
     if HOST_BYTES.load(Relaxed) == 0 {
         HOST_BYTES.store(host_bytes(), Relaxed);
@@ -87,5 +89,7 @@ fn default_bytes(world: &World) -> u64 {
     let share_bytes =
         host_bytes / u64::from(world.host_rank_count()) * u64::from(world.process_rank_count());
     let caps = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    caps.into_iter().flatten().fold(share_bytes, u64::min) / 2
+    let allowed_bytes = caps.into_iter().flatten().fold(share_bytes, u64::min);
+    // The other half is left to the page cache and to other programs.
+    allowed_bytes / 2
 }

@@ -12,7 +12,7 @@ pub(crate) struct Buffer {
 }
 
 impl Buffer {
-    /// Gives it this length. Its bytes are then of no particular value.
+    /// Sets the buffer's length. Its bytes then have no particular values.
     pub(crate) fn resize(&mut self, len: usize) {
         if self.range.start + len > self.storage.len() {
             // The old memory goes first, so that the two never count together.
@@ -38,7 +38,7 @@ impl DerefMut for Buffer {
     }
 }
 
-/// Whether all of `bytes` are zero.
+/// Returns whether all of `bytes` are zero.
 pub(crate) fn is_zero(bytes: &[u8]) -> bool {
     // A loop without an early exit is vectorized.
     bytes.chunks(1024).all(|piece| piece.iter().fold(0, |any, byte| any | byte) == 0)

@@ -31,7 +31,7 @@ impl Sample {
         }
     }
 
-    /// The type of the voxel that it stands for.
+    /// Returns the type of the voxel that it stands for.
     pub(crate) fn dtype(self) -> Dtype {
         match self {
             Self::Plain(dtype) => dtype,
@@ -40,7 +40,7 @@ impl Sample {
         }
     }
 
-    /// The sample that is nearest to `number`, in this machine's byte order.
+    /// Returns the sample that is nearest to `number`, in this machine's byte order.
     pub(crate) fn encode(self, number: f64) -> Vec<u8> {
         match self {
             Self::Plain(dtype) => dtype.encode(number),
@@ -49,7 +49,8 @@ impl Sample {
         }
     }
 
-    /// The number that the sample at the start of `bytes` stands for, in this machine's byte order.
+    /// Returns the number that the sample at the start of `bytes` stands for, in this machine's
+    /// byte order.
     pub(crate) fn decode(self, bytes: &[u8]) -> f64 {
         match self {
             Self::Plain(dtype) => dtype.decode(bytes, cfg!(target_endian = "big")),
@@ -137,12 +138,12 @@ impl Coding {
         Ok(Self::new(Sample::Plain(dtype), is_big_endian))
     }
 
-    /// The type of a decoded voxel, which is never smaller than a sample.
+    /// Returns the type of a decoded voxel, which is never smaller than a sample.
     pub(crate) fn dtype(&self) -> Dtype {
         if self.scale.is_some() { Dtype::F64 } else { self.sample.dtype() }
     }
 
-    /// Whether its byte order is not this machine's.
+    /// Returns whether the samples' byte order differs from this machine's.
     pub(crate) fn is_swapped(&self) -> bool {
         self.is_big_endian != cfg!(target_endian = "big")
     }
@@ -157,7 +158,9 @@ impl Coding {
         match self.sample {
             // NumPy takes any byte but zero as true.
             Sample::Plain(Dtype::Bool) => {
-                samples.iter_mut().for_each(|byte| *byte = (*byte).min(1));
+                for byte in samples.iter_mut() {
+                    *byte = (*byte).min(1);
+                }
             }
             Sample::Plain(_) => {}
             Sample::Biased => {

@@ -13,7 +13,7 @@ use crate::{Input, Output, Run, Runtime, Volume};
 pub struct Convert {}
 
 impl Convert {
-    /// The default options.
+    /// Creates the default options.
     pub fn new() -> Self {
         Self::default()
     }

@@ -44,7 +44,8 @@ const NAMES: [(Dtype, &str, &str); 11] = [
 macro_rules! with_sample {
     ($dtype:expr, $sample:ident => $body:expr) => {
         with_sample!(@ $dtype, $sample, $body;
-            Bool u8, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32, U64 u64, I64 i64, F32 f32, F64 f64)
+            Bool u8, U8 u8, I8 i8, U16 u16, I16 i16, U32 u32, I32 i32,
+ U64 u64, I64 i64, F32 f32, F64 f64)
     };
     (@ $dtype:expr, $sample:ident, $body:expr; $($variant:ident $type:ty),*) => {
         match $dtype {$(
@@ -74,7 +75,7 @@ macro_rules! with_bits {
 }
 pub(crate) use with_bits;
 
-/// The bits of a voxel, as an unsigned number.
+/// Returns the bits of a voxel, as an unsigned number.
 #[inline(always)]
 pub(crate) fn bits_of<T: bytemuck::Pod>(voxel: T) -> u64 {
     match size_of::<T>() {
@@ -86,7 +87,7 @@ pub(crate) fn bits_of<T: bytemuck::Pod>(voxel: T) -> u64 {
 }
 
 impl Dtype {
-    /// The size of one voxel.
+    /// Returns the size of one voxel.
     pub fn bytes(self) -> usize {
         with_sample!(self, T => size_of::<T>())
     }
@@ -95,7 +96,8 @@ impl Dtype {
         matches!(self, Self::F32 | Self::F64)
     }
 
-    /// The least and the greatest value of bool or an integer type. For floats they are 0 and 1.
+    /// Returns the least and the greatest value of bool or an integer type. For floats they are 0
+    /// and 1.
     pub(crate) fn range(self) -> [i128; 2] {
         match self {
             Self::Bool | Self::F32 | Self::F64 => [0, 1],
@@ -103,7 +105,7 @@ impl Dtype {
         }
     }
 
-    /// The number at the start of `bytes`.
+    /// Returns the number at the start of `bytes`.
     pub(crate) fn decode(self, bytes: &[u8], is_big_endian: bool) -> f64 {
         with_sample!(self, T => {
             let decode = if is_big_endian { T::from_be_bytes } else { T::from_le_bytes };
@@ -111,7 +113,7 @@ impl Dtype {
         })
     }
 
-    /// The nearest number, in this machine's byte order.
+    /// Returns the nearest number, in this machine's byte order.
     pub(crate) fn encode(self, number: f64) -> Vec<u8> {
         with_sample!(self, T => (number as T).to_ne_bytes().into())
     }
@@ -126,7 +128,7 @@ impl Dtype {
         }
     }
 
-    /// NumPy's code without a byte order, such as `f4`.
+    /// Returns NumPy's code without a byte order, such as `f4`.
     pub(crate) fn code(self) -> &'static str {
         NAMES[self as usize].2
     }
@@ -136,7 +138,8 @@ impl Dtype {
     /// # Errors
     /// If the text names no type that a volume can have.
     pub fn parse_with_order(text: &str) -> Result<(Self, bool), VolumeError> {
-        let (text, names) = (text.trim(), NAMES.map(|(_, name, _)| name));
+        let text = text.trim();
+        let names = NAMES.map(|(_, name, _)| name);
         let bare = text.strip_prefix(['<', '>', '|', '=']).unwrap_or(text);
         let found =
             NAMES.iter().find(|(_, name, code)| bare.eq_ignore_ascii_case(name) || bare == *code);

@@ -24,7 +24,7 @@ pub enum VolumeError {
     Output {
         /// The file or folder.
         path: PathBuf,
-        /// Why not.
+        /// Why the output cannot be written.
         problem: String,
     },
     /// No way to cut the work fits the budget.
@@ -70,7 +70,7 @@ pub(crate) fn as_unwritable(error: gabion::Error) -> gabion::Error {
     }
 }
 
-/// This crate's own error inside `error`, if there is one.
+/// Returns this crate's own error inside `error`, if there is one.
 pub(crate) fn volume_error(error: &gabion::Error) -> Option<&VolumeError> {
     let gabion::Error::Other(cause) = error else { return None };
     cause.downcast_ref()
@@ -80,7 +80,7 @@ pub(crate) fn is_cancellation(error: &gabion::Error) -> bool {
     matches!(volume_error(error), Some(VolumeError::Cancelled))
 }
 
-/// Has an error about an option name the `step` that it belongs to.
+/// Adds the name of the `step` to an error about one of its options.
 pub(crate) fn in_step(step: &str, error: gabion::Error) -> gabion::Error {
     if let Some(VolumeError::Argument(problem)) = volume_error(&error) {
         return argument(format!("{step}: {problem}"));
@@ -88,7 +88,8 @@ pub(crate) fn in_step(step: &str, error: gabion::Error) -> gabion::Error {
     error
 }
 
-/// Has an error about the file of a step's `option` advise the step's own way to choose an array.
+/// Rewrites an error about the file of a step's `option`, so that it advises the step's own flag
+/// for choosing an array.
 pub(crate) fn in_file_of(option: &str, error: gabion::Error) -> gabion::Error {
     if let Some(VolumeError::Format { path, problem }) = volume_error(&error) {
         return unreadable(path, problem.replace("--dataset", &format!("{option}-dataset")));

@@ -1,4 +1,4 @@
-//! One operation under way: its share of the machine, its progress, and how it ends.
+//! One call of this crate under way: its share of the machine, its progress, and how it ends.
 //!
 //! A job fails in one of two ways. Where all ranks [agree](Job::agree) on the failure, the world
 //! stands: that is so for wrong arguments and paths, for a cancellation, and for any failure of a
@@ -37,7 +37,7 @@ pub struct Run {
     pub threads: usize,
     /// The number of blocks that the volume was cut into.
     pub blocks: u64,
-    /// What all ranks wrote to the spill folder.
+    /// The bytes that all ranks wrote to the spill folder.
     pub spilled_bytes: u64,
 }
 
@@ -159,12 +159,14 @@ impl<'a> Job<'a> {
         &self,
         work: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
-        let own = self.agree(self.is_head().then(work).transpose())?;
+        let outcome = if self.is_head() { work().map(Some) } else { Ok(None) };
+        let own = self.agree(outcome)?;
         let result = || Ok(own.expect("the head has done the work"));
-        match self.world.rank_count() {
-            1 => result(),
-            _ => self.world.broadcast(Rank::HEAD, result),
+        if self.world.rank_count() == 1 {
+            // A broadcast would encode and decode the value for nothing.
+            return result();
         }
+        self.world.broadcast(Rank::HEAD, result)
     }
 
     pub(crate) fn is_head(&self) -> bool {
@@ -261,7 +263,7 @@ impl<'a> Job<'a> {
         self.spilled_bytes.fetch_add(bytes, Relaxed);
     }
 
-    /// *Collective.*
+    /// Sums up how the job has run on all ranks. *Collective.*
     pub(crate) fn report(&self, block_count: u64) -> Result<Run> {
         let own_bytes = self.spilled_bytes.load(Relaxed);
         Ok(Run {

@@ -1,7 +1,8 @@
 //! Operations on volumes of up to five axes, within a memory budget, on threads or MPI.
 //!
-//! Results follow NumPy and SciPy, and do not change by a bit with threads, ranks, blocks or memory.
-//! Every call that takes a [`Runtime`] is collective: all ranks of the world make the same call.
+//! Results follow NumPy and SciPy, and do not change by a bit with threads, ranks, blocks or
+//! memory. Every call that takes a [`Runtime`] is collective: all ranks of the world make the same
+//! call.
 //!
 //! A [`Volume`] is an input and a chain of steps. Nothing is read until it is written:
 //!
@@ -54,16 +55,16 @@ mod steps;
 mod strided;
 mod table;
 
-pub use chain::{Crop, Figures, Finding, Info, Report, Sink, Source, Step, Volume};
+pub use chain::{Components, Crop, Figures, Finding, Info, Report, Sink, Step, Volume};
 pub use convert::Convert;
 pub use distance::{Distance, Spacing};
 pub use dtype::Dtype;
-pub use engine::{LocalStep, Mode, Plan, PlannedPass, Stencil, Tile, Window};
+pub use engine::{LocalStep, Mode, Plan, PlannedPass, Source, Stencil, Tile, Window};
 pub use error::VolumeError;
 pub use flood::{Maxima, Separate, Watershed};
 pub use format::{Compressor, Input, Levels, Output};
 pub use job::Run;
-pub use label::{ClearBorder, Components, Connectivity, FillHoles, Label};
+pub use label::{ClearBorder, Connectivity, FillHoles, Label};
 pub use measure::{Column, Measure};
 pub use metadata::{Axis, Lengths, Metadata, Unit};
 pub use runtime::Runtime;

@@ -29,7 +29,7 @@ pub(crate) struct Metric {
 struct Vertex {
     place: f64,
     height: f64,
-    /// From here on, it is the lowest so far.
+    /// The place from which this parabola is the lowest so far.
     start: f64,
 }
 
@@ -109,7 +109,7 @@ impl<R: Float> Axis<R> {
     }
 }
 
-/// The values that a [`LineTransform`] takes for a line of `len`, with its envelope.
+/// Returns the values that a [`LineTransform`] takes for a line of `len`, with its envelope.
 pub(crate) fn line_scratch_len(len: u64) -> u64 {
     len.saturating_mul(1 + VERTEX_LEN).saturating_add(2 * NEAR_LEN as u64)
 }
@@ -126,7 +126,7 @@ impl<R: Float> LineTransform<R> {
         Self { axis: Axis::new(metric), padded: vec![R::INFINITY; len + 2 * NEAR_LEN] }
     }
 
-    /// The squared distances of the line that is transformed next.
+    /// Returns the squared distances of the line that is transformed next.
     pub(crate) fn line_mut(&mut self) -> &mut [R] {
         let end = self.padded.len() - NEAR_LEN;
         &mut self.padded[NEAR_LEN..end]
@@ -149,7 +149,8 @@ impl<R: Float> LineTransform<R> {
     }
 }
 
-/// The values that a [`PlaneTransform`] takes for a plane of this `shape`, with those of its lines.
+/// Returns the values that a [`PlaneTransform`] takes for a plane of this `shape`, with those of
+/// its lines.
 pub(crate) fn plane_scratch_len([height, width]: [u64; 2]) -> u64 {
     let padding_count = if height > 1 { 2 * NEAR_LEN as u64 } else { 0 };
     let planes_len = (2 * height + padding_count + 1).saturating_mul(width);
@@ -171,7 +172,7 @@ pub(crate) struct PlaneTransform<'a, R> {
 }
 
 impl<'a, R: Float + Pod> PlaneTransform<'a, R> {
-    /// `scratch` has [`plane_scratch_len`] values.
+    /// Creates the transform for planes of one shape. `scratch` has [`plane_scratch_len`] values.
     pub(crate) fn new(
         [height, width]: [usize; 2],
         metrics: [Metric; 2],
@@ -193,7 +194,7 @@ impl<'a, R: Float + Pod> PlaneTransform<'a, R> {
         }
     }
 
-    /// The squared distances of the plane that is transformed next, in C order.
+    /// Returns the squared distances of the plane that is transformed next, in C order.
     pub(crate) fn squares_mut(&mut self) -> &mut [R] {
         &mut self.padded[self.padding_len..][..self.halfway.len()]
     }

@@ -16,37 +16,37 @@ pub(crate) const Z: usize = 2;
 pub(crate) const Y: usize = 3;
 pub(crate) const X: usize = 4;
 
-/// The number of voxels in `shape`, or the largest number if they are more.
+/// Returns the number of voxels in `shape`, or the largest number if they are more.
 pub(crate) fn voxel_count(shape: &[u64]) -> u64 {
     shape.iter().copied().fold(1, u64::saturating_mul)
 }
 
-/// The z, y and x of five values.
+/// Returns the z, y and x of five values.
 pub(crate) fn spatial<V: Clone>(values: &[V; 5]) -> [V; 3] {
     from_fn(|axis| values[Z + axis].clone())
 }
 
-/// The shape of one frame with this `spatial` shape.
+/// Returns the shape of one frame with this `spatial` shape.
 pub(crate) fn one_frame([z, y, x]: [u64; 3]) -> Shape {
     [1, 1, z, y, x]
 }
 
-/// The distance in voxels between neighbours along each axis of an array in C order.
+/// Returns the distance in voxels between neighbours along each axis of an array in C order.
 pub(crate) fn strides<const N: usize>(shape: [usize; N]) -> [usize; N] {
     from_fn(|axis| shape[axis + 1..].iter().product())
 }
 
-/// How many tiles of the shape `tile` cover `shape` along each axis.
+/// Returns how many tiles of the shape `tile` cover `shape` along each axis.
 pub(crate) fn tile_counts<const N: usize>(shape: [u64; N], tile: [u64; N]) -> [u64; N] {
     from_fn(|axis| shape[axis].div_ceil(tile[axis]))
 }
 
-/// The number of `place` in C order, in a grid of this `shape`.
+/// Returns the number of `place` in C order, in a grid of this `shape`.
 pub(crate) fn flatten<const N: usize>(place: [u64; N], shape: [u64; N]) -> u64 {
     (0..N).fold(0, |slower, axis| slower * shape[axis] + place[axis])
 }
 
-/// The place with the number `index` in C order, in a grid of this `shape`.
+/// Returns the place with the number `index` in C order, in a grid of this `shape`.
 pub(crate) fn unflatten<const N: usize>(mut index: u64, shape: [u64; N]) -> [u64; N] {
     let mut place = [0; N];
     for axis in (0..N).rev() {
@@ -65,7 +65,7 @@ impl<const N: usize> Region<N> {
         Self(shape.map(|len| 0..len))
     }
 
-    /// The tile at `place` in the grid of `tile`s that covers `shape`.
+    /// Creates the tile at `place` in the grid of `tile`s that covers `shape`.
     pub(crate) fn tile_at(place: [u64; N], tile: [u64; N], shape: [u64; N]) -> Self {
         Self(from_fn(|axis| {
             let start = place[axis] * tile[axis];
@@ -81,7 +81,7 @@ impl<const N: usize> Region<N> {
         self.0.each_ref().map(|range| range.end.saturating_sub(range.start))
     }
 
-    /// The extent of a region that is in memory.
+    /// Returns the extent of a region that is in memory.
     pub(crate) fn shape(&self) -> [usize; N] {
         self.extent().map(|len| len as usize)
     }
@@ -90,7 +90,7 @@ impl<const N: usize> Region<N> {
         self.shape().iter().product()
     }
 
-    /// The same with another `range` along one `axis`.
+    /// Returns this region with another `range` along one `axis`.
     pub(crate) fn with(&self, axis: usize, range: Range<u64>) -> Self {
         let mut ranges = self.0.clone();
         ranges[axis] = range;
@@ -104,28 +104,31 @@ impl<const N: usize> Region<N> {
         }))
     }
 
-    /// Where `place` lies in a buffer that holds this region with these `strides`.
+    /// Returns where `place` lies in a buffer that holds this region with these `strides`.
     pub(crate) fn offset_of(&self, place: [u64; N], strides: [usize; N]) -> usize {
         (0..N).map(|axis| (place[axis] - self.0[axis].start) as usize * strides[axis]).sum()
     }
 
-    /// The places of the `tile`s that it touches, in a grid that starts at the origin.
+    /// Returns the places of the `tile`s that this region touches, in a grid that starts at the
+    /// origin.
     pub(crate) fn touched(&self, tile: [u64; N]) -> Self {
         Self(from_fn(|axis| self.0[axis].start / tile[axis]..self.0[axis].end.div_ceil(tile[axis])))
     }
 
-    /// All its places, in C order.
+    /// Lists all places of this region, in C order.
     pub(crate) fn places(&self) -> impl Iterator<Item = [u64; N]> + use<N> {
-        let (corner, extent) = (self.corner(), self.extent());
+        let corner = self.corner();
+        let extent = self.extent();
         (0..voxel_count(&extent)).map(move |index| {
             let step = unflatten(index, extent);
             from_fn(|axis| corner[axis] + step[axis])
         })
     }
 
-    /// Cuts it into tiles of at most this `shape`, from its corner on, in C order.
+    /// Cuts this region into tiles of at most this `shape`, from its corner on, in C order.
     pub(crate) fn tiles(&self, shape: [u64; N]) -> impl Iterator<Item = Self> + use<N> {
-        let (corner, extent) = (self.corner(), self.extent());
+        let corner = self.corner();
+        let extent = self.extent();
         let places = Self::whole(tile_counts(extent, shape)).places();
         places.map(move |place| Self::tile_at(place, shape, extent).shifted(corner))
     }
@@ -134,9 +137,11 @@ impl<const N: usize> Region<N> {
         Self(from_fn(|axis| self.0[axis].start + offset[axis]..self.0[axis].end + offset[axis]))
     }
 
-    /// Its longest stretches in an array of this `shape` in C order, as ranges of voxels.
+    /// Lists the longest stretches that this region has in an array of this `shape` in C order, as
+    /// ranges of voxels.
     pub(crate) fn stretches(&self, shape: [u64; N]) -> impl Iterator<Item = Range<u64>> + use<N> {
-        let (mut starts, mut len) = (self.clone(), 1);
+        let mut starts = self.clone();
+        let mut len = 1;
         for axis in (0..N).rev() {
             let Range { start, end } = self.0[axis];
             len *= end - start;
@@ -151,7 +156,7 @@ impl<const N: usize> Region<N> {
 }
 
 impl Region {
-    /// One region for each of its frames.
+    /// Cuts this region into its frames.
     pub(crate) fn frames(&self) -> impl Iterator<Item = Self> + use<> {
         self.tiles(one_frame([u64::MAX; 3]))
     }

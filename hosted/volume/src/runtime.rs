@@ -28,7 +28,7 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// The default options on `world`.
+    /// Creates a runtime with the default options on `world`.
     pub fn new(world: &World) -> Self {
         Self {
             world: world.clone(),

@@ -28,7 +28,8 @@ pub(crate) fn copy_overlap<const N: usize>(
     voxel_bytes: usize,
 ) {
     let part = from_region.overlap(to_region);
-    let (from_strides, to_strides) = (strides(from_region.shape()), strides(to_region.shape()));
+    let from_strides = strides(from_region.shape());
+    let to_strides = strides(to_region.shape());
     let from = &from[from_region.offset_of(part.corner(), from_strides) * voxel_bytes..];
     let to = &mut to[to_region.offset_of(part.corner(), to_strides) * voxel_bytes..];
     let from = Strided { bytes: from, strides: from_strides };

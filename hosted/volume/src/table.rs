@@ -39,7 +39,7 @@ impl TableFile {
         Ok(Self { file, metadata: metadata.clone(), end: heading.len() as u64 })
     }
 
-    /// What each line of a `frame` starts with.
+    /// Returns what each line of a `frame` starts with.
     pub(crate) fn prefix(&self, frame: &Region) -> String {
         let indices = self.metadata.frame_indices(frame).into_iter().flatten();
         indices.map(|index| format!("{index},")).collect()

@@ -1,14 +1,15 @@
 //! Version 2 of the wire between a client and a concentrator.
 
 use gabion_accel::near::{Counter, EqualBins, Histogram, KeyInterval, Scan, Totals, ValueType};
-use gabion_core::io::driver::status::Summary;
-use gabion_core::io::driver::{Concentrator, Gather, OpenFile, Strided};
+use gabion_core::driver::io::status::Summary;
+use gabion_core::driver::io::{Concentrator, Gather, OpenFile, Strided, Target};
 use gabion_core::io::v2::{Answer, Command, Operation};
-use gabion_core::io::{Layout, SubfileIndex, Target};
+use gabion_core::io::{Layout, SubfileIndex};
 
 pub(crate) fn command_samples() -> Vec<Vec<u8>> {
     let encode = |operation| {
-        let (mut command, mut slot) = (Command::new(operation, Target::default(), 9, 99), [0; 64]);
+        let mut command = Command::new(operation, Target::default(), 9, 99);
+        let mut slot = [0; 64];
         command.destination_offset = 4000;
         command.encode(&mut slot);
         slot
@@ -20,7 +21,7 @@ pub(crate) fn command_samples() -> Vec<Vec<u8>> {
     ]
 }
 
-/// Whatever is admitted must run to its end.
+/// Fuzzes the commands of a service. Whatever is admitted must run to its end.
 pub(crate) fn commands(input: &[u8]) -> bool {
     let mut concentrator = Concentrator::<(), 128>::new();
     let file = |target: Target| OpenFile {
@@ -43,18 +44,22 @@ pub(crate) fn commands(input: &[u8]) -> bool {
         concentrator.poll_batch(8, 0, |own, ()| running.push(own));
         running.extend(concentrator.poll_long(1, 0).map(|(own, ())| own));
         assert!(!running.is_empty(), "the concentrator is stuck");
-        running.into_iter().for_each(|own| concentrator.handle_done(own, None, 0));
+        for own in running.into_iter() {
+            concentrator.handle_done(own, None, 0);
+        }
     }
     Answer::decode(input);
     admitted_count == input.len().div_ceil(Command::wire_bytes())
 }
 
 pub(crate) fn argument_samples() -> Vec<Vec<u8>> {
-    let (layout, subfile) = (Layout::new(100, 3).unwrap(), SubfileIndex(1));
+    let layout = Layout::new(100, 3).unwrap();
+    let subfile = SubfileIndex(1);
     let intervals = [(0, 255), (1 << 30, 1 << 31)];
     let intervals = intervals.map(|(first, last)| KeyInterval { first, last, shift: 28 }.encode());
     let scan = |histogram| {
-        let (value_type, center) = (ValueType::F32, Some(0.5));
+        let value_type = ValueType::F32;
+        let center = Some(0.5);
         let scan =
             Scan { layout, subfile, origin: 3, value_type, is_big_endian: true, center, histogram };
         [&scan.encode().0, scan.encode().1].concat()
@@ -67,8 +72,8 @@ pub(crate) fn argument_samples() -> Vec<Vec<u8>> {
     ]
 }
 
-/// The input is the arguments of a scan or a gather. It also stands for the values, and for what a
-/// service returns.
+/// Fuzzes work near storage. The input is the arguments of a scan or a gather. It also stands for
+/// the values, and for what a service returns.
 pub(crate) fn arguments(input: &[u8]) -> bool {
     let scan = Scan::decode(input).inspect(|scan| {
         let mut counters = vec![0; scan.histogram.counter_count()];

@@ -1,6 +1,6 @@
 //! A fuzz target for each parser. Whatever its input, a target must not panic, take long, or insist
-//! on much memory. `cargo test` damages each target's samples in seeded ways, and `cargo xtask fuzz`
-//! lets libFuzzer do it.
+//! on much memory. `cargo test` damages each target's samples in seeded ways, and `cargo xtask
+//! fuzz` lets libFuzzer do it.
 
 mod commands;
 mod hdf5_checksums;
@@ -50,7 +50,8 @@ pub const TARGETS: [Target; 19] = [
     Target { name: "options", samples: volumes::option_samples, run: volumes::options },
 ];
 
-/// Gabion turns a panic into an error, which is no way to refuse an input.
+/// Returns whether an input was accepted. Gabion turns a panic into an error, which is no way to
+/// refuse an input.
 fn accepts<T>(outcome: gabion::Result<T>) -> bool {
     outcome.inspect_err(|error| assert!(!error.to_string().contains("panicked"), "{error}")).is_ok()
 }

@@ -33,10 +33,11 @@ pub(crate) fn hdf5_samples() -> Vec<Vec<u8>> {
         .into()
 }
 
-/// Splitting rewrites the note of the layout, and inspecting reads it.
+/// Fuzzes an HDF5 superblock. Splitting rewrites the note of the layout, and inspecting reads it.
 pub(crate) fn superblock(input: &[u8]) -> bool {
     let folder = folder();
-    let (plain, stub) = (write(folder.path().join("plain"), input), folder.path().join("set"));
+    let plain = write(folder.path().join("plain"), input);
+    let stub = folder.path().join("set");
     let split = |world: &World| {
         Copier::new(world).threads(1).options(Options::new().subfiles(2)).split(&plain, &stub)
     };
@@ -47,7 +48,8 @@ pub(crate) fn journal_samples() -> Vec<Vec<u8>> {
     vec![data("journal_v1"), data(&format!("journal_v2/{JOURNAL_NAME}"))]
 }
 
-/// Only a journal that names its own inode is obeyed, so this one removes nothing.
+/// Fuzzes a draft's journal. Only a journal that names its own inode is obeyed, so this one removes
+/// nothing.
 pub(crate) fn journal(input: &[u8]) -> bool {
     let folder = folder();
     write(folder.path().join(".set.gabion-journal"), input);
@@ -83,7 +85,7 @@ fn seal(file: &mut [u8], at: usize) -> Option<std::ops::Range<usize>> {
     Some(range)
 }
 
-/// All checksums are renewed first, so that damage gets past them.
+/// Fuzzes a checkpoint. All checksums are renewed first, so that damage gets past them.
 pub(crate) fn checkpoint(input: &[u8]) -> bool {
     const VERSION: usize = 16;
     const INDEX: usize = 24;
@@ -91,12 +93,15 @@ pub(crate) fn checkpoint(input: &[u8]) -> bool {
     const HEADER_SUM: usize = 72;
     const GRID_BYTES: usize = 216;
     const ENTRY_BYTES: usize = 112;
-    let (folder, mut file) = (folder(), input.to_vec());
+    let folder = folder();
+    let mut file = input.to_vec();
     let grid_bytes = if file.get(VERSION) == Some(&2) { GRID_BYTES } else { 0 };
     for entry in seal(&mut file, INDEX).unwrap_or_default().skip(grid_bytes).step_by(ENTRY_BYTES) {
         (0..4).for_each(|section| _ = seal(&mut file, entry + 16 + 24 * section));
     }
-    [INDEX, STATE].into_iter().for_each(|at| _ = seal(&mut file, at));
+    for at in [INDEX, STATE].into_iter() {
+        _ = seal(&mut file, at);
+    }
     if let Some((header, [sum @ .., _])) =
         file.get_mut(..HEADER_SUM + 9).map(|all| all.split_at_mut(HEADER_SUM))
     {

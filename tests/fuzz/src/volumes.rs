@@ -16,7 +16,8 @@ const MAX_WORK_TIME: Duration = Duration::from_millis(200);
 
 fn read(input: &Input) -> bool {
     let scratch = folder();
-    let (started, is_late) = (Instant::now(), Arc::new(AtomicBool::new(false)));
+    let started = Instant::now();
+    let is_late = Arc::new(AtomicBool::new(false));
     let outcome = World::builder().interrupt(is_late.clone()).run(|world| {
         let is_late = is_late.clone();
         let watch = move |_| is_late.store(started.elapsed() > MAX_WORK_TIME, Relaxed);
@@ -68,8 +69,10 @@ pub(crate) fn hdf5_samples() -> Vec<Vec<u8>> {
 }
 
 pub(crate) fn nrrd_samples() -> Vec<Vec<u8>> {
-    let header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 4 3 2\nendian: little\nencoding: raw\n\
-        space: left-posterior-superior\nspace directions: (1,0,0) (0,2,0) (0,0,3)\nspace origin: (0,0,1)\n\
+    let header = "NRRD0004\ntype: short\ndimension: 3\nsizes: 4 3 2\nendian: little\n\
+        encoding: raw\n\
+        space: left-posterior-superior\nspace directions: (1,0,0) (0,2,0) (0,0,3)\n\
+        space origin: (0,0,1)\n\
         space units: \"mm\" \"mm\" \"mm\"\nbyte skip: 0\nline skip: 0\n\n";
     with_cases(vec![[header.as_bytes(), VOXELS].concat()], "ascii.nrrd colon_keys.nrrd")
 }
@@ -89,17 +92,22 @@ pub(crate) fn zarr_samples() -> Vec<Vec<u8>> {
     convert(folder.path(), "out.zarr");
     let [metadata, chunk] = ["zarr.json", "c/0/0/0"]
         .map(|name| std::fs::read(folder.path().join("out.zarr").join(name)).unwrap());
-    let old = br#"{"zarr_format":2,"shape":[2,3,5],"chunks":[2,3,4],"dtype":"<i2","compressor":null,"fill_value":7,"order":"F","filters":null}"#;
-    let sharded = br#"{"zarr_format":3,"node_type":"array","shape":[2,3,4],"data_type":"int16","fill_value":0,
-        "chunk_grid":{"name":"regular","configuration":{"chunk_shape":[2,3,4]}},"chunk_key_encoding":{"name":"default"},
-        "codecs":[{"name":"sharding_indexed","configuration":{"chunk_shape":[2,3,4],"codecs":[{"name":"bytes"}],"index_codecs":[{"name":"bytes"}]}}]}"#;
+    let old = br#"{"zarr_format":2,"shape":[2,3,5],"chunks":[2,3,4],"dtype":"<i2",
+        "compressor":null,"fill_value":7,"order":"F","filters":null}"#;
+    let sharded = br#"{"zarr_format":3,"node_type":"array","shape":[2,3,4],
+        "data_type":"int16","fill_value":0,
+        "chunk_grid":{"name":"regular","configuration":{"chunk_shape":[2,3,4]}},
+        "chunk_key_encoding":{"name":"default"},
+        "codecs":[{"name":"sharding_indexed","configuration":{"chunk_shape":[2,3,4],
+        "codecs":[{"name":"bytes"}],"index_codecs":[{"name":"bytes"}]}}]}"#;
     let shard = [&VOXELS[..], [0u64, 48].map(u64::to_le_bytes).as_flattened()].concat();
     [[&metadata[..], &chunk], [old, VOXELS], [sharded, &shard]].map(|parts| parts.join(&0)).into()
 }
 
-/// The metadata, a zero, and the first chunk.
+/// Returns the metadata, a zero, and the first chunk.
 pub(crate) fn zarr(input: &[u8]) -> bool {
-    let (folder, mut parts) = (folder(), input.splitn(2, |&byte| byte == 0));
+    let folder = folder();
+    let mut parts = input.splitn(2, |&byte| byte == 0);
     let [metadata, chunk] = [(); 2].map(|()| parts.next().unwrap_or_default());
     let is_version_3 = String::from_utf8_lossy(metadata).contains("node_type");
     write(folder.path().join(if is_version_3 { "zarr.json" } else { ".zarray" }), metadata);
@@ -120,7 +128,7 @@ pub(crate) fn image_samples() -> Vec<Vec<u8>> {
     vec![group.into()]
 }
 
-/// The metadata of an OME-Zarr image, whose array is sound.
+/// Returns the metadata of an OME-Zarr image, whose array is sound.
 pub(crate) fn image(input: &[u8]) -> bool {
     let folder = folder();
     convert(folder.path(), "out.ome.zarr");
@@ -133,10 +141,11 @@ pub(crate) fn option_samples() -> Vec<Vec<u8>> {
     vec![b"1:,-3:20,:|2,0.5,0.5um|zyx|p99.5|zstd:5|2,0.5,0.5".into()]
 }
 
-/// The texts of `--crop`, `--voxel-size`, `--axes`, `--above`, `--compressor` and `--spacing`, with
-/// bars between.
+/// Returns the texts of `--crop`, `--voxel-size`, `--axes`, `--above`, `--compressor` and
+/// `--spacing`, with bars between.
 pub(crate) fn options(input: &[u8]) -> bool {
-    let (folder, text) = (folder(), String::from_utf8_lossy(input));
+    let folder = folder();
+    let text = String::from_utf8_lossy(input);
     let [crop, sizes, axes, cutoff, compressor, spacing] = Vec::from_iter(text.split('|'))[..]
     else {
         return false;

@@ -5,12 +5,13 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use gabion_accel::rings::{ClientEnd, Region, ServiceEnd};
-use gabion_core::blocks::{BlockId, Envelope, Exchange, Grid, Link, Notice, Record, Records};
-use gabion_core::group::{
-    DaemonIndex, FenceId, FenceKind, JobId, Mode, Name, Process, Roster, Scope, Tag,
-};
+use gabion_core::blocks::{BlockId, Grid, Link};
+use gabion_core::driver::blocks::{Envelope, Exchange, Notice, Record, Records};
+use gabion_core::driver::group::{FenceId, Process, Roster, Scope};
+use gabion_core::driver::io::{Op, Queue, Reply, Request, Target};
+use gabion_core::group::{DaemonIndex, FenceKind, JobId, Mode, Name, Tag};
+use gabion_core::io::Statistics;
 use gabion_core::io::offload::{self, Action, Command};
-use gabion_core::io::{Op, Queue, Reply, Request, Statistics, Target};
 
 const JOB: JobId = JobId::new(0, 1);
 const NODE_COUNT: u32 = 3;
@@ -20,7 +21,7 @@ fn words<const N: usize>(input: &mut &[u8]) -> Option<[u64; N]> {
     Some(std::array::from_fn(|index| u64::from_le_bytes(words[index])))
 }
 
-/// A chain of daemons, and then their members, each in the middle of every protocol.
+/// Returns a chain of daemons, and then their members, each in the middle of every protocol.
 fn launch() -> Vec<(Process, Vec<FenceId>)> {
     let mut roster = Roster::new(0, NODE_COUNT);
     roster.add_job(1, (0..NODE_COUNT).map(DaemonIndex).collect()).unwrap();
@@ -49,9 +50,11 @@ fn launch() -> Vec<(Process, Vec<FenceId>)> {
         .collect()
 }
 
-/// A packet is the indices of its sender and its receiver, its length, its head and its body.
+/// Returns valid packets of a group. A packet is the indices of its sender and its receiver, its
+/// length, its head and its body.
 pub(crate) fn group_samples() -> Vec<Vec<u8>> {
-    let (mut all, mut sample) = (launch(), Vec::new());
+    let mut all = launch();
+    let mut sample = Vec::new();
     for round in 0..30 {
         match round {
             15 => all[5].0.leave(),
@@ -60,8 +63,8 @@ pub(crate) fn group_samples() -> Vec<Vec<u8>> {
         }
         for from in 0..all.len() {
             while let Some(packet) = all[from].0.poll_transmit() {
-                let (to, name) =
-                    (packet.to.job.0 * NODE_COUNT + packet.to.vpid, all[from].0.name());
+                let to = packet.to.job.0 * NODE_COUNT + packet.to.vpid;
+                let name = all[from].0.name();
                 sample.extend(
                     [[from as u8, to as u8], (packet.body.len() as u16).to_le_bytes()].concat(),
                 );
@@ -96,19 +99,20 @@ pub(crate) fn group(mut input: &[u8]) -> bool {
 }
 
 pub(crate) fn block_samples() -> Vec<Vec<u8>> {
-    let head = Notice::Chunk { round: 1, record_count: 1 }.encode().map(u64::to_le_bytes);
+    let head = Notice::Batch { round: 1, record_count: 1 }.encode().map(u64::to_le_bytes);
     let link = Grid::new([8, 8]).blocks(4).decompose().unwrap().link_with_patches(BlockId(0));
     let envelope = Envelope { from: BlockId(1).into(), to: BlockId(2), sequence: 3 };
-    let chunk = [Record::header(&envelope, 5), [7; 16]].concat();
-    [chunk, link.to_bytes()].map(|body| [head.as_flattened(), &body].concat()).into()
+    let batch = [Record::header(&envelope, 5), [7; 16]].concat();
+    [batch, link.to_bytes()].map(|body| [head.as_flattened(), &body].concat()).into()
 }
 
-/// A head, and then a chunk or a link.
+/// Returns a head, and then a batch or a link.
 pub(crate) fn blocks(mut input: &[u8]) -> bool {
-    let (mut exchange, notice) = (Exchange::<()>::new(1), words(&mut input).map(Notice::decode));
+    let mut exchange = Exchange::<()>::new(1);
+    let notice = words(&mut input).map(Notice::decode);
     let is_due = match notice {
         Some(Ok(Notice::Receipt { bytes })) => exchange.handle_receipt(bytes).is_ok(),
-        Some(Ok(Notice::Chunk { round, .. } | Notice::Parcel { round, .. })) => {
+        Some(Ok(Notice::Batch { round, .. } | Notice::Large { round, .. })) => {
             exchange.turn_of(round).is_ok()
         }
         _ => false,
@@ -135,7 +139,8 @@ pub(crate) fn io_samples() -> Vec<Vec<u8>> {
     vec![ops.map(|op| Request::new(1, Target::default(), op).unwrap().encode()).concat()]
 }
 
-/// Requests, which must all come through a queue. The same bytes are tried as all else that I/O reads.
+/// Requests, which must all come through a queue. The same bytes are tried as all else that I/O
+/// reads.
 pub(crate) fn io(input: &[u8]) -> bool {
     let (mut queue, headers) = (Queue::<(), 64>::new(), input.as_chunks().0);
     for request in headers.iter().take(64).flat_map(Request::decode) {
@@ -146,7 +151,9 @@ pub(crate) fn io(input: &[u8]) -> bool {
     while !queue.is_empty() {
         let running = Vec::from_iter(std::iter::from_fn(|| queue.poll_ready(0)));
         assert!(!running.is_empty(), "the queue is stuck");
-        running.into_iter().for_each(|(ticket, ())| queue.handle_done(ticket, 0));
+        for (ticket, ()) in running.into_iter() {
+            queue.handle_done(ticket, 0);
+        }
     }
     input
         .first_chunk()
@@ -162,13 +169,15 @@ pub(crate) fn io(input: &[u8]) -> bool {
     request_count == headers.len()
 }
 
-/// Each ten bytes are a place in a queue pair and the word to put there, before each end has its turn.
+/// Fuzzes the shared queues. Each ten bytes are a place in a queue pair and the word to put there,
+/// before each end has its turn.
 pub(crate) fn rings(input: &[u8]) -> bool {
     /// The part of a pair before its arena.
     const RING_BYTES: usize = 32_768;
     thread_local!(static MEMORY: RefCell<Vec<u8>> = RefCell::new(vec![0; Region::BYTES + 4096]));
     MEMORY.with_borrow_mut(|memory| {
-        let (offset, pair) = (memory.as_ptr().align_offset(4096), Region::pair_range(0).start);
+        let offset = memory.as_ptr().align_offset(4096);
+        let pair = Region::pair_range(0).start;
         memory[offset..][..pair + RING_BYTES].fill(0);
         let start = NonNull::from(&mut memory[offset..]).cast::<u8>();
         // SAFETY: The memory is aligned and large enough, and is otherwise reached only below.

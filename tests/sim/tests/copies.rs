@@ -11,11 +11,10 @@ use gabion_accel::near::{check_list, crc32c, fill_list};
 use gabion_accel::service::{
     Board, CopyEngine, Doorbell, Event, FileIndex, Files, Service, Storage, Worker, Workspace,
 };
-use gabion_core::io::driver::checksums::list_bytes;
-use gabion_core::io::driver::{ClientRing, window};
+use gabion_core::driver::io::checksums::list_bytes;
+use gabion_core::driver::io::{ClientRing, Fault, FileId, Target, window};
 use gabion_core::io::offload::{Access, Name, Place};
 use gabion_core::io::v2::{Answer, Command, Operation};
-use gabion_core::io::{Fault, FileId, Target};
 use gabion_tests::mix;
 
 const CLIENT_COUNT: usize = 3;
@@ -384,7 +383,9 @@ fn serve(host: &Host, clients: &mut [Client], command_count: u32) -> bool {
             return true;
         }
     }
-    clients.iter_mut().for_each(|client| client.take_answers(host));
+    for client in clients.iter_mut() {
+        client.take_answers(host);
+    }
     false
 }
 

@@ -23,7 +23,7 @@ impl<A: Copy + Ord, P> Network<A, P> {
         }
     }
 
-    /// A number below `bound`.
+    /// Returns a number below `bound`.
     pub(crate) fn draw(&mut self, bound: usize) -> usize {
         self.state = mix(self.state);
         (self.state % bound as u64) as usize
@@ -37,7 +37,7 @@ impl<A: Copy + Ord, P> Network<A, P> {
         }
     }
 
-    /// The next packet of some link, with its sender and its receiver.
+    /// Returns the next packet of some link, with its sender and its receiver.
     pub(crate) fn next(&mut self) -> Option<(A, A, P)> {
         let (start, count) = (self.draw(self.busy.len().max(1)), self.busy.len());
         let mut indices = (start..start + count).map(|index| index % count);

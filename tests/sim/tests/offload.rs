@@ -8,8 +8,8 @@ use std::sync::atomic::AtomicU32;
 use std::task::Poll;
 
 use gabion_accel::rings::{ClientEnd, Region, Span};
+use gabion_core::driver::io::{Fault, FileId, Op, Reply, Request, Target};
 use gabion_core::io::offload::{Access, Action, Command, Name, Outage, Place};
-use gabion_core::io::{Fault, FileId, Op, Reply, Request, Target};
 use gabion_firmware::{Event, FileKey, Platform, Service, Storage, Worker};
 use gabion_tests::mix;
 
@@ -146,7 +146,7 @@ impl Rig<'_> {
         self.worker.run(|has_moved, waiting_count| has_moved || waiting_count > 0);
     }
 
-    /// A client that has `name` open as handle 0.
+    /// Returns a client that has `name` open as handle 0.
     fn client(&self, pair: usize, name: &str) -> Client {
         let mut client = ClientEnd::attach(self.region, pair).unwrap().unwrap();
         self.settle();
@@ -282,7 +282,8 @@ fn two_clients_overlapping_requests_run_in_their_order_of_arrival() {
         let (mut clients, mut model) = ([0, 1].map(|pair| rig.client(pair, "one")), [0; 64]);
         for round in 0..SEED_COUNT {
             let mut expected = [Vec::new(), Vec::new()];
-            // The service looks first at the client after the one that it last took from, which was 1.
+            // The service looks first at the client after the one that it last took from, which was
+            // 1.
             for (index, client) in (0..12).map(|index| (round * 12 + index, index as usize / 6)) {
                 let (offset, bytes) = (mix(index) % 32, 1 + mix(!index) % 32);
                 let (part, is_write) =
@@ -296,9 +297,9 @@ fn two_clients_overlapping_requests_run_in_their_order_of_arrival() {
             rig.settle();
             for (client, mut expected) in clients.iter_mut().zip(expected) {
                 let mut answers = rig.answers(client).unwrap();
-                [&mut answers, &mut expected]
-                    .into_iter()
-                    .for_each(|all| all.sort_by(|a, b| a.1.cmp(&b.1)));
+                for all in [&mut answers, &mut expected].into_iter() {
+                    all.sort_by(|a, b| a.1.cmp(&b.1));
+                }
                 assert_eq!(answers, expected, "round {round}");
             }
         }

@@ -26,7 +26,7 @@ struct Api {
     required_methods: HashSet<String>,
 }
 
-/// Any warning of rustdoc's is an error.
+/// Runs rustdoc. Any warning of rustdoc's is an error.
 fn document() -> Result<Vec<Api>> {
     let wrapper = gabion_tests::workspace().join("target/rustdoc");
     fs::write(&wrapper, RUSTDOC)?;
@@ -93,7 +93,8 @@ fn without_private_modules(list: &str, public: &HashSet<String>) -> String {
     list.split_inclusive(|letter| !is_in_path(letter)).map(shorten).collect()
 }
 
-/// The lines that show why a program for the `released` API may not build against `today`'s.
+/// Returns the lines that show why a program for the `released` API may not build against
+/// `today`'s.
 fn breaks(released: &str, today: &str, required_methods: &HashSet<String>) -> Vec<String> {
     let [old, new] = [released, today].map(|list| HashSet::<_>::from_iter(list.lines()));
     let declared = |keyword: &str, path: &str| {
@@ -153,7 +154,8 @@ mod tests {
     use super::*;
 
     const RELEASED: &str = "pub mod gabion\npub enum gabion::Closed\npub gabion::Closed::A\n\
-        #[non_exhaustive] pub enum gabion::Open\npub struct gabion::Point\npub gabion::Point::x: u8\n\
+        #[non_exhaustive] pub enum gabion::Open\npub struct gabion::Point\n\
+        pub gabion::Point::x: u8\n\
         pub trait gabion::Store: core::Send\npub fn gabion::run() -> gabion::Point\n";
 
     #[test]

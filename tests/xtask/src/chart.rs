@@ -40,7 +40,7 @@ pub(crate) fn check() -> Result<()> {
     Ok(())
 }
 
-/// The least and the greatest number in some cells of the rows that start so.
+/// Returns the least and the greatest number in some cells of the rows that start so.
 fn span(page: &str, start: &str, columns: &[usize]) -> Option<[f64; 2]> {
     let rows = page.lines().filter_map(|line| line.strip_prefix("| "));
     let cells =
@@ -52,15 +52,18 @@ fn span(page: &str, start: &str, columns: &[usize]) -> Option<[f64; 2]> {
 
 fn draw() -> Result<String> {
     let page = std::fs::read_to_string(PAGE)?;
-    let (x, bottom) = (|ratio: f64| (370.0 + 200.0 * ratio.log10()).round(), 36 + 22 * BARS.len());
+    let x = |ratio: f64| (370.0 + 200.0 * ratio.log10()).round();
+    let bottom = 36 + 22 * BARS.len();
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{}' font-family='sans-serif' \
          font-size='13'>\n<rect width='100%' height='100%' fill='white'/>\n\
-         <text x='10' y='20' font-weight='bold'>Gabion's speed as a multiple of its peer's</text>\n",
+         <text x='10' y='20' font-weight='bold'>Gabion's speed as a multiple of its \
+         peer's</text>\n",
         bottom + 26
     );
     for ratio in [0.3, 1.0, 3.0, 10.0, 30.0, 100.0] {
-        let (x, colour) = (x(ratio), if ratio == 1.0 { "black" } else { "#ddd" });
+        let x = x(ratio);
+        let colour = if ratio == 1.0 { "black" } else { "#ddd" };
         writeln!(svg, "<path d='M{x} 32V{bottom}' stroke='{colour}'/>")?;
         writeln!(svg, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>", bottom + 16)?;
     }
@@ -70,7 +73,9 @@ fn draw() -> Result<String> {
         writeln!(svg, "<text x='10' y='{}'>{label}</text>", y + 13)?;
         // A range shows as a dark bar to its worst case, and a pale one to its best.
         for ratio in read(columns)?.map(|number| number / divisor) {
-            let (from, to, colour) = (x(1.0), x(ratio), if ratio < 1.0 { "#c44" } else { "#148" });
+            let from = x(1.0);
+            let to = x(ratio);
+            let colour = if ratio < 1.0 { "#c44" } else { "#148" };
             writeln!(
                 svg,
                 "<path d='M{from} {y}H{to}v16H{from}z' fill='{colour}' fill-opacity='0.55'/>"

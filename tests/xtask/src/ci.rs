@@ -87,7 +87,7 @@ fn test_under_open_mpi() -> Result<()> {
     shell::run(command.args(["--skip", "its_own_part"]))
 }
 
-/// A `cargo test` that builds for the system's MPI, with further `arguments`.
+/// Returns a `cargo test` that builds for the system's MPI, with further `arguments`.
 fn with_mpi(arguments: &str) -> Command {
     cargo(&format!("test --locked --features mpi {UNOPTIMIZED} {arguments}"))
 }
@@ -104,7 +104,7 @@ fn test_under_mpich() -> Result<()> {
     shell::run(&mut command)
 }
 
-/// A `cargo test` that builds for MPICH, with further `arguments`.
+/// Returns a `cargo test` that builds for MPICH, with further `arguments`.
 fn under_mpich(arguments: &str) -> Command {
     let own_build = "test --locked -p gabion-tests --features mpi --target-dir target/mpich-build";
     let mut command = cargo(&format!("{own_build} {arguments}"));

@@ -60,8 +60,8 @@ pub(crate) fn build() -> Result<Vec<u8>> {
     let address = |name| file.symbol_by_name(name).map(|found| found.address()).context(name);
     let start = address("text_begin")?;
     let end = file.segments().map(|segment| segment.address() + segment.size()).max();
-    let (code_bytes, ram_bytes) =
-        (address("rodata_end")? - start, end.context("it is empty")? - start);
+    let code_bytes = address("rodata_end")? - start;
+    let ram_bytes = end.context("it is empty")? - start;
     eprintln!(
         "The firmware has {code_bytes} bytes of code and constants, and needs {ram_bytes} of RAM."
     );
@@ -86,7 +86,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     let is_over = || printer.is_finished() || has_crashed();
     std::thread::scope(|scope| {
         scope.spawn(|| engine.run(is_over));
-        tend(&clients, engine.registers(), is_over)
+        poll_clients(&clients, engine.registers(), is_over)
     })?;
     if has_crashed() {
         let words = engine.registers().last_words.iter().map(|byte| byte.load(Relaxed));
@@ -102,7 +102,11 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 }
 
 /// Meets the board's clients, and shows them its state, until it `is_over`.
-fn tend(clients: &Listener, registers: &Registers, is_over: impl Fn() -> bool) -> Result<()> {
+fn poll_clients(
+    clients: &Listener,
+    registers: &Registers,
+    is_over: impl Fn() -> bool,
+) -> Result<()> {
     let mut is_announced = false;
     while !is_over() {
         if !is_announced && registers.state.load(Acquire) == dma::SERVING {
@@ -110,7 +114,7 @@ fn tend(clients: &Listener, registers: &Registers, is_over: impl Fn() -> bool) -
             is_announced = true;
         }
         clients.beat(registers.heartbeat.load(Relaxed));
-        clients.tend(TICK);
+        clients.poll_clients(TICK);
     }
     Ok(())
 }
@@ -134,14 +138,15 @@ fn qemu(Options { root, cores, qemu, .. }: &Options, ram: &File) -> Result<Comma
     Ok(command)
 }
 
-/// In QEMU's options, a comma that is text is doubled.
+/// Builds an option that ends in a path. In QEMU's options, a comma that is text is doubled.
 fn ending_in(start: &str, path: &Path) -> OsString {
     let parts = Vec::from_iter(path.as_os_str().as_bytes().split(|&byte| byte == b','));
     OsString::from_vec([start.as_bytes(), &parts.join(&b",,"[..])].concat())
 }
 
 fn print(table: &Table, mut log: impl Read) -> Result<()> {
-    let (mut decoder, mut bytes) = (table.new_stream_decoder(), [0; 4096]);
+    let mut decoder = table.new_stream_decoder();
+    let mut bytes = [0; 4096];
     while let len @ 1.. = log.read(&mut bytes)? {
         decoder.received(&bytes[..len]);
         loop {

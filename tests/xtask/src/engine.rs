@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use gabion::io::Listener;
 use gabion_accel::service::{CopyEngine, Doorbell};
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_firmware::dma::{self, Channel, Registers};
 use memmap2::MmapRaw;
 
@@ -32,7 +32,8 @@ impl<'a> Engine<'a> {
     pub(crate) fn registers(&self) -> &Registers {
         let offset = dma::REGISTERS_ADDRESS - dma::RAM_ADDRESS;
         assert!(offset + size_of::<Registers>() <= self.ram.len());
-        // SAFETY: They lie aligned within the mapping, and are atomics, for which any bytes are valid.
+        // SAFETY: They lie aligned within the mapping, and are atomics, for which any bytes are
+        // valid.
         unsafe { &*self.ram.as_ptr().add(offset).cast() }
     }
 
@@ -51,7 +52,8 @@ impl<'a> Engine<'a> {
 
     /// Looks at every register once, and says whether there was anything to do.
     fn step(&self) -> bool {
-        let (registers, limit) = (self.registers(), self.clients.client_limit());
+        let registers = self.registers();
+        let limit = self.clients.client_limit();
         let mut has_worked = false;
         for client in 0..limit {
             has_worked |= self.show_doorbell(client);
@@ -96,8 +98,8 @@ impl<'a> Engine<'a> {
     }
 
     fn obey(&self, order: u32, channel: &Channel) -> Result<(), Fault> {
-        let (client, offset) =
-            (channel.client.load(Relaxed) as usize, channel.offset.load(Relaxed));
+        let client = channel.client.load(Relaxed) as usize;
+        let offset = channel.offset.load(Relaxed);
         if order == dma::NOTIFY {
             ready(self.clients.notify(client, offset));
             return Ok(());

@@ -8,7 +8,8 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, cargo};
 
 const COVERAGE: &str = "-C passes=sancov-module -C llvm-args=-sanitizer-coverage-level=3 \
-    -C llvm-args=-sanitizer-coverage-inline-8bit-counters -C llvm-args=-sanitizer-coverage-pc-table \
+    -C llvm-args=-sanitizer-coverage-inline-8bit-counters -C \
+    llvm-args=-sanitizer-coverage-pc-table \
     -C llvm-args=-sanitizer-coverage-trace-compares";
 
 #[derive(clap::Args)]
@@ -23,7 +24,8 @@ pub(crate) struct Options {
 pub(crate) fn run(Options { targets, seconds }: &Options) -> Result<()> {
     // With a target named, the flags do not reach build scripts.
     let host = shell::read(Command::new("rustc").args(["--print", "host-tuple"]))?;
-    let (home, host) = (gabion_tests::workspace().join("target/fuzz"), host.trim());
+    let home = gabion_tests::workspace().join("target/fuzz");
+    let host = host.trim();
     let mut build = cargo(&format!(
         "build --locked -p gabion-fuzz --example libfuzzer --features libfuzzer --target {host}"
     ));
@@ -37,8 +39,8 @@ pub(crate) fn run(Options { targets, seconds }: &Options) -> Result<()> {
     for target in
         if targets.is_empty() { all.lines().map(String::from).collect() } else { targets.clone() }
     {
-        let (corpus, scratch) =
-            (home.join("corpus").join(&target), tempfile::tempdir_in("/dev/shm")?);
+        let corpus = home.join("corpus").join(&target);
+        let scratch = tempfile::tempdir_in("/dev/shm")?;
         std::fs::create_dir_all(&corpus)?;
         let mut command = Command::new(&program);
         command

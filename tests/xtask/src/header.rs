@@ -40,7 +40,8 @@ const POINTERS: [(&str, &str); 4] =
 fn unwrap(mut source: String, name: &str, pointer: &str) -> Result<String> {
     let opening = format!(" {name}<");
     while let Some(start) = source.find(&opening) {
-        let (inner, mut depth) = (start + opening.len(), 1);
+        let inner = start + opening.len();
+        let mut depth = 1;
         let length = source[inner..].find(|letter| {
             depth += i32::from(letter == '<') - i32::from(letter == '>');
             depth == 0

@@ -41,7 +41,7 @@ enum Task {
     Releases,
     /// Renew gabion.h
     Header,
-    /// Draw docs/speed.svg from the tables of docs/performance.md
+    /// Draw docs/design/speed.svg from the tables of performance.md beside it
     Chart,
     /// Run whole jobs under simulated faults, and count what happened in them
     Simulate {

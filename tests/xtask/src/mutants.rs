@@ -33,7 +33,8 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
         std::fs::write(list("caught"), caught)?;
         Ok(std::fs::read_to_string(list("missed"))?)
     };
-    let (others, protocol) = (format!("-e {PROTOCOL}"), format!("-f {PROTOCOL} {SIMULATOR}"));
+    let others = format!("-e {PROTOCOL}");
+    let protocol = format!("-f {PROTOCOL} {SIMULATOR}");
     pass("others", &format!("{others} --cargo-arg --test=core -t 10"), "--include-ignored")?;
     let again = format!("{others} --cargo-arg --lib --cargo-arg --test=core -t 10 --iterate");
     let mut survivors = pass("others", &again, "--include-ignored")?;
@@ -44,7 +45,8 @@ pub(crate) fn run(arguments: &[String]) -> Result<()> {
     judge(&survivors, &std::fs::read_to_string(EXPLAINED)?)
 }
 
-/// A line of `explained` is a mutant's name without its position, and stands for one mutant.
+/// Fails if a mutant survived unexplained. A line of `explained` is a mutant's name without its
+/// position, and stands for one mutant.
 fn judge(survivors: &str, explained: &str) -> Result<()> {
     let mut explained = Vec::from_iter(explained.lines());
     let is_new = |survivor: &&str| {

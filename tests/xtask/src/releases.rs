@@ -28,7 +28,7 @@ pub(crate) fn check() -> Result<()> {
     gabion_tests::releases().iter().try_for_each(|release| test_examples(release))
 }
 
-/// The examples make up a package of their own, as a user's program would.
+/// Tests a release's examples. They make up a package of their own, as a user's program would.
 fn test_examples(release: &Path) -> Result<()> {
     let mut manifest = MANIFEST.to_owned();
     for folder in ["core/examples", "hosted/examples"] {

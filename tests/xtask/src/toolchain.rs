@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 
 use crate::shell::{cargo, read, run};
 
-/// A Cargo command for `target`. If the target is not installed, the standard `libraries` that the
-/// build needs are compiled from conda-forge's copy of their source.
+/// Returns a Cargo command for `target`. If the target is not installed, the standard `libraries`
+/// that the build needs are compiled from conda-forge's copy of their source.
 pub(crate) fn cross(arguments: &str, target: &str, libraries: &str) -> Result<Command> {
     let mut command = cargo(&format!("{arguments} --target {target}"));
     let installed =

@@ -40,21 +40,23 @@ impl Attributes {
     /// Stores the pairs of `name`. Each value is copied, so that one which outlives the others does
     /// not keep a whole modex in memory. `None` if the pairs are damaged.
     pub(super) fn store(&mut self, name: Name, pairs: &[u8]) -> Option<()> {
-        frames::split(pairs).try_for_each(|frame| {
+        for frame in frames::split(pairs) {
             let (key_bytes, place) = frame?;
             let (key, value) = pairs[place].split_at_checked(key_bytes)?;
-            let (key, value) = (str::from_utf8(key).ok()?.into(), Bytes::copy_from_slice(value));
+            let key = str::from_utf8(key).ok()?.into();
+            let value = Bytes::copy_from_slice(value);
             self.stored.entry(name).or_default().insert(key, value);
-            Some(())
-        })
+        }
+        Some(())
     }
 
     /// Stores the result of a modex. `None` if it is damaged.
     pub(super) fn store_all(&mut self, scope: &Scope, roster: &Roster, all: &[u8]) -> Option<()> {
-        frames::split(all).try_for_each(|frame| {
+        for frame in frames::split(all) {
             let (index, place) = frame?;
             let index = u32::try_from(index).ok().filter(|&index| index < scope.len(roster))?;
-            self.store(scope.name(index), &all[place])
-        })
+            self.store(scope.name(index), &all[place])?;
+        }
+        Some(())
     }
 }

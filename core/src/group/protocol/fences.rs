@@ -11,9 +11,9 @@ use bytes::Bytes;
 use hashbrown::HashMap;
 
 use super::attributes::Attributes;
+use super::fragment::Reassembler;
 use super::links::Links;
 use super::message::{Arrival, Message, Release};
-use super::piece::Joiner;
 use super::scope::{Ended, Participants, Signature};
 use super::view::View;
 use super::{FenceKind, Frames, GroupError, Name, Purpose, frames};
@@ -31,9 +31,9 @@ pub struct FenceId {
 
 #[derive(Debug)]
 enum Slot {
-    /// It waits for the release. `is_wanted` says whether anybody will ask for the outcome.
+    /// The fence waits for its release. `is_wanted` says whether anybody will ask for the outcome.
     Open { purpose: Purpose, deadline: Option<Duration>, is_wanted: bool },
-    /// A deadline can end a fence before this process has entered it.
+    /// The fence has ended. A deadline can end it before this process has entered it.
     Ended(Result<Frames, GroupError>),
 }
 
@@ -52,9 +52,10 @@ struct Series {
 pub(super) struct Fences {
     ids: HashMap<Signature, GroupId>,
     series: Vec<Series>,
-    /// No deadline is earlier than this.
+    /// No deadline of an open fence is earlier than this.
     pub(super) alarm: Option<Duration>,
-    /// The pieces of one result follow each other, so there is at most one that is not whole.
+    /// The start of the result that is arriving. The fragments of one result follow each other, so
+    /// at most one is incomplete.
     partial: Vec<u8>,
 }
 
@@ -89,7 +90,8 @@ impl Fences {
         purpose: Purpose,
         contribution: &[u8],
         deadline: Option<Duration>,
-        (view, links): (&View, &mut Links),
+        view: &View,
+        links: &mut Links,
     ) -> Result<FenceId, GroupError> {
         let series = &mut self.series[group.0];
         let round = series.next_round;
@@ -139,7 +141,7 @@ impl Fences {
         &mut self,
         view: &View,
         Release { signature, round, is_for_first, outcome }: Release,
-        joiner: &mut Joiner,
+        reassembler: &mut Reassembler,
         attributes: &mut Attributes,
     ) -> Result<(), GroupError> {
         let group = match self.ids.get(&signature) {
@@ -149,21 +151,24 @@ impl Fences {
             None => self.group(view, &signature)?,
         };
         let series = &mut self.series[group.0];
-        let is_unwanted = |slot: &Slot| matches!(slot, Slot::Open { purpose, is_wanted: false, .. } if purpose.kind != FenceKind::Modex);
+        let is_unwanted = |slot: &Slot| match slot {
+            Slot::Open { purpose, is_wanted, .. } => !is_wanted && purpose.kind != FenceKind::Modex,
+            _ => false,
+        };
+        let is_for_others = is_for_first && series.own_index > 0;
+        let drops_bytes = is_for_others || series.slots.get(&round).is_some_and(is_unwanted);
         let outcome = match outcome {
-            Ok(piece)
-                if is_for_first && series.own_index > 0
-                    || series.slots.get(&round).is_some_and(is_unwanted) =>
-            {
+            Ok(fragment) if drops_bytes => {
                 self.partial = Vec::new();
-                piece.is_last.then(|| Ok(Bytes::new()))
+                fragment.is_last.then(|| Ok(Bytes::new()))
             }
-            Ok(piece) => joiner.join(view.head, &mut self.partial, piece)?.map(Ok),
+            Ok(fragment) => reassembler.join(view.head, &mut self.partial, fragment)?.map(Ok),
             Err(failure) => Some(Err(failure)),
         };
-        let Some(mut outcome) = outcome.filter(|_| series.obstacle.is_none()) else {
+        let Some(mut outcome) = outcome else { return Ok(()) };
+        if series.obstacle.is_some() {
             return Ok(());
-        };
+        }
         let broken = GroupError::Protocol { name: view.head };
         if series.ended.contains(round) || !series.ended.admits(round) {
             return Err(broken);
@@ -202,7 +207,7 @@ impl Fences {
     pub(super) fn forget(&mut self, fence: FenceId) {
         match self.series[fence.group.0].slots.get_mut(&fence.round) {
             Some(Slot::Open { is_wanted, .. }) => *is_wanted = false,
-            _ => _ = self.poll(fence),
+            _ => drop(self.poll(fence)),
         }
     }
 }

@@ -37,18 +37,27 @@ impl Fetches {
         last: FetchId,
         outcome: Result<(), GroupError>,
     ) -> bool {
-        let open = self.questions.range_mut(..=last).map(|(_, question)| question);
-        let open = open.filter(|question| question.owner == owner && question.outcome.is_none());
-        open.map(|question| question.outcome = Some(outcome)).count() > 0
+        let mut was_any_open = false;
+        for (_, question) in self.questions.range_mut(..=last) {
+            if question.owner == owner && question.outcome.is_none() {
+                question.outcome = Some(outcome);
+                was_any_open = true;
+            }
+        }
+        was_any_open
     }
 
     /// Ends the questions that no daemon is left to answer.
     pub(super) fn handle_departures(&mut self, view: &View) {
         for question in self.open() {
-            let is_lost = |name: &Name| view.is_lost(*name);
-            let name = Some(question.owner).filter(is_lost);
-            let name = name.or_else(|| view.daemon_of(question.owner).filter(is_lost));
-            question.outcome = name.map(|name| Err(GroupError::Lost { name }));
+            let owner = question.owner;
+            if view.is_lost(owner) {
+                question.outcome = Some(Err(GroupError::Lost { name: owner }));
+            } else if let Some(daemon) = view.daemon_of(owner)
+                && view.is_lost(daemon)
+            {
+                question.outcome = Some(Err(GroupError::Lost { name: daemon }));
+            }
         }
     }
 

@@ -35,7 +35,7 @@ struct Series {
     sources: Vec<Name>,
     rounds: Vec<Round>,
     ended: Ended,
-    /// The table of a round that has ended, for the next one.
+    /// The emptied `parts` of a round that has ended, which the next round reuses.
     spare: Vec<Option<Bytes>>,
 }
 
@@ -53,11 +53,12 @@ impl Gather {
         arrival: Arrival,
     ) -> Result<Option<Arrival>, GroupError> {
         let series = self.series(view, &arrival.signature)?;
-        // A lost relay's last words, or those of a participant that missed a deadline.
-        let source = series.sources.binary_search(&from).ok();
-        let Some(source) = source.filter(|_| !series.ended.contains(arrival.round)) else {
+        // A late arrival comes from a relay that is lost, or from a participant that missed a
+        // deadline.
+        let Ok(source) = series.sources.binary_search(&from) else { return Ok(None) };
+        if series.ended.contains(arrival.round) {
             return Ok(None);
-        };
+        }
         if !series.ended.admits(arrival.round) {
             return Err(GroupError::Protocol { name: from });
         }
@@ -75,10 +76,12 @@ impl Gather {
             }
             Err(failure) => Some(Err(failure)),
         };
-        Ok(report.map(|report| round.report(signature, report)))
+        let Some(report) = report else { return Ok(None) };
+        Ok(Some(round.report(signature, report)))
     }
 
-    /// The children that a fence's end must reach. With the `last` piece, the round is over.
+    /// Returns the children that a fence's end must reach. With the `last` fragment, the round is
+    /// over.
     pub(super) fn handle_release(
         &mut self,
         view: &View,
@@ -106,10 +109,15 @@ impl Gather {
             if view.obstacle(&series.participants, first).is_some() {
                 (series.sources, series.rounds) = (Vec::new(), Vec::new());
             } else if is_reshaped && !series.sources.is_empty() {
-                series.reseat(sources(view, &series.participants));
+                series.replace_sources(sources(view, &series.participants));
             }
-            for round in series.rounds.iter_mut().filter(|_| has_moved) {
-                reports.extend(round.report.take().map(|old| round.report(signature.clone(), old)));
+            if !has_moved {
+                continue;
+            }
+            for round in &mut series.rounds {
+                if let Some(old) = round.report.take() {
+                    reports.push(round.report(signature.clone(), old));
+                }
             }
         }
         reports.sort_by_cached_key(
@@ -139,31 +147,33 @@ fn sources(view: &View, participants: &Participants) -> Vec<Name> {
     let mut sources = view.children();
     sources.retain(|&child| view.leads_to(child, participants));
     if participants.contains(view.own) {
-        // A daemon is below its children in number.
+        // A daemon has a lower number than its children, so the list stays sorted.
         sources.insert(0, view.own);
     }
     sources
 }
 
 impl Series {
+    /// Returns the index of the round that an arrival is for. A first arrival opens the round.
     fn round_index(&mut self, &Arrival { round, witness, purpose, .. }: &Arrival) -> usize {
-        self.rounds.iter().position(|open| open.number == round).unwrap_or_else(|| {
-            let (mut parts, missing_count) = (core::mem::take(&mut self.spare), self.sources.len());
-            parts.resize(missing_count, None);
-            let report = None;
-            self.rounds.push(Round {
-                number: round,
-                witness,
-                purpose,
-                parts,
-                missing_count,
-                report,
-            });
-            self.rounds.len() - 1
-        })
+        if let Some(index) = self.rounds.iter().position(|open| open.number == round) {
+            return index;
+        }
+        let missing_count = self.sources.len();
+        let mut parts = core::mem::take(&mut self.spare);
+        parts.resize(missing_count, None);
+        self.rounds.push(Round {
+            number: round,
+            witness,
+            purpose,
+            parts,
+            missing_count,
+            report: None,
+        });
+        self.rounds.len() - 1
     }
 
-    fn reseat(&mut self, sources: Vec<Name>) {
+    fn replace_sources(&mut self, sources: Vec<Name>) {
         for round in &mut self.rounds {
             let part = |name| round.parts[self.sources.binary_search(name).ok()?].take();
             round.parts = sources.iter().map(part).collect();
@@ -174,18 +184,26 @@ impl Series {
 }
 
 impl Round {
-    /// Yields all frames if these were the last that were missing.
+    /// Stores the `frames` of one source. Returns all frames of the round if these were the last
+    /// that were missing.
     fn add(&mut self, source: usize, frames: Bytes) -> Option<Result<Bytes, GroupError>> {
-        self.missing_count -= usize::from(self.parts[source].replace(frames).is_none());
-        (self.missing_count == 0 && self.report.is_none()).then(|| {
-            let mut filled = self.parts.iter().flatten().filter(|part| !part.is_empty());
-            let (Some(_), Some(_)) = (filled.clone().next(), filled.clone().nth(1)) else {
-                return Ok(filled.next().cloned().unwrap_or_default());
-            };
-            let mut all = Vec::with_capacity(filled.clone().map(Bytes::len).sum());
-            filled.for_each(|part| all.extend_from_slice(part));
-            Ok(all.into())
-        })
+        if self.parts[source].is_none() {
+            self.missing_count -= 1;
+        }
+        self.parts[source] = Some(frames);
+        if self.missing_count > 0 || self.report.is_some() {
+            return None;
+        }
+        let mut filled = self.parts.iter().flatten().filter(|part| !part.is_empty());
+        if filled.clone().nth(1).is_none() {
+            // A single part needs no copy.
+            return Some(Ok(filled.next().cloned().unwrap_or_default()));
+        }
+        let mut all = Vec::with_capacity(filled.clone().map(Bytes::len).sum());
+        for part in filled {
+            all.extend_from_slice(part);
+        }
+        Some(Ok(all.into()))
     }
 
     fn mismatch(&self, witness: Name, purpose: Purpose) -> GroupError {

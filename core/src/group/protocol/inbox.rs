@@ -6,9 +6,12 @@ use alloc::vec::Vec;
 use bytes::Bytes;
 use hashbrown::HashMap;
 
+use super::fragment::Reassembler;
 use super::message::Cast;
-use super::piece::Joiner;
 use super::{GroupError, Name, Tag};
+
+/// The queue of a tag is kept while it is empty, unless there are more tags than this.
+const MAX_IDLE_QUEUE_COUNT: usize = 64;
 
 /// A broadcast, as one of its receivers gets it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -23,7 +26,7 @@ pub struct Delivery {
 #[derive(Debug, Default)]
 pub(super) struct Inbox {
     queues: HashMap<Tag, VecDeque<Delivery>>,
-    /// The message that each sender is in the middle of.
+    /// The start of each sender's message that has not arrived whole.
     partials: HashMap<Name, Vec<u8>>,
     /// This process's messages to its own job, which only wait for their place in the order.
     pub(super) own: VecDeque<Bytes>,
@@ -33,17 +36,20 @@ impl Inbox {
     pub(super) fn handle_cast(
         &mut self,
         own: Name,
-        Cast { origin, tag, piece, .. }: Cast,
-        joiner: &mut Joiner,
+        Cast { origin, tag, fragment, .. }: Cast,
+        reassembler: &mut Reassembler,
     ) -> Result<(), GroupError> {
         let whole = if origin == own {
-            self.own.pop_front_if(|_| piece.is_last)
+            self.own.pop_front_if(|_| fragment.is_last)
         } else {
-            let mut partial = (!self.partials.is_empty())
-                .then(|| self.partials.remove(&origin))
-                .flatten()
-                .unwrap_or_default();
-            let whole = joiner.join(origin, &mut partial, piece)?;
+            let mut partial = Vec::new();
+            // Most messages are one fragment, and the first test spares them a hash.
+            if !self.partials.is_empty()
+                && let Some(start) = self.partials.remove(&origin)
+            {
+                partial = start;
+            }
+            let whole = reassembler.join(origin, &mut partial, fragment)?;
             if whole.is_none() {
                 self.partials.insert(origin, partial);
             }
@@ -55,7 +61,7 @@ impl Inbox {
         Ok(())
     }
 
-    /// What `name` had begun to send will never be whole.
+    /// Drops the incomplete message of a process that has departed.
     pub(super) fn handle_departure(&mut self, name: Name) {
         self.partials.remove(&name);
     }
@@ -64,7 +70,7 @@ impl Inbox {
         let queue = self.queues.get_mut(&tag)?;
         let delivery = queue.remove(queue.iter().position(|next| from.matches(next.from))?);
         // A program that gives each message a tag of its own must not grow the table for ever.
-        if queue.is_empty() && self.queues.len() > 64 {
+        if queue.is_empty() && self.queues.len() > MAX_IDLE_QUEUE_COUNT {
             self.queues.remove(&tag);
         }
         delivery

@@ -1,4 +1,5 @@
-//! A process's way out. What it says to itself is queued, and never a nested call.
+//! The packets that a process sends. A message to itself is queued too, so that handlers never
+//! nest.
 
 use alloc::collections::VecDeque;
 
@@ -16,7 +17,7 @@ pub struct Transmit {
     pub to: Name,
     /// The fixed part. The top two bits of its first word are zero, and free for the driver.
     pub head: Head,
-    /// The rest.
+    /// The part of any length.
     pub body: Bytes,
 }
 

@@ -4,11 +4,11 @@ use alloc::vec::Vec;
 
 use bytes::Bytes;
 
-use super::piece::Piece;
+use super::fragment::Fragment;
 use super::scope::Signature;
 use super::{GroupError, JobId, Name, Purpose, Tag};
 
-/// A process is gone: dead, or else in good order.
+/// The news that a process is gone. It is *lost* if it died, and else has left in good order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Departure {
     pub(super) name: Name,
@@ -22,27 +22,27 @@ impl Departure {
     }
 }
 
-/// One piece of a broadcast.
+/// One fragment of a broadcast.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Cast {
     pub(super) origin: Name,
     pub(super) job: JobId,
     pub(super) tag: Tag,
-    pub(super) piece: Piece,
+    pub(super) fragment: Fragment,
 }
 
-/// The end of a fence, or one piece of its result.
+/// The end of a fence, or one fragment of its result.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Release {
     pub(super) signature: Signature,
     pub(super) round: u64,
     pub(super) is_for_first: bool,
-    pub(super) outcome: Result<Piece, GroupError>,
+    pub(super) outcome: Result<Fragment, GroupError>,
 }
 
 impl Release {
     pub(super) fn is_last(&self) -> bool {
-        self.outcome.as_ref().map_or(true, |piece| piece.is_last)
+        self.outcome.as_ref().map_or(true, |fragment| fragment.is_last)
     }
 }
 
@@ -51,7 +51,7 @@ impl Release {
 pub(super) struct Arrival {
     pub(super) signature: Signature,
     pub(super) round: u64,
-    /// One participant that has this purpose.
+    /// One participant that entered with this purpose, which a mismatch can name.
     pub(super) witness: Name,
     pub(super) purpose: Purpose,
     /// The frames of the contributions, or a reason to call the fence off.
@@ -71,22 +71,23 @@ pub(super) enum Entry {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Message {
-    /// From a parent to a child.
-    Entry(u64, Entry),
-    /// From a child: its subtree has all entries up to this one.
+    /// A parent passes the entry with this number to a child.
+    Entry { number: u64, entry: Entry },
+    /// A child tells its parent that its subtree has all entries up to this one.
     Ack(u64),
-    /// From a child.
+    /// A child tells its parent of an arrival at a fence.
     Arrival(Arrival),
-    /// To the head: a piece, a checkpoint or an abort to number, or departures to make known.
+    /// A process gives the head a fragment, a checkpoint or an abort to number, or departures to
+    /// make known.
     Submit(Entry),
-    /// From the head: this many more of the receiver's pieces have reached everybody.
+    /// The head tells a sender that this many more of its fragments have reached everybody.
     Confirm(u64),
-    /// From a process that has ended: who is lost, which is either the sender or the head.
+    /// A process that has ended says who is lost: either itself or the head.
     Ended(Name),
-    /// From a process to its daemon: the attributes to serve from now on, or none.
+    /// A process gives its daemon the attributes to serve from now on, or takes them back.
     Commit(Option<Bytes>),
-    /// To the daemon of this process: a request for its attributes, which has a serial number.
-    Fetch(u64, Name),
-    /// The answer.
-    Fetched(u64, Name, Result<Bytes, GroupError>),
+    /// A process asks the daemon of `owner` for that owner's attributes.
+    Fetch { serial: u64, owner: Name },
+    /// The daemon answers the fetch with this `serial` number.
+    Fetched { serial: u64, owner: Name, outcome: Result<Bytes, GroupError> },
 }

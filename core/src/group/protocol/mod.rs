@@ -1,23 +1,23 @@
-//! The protocols. [`Process`] joins the parts, each of which has one duty.
+//! The group protocols. [`Process`] joins the parts, each of which has one job.
 //!
-//! | Whose duty | Parts |
+//! | Who runs them | Parts |
 //! |---|---|
-//! | Every process's | `outbox`, `inbox`, `fences`, `attributes`, `fetches`, `view` |
-//! | A daemon's | `relay`, `gather`, `depot` |
-//! | The head's | `sequencer` |
+//! | Every process | `outbox`, `inbox`, `fences`, `attributes`, `fetches`, `view` |
+//! | Daemons | `relay`, `gather`, `modex_server` |
+//! | The head | `sequencer` |
 
 mod attributes;
-mod depot;
 mod error;
 mod fences;
 mod fetches;
+mod fragment;
 mod frames;
 mod gather;
 mod inbox;
 mod links;
 mod message;
+mod modex_server;
 mod outbox;
-mod piece;
 mod process;
 mod relay;
 mod roster;

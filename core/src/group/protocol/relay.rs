@@ -27,19 +27,19 @@ struct Child {
 }
 
 #[derive(Debug)]
-struct Kept {
+struct Logged {
     number: u64,
-    /// The members that need it.
+    /// The job whose members need the entry.
     job: JobId,
     packet: (Head, Bytes),
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Relay {
-    /// In ascending order, which has daemons first.
+    /// The children in ascending order, which has daemons first.
     children: Vec<Child>,
-    log: VecDeque<Kept>,
-    /// Each with the number of children that have not acknowledged it.
+    log: VecDeque<Logged>,
+    /// The number of each checkpoint, and how many children have not acknowledged it.
     checkpoints: VecDeque<(u64, usize)>,
     /// The last entry that this process applied.
     pub(super) applied: u64,
@@ -48,7 +48,7 @@ pub(super) struct Relay {
 }
 
 impl Relay {
-    /// The children that still listen.
+    /// Returns the children that still listen.
     pub(super) fn children(&self) -> impl Iterator<Item = Name> {
         self.children.iter().filter(|child| child.acked != GONE).map(|child| child.name)
     }
@@ -60,7 +60,7 @@ impl Relay {
     /// Keeps an entry for the orphans that this process may adopt. The head may adopt anybody.
     pub(super) fn keep(&mut self, is_head: bool, job: JobId, packet: (Head, Bytes)) {
         if self.children.first().is_some_and(|child| is_head || child.name.job.is_daemons()) {
-            self.log.push_back(Kept { number: self.applied, job, packet });
+            self.log.push_back(Logged { number: self.applied, job, packet });
         }
     }
 
@@ -73,8 +73,9 @@ impl Relay {
             match cast {
                 // A member has its own message, and passes it to nobody.
                 Some(cast) if cast.origin == child && !child.job.is_daemons() => {
-                    let hollow = Cast { piece: cast.piece.hollow(), ..*cast };
-                    links.send(child, Message::Entry(self.applied, Entry::Cast(hollow)));
+                    let without_bytes = Cast { fragment: cast.fragment.without_bytes(), ..*cast };
+                    let entry = Entry::Cast(without_bytes);
+                    links.send(child, Message::Entry { number: self.applied, entry });
                 }
                 _ => links.send_encoded(child, packet.clone()),
             }
@@ -82,24 +83,27 @@ impl Relay {
         self.keep(is_head, job, packet);
     }
 
-    /// The entry that was just applied is a checkpoint.
+    /// Records that the entry which was just applied is a checkpoint.
     pub(super) fn handle_checkpoint(&mut self) {
         self.checkpoints.push_back((self.applied, self.children().count()));
     }
 
-    /// Does nothing if `child` is none: an orphan acknowledges again to its new parent.
+    /// Records that `child` has all entries up to `number`. It does nothing if the sender is no
+    /// child, because an orphan acknowledges again to its new parent.
     pub(super) fn handle_ack(&mut self, child: Name, number: u64) {
         let Ok(index) = self.children.binary_search_by_key(&child, |child| child.name) else {
             return;
         };
         let acked = &mut self.children[index].acked;
         for (checkpoint, missing_count) in &mut self.checkpoints {
-            *missing_count -= usize::from(*acked < *checkpoint && *checkpoint <= number);
+            if *acked < *checkpoint && *checkpoint <= number {
+                *missing_count -= 1;
+            }
         }
         *acked = number.max(*acked);
     }
 
-    /// Stops sending to `member` and waiting for it, ahead of the head's word that it is gone.
+    /// Stops sending to `member` and waiting for it, before the head has announced that it is gone.
     pub(super) fn give_up(&mut self, member: Name) {
         self.handle_ack(member, GONE);
     }
@@ -110,8 +114,9 @@ impl Relay {
         for name in names {
             let known = old.binary_search_by_key(&name, |child| child.name).ok();
             if known.is_none() {
-                let needed = self.log.iter().filter(|kept| needs(name, kept.job));
-                needed.for_each(|kept| links.send_encoded(name, kept.packet.clone()));
+                for logged in self.log.iter().filter(|logged| needs(name, logged.job)) {
+                    links.send_encoded(name, logged.packet.clone());
+                }
             }
             self.children
                 .push(Child { name, acked: known.map_or(self.stable, |at| old[at].acked) });
@@ -121,13 +126,14 @@ impl Relay {
         }
     }
 
-    /// Forgets what the whole subtree has, and says whether that is more than before.
+    /// Forgets the entries that the whole subtree has. Returns whether there are more such entries
+    /// than before.
     pub(super) fn poll_stable(&mut self) -> bool {
         let before = self.stable;
         while let Some((checkpoint, _)) = self.checkpoints.pop_front_if(|(_, count)| *count == 0) {
             self.stable = checkpoint;
         }
-        while self.log.pop_front_if(|kept| kept.number <= self.stable).is_some() {}
+        while self.log.pop_front_if(|logged| logged.number <= self.stable).is_some() {}
         self.stable > before
     }
 }

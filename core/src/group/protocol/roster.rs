@@ -17,7 +17,7 @@ pub struct Roster {
 }
 
 impl Roster {
-    /// The daemons of `launch` on `node_count` nodes, without any job yet.
+    /// Creates a roster with the daemons of `launch` on `node_count` nodes, and no job yet.
     ///
     /// # Panics
     /// If there is no node.
@@ -49,28 +49,30 @@ impl Roster {
         Ok(job)
     }
 
-    /// The number of nodes, and so of daemons.
+    /// Returns the number of nodes, and so of daemons.
     pub fn node_count(&self) -> u32 {
         self.node_count
     }
 
-    /// The daemon of `node`.
+    /// Returns the daemon of `node`.
     pub fn daemon(&self, node: DaemonIndex) -> Name {
         self.daemons.process(node.0)
     }
 
-    /// The jobs other than the daemons', in ascending order.
+    /// Returns the jobs other than the daemons', in ascending order.
     pub fn jobs(&self) -> impl Iterator<Item = JobId> {
         self.jobs.keys().copied()
     }
 
-    /// The number of processes in `job`, if there is such a job.
+    /// Returns the number of processes in `job`, if there is such a job.
     pub fn job_size(&self, job: JobId) -> Option<u32> {
-        let members = || self.jobs.get(&job).map(|nodes| nodes.len() as u32);
-        (job == self.daemons).then(|| self.node_count()).or_else(members)
+        if job == self.daemons {
+            return Some(self.node_count());
+        }
+        self.jobs.get(&job).map(|nodes| nodes.len() as u32)
     }
 
-    /// The node of a daemon or a member. A tool has none.
+    /// Returns the node of a daemon or a member. A tool has none.
     pub fn node_of(&self, name: Name) -> Option<DaemonIndex> {
         if name.job == self.daemons {
             return name.daemon().filter(|node| node.0 < self.node_count());
@@ -78,12 +80,12 @@ impl Roster {
         self.jobs.get(&name.job)?.get(name.vpid as usize).copied()
     }
 
-    /// The members on `node`, of all jobs.
+    /// Returns the members on `node`, of all jobs.
     pub fn members(&self, node: DaemonIndex) -> &[Name] {
         self.nodes.get(node.0 as usize).map_or(&[], Vec::as_slice)
     }
 
-    /// The daemon of `node`, and then its members.
+    /// Returns the daemon of `node`, and then its members.
     pub(super) fn processes(&self, node: DaemonIndex) -> impl Iterator<Item = Name> {
         core::iter::once(self.daemon(node)).chain(self.members(node).iter().copied())
     }

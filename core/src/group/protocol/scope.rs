@@ -7,13 +7,12 @@ use core::hash::{Hash, Hasher};
 use bytes::Bytes;
 use hashbrown::HashSet;
 
-use super::wire::{name_from, name_word};
 use super::{GroupError, JobId, MAX_OPEN_FENCES, Name, Roster};
 
 /// The participants of a group, in order: a job's processes by vpid, or a list.
 #[derive(Clone, Debug, Eq)]
 pub struct Scope {
-    /// [`JobId::INVALID`] for a list.
+    /// The job, or [`JobId::INVALID`] for a list.
     pub(super) job: JobId,
     /// A word for each name. Packets carry it whole, so two lists can never be confused.
     pub(super) list: Bytes,
@@ -36,23 +35,23 @@ impl Hash for Scope {
 }
 
 impl Scope {
-    /// All processes of `job`.
+    /// Creates the scope of all processes of `job`.
     pub fn job(job: JobId) -> Self {
         Self { job, list: Bytes::new() }
     }
 
-    /// The processes that are named, which may be of several jobs.
+    /// Creates the scope of the processes that are named, which may be of several jobs.
     pub fn list(names: impl IntoIterator<Item = Name>) -> Self {
-        let words = names.into_iter().flat_map(|name| name_word(name).to_le_bytes());
+        let words = names.into_iter().flat_map(|name| name.to_word().to_le_bytes());
         Self { job: JobId::INVALID, list: words.collect() }
     }
 
-    /// The number of participants.
+    /// Returns the number of participants.
     pub fn len(&self, roster: &Roster) -> u32 {
         roster.job_size(self.job).unwrap_or((self.list.len() / 8) as u32)
     }
 
-    /// The participant at `index`.
+    /// Returns the participant at `index`.
     ///
     /// # Panics
     /// If a list is not that long.
@@ -60,14 +59,17 @@ impl Scope {
         if self.job != JobId::INVALID {
             return self.job.process(index);
         }
-        name_from(u64::from_le_bytes(self.list.as_chunks().0[index as usize]))
+        Name::from_word(u64::from_le_bytes(self.list.as_chunks().0[index as usize]))
     }
 
-    /// The place of `name` among the participants.
+    /// Returns the place of `name` among the participants.
     pub fn index_of(&self, name: Name) -> Option<u32> {
-        let word = name_word(name).to_le_bytes();
-        let listed = || self.list.as_chunks().0.iter().position(|&other| other == word);
-        (name.job == self.job).then_some(name.vpid).or_else(|| Some(listed()? as u32))
+        if name.job == self.job {
+            return Some(name.vpid);
+        }
+        let word = name.to_word().to_le_bytes();
+        let index = self.list.as_chunks().0.iter().position(|&other| other == word)?;
+        Some(index as u32)
     }
 }
 
@@ -80,13 +82,18 @@ pub(super) struct Participants {
 
 impl Participants {
     pub(super) fn new(scope: &Scope, roster: &Roster) -> Result<Self, GroupError> {
-        let (job, mut listed) = (scope.job, HashSet::new());
+        let job = scope.job;
+        let mut listed = HashSet::new();
         if job != JobId::INVALID {
-            roster.job_size(job).ok_or(GroupError::UnknownJob { job })?;
+            if roster.job_size(job).is_none() {
+                return Err(GroupError::UnknownJob { job });
+            }
             return Ok(Self { job, listed });
         }
         for name in (0..scope.len(roster)).map(|index| scope.name(index)) {
-            roster.node_of(name).ok_or(GroupError::UnknownProcess { name })?;
+            if roster.node_of(name).is_none() {
+                return Err(GroupError::UnknownProcess { name });
+            }
             if !listed.insert(name) {
                 return Err(GroupError::Repeated { name });
             }
@@ -107,7 +114,7 @@ pub(super) struct Signature {
 }
 
 impl Signature {
-    /// A copy to keep, which does not hold on to the packet that this one came in.
+    /// Returns a copy for keeping, which does not hold on to the packet that the signature came in.
     pub(super) fn detached(&self) -> Self {
         let list = Bytes::copy_from_slice(&self.scope.list);
         Self { scope: Scope { job: self.scope.job, list }, context: self.context }
@@ -118,13 +125,13 @@ impl Signature {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum FenceKind {
-    /// There are none.
+    /// There are no contributions.
     Barrier,
-    /// Every participant gets them all.
+    /// Every participant gets all contributions.
     Allgather,
-    /// The first participant gets them all.
+    /// The first participant gets all contributions.
     Gather,
-    /// They are the staged attributes, which every participant stores.
+    /// The contributions are the staged attributes, and every participant stores them all.
     Modex,
 }
 
@@ -156,7 +163,7 @@ impl From<FenceKind> for Purpose {
     }
 }
 
-/// The rounds of a series that have ended. A deadline can end one before those ahead of it.
+/// The rounds of a series that have ended. A deadline can end a round before earlier ones.
 #[derive(Debug, Default)]
 pub(super) struct Ended {
     floor: u64,
@@ -168,7 +175,7 @@ impl Ended {
         round < self.floor || self.above.contains(&round)
     }
 
-    /// Whether `round` is near enough to the oldest open one to have begun.
+    /// Returns whether `round` is so near to the oldest open round that it may have begun.
     pub(super) fn admits(&self, round: u64) -> bool {
         round < self.floor + MAX_OPEN_FENCES
     }

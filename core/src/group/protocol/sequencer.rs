@@ -1,4 +1,5 @@
-//! The head's own duties: numbering entries, asking for acknowledgements, and telling senders.
+//! What only the head does: it numbers entries, asks for acknowledgements, and confirms broadcasts
+//! to their senders.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
@@ -9,18 +10,23 @@ use super::links::Links;
 use super::message::{Departure, Entry, Message, Release};
 use super::outbox::{WINDOW_BYTES, WINDOW_COUNT};
 
+/// A checkpoint follows this many entries, or [`CHECKPOINT_BYTES`]. Both are a fraction of a
+/// sender's window, so that confirmations come back before the window is full.
+const CHECKPOINT_COUNT: usize = WINDOW_COUNT / 4;
+const CHECKPOINT_BYTES: usize = WINDOW_BYTES / 8;
+
 #[derive(Debug, Default)]
 pub(super) struct Sequencer {
     /// Entries to apply, which get their numbers in this order.
     ready: VecDeque<Entry>,
     number: u64,
-    /// What has been published since the last checkpoint.
+    /// The number and the size of the entries since the last checkpoint.
     open_count: usize,
     open_bytes: usize,
-    /// The number and the sender of each piece that is not yet everywhere.
+    /// The number and the sender of each fragment that is not yet everywhere.
     unconfirmed: VecDeque<(u64, Name)>,
-    /// Orderly departures wait here for the batch before them to be acknowledged. When a whole job
-    /// ends, its members would otherwise each be told of each other.
+    /// Orderly departures, which wait here until the batch before them is acknowledged. Without
+    /// batches, each member of a job that ends would be told of each other member.
     pub(super) leavers: Vec<Departure>,
     batch_checkpoint: u64,
     stable: u64,
@@ -30,29 +36,31 @@ pub(super) struct Sequencer {
 }
 
 impl Sequencer {
-    /// Numbers `entry`. A checkpoint follows often enough that no sender's window fills without one.
+    /// Numbers `entry`. A checkpoint follows often enough that no sender's window fills without
+    /// one.
     pub(super) fn publish(&mut self, entry: Entry) {
         self.number += 1;
         self.open_count += 1;
         match &entry {
             Entry::Cast(cast) => {
-                self.open_bytes += cast.piece.bytes.len();
+                self.open_bytes += cast.fragment.bytes.len();
                 self.unconfirmed.push_back((self.number, cast.origin));
             }
             Entry::Release(Release { signature, outcome, .. }) => {
                 self.open_bytes += signature.scope.list.len();
-                self.open_bytes += outcome.as_ref().map_or(0, |piece| piece.bytes.len());
+                self.open_bytes += outcome.as_ref().map_or(0, |fragment| fragment.bytes.len());
             }
             _ => {}
         }
         self.ready.push_back(entry);
-        if self.open_count >= WINDOW_COUNT / 4 || self.open_bytes >= WINDOW_BYTES / 8 {
+        if self.open_count >= CHECKPOINT_COUNT || self.open_bytes >= CHECKPOINT_BYTES {
             self.checkpoint();
         }
     }
 
     pub(super) fn checkpoint(&mut self) {
-        if mem::take(&mut self.open_count) > 0 {
+        if self.open_count > 0 {
+            self.open_count = 0;
             self.number += 1;
             self.open_bytes = 0;
             self.ready.push_back(Entry::Checkpoint);
@@ -66,14 +74,17 @@ impl Sequencer {
         }
     }
 
-    /// Everybody has the entries up to `stable`.
+    /// Records that everybody has the entries up to `stable`.
     pub(super) fn handle_stable(&mut self, stable: u64, links: &mut Links) {
         self.stable = stable;
         let mut counts = BTreeMap::new();
-        while let Some((_, origin)) = self.unconfirmed.pop_front_if(|piece| piece.0 <= stable) {
+        while let Some((_, origin)) = self.unconfirmed.pop_front_if(|fragment| fragment.0 <= stable)
+        {
             *counts.entry(origin).or_default() += 1;
         }
-        counts.into_iter().for_each(|(origin, count)| links.send(origin, Message::Confirm(count)));
+        for (origin, count) in counts {
+            links.send(origin, Message::Confirm(count));
+        }
         if !self.leavers.is_empty() && stable >= self.batch_checkpoint {
             self.publish_departures();
         }

@@ -17,7 +17,7 @@ pub(super) struct View {
     pub(super) own: Name,
     pub(super) head: Name,
     pub(super) roster: Arc<Roster>,
-    /// The head and tools have none.
+    /// The parent in the tree. The head and tools have none.
     pub(super) parent: Option<Name>,
     /// Where this process reports its own arrival at a fence, which a daemon does to itself.
     pub(super) gatherer: Name,
@@ -26,7 +26,7 @@ pub(super) struct View {
     pub(super) mode: Mode,
     tree: Tree,
     aborter: Option<Name>,
-    /// In the head's order. A daemon that left and was then lost is here twice.
+    /// The departures in the head's order. A daemon that left and was then lost is here twice.
     pub(super) departures: Vec<Departure>,
     is_lost: HashMap<Name, bool>,
 }
@@ -58,7 +58,7 @@ impl View {
         self.own == self.head
     }
 
-    /// The daemon on the node of `name`.
+    /// Returns the daemon on the node of `name`.
     pub(super) fn daemon_of(&self, name: Name) -> Option<Name> {
         self.roster.node_of(name).map(|node| self.roster.daemon(node))
     }
@@ -71,13 +71,14 @@ impl View {
         self.is_lost.get(&name) == Some(&true)
     }
 
-    /// Whether `departure` tells anything new. Only a daemon, which relays after it has left, can
-    /// depart twice.
+    /// Returns whether `departure` tells anything new. Only a daemon, which relays after it has
+    /// left, can depart twice.
     pub(super) fn is_news(&self, Departure { name, is_lost }: Departure) -> bool {
         self.is_lost.get(&name).is_none_or(|was_lost| is_lost && !was_lost && name.job.is_daemons())
     }
 
-    /// Why no fence of `participants` can finish any more, going by the departures from `first` on.
+    /// Returns why no fence of `participants` can finish any more, going by the departures from
+    /// `first` on.
     pub(super) fn obstacle(&self, participants: &Participants, first: usize) -> Option<GroupError> {
         let departure = self.departures[first..].iter().find(|one| participants.contains(one.name));
         departure.map(|one| one.error()).or(self.aborter.map(|name| GroupError::Aborted { name }))
@@ -86,7 +87,10 @@ impl View {
     /// Records a departure. A lost daemon takes its members with it.
     pub(super) fn depart(&mut self, Departure { name, is_lost }: Departure) {
         let roster = self.roster.clone();
-        let members = name.daemon().filter(|_| is_lost).map_or(&[][..], |n| roster.members(n));
+        let members = match name.daemon() {
+            Some(node) if is_lost => roster.members(node),
+            _ => &[],
+        };
         for &name in core::iter::once(&name).chain(members) {
             if self.is_news(Departure { name, is_lost }) {
                 self.is_lost.insert(name, is_lost);
@@ -96,7 +100,8 @@ impl View {
         self.find_parent();
     }
 
-    /// From now on no relay is trusted.
+    /// Records that `name` has begun an abort. The tree becomes direct, so that no relay can hold
+    /// it up.
     pub(super) fn abort(&mut self, name: Name) {
         self.aborter.get_or_insert(name);
         (self.mode, self.has_relays) = (Mode::Direct, false);
@@ -104,10 +109,12 @@ impl View {
         self.find_parent();
     }
 
-    /// The processes that this one sends entries to, in ascending order, which has daemons first.
+    /// Returns the processes that this one sends entries to, in ascending order, which has daemons
+    /// first.
     pub(super) fn children(&self) -> Vec<Name> {
         let Some(own) = self.own.daemon() else { return Vec::new() };
-        let (mut children, mut nodes) = (Vec::new(), Vec::from_iter(self.tree.children(own)));
+        let mut children = Vec::new();
+        let mut nodes = Vec::from_iter(self.tree.children(own));
         while let Some(node) = nodes.pop() {
             match self.roster.daemon(node) {
                 lost if self.is_lost(lost) => nodes.extend(self.tree.children(node)),
@@ -125,10 +132,11 @@ impl View {
         children
     }
 
-    /// Whether `child`, or a process below it, is one of `participants`.
+    /// Returns whether `child`, or a process below it, is one of `participants`.
     pub(super) fn leads_to(&self, child: Name, participants: &Participants) -> bool {
-        let Some(node) = child.daemon().filter(|_| self.mode != Mode::Direct) else {
-            return participants.contains(child);
+        let node = match child.daemon() {
+            Some(node) if self.mode != Mode::Direct => node,
+            _ => return participants.contains(child),
         };
         let mut nodes = alloc::vec![node];
         while let Some(node) = nodes.pop() {
@@ -140,7 +148,7 @@ impl View {
         false
     }
 
-    /// The child that `name` is, or that it is below.
+    /// Returns the child whose subtree holds `name`.
     pub(super) fn child_toward(&self, name: Name) -> Option<Name> {
         let mut path = core::iter::successors(Some(name), |&name| self.parent_of(name));
         path.find(|&name| self.parent_of(name) == Some(self.own))
@@ -161,6 +169,9 @@ impl View {
 
     fn find_parent(&mut self) {
         self.parent = self.parent_of(self.own);
-        self.gatherer = self.parent.filter(|_| !self.own.job.is_daemons()).unwrap_or(self.own);
+        self.gatherer = match self.parent {
+            Some(parent) if !self.own.job.is_daemons() => parent,
+            _ => self.own,
+        };
     }
 }

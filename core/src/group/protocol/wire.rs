@@ -5,8 +5,8 @@
 
 use bytes::{Buf, Bytes};
 
+use super::fragment::Fragment;
 use super::message::{Arrival, Cast, Departure, Entry, Message, Release};
-use super::piece::Piece;
 use super::scope::Signature;
 use super::{FenceKind, GroupError, JobId, Name, Purpose, Scope, Tag};
 use crate::Head;
@@ -27,22 +27,14 @@ const FETCHED: u64 = 12;
 const KIND_MASK: u64 = 15;
 
 const LAST: u64 = 1 << 4;
-const PACKED: u64 = 1 << 5;
+const COMPRESSED: u64 = 1 << 5;
 const FAILED: u64 = 1 << 6;
 const FOR_FIRST: u64 = 1 << 7;
 const NUMBER_SHIFT: u32 = 8;
+const DRIVER_BITS: u64 = 0b11 << 62;
 
 const KINDS: [FenceKind; 4] =
     [FenceKind::Barrier, FenceKind::Allgather, FenceKind::Gather, FenceKind::Modex];
-
-pub(super) fn name_word(name: Name) -> u64 {
-    join(name.vpid, name.job.0)
-}
-
-pub(super) fn name_from(word: u64) -> Name {
-    let (vpid, job) = split(word);
-    JobId(job).process(vpid)
-}
 
 fn purpose_word(Purpose { kind, call, object }: Purpose) -> u64 {
     join(object, u32::from(call) | (kind as u32) << 16)
@@ -61,16 +53,17 @@ fn words(words: impl IntoIterator<Item = u64>) -> Bytes {
     words.into_iter().flat_map(u64::to_le_bytes).collect()
 }
 
-/// The flags and the body that stand for an outcome.
+/// Returns the flags and the body that stand for an outcome.
 #[inline(always)]
 fn put_outcome(outcome: Result<Bytes, GroupError>) -> (u64, Bytes) {
     let failure = match outcome {
         Ok(bytes) => return (0, bytes),
-        Err(GroupError::Lost { name }) => [0, name_word(name), 0, 0, 0],
-        Err(GroupError::Left { name }) => [1, name_word(name), 0, 0, 0],
-        Err(GroupError::TimedOut { missing }) => [2, name_word(missing), 0, 0, 0],
+        Err(GroupError::Lost { name }) => [0, name.to_word(), 0, 0, 0],
+        Err(GroupError::Left { name }) => [1, name.to_word(), 0, 0, 0],
+        Err(GroupError::TimedOut { missing }) => [2, missing.to_word(), 0, 0, 0],
         Err(GroupError::Mismatch { names, purposes }) => {
-            let ([a, b], [c, d]) = (names.map(name_word), purposes.map(purpose_word));
+            let [a, b] = names.map(Name::to_word);
+            let [c, d] = purposes.map(purpose_word);
             [3, a, b, c, d]
         }
         Err(other) => unreachable!("\"{other}\" is known where it matters, and never sent"),
@@ -84,20 +77,20 @@ fn take_outcome(first: u64, body: Bytes) -> Option<Result<Bytes, GroupError>> {
         return Some(Ok(body));
     }
     let [code, a, b, c, d] = to_words::<5, 40>(body[..].try_into().ok()?);
-    let name = name_from(a);
+    let name = Name::from_word(a);
     Some(Err(match code {
         0 => GroupError::Lost { name },
         1 => GroupError::Left { name },
         2 => GroupError::TimedOut { missing: name },
         3 => {
             let purposes = [purpose_from(c)?, purpose_from(d)?];
-            GroupError::Mismatch { names: [name, name_from(b)], purposes }
+            GroupError::Mismatch { names: [name, Name::from_word(b)], purposes }
         }
         _ => return None,
     }))
 }
 
-/// The word that stands for a signature. A list goes in front of the body.
+/// Returns the word that stands for a signature. A list goes in front of the body.
 #[inline(always)]
 fn put_signature(Signature { scope, context }: Signature, body: Bytes) -> (u64, Bytes) {
     let word = join(context, scope.job.0);
@@ -114,45 +107,55 @@ fn take_signature(word: u64, body: &mut Bytes) -> Option<Signature> {
     if scope.job == JobId::INVALID {
         let bytes = usize::try_from(body.try_get_u64_le().ok()?).ok()?;
         let is_whole = bytes > 0 && bytes.is_multiple_of(8) && bytes <= body.len();
-        scope.list = is_whole.then(|| body.split_to(bytes))?;
+        if !is_whole {
+            return None;
+        }
+        scope.list = body.split_to(bytes);
     }
     Some(Signature { scope, context })
 }
 
-impl Piece {
+impl Fragment {
     fn flags(&self) -> u64 {
-        flag(LAST, self.is_last) | flag(PACKED, self.is_packed)
+        flag(LAST, self.is_last) | flag(COMPRESSED, self.is_compressed)
     }
 
     fn decode(first: u64, total_bytes: u64, bytes: Bytes) -> Self {
-        Self { bytes, total_bytes, is_last: first & LAST != 0, is_packed: first & PACKED != 0 }
+        Self {
+            bytes,
+            total_bytes,
+            is_last: first & LAST != 0,
+            is_compressed: first & COMPRESSED != 0,
+        }
     }
 }
 
 impl Entry {
-    /// Entries are numbered from 1. Number 0 is a submission.
+    /// Encodes the entry. Entries are numbered from 1, and `number` 0 marks a submission to the
+    /// head.
     #[inline(always)]
     pub(super) fn encode(self, number: u64) -> (Head, Bytes) {
         let first = number << NUMBER_SHIFT;
         match self {
-            Self::Cast(Cast { origin, job, tag, piece }) => {
-                let (first, address) = (first | CAST | piece.flags(), join(tag.0, job.0));
-                ([first, name_word(origin), piece.total_bytes, address], piece.bytes)
+            Self::Cast(Cast { origin, job, tag, fragment }) => {
+                let first = first | CAST | fragment.flags();
+                let address = join(tag.0, job.0);
+                ([first, origin.to_word(), fragment.total_bytes, address], fragment.bytes)
             }
             Self::Release(Release { signature, round, is_for_first, outcome }) => {
                 let (flags, total) =
                     outcome.as_ref().map_or((0, 0), |p| (p.flags(), p.total_bytes));
-                let (failed, body) = put_outcome(outcome.map(|piece| piece.bytes));
+                let (failed, body) = put_outcome(outcome.map(|fragment| fragment.bytes));
                 let (signature, body) = put_signature(signature, body);
                 let first = first | RELEASE | flags | failed | flag(FOR_FIRST, is_for_first);
                 ([first, round, total, signature], body)
             }
             Self::Checkpoint => ([first | CHECKPOINT, 0, 0, 0], Bytes::new()),
             Self::Departures(all) => {
-                let pairs = all.iter().flat_map(|one| [name_word(one.name), one.is_lost.into()]);
+                let pairs = all.iter().flat_map(|one| [one.name.to_word(), one.is_lost.into()]);
                 ([first | DEPARTURES, 0, 0, 0], words(pairs))
             }
-            Self::Abort(name) => ([first | ABORT, name_word(name), 0, 0], Bytes::new()),
+            Self::Abort(name) => ([first | ABORT, name.to_word(), 0, 0], Bytes::new()),
         }
     }
 
@@ -160,23 +163,31 @@ impl Entry {
     fn decode([first, a, b, c]: Head, mut body: Bytes) -> Option<Self> {
         Some(match first & KIND_MASK {
             CAST => {
-                let ((tag, job), piece) = (split(c), Piece::decode(first, b, body));
-                Self::Cast(Cast { origin: name_from(a), job: JobId(job), tag: Tag(tag), piece })
+                let (tag, job) = split(c);
+                let fragment = Fragment::decode(first, b, body);
+                Self::Cast(Cast {
+                    origin: Name::from_word(a),
+                    job: JobId(job),
+                    tag: Tag(tag),
+                    fragment,
+                })
             }
             RELEASE => Self::Release(Release {
                 signature: take_signature(c, &mut body)?,
                 round: a,
                 is_for_first: first & FOR_FIRST != 0,
-                outcome: take_outcome(first, body)?.map(|bytes| Piece::decode(first, b, bytes)),
+                outcome: take_outcome(first, body)?.map(|bytes| Fragment::decode(first, b, bytes)),
             }),
             CHECKPOINT => Self::Checkpoint,
             DEPARTURES => {
                 let (pairs, []) = body.as_chunks::<16>() else { return None };
-                let departure =
-                    |[name, how]: [u64; 2]| Departure { name: name_from(name), is_lost: how != 0 };
+                let departure = |[name, how]: [u64; 2]| Departure {
+                    name: Name::from_word(name),
+                    is_lost: how != 0,
+                };
                 Self::Departures(pairs.iter().map(to_words).map(departure).collect())
             }
-            ABORT => Self::Abort(name_from(a)),
+            ABORT => Self::Abort(Name::from_word(a)),
             _ => return None,
         })
     }
@@ -187,24 +198,24 @@ impl Message {
     pub(super) fn encode(self) -> (Head, Bytes) {
         let head = |kind, number: u64, word| [kind | number << NUMBER_SHIFT, word, 0, 0];
         match self {
-            Self::Entry(number, entry) => entry.encode(number),
+            Self::Entry { number, entry } => entry.encode(number),
             Self::Submit(entry) => entry.encode(0),
             Self::Ack(number) => (head(ACK, number, 0), Bytes::new()),
             Self::Arrival(Arrival { signature, round, witness, purpose, outcome }) => {
                 let (failed, body) = put_outcome(outcome);
                 let (signature, body) = put_signature(signature, body);
                 let first = ARRIVAL | failed | round << NUMBER_SHIFT;
-                ([first, name_word(witness), purpose_word(purpose), signature], body)
+                ([first, witness.to_word(), purpose_word(purpose), signature], body)
             }
             Self::Confirm(count) => (head(CONFIRM, count, 0), Bytes::new()),
-            Self::Ended(name) => (head(ENDED, 0, name_word(name)), Bytes::new()),
+            Self::Ended(name) => (head(ENDED, 0, name.to_word()), Bytes::new()),
             Self::Commit(pairs) => {
                 (head(COMMIT, pairs.is_some().into(), 0), pairs.unwrap_or_default())
             }
-            Self::Fetch(serial, owner) => (head(FETCH, serial, name_word(owner)), Bytes::new()),
-            Self::Fetched(serial, owner, outcome) => {
+            Self::Fetch { serial, owner } => (head(FETCH, serial, owner.to_word()), Bytes::new()),
+            Self::Fetched { serial, owner, outcome } => {
                 let (failed, body) = put_outcome(outcome);
-                (head(FETCHED | failed, serial, name_word(owner)), body)
+                (head(FETCHED | failed, serial, owner.to_word()), body)
             }
         }
     }
@@ -212,23 +223,27 @@ impl Message {
     #[inline(always)]
     pub(super) fn decode(head: Head, mut body: Bytes) -> Option<Self> {
         let [first, a, b, c] = head;
-        let number = first << 2 >> (NUMBER_SHIFT + 2);
+        let number = (first & !DRIVER_BITS) >> NUMBER_SHIFT;
         Some(match first & KIND_MASK {
             ACK => Self::Ack(number),
             ARRIVAL => Self::Arrival(Arrival {
                 signature: take_signature(c, &mut body)?,
                 round: number,
-                witness: name_from(a),
+                witness: Name::from_word(a),
                 purpose: purpose_from(b)?,
                 outcome: take_outcome(first, body)?,
             }),
             CONFIRM => Self::Confirm(number),
-            ENDED => Self::Ended(name_from(a)),
+            ENDED => Self::Ended(Name::from_word(a)),
             COMMIT => Self::Commit((number != 0).then_some(body)),
-            FETCH => Self::Fetch(number, name_from(a)),
-            FETCHED => Self::Fetched(number, name_from(a), take_outcome(first, body)?),
+            FETCH => Self::Fetch { serial: number, owner: Name::from_word(a) },
+            FETCHED => Self::Fetched {
+                serial: number,
+                owner: Name::from_word(a),
+                outcome: take_outcome(first, body)?,
+            },
             _ if number == 0 => Self::Submit(Entry::decode(head, body)?),
-            _ => Self::Entry(number, Entry::decode(head, body)?),
+            _ => Self::Entry { number, entry: Entry::decode(head, body)? },
         })
     }
 }

@@ -6,6 +6,10 @@ use crate::wire;
 const OPEN: u32 = 16;
 const CLOSE: u32 = 17;
 const STATISTICS: u32 = 18;
+// The flags of an open.
+const WRITABLE: u64 = 1;
+const SYNCS_EACH_WRITE: u64 = 1 << 1;
+const NEW: u64 = 1 << 2;
 
 /// A range of the client's data arena. It has not been checked against the arena's size.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -20,11 +24,11 @@ pub struct Place {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Access {
-    /// Whether it may be written and truncated.
+    /// Whether the file may be written and truncated.
     pub is_writable: bool,
     /// Whether a write is answered only once it is on the medium.
     pub syncs_each_write: bool,
-    /// The permission bits of a file that must not exist yet, and is made.
+    /// If this is set, the file must not exist yet, and is created with these permission bits.
     pub new_mode: Option<u16>,
 }
 
@@ -45,11 +49,11 @@ pub enum Action {
 /// An action, under the id that its reply will have.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Command {
-    /// The client's name for it.
+    /// The number that the client has given the command.
     pub id: u32,
     /// What to do.
     pub action: Action,
-    /// Its bytes.
+    /// Where the command's bytes lie.
     pub place: Place,
 }
 
@@ -57,15 +61,17 @@ impl Command {
     /// The 64-bit words of a command.
     pub const WORD_COUNT: usize = 5;
 
-    /// The command as it travels.
+    /// Returns the command as it travels.
     #[inline]
     pub fn encode(&self) -> [u64; Self::WORD_COUNT] {
         let head = |code| wire::join(self.id, code);
         let [a, b, c, d] = match self.action {
             Action::Request(request) => wire::to_words(&request.with_id(self.id).encode()),
             Action::Open(handle, Access { is_writable, syncs_each_write, new_mode }) => {
-                let flags = [is_writable, syncs_each_write, new_mode.is_some()].map(u64::from);
-                let flags = flags[0] | flags[1] << 1 | flags[2] << 2;
+                let flag = |bit: u64, is_set: bool| if is_set { bit } else { 0 };
+                let flags = flag(WRITABLE, is_writable)
+                    | flag(SYNCS_EACH_WRITE, syncs_each_write)
+                    | flag(NEW, new_mode.is_some());
                 [head(OPEN), handle.into(), flags, new_mode.unwrap_or(0).into()]
             }
             Action::Close(handle) => [head(CLOSE), handle.into(), 0, 0],
@@ -85,8 +91,9 @@ impl Command {
         let action = match code {
             OPEN => {
                 // A client must not make a set-user-id file in the service's name.
-                let new_mode = (c & 4 != 0).then_some(d as u16 & 0o666);
-                let (is_writable, syncs_each_write) = (c & 1 != 0, c & 2 != 0);
+                let new_mode = (c & NEW != 0).then_some(d as u16 & 0o666);
+                let is_writable = c & WRITABLE != 0;
+                let syncs_each_write = c & SYNCS_EACH_WRITE != 0;
                 Action::Open(handle, Access { is_writable, syncs_each_write, new_mode })
             }
             CLOSE => Action::Close(handle),

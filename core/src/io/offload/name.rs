@@ -17,17 +17,17 @@ impl<'a> Name<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, Fault> {
         let is_plain = |part: &[u8]| !matches!(part, b"" | b"." | b"..") && !part.contains(&0);
         let is_valid = bytes.len() <= Self::MAX_BYTES && Self(bytes).parts().all(is_plain);
-        is_valid.then_some(Self(bytes)).ok_or(Fault::BadName)
+        if is_valid { Ok(Self(bytes)) } else { Err(Fault::BadName) }
     }
 
-    /// The folders that lead to the file, from the root on.
+    /// Returns the folders that lead to the file, from the root on.
     pub fn folders(self) -> impl Iterator<Item = &'a [u8]> {
         let mut parts = self.parts();
         parts.next_back();
         parts
     }
 
-    /// The last part.
+    /// Returns the last part.
     pub fn file(self) -> &'a [u8] {
         self.parts().next_back().unwrap_or_default()
     }

@@ -17,9 +17,9 @@ pub enum Outage {
     /// The memory has another layout.
     #[error("has layout version {theirs}, and this Gabion has {ours}")]
     Version {
-        /// The service's.
+        /// The version of the service.
         theirs: u32,
-        /// The client's.
+        /// The version of the client.
         ours: u32,
     },
     /// Every queue pair belongs to a living process.
@@ -31,13 +31,13 @@ pub enum Outage {
     /// The service has marked a panic or an exception.
     #[error("has crashed")]
     Crashed,
-    /// Its heartbeat stands still.
+    /// The service's heartbeat stands still.
     #[error("has stalled for {MAX_SILENCE_S} seconds")]
     Stalled,
-    /// It lives, but its storage does not answer.
+    /// The service lives, but its storage does not answer.
     #[error("has answered nothing for {MAX_UNANSWERED_S} seconds")]
     Stuck,
-    /// One end found an index or an id in the queue pair that cannot be.
+    /// One end found an impossible index or id in the queue pair.
     #[error("shares a damaged queue with this process")]
     Garbled,
 }

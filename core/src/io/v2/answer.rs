@@ -19,7 +19,7 @@ impl Answer {
         Self { id, outcome }
     }
 
-    /// The bytes that this build needs for an answer.
+    /// Returns the bytes that this build needs for an answer.
     pub const fn wire_bytes() -> usize {
         Reply::WIRE_BYTES
     }

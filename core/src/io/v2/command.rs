@@ -69,20 +69,21 @@ impl Operation {
         Self::Coverage,
     ];
 
-    /// Whether it is work near storage, which reads far more than it returns and so may take long.
+    /// Returns whether the operation is work near storage, which reads far more than it returns and
+    /// so may take long.
     #[inline]
     pub fn is_long(self) -> bool {
         use Operation::*;
         matches!(self, Crc32c | Crc32 | Scan | Gather | Copy | Verify | Renew)
     }
 
-    /// Whether `data` travels to the concentrator, and not from it.
+    /// Returns whether `data` travels to the concentrator, and not from it.
     #[inline]
     pub fn sends_data(self) -> bool {
         matches!(self, Self::Write | Self::Open)
     }
 
-    /// Whether `extra` travels to the concentrator, and not from it.
+    /// Returns whether `extra` travels to the concentrator, and not from it.
     #[inline]
     pub fn sends_extra(self) -> bool {
         self != Self::Read
@@ -93,7 +94,7 @@ impl Operation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Command {
-    /// The client's name for it, which comes back in the answer.
+    /// The number that the client has given the command, which comes back in the answer.
     pub id: u32,
     /// What to do.
     pub operation: Operation,
@@ -152,19 +153,25 @@ impl Command {
         }
     }
 
-    /// The bytes that this build needs for a command.
+    /// Returns the bytes that this build needs for a command.
     pub const fn wire_bytes() -> usize {
         8 * WORD_COUNT
     }
 
-    /// Whether `flag` is set.
+    /// Returns whether `flag` is set.
     #[inline]
     pub fn has(&self, flag: u16) -> bool {
         self.flags & flag != 0
     }
 
-    /// Whether this is the same transfer as `previous`, on the same subfile, and starts where that
-    /// one ends.
+    /// Returns whether this is a read or a write that travels with a checksum for each piece.
+    #[doc(hidden)]
+    pub fn has_checksum_list(&self) -> bool {
+        matches!(self.operation, Operation::Read | Operation::Write) && self.extra.bytes > 0
+    }
+
+    /// Returns whether this is the same transfer as `previous`, on the same subfile, and starts
+    /// where that one ends.
     #[inline]
     pub fn continues(&self, previous: &Self) -> bool {
         matches!(self.operation, Operation::Read | Operation::Write)
@@ -202,7 +209,8 @@ impl Command {
         let [head, own, offset, bytes, data, extra, destination, destination_offset] =
             wire::read_words(slot);
         let (id, code_and_flags) = wire::split(head);
-        let (code, flags) = (code_and_flags as u16, (code_and_flags >> 16) as u16);
+        let code = code_and_flags as u16;
+        let flags = (code_and_flags >> 16) as u16;
         let unknown = (id, Fault::UnknownRequest);
         let operation = *Operation::ALL.get(usize::from(code).wrapping_sub(1)).ok_or(unknown)?;
         let has_later_words = slot.iter().skip(Self::wire_bytes()).any(|&byte| byte != 0);
@@ -231,7 +239,7 @@ impl Command {
         })
     }
 
-    /// The request of version 1 that asks for the same, if there is one.
+    /// Returns the request of version 1 that asks for the same, if there is one.
     pub fn to_request(&self) -> Option<Request> {
         let Self { offset, bytes, .. } = *self;
         let op = match self.operation {

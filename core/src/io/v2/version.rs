@@ -5,9 +5,9 @@ use crate::io::offload::Outage;
 /// The versions that one end speaks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Versions {
-    /// The first.
+    /// The oldest version.
     pub oldest: u32,
-    /// The last.
+    /// The newest version.
     pub newest: u32,
 }
 
@@ -15,7 +15,7 @@ impl Versions {
     /// The versions that this build's service speaks.
     pub const SERVED: Self = Self { oldest: 2, newest: 2 };
 
-    /// The newest version that both ends speak.
+    /// Returns the newest version that both ends speak.
     ///
     /// # Errors
     /// If they share none. The error has the two versions that are closest to each other.

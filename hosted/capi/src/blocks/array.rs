@@ -15,11 +15,11 @@ use crate::status::{call_back, gabion_status, guard};
 /// An array of a block, which has one value for each point of its cell with the ghosts.
 #[repr(C)]
 pub struct gabion_array<'a> {
-    /// Its values. No other array of the same call may overlap them.
+    /// The values. No other array of the same call may overlap them.
     pub data: InOut<'a, c_void>,
-    /// Their number.
+    /// The number of values.
     pub count: usize,
-    /// The size of each.
+    /// The size of a value.
     pub value_bytes: usize,
 }
 
@@ -39,7 +39,7 @@ pub type gabion_array_fn = Option<
 pub struct gabion_field {
     /// The size of a value.
     pub value_bytes: usize,
-    /// It must not change the block.
+    /// Finds the array of a block. It must not change the block.
     pub find: gabion_array_fn,
     /// The `user` of `find`.
     pub user: Opaque,
@@ -70,7 +70,8 @@ impl gabion_field {
 
     fn array_of<'a>(&self, block: &'a Block) -> Result<gabion_array<'a>> {
         let find = callback(self.find, "find")?;
-        let (mut data, mut count) = (InOut::null(), 0);
+        let mut data = InOut::null();
+        let mut count = 0;
         call_back("find", || find(block.data, self.user, &mut data, &mut count))?;
         Ok(gabion_array { data, count, value_bytes: self.value_bytes })
     }
@@ -160,15 +161,16 @@ pub extern "C" fn gabion_master_write_array(
     field: In<'_, gabion_field>,
 ) -> gabion_status {
     guard(|| {
-        let (file, field) = (&file.get("file")?.0, field.get("field")?.checked()?);
+        let file = &file.get("file")?.0;
+        let field = field.get("field")?.checked()?;
         master.get("master")?.with(|blocks| {
             blocks.write_array_bytes(file, offset, field.value_bytes, |block| field.bytes_of(block))
         })
     })
 }
 
-/// The reverse of `gabion_master_write_array`: fills the core of each block's `field`, however the
-/// grid that wrote the file was cut.
+/// Returns the reverse of `gabion_master_write_array`: fills the core of each block's `field`,
+/// however the grid that wrote the file was cut.
 ///
 /// Collective.
 #[unsafe(no_mangle)]
@@ -179,7 +181,8 @@ pub extern "C" fn gabion_master_read_array(
     field: In<'_, gabion_field>,
 ) -> gabion_status {
     guard(|| {
-        let (file, field) = (&file.get("file")?.0, field.get("field")?.checked()?);
+        let file = &file.get("file")?.0;
+        let field = field.get("field")?.checked()?;
         master.get("master")?.with(|blocks| {
             blocks.read_array_bytes(file, offset, field.value_bytes, |own| field.bytes_of_mut(own))
         })

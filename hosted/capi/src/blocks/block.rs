@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
 
-use super::items::Items;
+use super::item_vector::Items;
 use crate::argument::{In, InOut, Opaque, Out, callback, refusal};
 use crate::status::{call_back, gabion_status, guard};
 
@@ -24,7 +24,7 @@ pub struct gabion_loader<'a> {
 
 /// Frees a block.
 pub type gabion_destroy_fn = Option<extern "C" fn(block: Opaque, user: Opaque)>;
-/// The memory that destroying a block would free.
+/// Returns the memory that destroying a block would free.
 pub type gabion_measure_fn = Option<extern "C" fn(block: Opaque, user: Opaque) -> u64>;
 /// Writes a block to `saver`, which is lent to it until it returns.
 pub type gabion_save_fn = Option<
@@ -69,7 +69,7 @@ impl Class {
         Block { data, items: Items::default(), class: self.clone(), is_given_away: false }
     }
 
-    /// The block that the callback `name` stores.
+    /// Returns the block that the callback `name` stores.
     pub(super) fn make(
         self: &Arc<Self>,
         name: &str,
@@ -129,7 +129,7 @@ impl Drop for Block {
 
 impl Spill for Block {
     fn memory_bytes(&self) -> u64 {
-        /// The master adds sizes up, so one that no memory could have must not overflow that.
+        /// The largest size that counts. The master adds sizes up, and the sum must not overflow.
         const MAX_BYTES: u64 = 1 << 56;
         let own_bytes = self.class.measure.map_or(0, |measure| measure(self.data, self.class.user));
         own_bytes.min(MAX_BYTES) + self.items.bytes().len() as u64

@@ -158,7 +158,8 @@ pub extern "C" fn gabion_context_scatter(
     bytes: usize,
 ) -> gabion_status {
     let scatter = |own: &mut Context<'_>| {
-        let (neighbors, data) = (own.neighbors(), data.bytes(bytes, "data")?);
+        let neighbors = own.neighbors();
+        let data = data.bytes(bytes, "data")?;
         if !bytes.is_multiple_of(neighbors.len()) {
             let count = neighbors.len();
             return Err(refusal(format!("{bytes} bytes cannot be cut into {count} equal pieces")));
@@ -197,10 +198,11 @@ pub extern "C" fn gabion_context_send_with(
     fill: gabion_fill_fn,
     user: Opaque,
 ) -> gabion_status {
-    /// No memory has more, and no sum of sizes overflows with this.
+    /// The largest message. No memory has more, and no sum of sizes overflows with this.
     const MAX_BYTES: usize = 1 << 48;
     guard(|| {
-        let (to, fill) = (*to.get("to")?, callback(fill, "fill")?);
+        let to = *to.get("to")?;
+        let fill = callback(fill, "fill")?;
         if bytes > MAX_BYTES {
             return Err(refusal(format!("no message holds {bytes} bytes")));
         }

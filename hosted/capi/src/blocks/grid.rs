@@ -16,9 +16,9 @@ pub const GABION_NO_BLOCK: u32 = 0xffff_ffff;
 pub struct gabion_grid {
     /// The `sizeof` this struct.
     pub size: usize,
-    /// From 1 to 4. Later entries of the arrays are not read.
+    /// The number of axes, from 1 to 4. Later entries of the arrays are not read.
     pub axis_count: u32,
-    /// Default: the product of the divisions.
+    /// The number of blocks. Default: the product of the divisions.
     pub block_count: u32,
     /// The width along each axis.
     pub shape: [u64; 4],
@@ -75,7 +75,7 @@ impl AxisCount {
         Ok(Self(count as usize))
     }
 
-    /// `values`, with `filler` for each axis that is left out.
+    /// Replaces the entries of `values` for the axes that are left out by `filler`.
     pub(super) fn pad<T: Copy>(self, mut values: [T; 4], filler: T) -> [T; 4] {
         values[self.0..].fill(filler);
         values
@@ -85,7 +85,7 @@ impl AxisCount {
         self.pad(flags, 0).map(|flag| flag != 0)
     }
 
-    /// The caller's `point`, with zero for each axis that is left out.
+    /// Returns the caller's `point`, with zero for each axis that is left out.
     pub(super) fn point<T: Copy + Default>(self, point: &In<'_, T>) -> Result<[T; 4]> {
         let mut padded = [T::default(); 4];
         padded[..self.0].copy_from_slice(point.slice(self.0, "point")?);
@@ -139,8 +139,10 @@ pub extern "C" fn gabion_master_add_grid(
     user: Opaque,
 ) -> gabion_status {
     guard(|| {
-        let (master, make) = (master.get("master")?, callback(make, "make")?);
-        let (class, grid) = (&master.class, grid.options("grid")?.convert()?);
+        let master = master.get("master")?;
+        let make = callback(make, "make")?;
+        let class = &master.class;
+        let grid = grid.options("grid")?.convert()?;
         let make =
             |cell: &Cell<i64, 4>| class.make("make", |block| make(&cell.into(), user, block));
         master.with(|blocks| blocks.add_grid(&grid, make).map(drop))
@@ -213,7 +215,8 @@ pub extern "C" fn gabion_cell_index_of(
     index: Out<'_, usize>,
 ) -> gabion_status {
     let find = || {
-        let (bounds, point) = (cell.get("cell")?.bounds(), AxisCount(4).point(&point)?);
+        let bounds = cell.get("cell")?.bounds();
+        let point = AxisCount(4).point(&point)?;
         if !bounds.contains(point) {
             return Err(refusal(format!("the cell has no point {point:?}")));
         }

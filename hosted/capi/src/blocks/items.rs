@@ -4,16 +4,15 @@
 //! block hands its items over first, and gets its new ones back at the end. In between an item is
 //! an array of words, whose length is the power of two that fits it.
 
-use std::any::Any;
-use std::io::Read;
 use std::sync::atomic::Ordering;
 
-use bytemuck::{bytes_of, bytes_of_mut, cast_slice, pod_collect_to_vec};
+use bytemuck::{bytes_of, bytes_of_mut};
 use gabion::Result;
 use gabion::blocks::{Master, Pass};
 
 use super::array::gabion_field;
 use super::block::Block;
+use super::item_vector::Items;
 use super::master::gabion_master;
 use crate::argument::{Opaque, callback, refusal};
 use crate::status::{call_back, gabion_status};
@@ -24,43 +23,6 @@ pub const GABION_MAX_ITEM_BYTES: usize = 256;
 /// Gives the array of `block` a length of `count`. Its old values need not be kept.
 pub type gabion_resize_fn =
     Option<extern "C" fn(block: Opaque, count: usize, user: Opaque) -> gabion_status>;
-
-trait ItemVector: Any + Send {
-    fn bytes(&self) -> &[u8];
-}
-
-impl<const N: usize> ItemVector for Vec<[u64; N]> {
-    fn bytes(&self) -> &[u8] {
-        cast_slice(self)
-    }
-}
-
-/// The items that a block has handed over.
-#[derive(Default)]
-pub(super) struct Items(Option<Box<dyn ItemVector>>);
-
-impl Items {
-    pub(super) fn bytes(&self) -> &[u8] {
-        self.0.as_ref().map_or(&[], |vector| vector.bytes())
-    }
-
-    /// Reads all the rest of a saved block.
-    pub(super) fn read(input: &mut impl Read) -> Result<Self> {
-        let mut bytes = Vec::new();
-        input.read_to_end(&mut bytes)?;
-        Ok(Self(Some(Box::new(pod_collect_to_vec::<u8, [u64; 1]>(&bytes)))))
-    }
-
-    /// The items, as arrays of `N` words.
-    pub(super) fn typed<const N: usize>(&mut self) -> &mut Vec<[u64; N]> {
-        let is_typed = self.0.as_deref().is_some_and(|own| (own as &dyn Any).is::<Vec<[u64; N]>>());
-        if !is_typed {
-            self.0 = Some(Box::new(pod_collect_to_vec::<u8, [u64; N]>(self.bytes())));
-        }
-        let vector: &mut dyn Any = self.0.as_deref_mut().expect("it has just been made");
-        vector.downcast_mut().expect("it has just been given this type")
-    }
-}
 
 /// Work that moves the items of all blocks, whatever their size.
 pub(super) trait Rearrangement {
@@ -76,7 +38,8 @@ pub(super) fn rearrange<W: Rearrangement>(
     resize: gabion_resize_fn,
     work: W,
 ) -> Result<W::Outcome> {
-    let (field, resize) = (field.checked()?, callback(resize, "resize")?);
+    let field = field.checked()?;
+    let resize = callback(resize, "resize")?;
     let resize =
         |block: &Block, count| call_back("resize", || resize(block.data, count, field.user));
     let run = match field.value_bytes {

@@ -17,7 +17,7 @@ use crate::argument::{Growable, In, Opaque, Out, Owned, callback, given, refusal
 use crate::status::{call_back, gabion_status, guard};
 use crate::world::gabion_world;
 
-/// Each rank gets one run of the blocks 0 to `block_count` - 1.
+/// Each rank gets one range of the blocks 0 to `block_count` - 1.
 pub const GABION_ASSIGN_CONTIGUOUS: u32 = 1;
 /// A block belongs to the rank of its id modulo the number of ranks.
 pub const GABION_ASSIGN_ROUND_ROBIN: u32 = 2;
@@ -45,15 +45,15 @@ pub struct gabion_master_options<'a> {
     pub thread_count: u32,
     /// The folder to spill to. Gabion copies the string. Default: the temporary folder.
     pub spill_dir: In<'a, c_char>,
-    /// Default: blocks are not freed.
+    /// Frees a block. Default: blocks are not freed.
     pub destroy: gabion_destroy_fn,
-    /// It is asked after each pass.
+    /// Measures a block. It is called after each pass.
     pub measure: gabion_measure_fn,
-    /// The block is destroyed afterwards.
+    /// Saves a block. A block that is spilled is destroyed afterwards.
     pub save: gabion_save_fn,
-    /// The block may get another address than it had.
+    /// Loads a block, which may get another address than it had.
     pub load: gabion_load_fn,
-    /// The last argument of those four. It must outlive the master.
+    /// The last argument of those four callbacks. It must outlive the master.
     pub user: Opaque,
     /// A `GABION_ASSIGN_` constant, which gives each block its rank. Default: round robin for
     /// single blocks, and contiguous for blocks that are added or restored together.
@@ -62,8 +62,9 @@ pub struct gabion_master_options<'a> {
     pub block_count: u32,
     /// The table of `GABION_ASSIGN_TABLE`. Gabion copies it.
     pub ranks: In<'a, u32>,
-    /// It spares the system the clearing of fresh memory, and gets the same `user`. Default: the
-    /// spare block is destroyed, and `load` is called.
+    /// Loads a block into the memory of a spare one, which spares the system the clearing of fresh
+    /// memory. It gets the same `user`. Default: the spare block is destroyed, and `load` is
+    /// called.
     pub load_over: gabion_load_over_fn,
 }
 
@@ -133,8 +134,8 @@ pub extern "C" fn gabion_master_create(
     let create = || {
         let options = options.options("options")?;
         let gabion_master_options { destroy, measure, save, load, load_over, user, .. } = options;
-        let (budget, limit) =
-            (given(options.memory_bytes), given(options.resident_block_count as usize));
+        let budget = given(options.memory_bytes);
+        let limit = given(options.resident_block_count as usize);
         let can_spill = destroy.is_some() && measure.is_some() && save.is_some() && load.is_some();
         if (budget.is_some() || limit.is_some()) && !can_spill {
             return Err(refusal(
@@ -221,7 +222,8 @@ pub extern "C" fn gabion_master_add_all(
     user: Opaque,
 ) -> gabion_status {
     guard(|| {
-        let (master, make) = (master.get("master")?, callback(make, "make")?);
+        let master = master.get("master")?;
+        let make = callback(make, "make")?;
         // All links are made before any block, so the first block reports a failure of `link`.
         let link_error = Mutex::new(None);
         let link_of = |id: BlockId| {

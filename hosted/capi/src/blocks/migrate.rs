@@ -12,11 +12,11 @@ use crate::status::{gabion_status, guard};
 pub struct gabion_move {
     /// The block.
     pub block: u32,
-    /// Its new rank.
+    /// The block's new rank.
     pub rank: u32,
 }
 
-/// The work that a block stands for, in any unit. It must not change the block.
+/// Returns the work that a block stands for, in any unit. It must not change the block.
 pub type gabion_weigh_fn = Option<extern "C" fn(block: Opaque, user: Opaque) -> u64>;
 
 /// Moves blocks to other ranks, with their links and the messages that wait for them. Any rank may
@@ -31,7 +31,8 @@ pub extern "C" fn gabion_master_move_blocks(
     count: usize,
 ) -> gabion_status {
     guard(|| {
-        let (master, moves) = (master.get("master")?, moves.slice(count, "moves")?);
+        let master = master.get("master")?;
+        let moves = moves.slice(count, "moves")?;
         master.class.require_saving("moving blocks")?;
         let moves = moves.iter().map(|one| (BlockId(one.block), Rank(one.rank)));
         master.with(|blocks| blocks.move_blocks(moves))

@@ -5,6 +5,7 @@ mod block;
 mod checkpoint;
 mod context;
 mod grid;
+mod item_vector;
 mod items;
 mod master;
 mod migrate;

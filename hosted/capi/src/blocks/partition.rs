@@ -31,7 +31,7 @@ pub struct gabion_partition {
     pub ghost_width: f64,
     /// Where it is not 0, the two ends of the axis are joined.
     pub periodic: [u32; 4],
-    /// From 1 to 4. Later entries of the arrays are not read.
+    /// The number of axes, from 1 to 4. Later entries of the arrays are not read.
     pub axis_count: u32,
     /// The bins of the histograms that find a cut. Default: 256.
     pub bin_count: u32,
@@ -55,7 +55,8 @@ struct Cutting {
 
 impl gabion_partition {
     fn convert(&self, axes: AxisCount) -> Partition<4> {
-        let (min, max) = (axes.pad(self.domain.min, 0.0), axes.pad(self.domain.max, 0.0));
+        let min = axes.pad(self.domain.min, 0.0);
+        let max = axes.pad(self.domain.max, 0.0);
         let partition = Partition::over(Bounds { min, max })
             .periodic(axes.flags(self.periodic))
             .ghosts(self.ghost_width);
@@ -96,9 +97,10 @@ pub extern "C" fn gabion_master_partition(
     tree: Out<'_, *mut gabion_tree>,
 ) -> gabion_status {
     let cut = || {
-        let (partition, points) = (partition.options("partition")?, *points.get("points")?);
-        let (axes, position) =
-            (AxisCount::new(partition.axis_count)?, callback(position, "position")?);
+        let partition = partition.options("partition")?;
+        let points = *points.get("points")?;
+        let axes = AxisCount::new(partition.axis_count)?;
+        let position = callback(position, "position")?;
         let work =
             Cutting { partition: partition.convert(axes), axes, position, user: points.user };
         rearrange(master.get("master")?, points, resize, work)

@@ -44,19 +44,19 @@ pub type gabion_turn_fn = Option<
 pub struct gabion_peek {
     /// The block.
     pub id: u32,
-    /// Its index on this rank.
+    /// The block's index on this rank.
     pub local_index: usize,
-    /// Its size when it last ran, or 0 if the master never spills.
+    /// The block's size when it last ran, or 0 if the master never spills.
     pub block_bytes: u64,
-    /// The number of messages that wait for it.
+    /// The number of messages that wait for the block.
     pub message_count: usize,
-    /// Their size, with up to 31 bytes of framing for each.
+    /// The size of those messages, with up to 31 bytes of framing for each.
     pub message_bytes: u64,
 }
 
 /// Returns 0 if the block of the lent `peek` is to run.
 pub type gabion_skip_fn = Option<extern "C" fn(peek: *const gabion_peek, user: Opaque) -> c_int>;
-/// The memory that the work needs on the block of the lent `peek`, beyond the block's size.
+/// Returns the memory that the work needs on the block of the lent `peek`, beyond the block's size.
 pub type gabion_scratch_fn = Option<extern "C" fn(peek: *const gabion_peek, user: Opaque) -> u64>;
 
 /// Work on all blocks, with what the master should know before it loads one.
@@ -64,13 +64,14 @@ pub type gabion_scratch_fn = Option<extern "C" fn(peek: *const gabion_peek, user
 pub struct gabion_pass {
     /// The `sizeof` this struct.
     pub size: usize,
-    /// It has no default.
+    /// The work on one block. It has no default.
     pub work: gabion_work_fn,
-    /// A block that it skips is not loaded. Default: all blocks run.
+    /// Chooses blocks to skip, which are not loaded. Default: all blocks run.
     pub skip: gabion_skip_fn,
-    /// That much of the budget is set aside first. Default: growth counts once `work` has returned.
+    /// Says how much of the budget to set aside before a block runs. Default: growth counts once
+    /// `work` has returned.
     pub scratch_bytes: gabion_scratch_fn,
-    /// The last argument of those three.
+    /// The last argument of those three callbacks.
     pub user: Opaque,
     /// If not 0, `work` changes no block, so one that was loaded for it is not written again.
     pub is_read_only: u64,
@@ -86,7 +87,7 @@ impl From<&Peek<'_>> for gabion_peek {
     }
 }
 
-/// The caller's `work` as a closure for a pass.
+/// Returns the caller's `work` as a closure for a pass.
 pub(super) fn closure_of(
     work: gabion_work_fn,
     user: Opaque,
@@ -120,7 +121,7 @@ pub extern "C" fn gabion_master_run(
     master: In<'_, gabion_master>,
     pass: In<'_, gabion_pass>,
 ) -> gabion_status {
-    /// The master adds sizes up, so one that no memory could have must not overflow that.
+    /// The largest size that counts. The master adds sizes up, and the sum must not overflow.
     const MAX_SCRATCH_BYTES: u64 = 1 << 56;
     guard(|| {
         let gabion_pass { work, skip, scratch_bytes, user, is_read_only, .. } =
@@ -184,7 +185,8 @@ pub extern "C" fn gabion_master_iexchange(
     guard(|| {
         let work = callback(work, "work")?;
         let turn = |block: &mut Block, context: &mut Context<'_>| {
-            let (context, mut is_busy) = (gabion_context::new(context), 0);
+            let context = gabion_context::new(context);
+            let mut is_busy = 0;
             call_back("work", || work(block.data, &context, user, &mut is_busy))?;
             Ok(if is_busy == 0 { Progress::Idle } else { Progress::Busy })
         };

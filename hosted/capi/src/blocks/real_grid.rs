@@ -14,9 +14,9 @@ use crate::status::{gabion_status, guard};
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct gabion_box {
-    /// Its lower corner.
+    /// The lower corner.
     pub min: [f64; 4],
-    /// Its upper corner.
+    /// The upper corner.
     pub max: [f64; 4],
 }
 
@@ -25,9 +25,9 @@ pub struct gabion_box {
 pub struct gabion_real_grid {
     /// The `sizeof` this struct.
     pub size: usize,
-    /// From 1 to 4. Later entries of the arrays are not read.
+    /// The number of axes, from 1 to 4. Later entries of the arrays are not read.
     pub axis_count: u32,
-    /// Default: the product of the divisions.
+    /// The number of blocks. Default: the product of the divisions.
     pub block_count: u32,
     /// The whole box.
     pub domain: gabion_box,
@@ -77,7 +77,8 @@ impl From<Cell<f64, 4>> for gabion_real_cell {
 impl gabion_real_grid {
     fn decompose(&self) -> Result<Decomposition<f64, 4>> {
         let axes = AxisCount::new(self.axis_count)?;
-        let (min, max) = (axes.pad(self.domain.min, 0.0), axes.pad(self.domain.max, 1.0));
+        let min = axes.pad(self.domain.min, 0.0);
+        let max = axes.pad(self.domain.max, 1.0);
         let grid = Grid::over(Bounds { min, max })
             .ghosts_by_axis(axes.pad(self.ghosts, 0.0))
             .divisions(axes.pad(self.divisions, 1))
@@ -98,8 +99,10 @@ pub extern "C" fn gabion_master_add_real_grid(
     user: Opaque,
 ) -> gabion_status {
     guard(|| {
-        let (master, make) = (master.get("master")?, callback(make, "make")?);
-        let (class, grid) = (&master.class, grid.options("grid")?.decompose()?);
+        let master = master.get("master")?;
+        let make = callback(make, "make")?;
+        let class = &master.class;
+        let grid = grid.options("grid")?.decompose()?;
         let make = |id| class.make("make", |block| make(&grid.cell(id).into(), user, block));
         master.with(|blocks| {
             blocks.add_all(grid.block_count(), |id| grid.link_with_patches(id), make)?;
@@ -169,7 +172,8 @@ pub extern "C" fn gabion_context_neighbors_near(
     count: Out<'_, usize>,
 ) -> gabion_status {
     let find = || {
-        let (point, found) = (AxisCount::new(4)?.point(&point)?, found.slice(room, "found")?);
+        let point = AxisCount::new(4)?.point(&point)?;
+        let found = found.slice(room, "found")?;
         let mut count = 0;
         for neighbor in using(&context, |own| patches_of(own))?.near(point, radius) {
             if let Some(place) = found.get_mut(count) {

@@ -44,9 +44,9 @@ unsafe impl Growable for gabion_schedule {}
 /// The items from `start` up to, but without, `end`.
 #[repr(C)]
 pub struct gabion_range {
-    /// The first.
+    /// The first item.
     pub start: usize,
-    /// The one after the last.
+    /// The item after the last.
     pub end: usize,
 }
 
@@ -60,11 +60,11 @@ pub struct gabion_step<'a> {
     pub is_last: u32,
     /// The blocks that have sent to this one, in ascending order.
     pub incoming: In<'a, u32>,
-    /// Their number.
+    /// The number of incoming blocks.
     pub incoming_count: usize,
     /// The blocks to send to, in ascending order.
     pub outgoing: In<'a, u32>,
-    /// Their number.
+    /// The number of outgoing blocks.
     pub outgoing_count: usize,
 }
 
@@ -115,7 +115,8 @@ fn reduce(
     let take_step = |block: &mut Block, context: &mut Context<'_>, step: &Step<'_>| {
         let mut context = gabion_context::new(context);
         context.step = Some(step);
-        let (incoming, outgoing) = (ids(step.incoming()), ids(step.outgoing()));
+        let incoming = ids(step.incoming());
+        let outgoing = ids(step.outgoing());
         let step = gabion_step {
             round: step.round(),
             is_last: step.is_last().into(),
@@ -126,9 +127,12 @@ fn reduce(
         };
         call_back("work", || work(block.data, &context, &step, user))
     };
-    master.get("master")?.with(|blocks| match has_barrier {
-        true => blocks.reduce(pattern, schedule, take_step),
-        false => blocks.iterate_reduction(pattern, schedule, take_step),
+    master.get("master")?.with(|blocks| {
+        if has_barrier {
+            blocks.reduce(pattern, schedule, take_step)
+        } else {
+            blocks.iterate_reduction(pattern, schedule, take_step)
+        }
     })
 }
 
@@ -219,14 +223,15 @@ pub extern "C" fn gabion_master_all_to_all(
     user: Opaque,
 ) -> gabion_status {
     guard(|| {
-        let (schedule, send) = (schedule.options("schedule")?, closure_of(send, user)?);
+        let schedule = schedule.options("schedule")?;
+        let send = closure_of(send, user)?;
         let schedule = schedule.convert(schedule.block_count.max(2))?;
         let send = |block: &mut Block, context: &mut Context<'_>| send(block, context);
         master.get("master")?.with(|blocks| blocks.all_to_all(&schedule, send))
     })
 }
 
-/// Memory for `bytes` that any C type can use, starting with `start`.
+/// Allocates `bytes` that any C type can use, and copies `start` to their start.
 fn aligned(bytes: usize, start: &[u8]) -> Vec<u128> {
     let mut words = vec![0; bytes.max(start.len()).div_ceil(16)];
     bytemuck::cast_slice_mut(&mut words)[..start.len()].copy_from_slice(start);
@@ -248,9 +253,10 @@ pub extern "C" fn gabion_master_all_reduce(
     bytes: usize,
 ) -> gabion_status {
     guard(|| {
-        let (contribute, combine) =
-            (callback(contribute, "contribute")?, callback(combine, "combine")?);
-        let (total, tally) = (total.bytes(bytes, "total")?, Tally::new());
+        let contribute = callback(contribute, "contribute")?;
+        let combine = callback(combine, "combine")?;
+        let total = total.bytes(bytes, "total")?;
+        let tally = Tally::new();
         let packed = |words: Vec<u128>| ByteBuf::from(&bytemuck::cast_slice(&words)[..bytes]);
         let fold = |before: ByteBuf, next: ByteBuf| {
             let mut total = aligned(bytes, &before);

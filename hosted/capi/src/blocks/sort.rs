@@ -46,7 +46,8 @@ pub extern "C" fn gabion_master_sort(
     compare: gabion_compare_fn,
 ) -> gabion_status {
     guard(|| {
-        let (items, compare) = (*items.get("items")?, callback(compare, "compare")?);
+        let items = *items.get("items")?;
+        let compare = callback(compare, "compare")?;
         rearrange(master.get("master")?, items, resize, Sort { compare, user: items.user })
     })
 }

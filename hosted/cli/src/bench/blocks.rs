@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 
 use super::workloads::{Block, Setup, digest};
 use super::{mix, timed, trials};
-use crate::arguments::RankArguments;
-use crate::setting::with;
+use crate::invocation::with;
+use crate::options::RankArguments;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Workload {
@@ -60,28 +60,65 @@ pub(crate) struct Arguments {
     pub(crate) ranks: RankArguments,
 }
 
+/// What a workload has unless the flags say otherwise.
+struct Defaults {
+    block_count: u32,
+    round_count: u64,
+    bytes: u64,
+    neighbor_count: usize,
+    /// The bytes must be a multiple of this.
+    unit_bytes: u64,
+}
+
 impl Arguments {
-    fn setup(&self) -> Result<Setup> {
-        // The defaults, the number of neighbours, and what the bytes must be a multiple of.
-        let (block_count, round_count, bytes, neighbor_count, unit) = match self.workload {
-            Workload::HaloSmall => (4096, 8, 64, 26, 8),
-            Workload::HaloLarge => (64, 20, 1 << 20, 6, 8),
-            Workload::SwapReduce => (64, 20, 4 << 20, 0, 8 * u64::from(self.blocks.unwrap_or(64))),
-            Workload::AllToAll => (256, 20, 256, 0, 8),
-            Workload::Iexchange => (64, 2000, 4096, 6, 16),
-            Workload::OutOfCore => (64, 2, 16 << 20, 6, 1024),
-            Workload::Balance => (64, 50, 256 << 10, 6, 1024),
-            Workload::Overlap => (64, 8, 256 << 10, 6, 8),
+    fn defaults(&self) -> Defaults {
+        const WORD_BYTES: u64 = 8;
+        let usual = Defaults {
+            block_count: 64,
+            round_count: 20,
+            bytes: 256 << 10,
+            neighbor_count: 6,
+            unit_bytes: WORD_BYTES,
         };
-        let (block_count, bytes) =
-            (self.blocks.unwrap_or(block_count), self.bytes.unwrap_or(bytes));
+        match self.workload {
+            Workload::HaloSmall => Defaults {
+                block_count: 4096,
+                round_count: 8,
+                bytes: 64,
+                neighbor_count: 26,
+                ..usual
+            },
+            Workload::HaloLarge => Defaults { bytes: 1 << 20, ..usual },
+            Workload::SwapReduce => {
+                let unit_bytes = WORD_BYTES * u64::from(self.blocks.unwrap_or(usual.block_count));
+                Defaults { bytes: 4 << 20, neighbor_count: 0, unit_bytes, ..usual }
+            }
+            Workload::AllToAll => {
+                Defaults { block_count: 256, bytes: 256, neighbor_count: 0, ..usual }
+            }
+            Workload::Iexchange => {
+                Defaults { round_count: 2000, bytes: 4096, unit_bytes: 16, ..usual }
+            }
+            Workload::OutOfCore => {
+                Defaults { round_count: 2, bytes: 16 << 20, unit_bytes: 1024, ..usual }
+            }
+            Workload::Balance => Defaults { round_count: 50, unit_bytes: 1024, ..usual },
+            Workload::Overlap => Defaults { round_count: 8, ..usual },
+        }
+    }
+
+    fn setup(&self) -> Result<Setup> {
+        let Defaults { block_count, round_count, bytes, neighbor_count, unit_bytes } =
+            self.defaults();
+        let block_count = self.blocks.unwrap_or(block_count);
+        let bytes = self.bytes.unwrap_or(bytes);
         let side = f64::from(block_count).cbrt().round() as u32;
         let problem = if neighbor_count > 0 && (side < 3 || side.pow(3) != block_count) {
             "--blocks must be a cube, 27 or more".into()
         } else if self.workload == Workload::SwapReduce && !block_count.is_power_of_two() {
             "--blocks must be a power of two".into()
-        } else if !bytes.is_multiple_of(unit) {
-            format!("--bytes must be a multiple of {unit}")
+        } else if !bytes.is_multiple_of(unit_bytes) {
+            format!("--bytes must be a multiple of {unit_bytes}")
         } else if self.bare
             && !matches!(
                 self.workload,
@@ -90,27 +127,33 @@ impl Arguments {
         {
             "--bare is for halo-small, halo-large and swap-reduce".into()
         } else {
-            let (round_count, len) = (self.rounds.unwrap_or(round_count), bytes as usize / 8);
+            let round_count = self.rounds.unwrap_or(round_count);
+            let len = bytes as usize / 8;
             return Ok(Setup { block_count, round_count, len, side, neighbor_count });
         };
         Err(Error::Usage(problem))
     }
 }
 
-/// The neighbours on a periodic cube, in the order of their steps, fastest along x.
+/// Returns the neighbours on a periodic cube, in the order of their steps, fastest along x.
 fn link(&Setup { side, neighbor_count, .. }: &Setup, id: BlockId) -> Link {
     let neighbor = |code: u32| {
         let steps = [code % 3, code / 3 % 3, code / 9];
         let distance = steps.iter().filter(|&&step| step != 1).count();
         let place = |axis: u32| (id.0 / side.pow(axis) + side + steps[axis as usize] - 1) % side;
-        let is_linked = [(26, distance > 0), (6, distance == 1)].contains(&(neighbor_count, true));
+        let is_linked = match neighbor_count {
+            26 => distance > 0,
+            6 => distance == 1,
+            _ => false,
+        };
         is_linked.then(|| BlockId(place(0) + side * (place(1) + side * place(2))))
     };
     (0..27).filter_map(neighbor).collect()
 }
 
 pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
-    let (setup, workload) = (arguments.setup()?, arguments.workload);
+    let setup = arguments.setup()?;
+    let workload = arguments.workload;
     let Setup { block_count, len, .. } = setup;
     let resident = arguments.resident_blocks.or((workload == Workload::OutOfCore).then_some(8));
     let resident = resident.map(|count| (count / world.rank_count()).max(1) as usize);
@@ -127,25 +170,29 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         _ => len,
     };
     blocks.add_all(block_count, |id| link(&setup, id), |id| Ok(Block::new(id, block_len)))?;
-    let copies =
-        Vec::from_iter(blocks.ids().filter(|_| arguments.bare).map(|_| vec![1; block_len].into()));
+    let copy_count = if arguments.bare { blocks.len() } else { 0 };
+    let copies = Vec::from_iter((0..copy_count).map(|_| vec![1; block_len].into()));
     let mut extra = json!({});
-    let ((), cost) = timed(world, || match workload {
-        Workload::SwapReduce if arguments.bare => setup.bare_swap(&mut blocks, &copies),
-        _ if arguments.bare => setup.bare_halo(&mut blocks, &copies),
-        Workload::HaloSmall => setup.halo(&mut blocks, len, len),
-        Workload::HaloLarge => setup.iterated_halo(&mut blocks),
-        Workload::OutOfCore => setup.halo(&mut blocks, len / 128, 1),
-        Workload::SwapReduce => setup.swap_reduce(&mut blocks),
-        Workload::AllToAll => setup.all_to_all(&mut blocks),
-        Workload::Iexchange => setup.tokens(&mut blocks),
-        Workload::Balance => trials::balance(&setup, &mut blocks).map(|times| extra = times),
-        Workload::Overlap => trials::overlap(&setup, &mut blocks).map(|times| extra = times),
+    let ((), cost) = timed(world, || {
+        match workload {
+            Workload::SwapReduce if arguments.bare => setup.bare_swap(&mut blocks, &copies)?,
+            _ if arguments.bare => setup.bare_halo(&mut blocks, &copies)?,
+            Workload::HaloSmall => setup.halo(&mut blocks, len, len)?,
+            Workload::HaloLarge => setup.iterated_halo(&mut blocks)?,
+            Workload::OutOfCore => setup.halo(&mut blocks, len / 128, 1)?,
+            Workload::SwapReduce => setup.swap_reduce(&mut blocks)?,
+            Workload::AllToAll => setup.all_to_all(&mut blocks)?,
+            Workload::Iexchange => setup.tokens(&mut blocks)?,
+            Workload::Balance => extra = trials::balance(&setup, &mut blocks)?,
+            Workload::Overlap => extra = trials::overlap(&setup, &mut blocks)?,
+        }
+        Ok(())
     })?;
+
     let terms = Tally::new();
-    blocks.run([Pass::read_only(|block: &Block, link| {
+    blocks.run([Pass::read_only(|block: &Block, context| {
         let words = if workload == Workload::SwapReduce { &[] } else { &block.words[..] };
-        terms.add(link.id(), mix(block.sum.wrapping_add(digest(words))));
+        terms.add(context.id(), mix(block.sum.wrapping_add(digest(words))));
         Ok(())
     })])?;
     let checksum = terms.all_reduce(world, u64::wrapping_add)?.unwrap_or(0);

@@ -5,27 +5,35 @@ use std::time::Instant;
 use clap::Args;
 use gabion::group::{Bytes, Mode, Process, Tag, forecast};
 use gabion::{Error, Rank, Result, World};
-use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::rival::Rival;
+use super::rival::{Collective, Rival};
 use super::{mix, timed};
-use crate::arguments::RankArguments;
+use crate::options::RankArguments;
 
-/// What to time, its bytes, and how often it is repeated in one turn.
-const WORKS: [(Collective, usize, u32); 4] = [
-    (Collective::Barrier, 0, 2000),
-    (Collective::Broadcast, 8, 4000),
-    (Collective::Allgather, 64, 2000),
-    (Collective::Broadcast, 64 << 20, 4),
+/// One collective to time.
+#[derive(Clone, Copy)]
+struct Work {
+    collective: Collective,
+    bytes: usize,
+    /// How often it is repeated in one turn.
+    repeat_count: u32,
+}
+
+/// What to time of a launch's collectives.
+const WORKS: [Work; 4] = [
+    Work { collective: Collective::Barrier, bytes: 0, repeat_count: 2000 },
+    Work { collective: Collective::Broadcast, bytes: 8, repeat_count: 4000 },
+    Work { collective: Collective::Allgather, bytes: 64, repeat_count: 2000 },
+    Work { collective: Collective::Broadcast, bytes: 64 << 20, repeat_count: 4 },
 ];
-/// The same for the collectives of the world.
-const WORLD_WORKS: [(Collective, usize, u32); 5] = [
-    (Collective::Barrier, 0, 2000),
-    (Collective::Broadcast, 8, 4000),
-    (Collective::Allgather, 64, 2000),
-    (Collective::Sum, 8, 2000),
-    (Collective::Sum, 8 << 20, 8),
+/// What to time of the world's collectives.
+const WORLD_WORKS: [Work; 5] = [
+    Work { collective: Collective::Barrier, bytes: 0, repeat_count: 2000 },
+    Work { collective: Collective::Broadcast, bytes: 8, repeat_count: 4000 },
+    Work { collective: Collective::Allgather, bytes: 64, repeat_count: 2000 },
+    Work { collective: Collective::Sum, bytes: 8, repeat_count: 2000 },
+    Work { collective: Collective::Sum, bytes: 8 << 20, repeat_count: 8 },
 ];
 const MODES: [Mode; 7] = [
     Mode::Direct,
@@ -41,7 +49,8 @@ const TAG: Tag = Tag(2);
 #[derive(Debug, Args)]
 pub(crate) struct Arguments {
     /// How many turns each collective gets. The median counts
-    #[arg(long, value_name = "N", default_value_t = 11, value_parser = clap::value_parser!(u32).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 11)]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..))]
     turns: u32,
     /// Time only the collectives of the world, and not those of a launch
     #[arg(long)]
@@ -54,18 +63,9 @@ pub(crate) struct Arguments {
 }
 
 impl Arguments {
-    pub(super) fn wants_mpi(&self) -> bool {
+    pub(crate) fn wants_mpi(&self) -> bool {
         cfg!(feature = "mpi") && self.ranks.ranks.is_none() && self.simulate.is_none()
     }
-}
-
-#[derive(Clone, Copy, Debug, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub(crate) enum Collective {
-    Barrier,
-    Broadcast,
-    Allgather,
-    Sum,
 }
 
 pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
@@ -73,7 +73,7 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
         return if world.rank() == Rank::HEAD { simulate(daemon_count) } else { Ok(Value::Null) };
     }
     let mut world_results = Vec::new();
-    for work @ (collective, len, count) in WORLD_WORKS {
+    for work @ Work { collective, bytes: len, repeat_count: count } in WORLD_WORKS {
         let mut values = vec![0.0; len / size_of::<f64>()];
         let ours = |checks| repeat_on_world(world, collective, &mut values, count, checks);
         world_results.push(take_turns(world, arguments, work, ours)?);
@@ -81,7 +81,7 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     let mut results = Vec::new();
     if !arguments.world_only {
         let process = Process::builder(world).join()?;
-        for work @ (collective, len, count) in WORKS {
+        for work @ Work { collective, bytes: len, repeat_count: count } in WORKS {
             let words = (0..len as u64 / 8).flat_map(|index| mix(index).to_le_bytes());
             let bytes = Bytes::from_iter(words);
             let ours = |checks| repeat(&process, collective, &bytes, count, checks);
@@ -101,23 +101,23 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
 fn take_turns(
     world: &World,
     arguments: &Arguments,
-    (collective, len, count): (Collective, usize, u32),
+    Work { collective, bytes: len, repeat_count: count }: Work,
     mut ours: impl FnMut(bool) -> Result<()>,
 ) -> Result<Value> {
     let mut rival = arguments.wants_mpi().then(|| Rival::new(collective, len));
-    let mut turns = [Vec::new(), Vec::new()];
+    let (mut own_turns, mut mpi_turns) = (Vec::new(), Vec::new());
     for turn in 0..=arguments.turns {
-        let ((), own_cost) = timed(world, || ours(turn == 0))?;
-        let theirs =
-            rival.as_mut().map(|rival| timed(world, || rival.repeat(count))).transpose()?;
-        if turn > 0 {
-            turns[0].push(own_cost.seconds);
-            turns[1].extend(theirs.map(|((), cost)| cost.seconds));
+        let ((), cost) = timed(world, || ours(turn == 0))?;
+        own_turns.push(cost.seconds);
+        if let Some(rival) = &mut rival {
+            let ((), cost) = timed(world, || rival.repeat(count))?;
+            mpi_turns.push(cost.seconds);
         }
     }
-    let [seconds, mpi_seconds] = turns.map(|mut turns| {
-        turns.sort_by(f64::total_cmp);
-        turns.get(turns.len() / 2).map(|seconds| seconds / f64::from(count))
+    let [seconds, mpi_seconds] = [own_turns, mpi_turns].map(|mut turns| {
+        let counted = turns.get_mut(1..)?;
+        counted.sort_by(f64::total_cmp);
+        Some(counted[counted.len() / 2] / f64::from(count))
     });
     Ok(json!({
         "collective": collective, "bytes": len, "seconds": seconds, "mpi_seconds": mpi_seconds,
@@ -167,7 +167,8 @@ fn repeat(
     count: u32,
     checks: bool,
 ) -> Result<()> {
-    let (job, root) = (process.job()?, process.name().job.process(0));
+    let job = process.job()?;
+    let root = process.name().job.process(0);
     for _ in 0..count {
         let is_right = match collective {
             Collective::Barrier => job.barrier().map(|()| true)?,
@@ -192,7 +193,8 @@ fn repeat(
 }
 
 fn simulate(daemon_count: u32) -> Result<Value> {
-    let (started, mut results) = (Instant::now(), Vec::new());
+    let started = Instant::now();
+    let mut results = Vec::new();
     for mode in MODES {
         for forecast in forecast(mode, daemon_count)? {
             let mut result = json!(forecast);

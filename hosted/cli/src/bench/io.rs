@@ -10,14 +10,14 @@ use gabion::{Error, Rank, Result, World};
 use serde_json::{Value, json};
 
 use super::{GOLDEN_STEP, mix, timed};
-use crate::arguments::{OffloadArguments, RankArguments, StripeArguments};
-use crate::setting::{offloaded, stripes};
+use crate::invocation::{offloaded, stripes};
+use crate::options::{OffloadArguments, RankArguments, StripeArguments};
 use crate::values::size;
 
 const IDLE_TIME: Duration = Duration::from_secs(2);
 const PAGE_BYTES: usize = 4096;
 const MAX_SLOT_COUNT: u64 = 1 << 28;
-/// A rank holds all of its bytes in memory.
+/// The most bytes of one rank, which holds all of them in memory.
 const MAX_RANK_BYTES: u64 = 64 << 30;
 
 #[derive(Debug, Args)]
@@ -32,10 +32,12 @@ pub(crate) struct Arguments {
     #[arg(long, value_name = "SIZE", default_value = "4096", value_parser = size)]
     request_size: u64,
     /// The requests of each rank
-    #[arg(long, value_name = "N", default_value_t = 1024, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1024)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
     requests: u64,
     /// The requests in one vectored call
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u64).range(1..))]
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u64).range(1..))]
     depth: u64,
     /// Which slots a rank gets, and in which order
     #[arg(long, default_value = "contiguous")]
@@ -90,17 +92,12 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     let stub = arguments.dir.join(format!("gabion-bench-{}", std::process::id()));
     let (file, opening) = timed(world, || options.create_set(world, &stub))?;
     if arguments.idle {
-        let ((), cost) = timed(world, || {
-            std::thread::sleep(IDLE_TIME);
-            Ok(())
-        })?;
-        return file
-            .discard()
-            .map(|()| json!({"seconds": cost.seconds, "cpu_seconds": cost.cpu_seconds}));
+        return idle(world, file);
     }
-    let mut memory: Box<dyn DerefMut<Target = [u8]>> = match arguments.lent {
-        true => Box::new(file.lend_buffer(bytes as usize)?),
-        false => Box::new(vec![0; bytes as usize + PAGE_BYTES]),
+    let mut memory: Box<dyn DerefMut<Target = [u8]>> = if arguments.lent {
+        Box::new(file.lend_buffer(bytes as usize)?)
+    } else {
+        Box::new(vec![0; bytes as usize + PAGE_BYTES])
     };
     let start = if arguments.aligned { memory.as_ptr().align_offset(PAGE_BYTES) } else { 0 };
     let data = &mut memory[start..][..bytes as usize];
@@ -110,9 +107,10 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
             offsets(world, arguments, if pass == op { pattern } else { Pattern::Contiguous });
         // A read must change every byte, so one that does nothing cannot pass.
         let slots = data.chunks_mut(request_size as usize).zip(&offsets);
-        slots.for_each(|(slot, &offset)| {
-            fill(slot, offset, if pass == Op::Read { 0xff } else { 0 })
-        });
+        let mask = if pass == Op::Read { 0xff } else { 0 };
+        for (slot, &offset) in slots {
+            fill(slot, offset, mask);
+        }
         let times = (arguments.latency && pass == op).then_some(&mut call_seconds);
         costs
             .push(timed(world, || transfer(&file, pass, data, &offsets, depth as usize, times))?.1);
@@ -123,7 +121,8 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
             return Err(Error::other("the bytes that were read are not those that were written"));
         }
     }
-    let (((), closing), cost) = (timed(world, || file.close())?, &costs[op as usize]);
+    let ((), closing) = timed(world, || file.close())?;
+    let cost = &costs[op as usize];
     world.broadcast(Rank::HEAD, || remove(&stub, &options).map(drop))?;
     let rate = (requests * u64::from(world.rank_count())) as f64 / cost.seconds;
     let mut report = json!({
@@ -150,9 +149,20 @@ pub(crate) fn run(world: &World, arguments: &Arguments) -> Result<Value> {
     Ok(report)
 }
 
-/// This rank's offsets, in the order of issue.
+/// Holds `file` open for a while, and reports what that costs.
+fn idle(world: &World, file: File) -> Result<Value> {
+    let ((), cost) = timed(world, || {
+        std::thread::sleep(IDLE_TIME);
+        Ok(())
+    })?;
+    file.discard()?;
+    Ok(json!({"seconds": cost.seconds, "cpu_seconds": cost.cpu_seconds}))
+}
+
+/// Returns this rank's offsets, in the order of issue.
 fn offsets(world: &World, arguments: &Arguments, pattern: Pattern) -> Vec<u64> {
-    let (count, rank_count) = (arguments.requests, u64::from(world.rank_count()));
+    let count = arguments.requests;
+    let rank_count = u64::from(world.rank_count());
     let slot = |at: u64| {
         if pattern == Pattern::Interleaved { at % count * rank_count + at / count } else { at }
     };
@@ -173,10 +183,13 @@ fn byte_at(offset: u64) -> u8 {
 }
 
 fn fill(slot: &mut [u8], offset: u64, mask: u8) {
-    slot.iter_mut().zip(offset..).for_each(|(byte, at)| *byte = byte_at(at) ^ mask);
+    for (byte, at) in slot.iter_mut().zip(offset..) {
+        *byte = byte_at(at) ^ mask;
+    }
 }
 
-/// Adds the time of each call to `call_seconds`, if that is given.
+/// Reads or writes the slots at `offsets`, `depth` in a call. Adds the time of each call to
+/// `call_seconds`, if that is given.
 fn transfer(
     file: &File,
     op: Op,

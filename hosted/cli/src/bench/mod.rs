@@ -26,14 +26,15 @@ fn cpu_seconds() -> f64 {
 /// Runs `step` on all ranks at once.
 fn timed<T>(world: &World, step: impl FnOnce() -> Result<T>) -> Result<(T, Cost)> {
     world.barrier()?;
-    let (started, cpu_before) = (Instant::now(), cpu_seconds());
+    let started = Instant::now();
+    let cpu_before = cpu_seconds();
     let value = step()?;
     let seconds = world.all_reduce(started.elapsed().as_secs_f64(), f64::max)?;
     let own_share = (cpu_seconds() - cpu_before) / f64::from(world.process_rank_count());
     Ok((value, Cost { seconds, cpu_seconds: world.all_reduce(own_share, |a, b| a + b)? }))
 }
 
-/// The output function of SplitMix64.
+/// Returns the output function of SplitMix64.
 fn mix(seed: u64) -> u64 {
     let bits = seed.wrapping_add(GOLDEN_STEP);
     let bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);

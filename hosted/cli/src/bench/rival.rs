@@ -3,7 +3,14 @@
 #[cfg(feature = "mpi")]
 pub(crate) use with_mpi::start;
 
-use super::group::{Arguments, Collective};
+#[derive(Debug, Clone, Copy, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Collective {
+    Barrier,
+    Broadcast,
+    Allgather,
+    Sum,
+}
 
 #[cfg_attr(not(feature = "mpi"), expect(dead_code, reason = "only a build with MPI runs it"))]
 pub(crate) struct Rival {
@@ -26,26 +33,28 @@ mod with_mpi {
     use gabion::mpi::{Threading, ffi, initialize_with_threading};
     use gabion::{Error, Result};
 
-    use super::{Arguments, Collective, Rival};
+    use super::{Collective, Rival};
 
     /// Starts MPI as a program that calls it must: before Gabion, which then adopts it.
-    pub(crate) fn start(arguments: &Arguments) -> Option<Universe> {
-        let started = arguments.wants_mpi().then(|| initialize_with_threading(Threading::Funneled));
-        started.flatten().map(|(universe, _)| universe)
+    pub(crate) fn start() -> Option<Universe> {
+        initialize_with_threading(Threading::Funneled).map(|(universe, _)| universe)
     }
 
     fn sum_in_place(values: &mut [f64], in_place: usize) {
-        let (source, count) = (std::ptr::without_provenance(in_place), values.len() as i32);
+        let source = std::ptr::without_provenance(in_place);
+        let count = values.len() as i32;
         // SAFETY: MPI is running, and `count` is the number of values.
         unsafe {
-            let (values, world) = (values.as_mut_ptr().cast(), ffi::RSMPI_COMM_WORLD);
+            let values = values.as_mut_ptr().cast();
+            let world = ffi::RSMPI_COMM_WORLD;
             ffi::MPI_Allreduce(source, values, count, ffi::RSMPI_DOUBLE, ffi::RSMPI_SUM, world);
         }
     }
 
     impl Rival {
         pub(crate) fn repeat(&mut self, count: u32) -> Result<()> {
-            let (world, Self { collective, values, results }) = (SimpleCommunicator::world(), self);
+            let world = SimpleCommunicator::world();
+            let Self { collective, values, results } = self;
             let root = world.process_at_rank(0);
             if let Collective::Allgather = collective {
                 results.resize(values.len() * world.size() as usize, 0.0);
@@ -67,7 +76,7 @@ mod with_mpi {
 }
 
 #[cfg(not(feature = "mpi"))]
-pub(crate) fn start(_: &Arguments) -> Option<()> {
+pub(crate) fn start() -> Option<()> {
     None
 }
 

@@ -1,4 +1,5 @@
-//! The workloads of `bench blocks`. Their arithmetic is that of the DIY peer, so the checksums agree.
+//! The workloads of `bench blocks`. Their arithmetic is that of the DIY peer, so the checksums
+//! agree.
 
 use std::sync::LazyLock;
 
@@ -99,8 +100,10 @@ impl Block {
         }
     }
 
-    pub(super) fn absorb(&mut self, link: &mut Context<'_>, stride: usize) -> Result<()> {
-        link.receive(|from, face| self.take_in(from.block(), face)).map(|()| self.stir(stride))
+    pub(super) fn absorb(&mut self, context: &mut Context<'_>, stride: usize) -> Result<()> {
+        context.receive(|from, face| self.take_in(from.block(), face))?;
+        self.stir(stride);
+        Ok(())
     }
 }
 
@@ -118,19 +121,20 @@ impl Spill for Block {
     }
 }
 
-pub(super) fn send_faces(block: &Block, link: &mut Context<'_>, face_len: usize) -> Result<()> {
-    let mut faces = link.neighbors().iter().zip(block.words.chunks(face_len));
-    faces.try_for_each(|(&to, face)| link.send(to, face))
+pub(super) fn send_faces(block: &Block, context: &mut Context<'_>, face_len: usize) -> Result<()> {
+    let mut faces = context.neighbors().iter().zip(block.words.chunks(face_len));
+    faces.try_for_each(|(&to, face)| context.send(to, face))
 }
 
 impl Setup {
-    /// The rounds and `extra_count` more, as steps.
+    /// Returns the rounds and `extra_count` more, as steps.
     pub(super) fn step_count(&self, extra_count: u64) -> Result<u32> {
         let too_many = |_| Error::Usage("--rounds is too large for this workload".into());
         self.round_count.saturating_add(extra_count).try_into().map_err(too_many)
     }
 
-    /// One pass ends a round and starts the next, so a spilled block is loaded once a round.
+    /// Runs the halo workload. One pass ends a round and starts the next, so a spilled block is
+    /// loaded once a round.
     pub(super) fn halo(
         &self,
         blocks: &mut Master<Block>,
@@ -138,11 +142,11 @@ impl Setup {
         stride: usize,
     ) -> Result<()> {
         for round in 0..=self.round_count {
-            blocks.for_each(|block, link| {
+            blocks.for_each(|block, context| {
                 if round > 0 {
-                    block.absorb(link, stride)?;
+                    block.absorb(context, stride)?;
                 }
-                if round < self.round_count { send_faces(block, link, face_len) } else { Ok(()) }
+                if round < self.round_count { send_faces(block, context, face_len) } else { Ok(()) }
             })?;
             if round < self.round_count {
                 blocks.exchange()?;
@@ -151,50 +155,54 @@ impl Setup {
         Ok(())
     }
 
-    /// The same without a barrier.
+    /// Runs the halo workload without a barrier.
     pub(super) fn iterated_halo(&self, blocks: &mut Master<Block>) -> Result<()> {
         let step_count = self.step_count(1)?;
-        blocks.iterate(step_count, |block, link, step| {
+        blocks.iterate(step_count, |block, context, step| {
             if step > 0 {
-                block.absorb(link, self.len)?;
+                block.absorb(context, self.len)?;
             }
-            if step + 1 < step_count { send_faces(block, link, self.len) } else { Ok(()) }
+            if step + 1 < step_count { send_faces(block, context, self.len) } else { Ok(()) }
         })
     }
 
-    /// What a halo must do in any runtime: copy each face, and read the copy a round later.
+    /// Does only what a halo must do in any runtime: copy each face, and read the copy a round
+    /// later.
     pub(super) fn bare_halo(&self, blocks: &mut Master<Block>, copies: &Copies) -> Result<()> {
         (0..=self.round_count).try_for_each(|round| {
-            blocks.for_each(|block, link| {
-                let mut copy = copies[link.local_index()].lock();
+            blocks.for_each(|block, context| {
+                let mut copy = copies[context.local_index()].lock();
                 if round > 0 {
-                    copy.chunks(self.len).for_each(|face| block.take_in(link.id(), face));
+                    copy.chunks(self.len).for_each(|face| block.take_in(context.id(), face));
                     block.stir(self.len);
                 }
-                let faces = block.words.chunks(self.len).filter(|_| round < self.round_count);
-                copy.chunks_mut(self.len)
-                    .zip(faces)
-                    .for_each(|(to, face)| to.copy_from_slice(face));
+                if round < self.round_count {
+                    for (to, face) in copy.chunks_mut(self.len).zip(block.words.chunks(self.len)) {
+                        to.copy_from_slice(face);
+                    }
+                }
                 Ok(())
             })
         })
     }
 
-    /// The same for a swap: add a copy to the own part, and copy half of that.
+    /// Does only what a swap must do in any runtime: add a copy to the own part, and copy half of
+    /// that.
     pub(super) fn bare_swap(&self, blocks: &mut Master<Block>, copies: &Copies) -> Result<()> {
         let last = self.block_count.ilog2();
         (0..self.round_count).flat_map(|_| 0..=last).try_for_each(|round| {
-            blocks.for_each(|Block { sum, words }, link| {
-                let (mut copy, part) =
-                    (copies[link.local_index()].lock(), &mut words[..self.len >> round]);
+            blocks.for_each(|Block { sum, words }, context| {
+                let mut copy = copies[context.local_index()].lock();
+                let part = &mut words[..self.len >> round];
                 match (round, *sum) {
                     (0, sum) => count(part, sum, 0),
                     _ => add_to(part, &copy),
                 }
                 let half = part.len() / 2;
-                match round == last {
-                    true => *sum = mix(sum.wrapping_add(digest(part))),
-                    false => copy[..half].copy_from_slice(&part[half..]),
+                if round == last {
+                    *sum = mix(sum.wrapping_add(digest(part)))
+                } else {
+                    copy[..half].copy_from_slice(&part[half..])
                 }
                 Ok(())
             })
@@ -204,34 +212,35 @@ impl Setup {
     pub(super) fn all_to_all(&self, blocks: &mut Master<Block>) -> Result<()> {
         let direct = Schedule::new(self.block_count, self.block_count);
         for round in 0..self.round_count {
-            blocks.all_to_all(&direct, |block, link| {
+            blocks.all_to_all(&direct, |block, context| {
                 if round > 0 {
-                    block.absorb(link, self.len)?;
+                    block.absorb(context, self.len)?;
                 }
                 (0..)
                     .zip(block.words.chunks(self.len))
-                    .try_for_each(|(to, face)| link.send(BlockId(to), face))
+                    .try_for_each(|(to, face)| context.send(BlockId(to), face))
             })?;
         }
-        blocks.for_each(|block, link| block.absorb(link, self.len))
+        blocks.for_each(|block, context| block.absorb(context, self.len))
     }
 
     pub(super) fn swap_reduce(&self, blocks: &mut Master<Block>) -> Result<()> {
         let schedule = Schedule::new(self.block_count, 2).distant_first();
-        let step = |block: &mut Block, link: &mut Context<'_>, step: &Step<'_>| {
-            self.swap(block, link, step)
+        let step = |block: &mut Block, context: &mut Context<'_>, step: &Step<'_>| {
+            self.swap(block, context, step)
         };
         (0..self.round_count)
             .try_for_each(|_| blocks.iterate_reduction(Pattern::Swap, &schedule, step))
     }
 
-    /// The half that leaves is computed straight into its message.
-    fn swap(&self, block: &mut Block, link: &mut Context<'_>, step: &Step<'_>) -> Result<()> {
-        let (message, part, sum) =
-            (link.messages()?.next().transpose()?, step.part(self.len), block.sum);
+    /// Takes one step of a swap. The half that leaves is computed straight into its message.
+    fn swap(&self, block: &mut Block, context: &mut Context<'_>, step: &Step<'_>) -> Result<()> {
+        let message = context.messages()?.next().transpose()?;
+        let part = step.part(self.len);
+        let sum = block.sum;
         let theirs: Option<&[u64]> =
             message.as_ref().map(|message| message.as_slice()).transpose()?;
-        let own = link.id();
+        let own = context.id();
         for (to, half) in
             step.portions(self.len).chain(step.is_last().then_some((own, part.clone())))
         {
@@ -239,9 +248,9 @@ impl Setup {
             let ours = &mut block.words[half.clone()];
             match theirs {
                 None if to == own => count(ours, sum, half.start),
-                None => link.send_with(to, half.len(), |out| count(out, sum, half.start))?,
+                None => context.send_with(to, half.len(), |out| count(out, sum, half.start))?,
                 Some(theirs) if to == own => add_to(ours, theirs),
-                Some(theirs) => link.send_with(to, half.len(), |out| add(out, ours, theirs))?,
+                Some(theirs) => context.send_with(to, half.len(), |out| add(out, ours, theirs))?,
             }
         }
         if step.is_last() {
@@ -250,12 +259,14 @@ impl Setup {
         Ok(())
     }
 
-    /// A token is a value and the hops that it has left. A block's one word says that it has begun.
+    /// Runs the workload of tokens. A token is a value and the hops that it has left. A block's one
+    /// word says that it has begun.
     pub(super) fn tokens(&self, blocks: &mut Master<Block>) -> Result<()> {
         thread_local!(static LEAVING: std::cell::RefCell<[Vec<[u64; 2]>; 6]> = Default::default());
-        blocks.iexchange(|block, link| {
+        blocks.iexchange(|block, context| {
             LEAVING.with_borrow_mut(|leaving| {
-                let (id, mut sum) = (link.id(), block.sum);
+                let id = context.id();
+                let mut sum = block.sum;
                 let mut visit = |tokens: &[[u64; 2]]| {
                     for &[value, hop_count] in tokens {
                         let value = mix(value.wrapping_add(id.0.into()));
@@ -271,12 +282,12 @@ impl Setup {
                         (0..self.len / 2).map(|i| [seed(id, i), self.round_count]),
                     ));
                 }
-                link.receive(|_, tokens| visit(tokens))?;
+                context.receive(|_, tokens| visit(tokens))?;
                 block.sum = sum;
                 for (&to, tokens) in
-                    link.neighbors().iter().zip(leaving).filter(|(_, all)| !all.is_empty())
+                    context.neighbors().iter().zip(leaving).filter(|(_, all)| !all.is_empty())
                 {
-                    link.send(to, &*tokens)?;
+                    context.send(to, &*tokens)?;
                     tokens.clear();
                 }
                 Ok(Progress::Idle)

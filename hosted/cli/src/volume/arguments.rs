@@ -6,7 +6,7 @@ use clap::Args;
 use gabion_volume::{Axis, Compressor, Crop, Lengths, Levels, VolumeError};
 
 use super::steps::StepArguments;
-use crate::arguments::{OffloadArguments, Options, StripeArguments};
+use crate::options::{OffloadArguments, Options, StripeArguments};
 use crate::values::List;
 
 #[derive(Debug, Args)]
@@ -53,7 +53,7 @@ pub(crate) struct WriteArguments {
 }
 
 impl WriteArguments {
-    /// The files that it reads and writes with these `steps`.
+    /// Lists the files that the command reads and writes with these `steps`.
     pub(crate) fn paths<'a>(&'a self, steps: &'a [StepArguments]) -> Vec<&'a Path> {
         let of_steps = steps.iter().flat_map(|step| step.options().paths());
         let own = [&*self.input.path, &self.output.path].into_iter();
@@ -135,7 +135,7 @@ pub(crate) struct OutputArguments {
 }
 
 impl OutputArguments {
-    /// Whether it has an option that only a volume can follow.
+    /// Returns whether an option is given that only a volume can follow.
     pub(crate) fn describes_volume(&self) -> bool {
         let Self { chunks, shards, compressor, zarr_version, levels, resume, .. } = self;
         let has_shape = chunks.is_some() || shards.is_some() || levels.is_some();

@@ -7,11 +7,11 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Subcommand};
 
 use super::arguments::WriteArguments;
 use super::steps::{StepArguments, give_out_to_measure};
-use crate::arguments::examples;
+use crate::options::examples;
 
 const JOINT: &str = "!";
 
-/// The command whose subcommands are the steps, with their own options alone.
+/// Returns the command whose subcommands are the steps, with their own options alone.
 fn steps_command() -> Command {
     StepArguments::augment_subcommands(
         Command::new("gabion run IN OUT").disable_help_subcommand(true),
@@ -72,7 +72,7 @@ pub(crate) struct ChainArguments {
 }
 
 impl ChainArguments {
-    /// Reads its steps from its words.
+    /// Parses the steps from the words of the command line.
     pub(crate) fn parse_steps(&mut self) -> Result<(), clap::Error> {
         let mut command = steps_command()
             .no_binary_name(true)
@@ -119,7 +119,7 @@ fn step_names() -> String {
     Vec::from_iter(steps_command().get_subcommands().map(Command::get_name)).join(", ")
 }
 
-/// The end of the help of `gabion run`.
+/// Returns the end of the help of `gabion run`.
 pub(crate) fn chain_help() -> String {
     let examples = examples!(
         "gabion run ct/ out.zarr smooth --sigma 1 ! threshold --above otsu ! label --table out.csv",
@@ -142,8 +142,8 @@ pub(crate) fn hoist_options(words: Vec<OsString>) -> Vec<OsString> {
     }
     let command = WriteArguments::augment_args(Command::new("run"));
     let mut words = words.into_iter();
-    let (mut hoisted, mut rest) =
-        (Vec::from_iter(words.by_ref().take(PROGRAM_AND_COMMAND)), Vec::new());
+    let mut hoisted = Vec::from_iter(words.by_ref().take(PROGRAM_AND_COMMAND));
+    let mut rest = Vec::new();
     while let Some(word) = words.next() {
         let text = word.to_string_lossy().into_owned();
         let name = text.strip_prefix("--").map(|option| option.split('=').next().unwrap_or(option));

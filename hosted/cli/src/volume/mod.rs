@@ -17,16 +17,21 @@ use self::report::Outcome;
 pub(crate) use self::report::VolumeReport;
 use self::steps::StepArguments;
 use crate::process;
-use crate::report::Report;
-use crate::setting::{Setting, stripes, with};
 
-pub(crate) fn info(setting: &Setting<'_>, arguments: &InfoArguments) -> Result<Report> {
-    run(setting, &arguments.input, |runtime, volume| Ok(Outcome::of_info(&volume.info(&runtime)?)))
+use crate::invocation::{Invocation, stripes, with};
+
+pub(crate) fn info(invocation: &Invocation<'_>, arguments: &InfoArguments) -> Result<VolumeReport> {
+    run(invocation, &arguments.input, |runtime, volume| {
+        Ok(Outcome::of_info(&volume.info(&runtime)?))
+    })
 }
 
-pub(crate) fn stats(setting: &Setting<'_>, arguments: &StatsArguments) -> Result<Report> {
+pub(crate) fn stats(
+    invocation: &Invocation<'_>,
+    arguments: &StatsArguments,
+) -> Result<VolumeReport> {
     let stats = Stats::new().bins(arguments.bins).quantiles(&arguments.quantiles.0[..]);
-    run(setting, &arguments.input, |runtime, volume| {
+    run(invocation, &arguments.input, |runtime, volume| {
         let runtime = with_blocks(runtime, &arguments.blocks);
         if arguments.blocks.dry_run {
             return stats.plan(&runtime, &volume).map(Outcome::Plan);
@@ -37,11 +42,11 @@ pub(crate) fn stats(setting: &Setting<'_>, arguments: &StatsArguments) -> Result
 
 /// Writes the result of `steps`, or without any, a copy.
 pub(crate) fn write(
-    setting: &Setting<'_>,
+    invocation: &Invocation<'_>,
     arguments: &WriteArguments,
     steps: &[StepArguments],
-) -> Result<Report> {
-    run(setting, &arguments.input, |runtime, volume| {
+) -> Result<VolumeReport> {
+    run(invocation, &arguments.input, |runtime, volume| {
         let volume = steps.iter().fold(volume, |volume, step| volume.then(step.options().step()));
         let runtime = writing(with_blocks(runtime, &arguments.blocks), &arguments.output);
         let volume = with(volume, arguments.output.preview.as_ref(), Volume::preview);
@@ -57,10 +62,10 @@ pub(crate) fn write(
 
 /// Runs an `operation`. Its warnings are printed at once, and are also added to its report.
 fn run(
-    Setting { world, options, progress }: &Setting<'_>,
+    Invocation { world, options, progress }: &Invocation<'_>,
     from: &InputArguments,
     operation: impl FnOnce(Runtime, Volume) -> Result<Outcome>,
-) -> Result<Report> {
+) -> Result<VolumeReport> {
     // The sources of a virtual dataset are all open at once.
     process::allow_all_descriptors()?;
     let (sender, receiver) = mpsc::channel();
@@ -73,7 +78,7 @@ fn run(
     let runtime = with(runtime, options.threads, Runtime::threads);
     let runtime = with(runtime, progress.reporter(), Runtime::progress);
     let outcome = operation(runtime, Volume::open(input(from)?))?;
-    Ok(Report::Volume(VolumeReport { outcome, warnings: receiver.try_iter().collect() }))
+    Ok(VolumeReport { outcome, warnings: receiver.try_iter().collect() })
 }
 
 fn with_blocks(runtime: Runtime, blocks: &BlockArguments) -> Runtime {
@@ -86,7 +91,8 @@ fn writing(runtime: Runtime, output: &OutputArguments) -> Runtime {
     let is_striped = output.stripes.subfiles.is_some()
         || output.stripes.stripe_size.is_some()
         || output.stripes.checksums;
-    with(runtime.sync(output.sync), is_striped.then(|| stripes(&output.stripes)), Runtime::striped)
+    let runtime = runtime.sync(output.sync);
+    if is_striped { runtime.striped(stripes(&output.stripes)) } else { runtime }
 }
 
 fn input(arguments: &InputArguments) -> Result<Input> {

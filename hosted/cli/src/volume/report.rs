@@ -15,7 +15,7 @@ const BAR_WIDTH: f64 = 40.0;
 pub(crate) struct VolumeReport {
     #[serde(flatten)]
     pub(super) outcome: Outcome,
-    /// These have already gone to stderr.
+    /// The warnings, which have already gone to stderr.
     pub(super) warnings: Vec<String>,
 }
 
@@ -35,7 +35,7 @@ pub(super) struct Description {
     dtype: Dtype,
     axes: Option<Vec<Axis>>,
     chunks: Option<Vec<u64>>,
-    /// `None` if it is known along no axis.
+    /// The voxel size, or `None` if it is known along no axis.
     voxel_size: Option<Vec<Option<f64>>>,
     unit: Option<String>,
     origin: Vec<f64>,
@@ -46,7 +46,7 @@ pub(super) struct Description {
 pub(super) struct Written {
     #[serde(flatten)]
     components: Option<Totals>,
-    /// Those of the last `threshold`, if they are the same everywhere.
+    /// The cutoffs of the last `threshold`, if they are the same everywhere.
     #[serde(flatten)]
     cutoffs: Option<Cutoffs>,
     /// The lines of the tables of `measure`.
@@ -57,7 +57,7 @@ pub(super) struct Written {
     run: Run,
 }
 
-/// Whether the other keys of a report have all that its `findings` say.
+/// Returns whether the other keys of a report have all that its `findings` say.
 fn says_nothing_new(findings: &[Finding]) -> bool {
     findings.len() <= 1 && findings.iter().all(|finding| finding.t.or(finding.c).is_none())
 }
@@ -107,7 +107,8 @@ impl Outcome {
             Figures::Measure { objects, .. } => Some(objects),
             _ => None,
         });
-        let (objects, cutoffs) = (object_counts.reduce(|a, b| a + b), cutoffs.flatten());
+        let objects = object_counts.reduce(|a, b| a + b);
+        let cutoffs = cutoffs.flatten();
         Self::Written(Box::new(Written { components, cutoffs, objects, findings, run }))
     }
 }
@@ -153,7 +154,7 @@ fn show_number(number: Number) -> String {
     }
 }
 
-/// As in `t 3, c 0`.
+/// Names a frame, as in `t 3, c 0`.
 fn frame_name(time: Option<u64>, channel: Option<u64>) -> String {
     let parts = [time.map(|index| format!("t {index}")), channel.map(|index| format!("c {index}"))];
     Vec::from_iter(parts.into_iter().flatten()).join(", ")
@@ -192,11 +193,9 @@ fn print_plan(out: &mut impl Write, plan: &Plan) -> io::Result<()> {
     for (number, pass) in (1..).zip(&plan.passes) {
         writeln!(out, "pass {number:<6} {}", pass.description)?;
         if !pass.block_shape.is_empty() {
-            let (count, shape, memory) = (
-                HumanCount(pass.blocks),
-                show_shape(&pass.block_shape),
-                BinaryBytes(pass.memory_bytes),
-            );
+            let count = HumanCount(pass.blocks);
+            let shape = show_shape(&pass.block_shape);
+            let memory = BinaryBytes(pass.memory_bytes);
             writeln!(
                 out,
                 "            blocks {count}, of {shape}; threads {}; {memory}",
@@ -267,13 +266,15 @@ fn print_summary(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
     print_histogram(out, &summary.histogram)?;
     for frame in &summary.frames {
         let [min, max] = [frame.min, frame.max].map(show_number);
-        let (name, mean, std) = (frame_name(frame.t, frame.c), brief(frame.mean), brief(frame.std));
+        let name = frame_name(frame.t, frame.c);
+        let mean = brief(frame.mean);
+        let std = brief(frame.std);
         writeln!(out, "{name:11} min {min}, max {max}, mean {mean}, std {std}")?;
     }
     Ok(())
 }
 
-/// Adjacent bins share a row, so that any histogram fits a screen.
+/// Prints a histogram. Adjacent bins share a row, so that any histogram fits a screen.
 fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()> {
     let bins_per_row = histogram.counts.len().div_ceil(MAX_ROW_COUNT);
     let rows: Vec<u64> =
@@ -287,7 +288,7 @@ fn print_histogram(out: &mut impl Write, histogram: &Histogram) -> io::Result<()
     Ok(())
 }
 
-/// Eight significant digits, without trailing zeros.
+/// Formats a number with eight significant digits, without trailing zeros.
 fn brief(value: f64) -> String {
     let rounded: f64 = format!("{value:.7e}").parse().unwrap_or(value);
     if rounded == 0.0 || (1e-4..1e8).contains(&rounded.abs()) {

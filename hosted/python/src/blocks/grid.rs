@@ -47,7 +47,7 @@ impl Grid {
         self.decomposition.divisions()
     }
 
-    /// A block's position, its core, and its bounds with the ghosts.
+    /// Returns a block's position, its core, and its bounds with the ghosts.
     fn cell(&self, id: i64) -> PyResult<([u32; AXIS_COUNT], Ends, Ends)> {
         if !(0..self.block_count().into()).contains(&id) {
             return Err(PyIndexError::new_err(format!("the grid has no block {id}")));

@@ -26,7 +26,7 @@ pub(crate) struct Link {
     id: u32,
     /// The only thread that may use the context.
     thread: ThreadId,
-    /// A [`Context`]. It is null while that is in use, and once the loan has ended.
+    /// The address of a [`Context`]. It is null while that is in use, and once the loan has ended.
     context: AtomicPtr<()>,
 }
 
@@ -37,7 +37,8 @@ impl Link {
         context: &mut Context<'_>,
         work: impl FnOnce(&Bound<'_, Self>) -> PyResult<T>,
     ) -> PyResult<T> {
-        let (id, thread) = (context.id().0, thread::current().id());
+        let id = context.id().0;
+        let thread = thread::current().id();
         let context = AtomicPtr::new(std::ptr::from_mut(context).cast());
         let link = Bound::new(py, Self { id, thread, context })?;
         let _loan = Loan(link.get());

@@ -126,7 +126,8 @@ impl Blocks {
 impl Blocks {
     #[new]
     fn new(world: &World, options: Options<'_>) -> PyResult<Self> {
-        let (memory, threads) = (options.optional("memory")?, options.optional("threads")?);
+        let memory = options.optional("memory")?;
+        let threads = options.optional("threads")?;
         let resident_count = options.optional("resident_blocks")?;
         let spill_dir: Option<PathBuf> = options.optional("spill_dir")?;
         let master = detached(options.py(), || {
@@ -140,7 +141,7 @@ impl Blocks {
         Ok(Self(ProcessBound::new(Mutex::new(master))))
     }
 
-    /// `make` gets the id of a block.
+    /// Adds the blocks of a grid. `make` gets the id of a block.
     fn add_grid(&self, py: Python<'_>, grid: &Grid, make: Py<PyAny>) -> PyResult<()> {
         self.with(py, |master| {
             let failure = Failure::new(master);
@@ -163,8 +164,8 @@ impl Blocks {
     fn for_each(&self, py: Python<'_>, work: Py<PyAny>) -> PyResult<()> {
         self.with(py, |master| {
             let failure = Failure::new(master);
-            master.for_each(|block, link| {
-                failure.attempt(|py| visit(py, &work, block, link, None))
+            master.for_each(|block, context| {
+                failure.attempt(|py| visit(py, &work, block, context, None))
             })?;
             failure.into_result()
         })
@@ -193,9 +194,13 @@ impl Blocks {
                 return Ok(());
             }
             let failure = Failure::new(master);
-            master.reduce(pattern, &Schedule::new(block_count, radix), |block, link, step| {
-                failure.attempt(|py| visit(py, &work, block, link, Some(step)))
-            })?;
+            master.reduce(
+                pattern,
+                &Schedule::new(block_count, radix),
+                |block, context, step| {
+                    failure.attempt(|py| visit(py, &work, block, context, Some(step)))
+                },
+            )?;
             failure.into_result()
         })
     }

@@ -12,7 +12,7 @@ use pyo3::prelude::*;
 use crate::array::Array;
 use crate::error::attached;
 
-/// Without an object it stands for Python's `None`.
+/// A block. Without an object it stands for Python's `None`.
 #[derive(Default)]
 pub(super) struct Object(Option<Py<PyAny>>);
 
@@ -39,7 +39,7 @@ fn pickling(py: Python<'_>) -> PyResult<Bound<'_, PyModule>> {
     py.import(pyo3::intern!(py, "gabion._pickling"))
 }
 
-/// The arrays of bytes in a list of `pieces`.
+/// Returns the arrays of bytes in a list of `pieces`.
 fn arrays(pieces: &Bound<'_, PyAny>) -> PyResult<Vec<Array>> {
     pieces.try_iter()?.map(|piece| Array::new(&piece?)).collect()
 }

@@ -16,8 +16,8 @@ impl Description {
     #[new]
     fn new(options: Options<'_>) -> PyResult<Self> {
         let wrong = |error| exception(options.py(), error);
-        let (shape, dtype) =
-            (options.required::<Vec<u64>>("shape")?, options.required_text("dtype")?);
+        let shape = options.required::<Vec<u64>>("shape")?;
+        let dtype = options.required_text("dtype")?;
         let mut metadata = Metadata::new(shape, dtype).map_err(wrong)?;
         if let Some(letters) = options.optional::<String>("axes")? {
             metadata = Axis::parse_all(&letters)

@@ -12,11 +12,11 @@ use crate::error::{attached, detached};
 use crate::options::Options;
 
 pub(super) struct Function {
-    /// It gets a tile's place along t, c, z, y and x, and an array of three axes for each window.
-    /// It returns the tile, without the halo and in the right type.
+    /// The function. It gets a tile's place along t, c, z, y and x, and an array of three axes for
+    /// each window. It returns the tile, without the halo and in the right type.
     function: Py<PyAny>,
     name: String,
-    /// All that decides its result, if that can be told.
+    /// All that decides the function's result, if that can be told.
     identity: String,
     halo: Vec<u64>,
     mode: Mode,
@@ -66,7 +66,8 @@ fn array_of<'py>(py: Python<'py>, window: &Window<'_>) -> PyResult<Bound<'py, Py
 
 /// Copies a `result` of the shape and the type of `output` into that.
 fn fill(output: &mut Tile<'_>, result: &Array) -> Result<()> {
-    let ([depth, height, width], dtype) = (output.shape(), output.dtype());
+    let [depth, height, width] = output.shape();
+    let dtype = output.dtype();
     let row_bytes = width * dtype.bytes();
     let mut plane = vec![0; height * row_bytes];
     for z in 0..depth {

@@ -2,7 +2,7 @@
 
 mod description;
 mod function;
-mod job;
+mod runner;
 mod sink;
 mod source;
 mod steps;
@@ -13,7 +13,7 @@ use gabion_volume::{Axis, Input, Step, Volume};
 use pyo3::prelude::*;
 
 pub(crate) use self::description::Description;
-pub(crate) use self::job::Job;
+pub(crate) use self::runner::Runner;
 use self::source::{ArraySource, StandIn, TileSource};
 use crate::array::Array;
 use crate::error::exception;
@@ -44,20 +44,22 @@ impl Chain {
         Ok(Self(Volume::open(input)))
     }
 
-    /// `array` has the shape and the type of `description`.
+    /// Creates the chain that reads `array`, which has the shape and the type of `description`.
     #[staticmethod]
     fn of_array(array: &Bound<'_, PyAny>, description: &Description) -> PyResult<Self> {
-        let (array, metadata) = (Array::new(array)?, description.metadata.clone());
+        let array = Array::new(array)?;
+        let metadata = description.metadata.clone();
         Ok(Self(Volume::from_source(ArraySource { array, metadata })))
     }
 
-    /// `read` gets the start and the end along each axis, and returns that box as an array.
+    /// Creates the chain that reads tiles. `read` gets the start and the end along each axis, and
+    /// returns that box as an array.
     #[staticmethod]
     fn of_tiles(read: Py<PyAny>, description: &Description) -> Self {
         Self(Volume::from_source(TileSource { read, metadata: description.metadata.clone() }))
     }
 
-    /// A volume that can only be described. It spares opening the real one for each step.
+    /// Creates a volume that can only be described. It spares opening the real one for each step.
     #[staticmethod]
     fn stand_in(description: &Description) -> Self {
         Self(Volume::from_source(StandIn(description.metadata.clone())))

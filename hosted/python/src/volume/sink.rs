@@ -37,8 +37,9 @@ pub(super) fn array_of_bytes<'py>(
 
 /// Hands each box to one of two kinds of target.
 pub(super) struct PythonSink {
-    /// It gets the result's shape and type. It returns a NumPy array of those, which is then filled
-    /// where it lies, or a function that takes the ends and the voxels of each box.
+    /// The function that starts the target. It gets the result's shape and type. It returns a NumPy
+    /// array of those, which is then filled where it lies, or a function that takes the ends and
+    /// the voxels of each box.
     start: Py<PyAny>,
     chunk_shape: Option<Vec<u64>>,
     target: OnceLock<Target>,

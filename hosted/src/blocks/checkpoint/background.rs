@@ -11,9 +11,9 @@ use crate::transport::Threading;
 use crate::{Result, World};
 
 impl<B: Send + Spill> Master<B> {
-    /// As [`checkpoint`](Self::checkpoint), but returns once the blocks have been copied. A thread
-    /// then writes the copy, and gives the file its name. The copy lies in the spill storage if the
-    /// master has a limit, and else in memory. *Collective.*
+    /// Writes a checkpoint as [`checkpoint`](Self::checkpoint) does, but returns once the blocks
+    /// have been copied. A thread then writes the copy, and gives the file its name. The copy lies
+    /// in the spill storage if the master has a limit, and else in memory. *Collective.*
     ///
     /// A world writes one such file at a time, so this first waits for the last one. Where MPI
     /// allows no calls in the background, it also waits for its own.
@@ -23,7 +23,7 @@ impl<B: Send + Spill> Master<B> {
     /// older file is then as it was.
     pub fn start_checkpoint(&mut self, file: File, state: &impl Serialize) -> Result<()> {
         let world = self.world().clone();
-        self.hand_over(&world, file, state).inspect_err(|error| world.abort(error))
+        world.abort_on_error(self.hand_over(&world, file, state))
     }
 
     /// Waits until the checkpoint that was [started](Self::start_checkpoint) last has its name.
@@ -44,7 +44,7 @@ impl<B: Send + Spill> Master<B> {
         if !world.decide(Call::Checkpoint.about(0), has_thread, |a, b| a && b, Ok)? {
             return self.checkpoint(file, state);
         }
-        let mut snapshot = Snapshot::new(self.has_limits().then_some(&self.post.store));
+        let mut snapshot = Snapshot::new(self.has_limits().then_some(&self.router.store));
         let copied = self.save_all(state, &mut |ranges| snapshot.add(ranges))?;
         if copied.is_err() {
             return publish(file, copied);

@@ -2,9 +2,10 @@
 //!
 //! | Part | Content |
 //! |---|---|
-//! | Header | The magic, the version, the extents of the index and of the caller's state, a CRC-32 of all that |
-//! | Sections | Each rank's, in no fixed order, perhaps with gaps |
-//! | Index | In version 2 the master's grid, as `AnyGrid::to_words` has it. Then for each block by id: its id, its count of sent messages, and the extents of its sections |
+//! | Header | The magic, the version, the extents of the index and of the caller's state, a CRC-32
+//! of all that | | Sections | Each rank's, in no fixed order, perhaps with gaps | | Index | In
+//! version 2 the master's grid, as `AnyGrid::to_words` has it. Then for each block by id: its id,
+//! its count of sent messages, and the extents of its sections |
 //!
 //! A master without a grid writes version 1, which lacks nothing else.
 //!
@@ -28,7 +29,7 @@ pub(super) const MESSAGE_HEADER_BYTES: u64 = 24;
 
 pub(super) const LINK: usize = 0;
 pub(super) const BLOCK: usize = 1;
-/// The first of the two kinds.
+/// The section of the delivered messages. The messages that are still to be delivered follow it.
 pub(super) const MESSAGES: usize = 2;
 
 // Blocks' own slices are stored as they lie in memory, and so are these records.
@@ -132,12 +133,13 @@ impl Extent {
         BufReader::with_capacity(self.bytes.min(BUFFER_BYTES as u64) as usize, Section(file, self))
     }
 
-    /// Whether it lies within the file's `size`, and matches its checksum.
+    /// Returns whether the extent lies within the file's `size`, and matches its checksum.
     pub(super) fn is_whole(self, file: &File, size: u64) -> Result<bool> {
         if self.bytes > size.saturating_sub(self.offset) {
             return Ok(false);
         }
-        let (mut reader, mut seen) = (self.reader(file), Self::default());
+        let mut reader = self.reader(file);
+        let mut seen = Self::default();
         while let bytes @ [_, ..] = reader.fill_buf()? {
             let len = bytes.len();
             seen.extend(bytes);
@@ -146,7 +148,7 @@ impl Extent {
         Ok(seen.checksum == self.checksum)
     }
 
-    /// Its bytes. It must be known to be whole.
+    /// Reads the extent's bytes. It must be known to be whole.
     pub(super) fn read(self, file: &File) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.bytes as usize];
         Section(file, self).read_exact(&mut bytes)?;

@@ -2,7 +2,8 @@
 
 use std::io::{BufRead, Read};
 
-use gabion_core::blocks::{AnyGrid, Assigner, BlockId, Envelope, Link};
+use gabion_core::blocks::{Assigner, BlockId, Link};
+use gabion_core::driver::blocks::{AnyGrid, Envelope};
 use serde::de::DeserializeOwned;
 
 use super::format::{BLOCK, Entry, Extent, Header, LINK, MESSAGES, refusal};
@@ -29,7 +30,7 @@ impl Entry {
     }
 }
 
-/// The grid at the start of an `index`, and the rest.
+/// Returns the grid at the start of an `index`, and the rest.
 fn split_grid(index: &[u8]) -> Option<(AnyGrid, &[u8])> {
     let (bytes, rest) = index.split_at_checked(AnyGrid::WORD_COUNT * size_of::<u64>())?;
     let grid = AnyGrid::from_words(&bytemuck::pod_read_unaligned(bytes))?;
@@ -67,10 +68,13 @@ impl<B: Send + Spill> Master<B> {
         if !self.is_empty() {
             return Err(Error::usage("a checkpoint can be restored only into an empty master"));
         }
-        let (header, size) = (Header::read(file)?, file.size()?);
-        let read = |extent: Extent| match extent.is_whole(file, size)? {
-            true => extent.read(file),
-            false => Err(refusal(file, "its index is damaged or cut off")),
+        let header = Header::read(file)?;
+        let size = file.size()?;
+        let read = |extent: Extent| {
+            if !extent.is_whole(file, size)? {
+                return Err(refusal(file, "its index is damaged or cut off"));
+            }
+            extent.read(file)
         };
         let state = codec::decode(&read(header.state)?)?;
         let index = read(header.index)?;
@@ -86,10 +90,12 @@ impl<B: Send + Spill> Master<B> {
         if end > 1 << 32 || !entries.is_sorted_by(|a, b| a.id < b.id) {
             return Err(refusal(file, "its index is out of order"));
         }
-        let assigner = match self.has_own_assigner {
-            true => self.assigner.clone(),
-            false if end == entries.len() as u64 => Assigner::contiguous(end as u32),
-            false => Assigner::round_robin(),
+        let assigner = if self.has_own_assigner {
+            self.assigner.clone()
+        } else if end == entries.len() as u64 {
+            Assigner::contiguous(end as u32)
+        } else {
+            Assigner::round_robin()
         };
         let rank_of = |entry: &Entry| assigner.rank_of(entry.block(), self.world().rank_count());
         if let Some(entry) = entries.iter().find(|entry| rank_of(entry).is_none()) {
@@ -98,11 +104,12 @@ impl<B: Send + Spill> Master<B> {
         entries.retain(|entry| rank_of(entry) == Some(self.world().rank()));
         let mut damaged = Vec::new();
         for entry in &entries {
-            let is_whole =
-                |all: bool, part: &Extent| Ok::<_, Error>(all && part.is_whole(file, size)?);
-            damaged.extend(
-                (!entry.sections.iter().try_fold(true, is_whole)?).then_some(entry.block().0),
-            );
+            for section in entry.sections {
+                if !section.is_whole(file, size)? {
+                    damaged.push(entry.block().0);
+                    break;
+                }
+            }
         }
         Ok(Survey { state, grid, assigner, entries, damaged })
     }
@@ -114,7 +121,7 @@ impl<B: Send + Spill> Master<B> {
             self.table.push(entry.block(), link.ok_or_else(|| nonsense(entry))?);
             self.table.slots[local].held.get_mut().sent_count = entry.sent_count as u32;
         }
-        let store = self.post.store.clone();
+        let store = self.router.store.clone();
         let make = |link: &mut Context<'_>| {
             let section = entries[link.local_index()].sections[BLOCK];
             let mut reader = section.reader(file);
@@ -125,12 +132,17 @@ impl<B: Send + Spill> Master<B> {
         self.repost(|kind, link| {
             for entry in entries {
                 let section = entry.sections[MESSAGES + kind];
-                let (mut reader, mut payload) = (section.reader(file), Vec::new());
+                let mut reader = section.reader(file);
+                let mut payload = Vec::new();
                 while !reader.fill_buf()?.is_empty() {
                     let (mut envelope, mut len) = ([0; 16], [0; 8]);
-                    reader.read_exact(&mut envelope).and_then(|()| reader.read_exact(&mut len))?;
-                    let len = Some(u64::from_le_bytes(len)).filter(|&len| len <= section.bytes);
-                    payload.resize(len.ok_or_else(|| nonsense(entry))? as usize, 0);
+                    reader.read_exact(&mut envelope)?;
+                    reader.read_exact(&mut len)?;
+                    let len = u64::from_le_bytes(len);
+                    if len > section.bytes {
+                        return Err(nonsense(entry));
+                    }
+                    payload.resize(len as usize, 0);
                     reader.read_exact(&mut payload)?;
                     link.forward(Envelope::from_bytes(&envelope), &payload)?;
                 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use gabion_core::blocks::AnyGrid;
+use gabion_core::driver::blocks::AnyGrid;
 
 use super::format::{Entry, Extent, Header};
 use crate::Result;
@@ -16,7 +16,7 @@ pub(crate) struct CheckpointSurvey {
     pub(crate) damaged: Vec<(String, Range<u64>)>,
 }
 
-/// `None` if `file` is no checkpoint.
+/// Checks all parts of a checkpoint. Returns `None` if `file` is no checkpoint.
 pub(crate) fn verify_checkpoint(file: &File) -> Result<Option<CheckpointSurvey>> {
     let header = Header::read_unchecked(file)?;
     if !header.has_magic() {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use super::format::{
     BLOCK, BUFFER_BYTES, Entry, Extent, Header, LINK, MESSAGE_HEADER_BYTES, MESSAGES,
 };
-use crate::blocks::pending::Pending;
+use crate::blocks::pending::PendingMessages;
 use crate::blocks::{Master, Spill};
 use crate::collective::{Call, Item};
 use crate::io::File;
@@ -14,10 +14,11 @@ use crate::{Error, Rank, Result, codec};
 
 /// Two pieces of the file, each with its offset.
 pub(super) type Ranges<'a> = [(u64, &'a [u8]); 2];
-/// The file itself, or a copy that is written later.
+/// Takes the bytes of a checkpoint: the file itself, or a copy that is written later.
 type Target<'a> = dyn FnMut(Ranges<'_>) -> Result<()> + 'a;
 
-/// After a failure it drops what it is given, so that the blocks get their messages back all the same.
+/// Buffers the writes of a checkpoint. After a failure it drops what it is given, so that the
+/// blocks get their messages back all the same.
 struct Writer<'a> {
     target: &'a mut Target<'a>,
     /// Where the buffer goes.
@@ -45,7 +46,8 @@ impl Writer<'_> {
 
     /// Writes the buffer, and `more` behind it.
     fn flush(&mut self, more: &[u8]) {
-        let (start, end) = (self.offset, self.end());
+        let start = self.offset;
+        let end = self.end();
         if self.outcome.is_ok() {
             self.outcome = (self.target)([(start, &self.buffer[..]), (end, more)]);
         }
@@ -68,7 +70,8 @@ impl<B: Send + Spill> Master<B> {
     /// only once it is whole and on the medium. No block is loaded. *Collective.*
     ///
     /// # Errors
-    /// On every rank alike, if the file cannot be written. The blocks and the world stay as they were.
+    /// On every rank alike, if the file cannot be written. The blocks and the world stay as they
+    /// were.
     pub fn checkpoint(&mut self, file: File, state: &impl Serialize) -> Result<()> {
         self.world().background_writer().wait_for_name(file.path());
         let written = self.save_all(state, &mut |ranges| file.write_vectored_at(ranges))?;
@@ -84,11 +87,13 @@ impl<B: Send + Spill> Master<B> {
     ) -> Result<Result<()>> {
         let _span = tracing::info_span!("checkpoint", rank = self.world().rank().0).entered();
         self.guard(|this| {
-            let (state, world) = (codec::encode(state)?, this.world().clone());
+            let state = codec::encode(state)?;
+            let world = this.world().clone();
             let pending = this.take_pending()?;
             let sizes = world.share(Call::Checkpoint, &this.checkpoint_bytes(&pending)?)?;
             let start = |rank| size_of::<Header>() as u64 + sizes[..rank].iter().sum::<u64>();
-            let (rank, buffer) = (world.rank().index(), Vec::new());
+            let rank = world.rank().index();
+            let buffer = Vec::new();
             let mut writer = Writer { target, offset: start(rank), buffer, outcome: Ok(()) };
             let mut entries = this.write_sections(pending, &mut writer)?;
             entries.sort_unstable_by_key(|entry| entry.id);
@@ -109,7 +114,8 @@ impl<B: Send + Spill> Master<B> {
         offset: u64,
         writer: &mut Writer<'_>,
     ) -> Result<()> {
-        let (world, mut index) = (self.world(), Extent::default());
+        let world = self.world();
+        let mut index = Extent::default();
         writer.offset = offset;
         if let Some(grid) = &self.grid
             && world.rank() == Rank::HEAD
@@ -134,8 +140,8 @@ impl<B: Send + Spill> Master<B> {
         Ok(())
     }
 
-    /// At most what this rank will write.
-    fn checkpoint_bytes(&self, pending: &[Pending; 2]) -> Result<u64> {
+    /// Returns an upper bound of the bytes that this rank will write.
+    fn checkpoint_bytes(&self, pending: &[PendingMessages; 2]) -> Result<u64> {
         let mut bytes = pending.iter().map(|kind| kind.bytes(MESSAGE_HEADER_BYTES)).sum();
         for slot in &self.table.slots {
             bytes += slot.link.to_bytes().len() as u64 + slot.held.lock().saved_bytes()?;
@@ -145,12 +151,13 @@ impl<B: Send + Spill> Master<B> {
 
     fn write_sections(
         &mut self,
-        pending: [Pending; 2],
+        pending: [PendingMessages; 2],
         writer: &mut Writer<'_>,
     ) -> Result<Vec<Entry>> {
         let mut entries = Vec::new();
         for slot in &self.table.slots {
-            let (held, mut sections) = (slot.held.lock(), [Extent::default(); 4]);
+            let held = slot.held.lock();
+            let mut sections = [Extent::default(); 4];
             writer.write(&mut sections[LINK], &slot.link.to_bytes());
             held.stream(&mut |piece| {
                 writer.write(&mut sections[BLOCK], piece);
@@ -163,11 +170,11 @@ impl<B: Send + Spill> Master<B> {
             });
         }
         self.put_pending(pending, |kind, local, message| {
-            let (section, payload) =
-                (&mut entries[local].sections[MESSAGES + kind], message.bytes());
-            let header =
-                [&message.envelope().to_bytes()[..], &(payload.len() as u64).to_le_bytes()];
-            header.into_iter().chain([payload]).for_each(|bytes| writer.write(section, bytes));
+            let section = &mut entries[local].sections[MESSAGES + kind];
+            let payload = message.bytes();
+            writer.write(section, &message.envelope().to_bytes());
+            writer.write(section, &(payload.len() as u64).to_le_bytes());
+            writer.write(section, payload);
         })?;
         writer.flush(&[]);
         Ok(entries)

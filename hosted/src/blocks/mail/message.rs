@@ -3,7 +3,8 @@
 use std::fmt;
 
 use bytemuck::Pod;
-use gabion_core::blocks::{Envelope, Neighbor};
+use gabion_core::blocks::Neighbor;
+use gabion_core::driver::blocks::Envelope;
 use serde::de::DeserializeOwned;
 
 use super::inbox::{Entry, Inbox, Reloaded};
@@ -33,7 +34,7 @@ impl<'a> Message<'a> {
         Self { envelope, bytes: Bytes::Owned(buffer) }
     }
 
-    /// The block that sent it, and the direction in which that block lies.
+    /// Returns the block that sent the message, and the direction in which that block lies.
     #[inline]
     pub fn sender(&self) -> Neighbor {
         self.envelope.from
@@ -43,19 +44,20 @@ impl<'a> Message<'a> {
         self.envelope
     }
 
-    /// The values, where they lie.
+    /// Returns the values, without a copy.
     ///
     /// # Errors
     /// If the bytes are not a whole number of `T`, or `T` is aligned to more than 16 bytes.
     #[inline]
     pub fn as_slice<T: Pod>(&self) -> Result<&[T]> {
-        bytemuck::try_cast_slice(self.bytes())
-            .ok()
-            .filter(|_| align_of::<T>() <= 16)
-            .ok_or_else(|| self.misfit::<T>())
+        if align_of::<T>() > 16 {
+            return Err(self.misfit::<T>());
+        }
+        bytemuck::try_cast_slice(self.bytes()).map_err(|_| self.misfit::<T>())
     }
 
-    /// The values, to keep. A large `Vec` that was sent within the process is not copied.
+    /// Takes the values out of the message. A large `Vec` that was sent within the process is not
+    /// copied.
     ///
     /// # Errors
     /// If the bytes are not a whole number of `T`.
@@ -72,7 +74,7 @@ impl<'a> Message<'a> {
         }
     }
 
-    /// The value of a [`send_value`](crate::blocks::Context::send_value).
+    /// Returns the value of a [`send_value`](crate::blocks::Context::send_value).
     ///
     /// # Errors
     /// If it is not a `T`.
@@ -90,8 +92,9 @@ impl<'a> Message<'a> {
 
     #[cold]
     fn misfit<T>(&self) -> Error {
-        let (len, sender, name) =
-            (self.bytes().len(), self.sender().block(), std::any::type_name::<T>());
+        let len = self.bytes().len();
+        let sender = self.sender().block();
+        let name = std::any::type_name::<T>();
         Error::Encoding(format!("the {len} bytes from block {sender} are not a slice of {name}"))
     }
 }

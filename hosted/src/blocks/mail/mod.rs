@@ -1,37 +1,38 @@
 //! The path of a message.
 //!
-//! A worker's [`Outbox`] packs small messages into one *chunk* for each rank, and posts a large one
-//! by itself as a *parcel*. The [`Post`] sends these to their rank while other blocks still
-//! compute, and heaps what arrives on a `Pile`. The exchange indexes that pile by block, which
-//! makes it the [`Inbox`] of the next round. A payload is copied at most once on its own rank, and
-//! is read where it lies. Only steps without a barrier copy a small one again, into a [`Flow`].
+//! A worker's [`Outbox`] packs small messages into one *batch* for each rank, and sends a large
+//! message by itself. The [`Router`] sends both to their rank while other blocks still compute, and
+//! puts what arrives into a `MessageQueue`. The exchange indexes that queue by block, which makes
+//! it the [`Inbox`] of the next round. A payload is copied at most once on its own rank, and is
+//! read where it lies. Only steps without a barrier copy a small payload again, into
+//! [`StepQueues`].
 
 mod arrivals;
 mod chain;
-mod flow;
 mod inbox;
 mod message;
 mod outbox;
-mod pile;
-mod post;
+mod queue;
+mod router;
+mod step_queues;
 
 use std::sync::Arc;
 
-pub(super) use flow::Flow;
-pub(super) use inbox::{Inbox, Tray};
+pub(super) use inbox::{Inbox, ReceiveScratch};
 pub use message::{Message, Messages};
 pub(super) use outbox::Outbox;
-pub(super) use pile::Pile;
-pub(super) use post::{Post, Settings};
+pub(super) use queue::MessageQueue;
+pub(super) use router::{Router, Settings};
+pub(super) use step_queues::StepQueues;
 
 use super::spill::{Blob, Store};
 use crate::Result;
 use crate::transport::{Buffer, Pool};
 
-/// A message of at least this size is a parcel.
-pub(super) const MIN_PARCEL_BYTES: usize = 16 << 10;
+/// A message of at least this size is *large*, and has a buffer of its own.
+pub(super) const MIN_LARGE_BYTES: usize = 16 << 10;
 
-/// The bytes of a parcel, or of a chunk that waits to leave.
+/// The bytes of a large message, or of a batch that waits to leave.
 enum Body {
     Resident(Buffer),
     Spilled(Blob),
@@ -52,7 +53,7 @@ impl Body {
         }
     }
 
-    /// Returns the bytes that it freed.
+    /// Moves the bytes to the storage. Returns the memory that this freed.
     fn spill(&mut self, store: &Arc<Store>) -> Result<u64> {
         let freed_bytes = self.memory_bytes();
         if let Self::Resident(buffer) = self {

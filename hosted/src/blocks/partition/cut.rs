@@ -2,37 +2,45 @@
 
 use serde::{Deserialize, Serialize};
 
-/// The points of a block or a node: their number, and their least and greatest along each axis.
+/// The points of a block or a node.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Extent(u64, Vec<[f64; 2]>);
+pub(super) struct Extent {
+    count: u64,
+    /// The least and the greatest coordinate along each axis.
+    ends: Vec<[f64; 2]>,
+}
 
 impl Extent {
     pub(super) fn of<const D: usize>(points: impl Iterator<Item = [f64; D]>) -> Self {
         let (mut count, mut ends) = (0, [[f64::INFINITY, f64::NEG_INFINITY]; D]);
         for point in points {
             count += 1;
-            ends.iter_mut()
-                .zip(point)
-                .for_each(|(ends, x)| *ends = [ends[0].min(x), ends[1].max(x)]);
+            for ([low, high], x) in ends.iter_mut().zip(point) {
+                *low = low.min(x);
+                *high = high.max(x);
+            }
         }
-        Self(count, ends.into())
+        Self { count, ends: ends.into() }
     }
 
     pub(super) fn join(mut self, other: Self) -> Self {
-        let pairs = self.1.iter_mut().zip(other.1);
-        pairs.for_each(|(ends, other)| *ends = [ends[0].min(other[0]), ends[1].max(other[1])]);
-        Self(self.0 + other.0, self.1)
+        for ([low, high], [other_low, other_high]) in self.ends.iter_mut().zip(other.ends) {
+            *low = low.min(other_low);
+            *high = high.max(other_high);
+        }
+        self.count += other.count;
+        self
     }
 }
 
-/// A cut, and while it is not final, where to look for a better one.
+/// The cut of a node. While it is not final, `window` says where to look for a better one.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Cut {
     pub(super) axis: usize,
     pub(super) at: f64,
     pub(super) window: Option<[f64; 2]>,
     pub(super) count: u64,
-    /// How many points should lie below it.
+    /// How many points should lie below the cut.
     wanted: f64,
 }
 
@@ -47,8 +55,10 @@ fn widest(ends: &[[f64; 2]]) -> usize {
 impl Cut {
     /// Takes the axis along which the points spread most, so that flat data is cut within its
     /// plane. If there is nothing to separate, the box with these `ends` is cut evenly instead.
-    pub(super) fn begin(Extent(count, spread): Extent, ends: &[[f64; 2]], lower_part: f64) -> Self {
-        let (axis, wanted) = (widest(&spread), count as f64 * lower_part);
+    pub(super) fn begin(extent: Extent, ends: &[[f64; 2]], lower_part: f64) -> Self {
+        let Extent { count, ends: spread } = extent;
+        let axis = widest(&spread);
+        let wanted = count as f64 * lower_part;
         let [low, high] = spread[axis];
         if low < high {
             return Self { axis, at: high, window: Some([low, high]), count, wanted };
@@ -58,7 +68,7 @@ impl Cut {
         Self { axis, at, window: None, count, wanted }
     }
 
-    /// The number of `values` below the window, and then in each of its bins.
+    /// Returns the number of `values` below the window, and then in each of its bins.
     pub(super) fn histogram(
         &self,
         bin_count: usize,
@@ -76,7 +86,9 @@ impl Cut {
     /// Moves to the best edge of a bin, and narrows the window to the bin that it should be in.
     pub(super) fn by_histogram(mut self, counts: &[u64]) -> Self {
         let Some([low, high]) = self.window else { return self };
-        let (bin_count, mut bin, mut below) = (counts.len() - 1, 0, counts[0]);
+        let bin_count = counts.len() - 1;
+        let mut bin = 0;
+        let mut below = counts[0];
         while bin + 1 < bin_count && (below + counts[bin + 1]) as f64 <= self.wanted {
             (bin, below) = (bin + 1, below + counts[bin + 1]);
         }

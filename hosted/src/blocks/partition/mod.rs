@@ -41,7 +41,7 @@ pub struct Partition<const D: usize> {
 }
 
 impl<const D: usize> Partition<D> {
-    /// A decomposition of `domain`, by histograms of 256 bins.
+    /// Describes a decomposition of `domain`, by histograms of 256 bins.
     pub fn over(domain: Bounds<f64, D>) -> Self {
         const { assert!(D >= 1 && D <= 4, "a tree has one to four axes") };
         let method = Method::Histogram { bin_count: 256 };
@@ -100,7 +100,7 @@ struct Node<const D: usize> {
 struct Builder<'a, B, T, const D: usize> {
     master: &'a mut Master<B>,
     points: &'a (dyn Fn(&mut B) -> &mut Vec<T> + Sync),
-    /// By local index.
+    /// The node of each block, by local index.
     nodes: Vec<Mutex<Node<D>>>,
 }
 
@@ -120,13 +120,14 @@ impl<B: Send> Master<B> {
     ) -> Result<KdTree<D>> {
         partition.check()?;
         let Partition { domain, periodic, method, ghost_width } = *partition;
-        let (block_count, whole) = (self.dense_count()?, KdTree::new(domain, periodic, Vec::new()));
+        let block_count = self.dense_count()?;
+        let whole = KdTree::new(domain, periodic, Vec::new());
         let strays = Tally::new();
         self.run([Pass::unchanging(|block, link| {
             let stray = points(block).iter().map(&position).find(|&at| whole.wrap(at).is_none());
-            stray.inspect(|at| {
-                strays.add(link.id(), format!("block {} has a point at {at:?}", link.id()))
-            });
+            if let Some(at) = stray {
+                strays.add(link.id(), format!("block {} has a point at {at:?}", link.id()));
+            }
             Ok(())
         })])?;
         if let Some(stray) = strays.all_reduce(self.world(), |first, _| first)? {
@@ -135,7 +136,8 @@ impl<B: Send> Master<B> {
         let place = |point: &T| whole.wrap(position(point)).unwrap_or(domain.min);
         let ends = std::array::from_fn(|axis| [domain.min[axis], domain.max[axis]]);
         let root = || Node { ids: 0..block_count, ends, cut: Cut::default(), tally: [[0; 2]; 2] };
-        let (nodes, cuts) = (self.ids().map(|_| Mutex::new(root())).collect(), Tally::new());
+        let nodes = self.ids().map(|_| Mutex::new(root())).collect();
+        let cuts = Tally::new();
         let mut builder = Builder { master: self, points: &points, nodes };
         for _ in 0..u64::from(block_count).next_power_of_two().ilog2() {
             builder.choose_cuts(method, &place)?;
@@ -143,7 +145,9 @@ impl<B: Send> Master<B> {
         }
         let cuts = cuts.all_gather(self.world())?.into_iter().map(|(_, cut)| cut);
         let tree = KdTree::new(domain, periodic, cuts.collect()).with_ghosts(ghost_width);
-        self.table.slots.iter_mut().for_each(|slot| slot.link = tree.link(slot.id));
+        for slot in &mut self.table.slots {
+            slot.link = tree.link(slot.id);
+        }
         self.grid = None;
         Ok(tree)
     }
@@ -233,13 +237,16 @@ impl<B: Send, T: Pod + Send + Sync, const D: usize> Builder<'_, B, T, D> {
         let Self { master, points, nodes } = self;
         let is_leaf = |local: usize| nodes[local].lock().ids.len() == 1;
         let send = Pass::new(|block, link| {
-            let (mut node, id) = (nodes[link.local_index()].lock(), link.id());
-            let (all, halves) = (std::mem::take(points(block)), KdTree::<D>::halves(&node.ids));
+            let mut node = nodes[link.local_index()].lock();
+            let id = link.id();
+            let all = std::mem::take(points(block));
+            let halves = KdTree::<D>::halves(&node.ids);
             for half in [0, 1] {
                 let is_here = |point: &&T| is_lower(point, &node.cut) == (half == 0);
                 spread(link, all.iter().filter(is_here), node.tally[half], &halves[half])?;
             }
-            let (Cut { axis, at, .. }, half) = (node.cut, usize::from(id.0 >= halves[1].start));
+            let Cut { axis, at, .. } = node.cut;
+            let half = usize::from(id.0 >= halves[1].start);
             if id.0 == halves[1].start {
                 cuts.add(id, (axis, at));
             }
@@ -254,7 +261,8 @@ impl<B: Send, T: Pod + Send + Sync, const D: usize> Builder<'_, B, T, D> {
         master.run([receive.skip(Peek::has_no_messages).scratch_bytes(|peek| peek.message_bytes)])
     }
 
-    /// Each block of a node puts a question to the first, which gives all one answer, or each its own.
+    /// Has each block of a node `ask` the node's first block. That block makes one `answer` for
+    /// all, or one for each, and each block `store`s its answer.
     fn consult<Q: Serialize + DeserializeOwned, A: Serialize + DeserializeOwned>(
         &mut self,
         ask: impl Fn(&[T], &Node<D>, BlockId) -> Q + Sync,
@@ -269,16 +277,17 @@ impl<B: Send, T: Pod + Send + Sync, const D: usize> Builder<'_, B, T, D> {
         });
         master.run([ask.skip(|peek| nodes[peek.local_index].lock().ids.len() == 1)])?;
         let answer = |link: &mut Context<'_>| {
-            let (node, mut outcome) = (node(link), Ok(()));
+            let node = node(link);
+            let mut outcome = Ok(());
             let questions = link.messages()?.map(|message| message?.value());
             let mut questions =
                 questions.map_while(|one| one.map_err(|error| outcome = Err(error)).ok());
             let answers = answer(&node, &mut questions);
             outcome?;
-            node.ids
-                .clone()
-                .zip(answers.iter().cycle())
-                .try_for_each(|(id, one)| link.send_value(BlockId(id), one))
+            for (id, one) in node.ids.clone().zip(answers.iter().cycle()) {
+                link.send_value(BlockId(id), one)?;
+            }
+            Ok(())
         };
         let store = |link: &mut Context<'_>| {
             let mut node = node(link);
@@ -299,7 +308,8 @@ fn spread<'a, T: Pod>(
     [mut before, total]: [u64; 2],
     ids: &Range<u32>,
 ) -> Result<()> {
-    let (mut points, share) = (points.copied().peekable(), total.div_ceil(ids.len() as u64).max(1));
+    let mut points = points.copied().peekable();
+    let share = total.div_ceil(ids.len() as u64).max(1);
     while points.peek().is_some() {
         let run = Vec::from_iter(points.by_ref().take((share - before % share) as usize));
         link.send(BlockId((ids.start + (before / share) as u32).min(ids.end - 1)), &run)?;

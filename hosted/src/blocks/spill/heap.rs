@@ -41,7 +41,7 @@ impl HeapTrimmer {
     }
 }
 
-/// The memory that the process has in RAM. It is unknown without `/proc`.
+/// Returns the memory that the process has in RAM. It is unknown without `/proc`.
 fn resident_bytes() -> Option<u64> {
     let page_counts = std::fs::read_to_string("/proc/self/statm").ok()?;
     let resident_count: u64 = page_counts.split(' ').nth(1)?.parse().ok()?;

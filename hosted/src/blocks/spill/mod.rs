@@ -42,7 +42,7 @@ use crate::Result;
 /// }
 /// ```
 pub trait Spill: Sized {
-    /// The memory that spilling the block would free. It is asked after each pass.
+    /// Returns the memory that spilling the block would free. It is asked after each pass.
     fn memory_bytes(&self) -> u64;
 
     /// Writes the block.
@@ -51,7 +51,8 @@ pub trait Spill: Sized {
     /// Reads all that [`save`](Self::save) wrote, in the same order.
     fn load(input: &mut Loader<'_>) -> Result<Self>;
 
-    /// As [`load`](Self::load), with a `spare` block that has just been spilled to make room.
+    /// Loads a block as [`load`](Self::load) does, given a `spare` block that has just been spilled
+    /// to make room.
     ///
     /// Fresh memory can cost more than reading does. A type whose blocks are alike in size gains
     /// from loading into the spare's arrays, with [`Loader::take_vec_over`]. It should drop what it

@@ -7,13 +7,14 @@ use gabion_core::blocks::BlockId;
 /// By default the block that ran last leaves first, because a pass needs it again last, and queues
 /// leave only when the budget is full.
 pub trait SpillPolicy: Send + Sync {
-    /// How much a block of `bytes` that has just run deserves to stay. The lowest leaves first.
+    /// Returns how much a block of `bytes` that has just run deserves to stay. The lowest leaves
+    /// first.
     fn keep(&self, block: BlockId, bytes: u64) -> u64 {
         let _ = (block, bytes);
         0
     }
 
-    /// Whether to spill a queue that has just grown, although the budget still has room.
+    /// Returns whether to spill a queue that has just grown, although the budget still has room.
     fn should_spill(&self, queue: &QueueLoad) -> bool {
         let _ = queue;
         false
@@ -40,7 +41,7 @@ pub enum QueueKind {
 pub struct QueueLoad {
     /// Which queue.
     pub kind: QueueKind,
-    /// What spilling it would free.
+    /// The memory that spilling the queue would free.
     pub queue_bytes: u64,
     /// All that counts against the budget.
     pub used_bytes: u64,

@@ -53,7 +53,7 @@ struct Space {
 }
 
 impl FileStorage {
-    /// Storage in `folder`. Nothing is created until something is spilled.
+    /// Creates a storage in `folder`. No file is made until something is spilled.
     pub fn new(folder: impl Into<PathBuf>) -> Self {
         Self { folder: folder.into(), files: Default::default(), space: Mutex::default() }
     }

@@ -108,7 +108,8 @@ impl Blob {
     }
 
     pub(crate) fn load<B: Spill>(&self, spare: Option<B>) -> Result<B> {
-        let (mut segments, mut staged) = (self.segments.iter(), io::Cursor::new(Vec::new()));
+        let mut segments = self.segments.iter();
+        let mut staged = io::Cursor::new(Vec::new());
         Loader::load_over(spare, &*self.store.load_context, self.len() as u64, &mut |bytes| {
             if staged.position() == staged.get_ref().len() as u64 {
                 let Some(&segment) = segments.next() else { return Ok(0) };
@@ -132,13 +133,18 @@ impl Blob {
     }
 
     pub(crate) fn prefetch(&self) {
-        self.segments.iter().for_each(|piece| self.store.storage.prefetch(piece.key, piece.len()));
+        for segment in &self.segments {
+            self.store.storage.prefetch(segment.key, segment.len());
+        }
     }
 }
 
 impl Drop for Blob {
     fn drop(&mut self) {
-        // A stack of free space then hands it out again in ascending order.
-        self.segments.iter().rev().for_each(|&segment| self.store.remove(segment));
+        // The storage keeps free space on a stack, so this order makes it hand the space out in
+        // ascending order.
+        for &segment in self.segments.iter().rev() {
+            self.store.remove(segment);
+        }
     }
 }

@@ -90,12 +90,14 @@ fn read_too_much() -> Error {
 }
 
 impl<'a> Loader<'a> {
-    /// The master's [load context](crate::blocks::MasterBuilder::load_context), if that is a `T`.
+    /// Returns the master's [load context](crate::blocks::MasterBuilder::load_context), if that is
+    /// a `T`.
     pub fn context<T: Any>(&self) -> Option<&'a T> {
         self.context.downcast_ref()
     }
 
-    /// A size that the saved block does not exceed. Check a length against it before you allocate.
+    /// Returns a size that the saved block does not exceed. Check a length against it before you
+    /// allocate.
     pub fn limit_bytes(&self) -> u64 {
         self.limit_bytes
     }
@@ -133,8 +135,8 @@ impl Loader<'_> {
         self.take_vec_over(Vec::new())
     }
 
-    /// As [`take_vec`](Self::take_vec). It uses the memory of `spare` if that has the same length,
-    /// and else frees it first.
+    /// Reads what [`Saver::put_slice`] wrote, into the memory of `spare` if that has the same
+    /// length. Otherwise it frees `spare` first.
     pub fn take_vec_over<T: Pod>(&mut self, spare: Vec<T>) -> Result<Vec<T>> {
         let mut len = [0; 8];
         self.take_bytes(&mut len)?;

@@ -14,16 +14,18 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::{Draft, explain_loss};
-use crate::io::path::{folder_of, replaceable, resolve};
-use crate::io::set::{Members, Set};
-use crate::io::{Options, descriptor};
+use crate::io::Options;
+use crate::io::sets::{Members, Set};
+use crate::io::storage::descriptor;
+use crate::io::storage::path::{folder_of, replaceable, resolve};
 
 const DEFAULT_MODE: u32 = 0o666;
 const PRIVATE_MODE: u32 = 0o600;
 
 #[derive(Debug)]
 pub(crate) struct FileDraft {
-    /// It is closed before the draft is removed, or NFS and FUSE would keep it under another name.
+    /// The open draft. It must be closed before the draft is removed, or NFS and FUSE would keep it
+    /// under another name.
     pub(crate) file: Arc<File>,
     draft: Draft,
     has_name: bool,
@@ -34,7 +36,8 @@ impl FileDraft {
         Self::start(path, false)
     }
 
-    /// A draft that another process can open by its [hidden name](Self::hidden_name) if `is_named`.
+    /// Creates a draft for `path`. If `is_named`, another process can open it by its [hidden
+    /// name](Self::hidden_name).
     pub(crate) fn start(path: &Path, is_named: bool) -> io::Result<Self> {
         let destination = resolve(path)?;
         let old = replaceable(&destination)?;
@@ -88,7 +91,8 @@ impl FileDraft {
     }
 }
 
-/// Makes a file in `folder` that has no name. Where it needs one for a moment, that is a draft's.
+/// Makes a file in `folder` that has no name. Where the file system needs one for a moment, the
+/// file gets a draft's.
 pub(crate) fn create_scratch(folder: &Path) -> io::Result<File> {
     if let Some(file) = create_unnamed(folder, PRIVATE_MODE)? {
         return Ok(file);
@@ -97,7 +101,7 @@ pub(crate) fn create_scratch(folder: &Path) -> io::Result<File> {
     File::options().read(true).write(true).create_new(true).mode(PRIVATE_MODE).open(draft.path())
 }
 
-/// `None` if the file system has no files without a name.
+/// Makes a file without a name in `folder`. Returns `None` if the file system has no such files.
 fn create_unnamed(folder: &Path, mode: u32) -> io::Result<Option<File>> {
     let flags = OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC;
     match rustix::fs::open(folder, flags, Mode::from_raw_mode(mode)) {

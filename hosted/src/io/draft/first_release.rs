@@ -15,8 +15,8 @@ use serde::Deserialize;
 use super::journal::Stored;
 use super::writer::{Liveness, PREFIX};
 use crate::codec;
-use crate::io::path::{folder_of, is_local, remove_all, sync_folder};
-use crate::io::set::Members;
+use crate::io::sets::Members;
+use crate::io::storage::path::{folder_of, is_local, remove_all, sync_folder};
 
 const VERSION: &[u8] = b"1\n";
 const FOLDER_SUFFIX: &str = ".gabion-partial";
@@ -39,9 +39,10 @@ struct Entry {
     journal_inode: u64,
     witness: OsString,
     witness_inode: u64,
-    /// To remove if it has, with the stub if that is not the witness.
+    /// The set to remove if the rename has happened. The stub goes with it, unless it is the
+    /// witness.
     superseded: Option<Members>,
-    /// To remove if it has not.
+    /// The set to remove if the rename has not happened.
     abandoned: Option<Members>,
 }
 
@@ -59,7 +60,7 @@ fn hidden(path: &Path, suffix: &str) -> PathBuf {
 }
 
 impl FirstRelease {
-    /// The draft that the file at `path` is part of.
+    /// Creates the draft that the file at `path` is part of.
     pub(super) fn at(path: &Path) -> Option<Self> {
         let name = path.file_name()?.as_bytes();
         let named = |suffix: &str| {
@@ -78,7 +79,7 @@ impl FirstRelease {
         named(JOURNAL_SUFFIX).map(|stub| Self::Set { stub })
     }
 
-    /// The file or folder that its writer had locked.
+    /// Returns the file or folder that its writer had locked.
     fn locked(&self) -> PathBuf {
         match self {
             Self::File(path) => path.clone(),
@@ -123,7 +124,7 @@ impl FirstRelease {
         paths
     }
 
-    /// As [`Leftover::settle`](super::Leftover::settle).
+    /// Undoes or completes the draft, as [`Leftover::settle`](super::Leftover::settle) does.
     pub(super) fn settle(&self) -> io::Result<Option<PathBuf>> {
         let mut published = None;
         match self {
@@ -143,7 +144,7 @@ impl FirstRelease {
         Ok(published)
     }
 
-    /// `None` if the journal is cut short, or is a copy.
+    /// Reads the journal's entry. Returns `None` if the journal is cut short, or is a copy.
     fn entry(&self) -> io::Result<Option<Entry>> {
         let stored = Stored::read(&self.locked(), VERSION)?;
         let entry = codec::decode::<Entry>(&stored.entries).ok();
@@ -160,7 +161,8 @@ impl FirstRelease {
             return Ok(None);
         };
         if let Some(members) = &entry.superseded {
-            // No crash may keep the removals and lose the rename.
+            // The rename must reach the medium first, or a crash could keep the removals and lose
+            // the rename.
             sync_folder(folder_of(&witness))?;
             members.remove(home, None)?;
             if witness != stub {

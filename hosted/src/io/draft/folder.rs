@@ -13,8 +13,10 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
 use super::{Draft, explain_loss, loss, recover};
-use crate::io::path::{entries, remove_all, resolve, sync_folder, unless_missing, visit_files};
-use crate::io::stamp::{Stamp, is_there};
+use crate::io::storage::path::{
+    entries, remove_all, resolve, sync_folder, unless_missing, visit_files,
+};
+use crate::io::storage::stamp::{Stamp, is_there};
 
 /// How often other runs may put their folder at the destination just before this one does.
 const MAX_TRY_COUNT: usize = 8;
@@ -89,7 +91,7 @@ impl FolderDraft {
         outcome
     }
 
-    /// Whether the destination is a folder that holds anything.
+    /// Returns whether the destination is a folder that holds anything.
     pub(crate) fn is_occupied(&self) -> bool {
         entries(self.destination()).next().is_some()
     }

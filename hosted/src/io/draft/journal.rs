@@ -12,10 +12,10 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::codec;
-use crate::io::descriptor;
-use crate::io::path::require_regular;
-use crate::io::set::Members;
-use crate::io::stamp::{FileTime, Stamp, Version};
+use crate::io::sets::Members;
+use crate::io::storage::descriptor;
+use crate::io::storage::path::require_regular;
+use crate::io::storage::stamp::{FileTime, Stamp, Version};
 
 const MAGIC: &[u8] = b"gabion journal ";
 const VERSION: &[u8] = b"2\n";
@@ -23,15 +23,16 @@ const MAX_JOURNAL_BYTES: u64 = 1 << 20;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Entry {
-    /// A copy of a journal has another inode, and may speak of files that are not the copy's.
+    /// The inode of the journal itself. A copy of a journal has another, and may name files that
+    /// are not the copy's.
     pub(super) journal_inode: u64,
     /// The name that the draft is to take, in the same folder.
     pub(super) destination: OsString,
     /// The set to remove unless the draft is published.
     pub(super) abandoned: Option<Members>,
-    /// The sets to remove once it is.
+    /// The sets to remove once the draft is published.
     pub(super) superseded: Vec<Members>,
-    /// The finished draft, by which a later run knows it under its new name.
+    /// The length and time of the finished draft, by which a later run knows it under its new name.
     pub(super) finished: Option<Version>,
 }
 
@@ -79,7 +80,7 @@ pub(super) struct Found {
     pub(super) written: FileTime,
 }
 
-/// The last whole entry of the journal at `path`, if there is one.
+/// Returns the last whole entry of the journal at `path`, if there is one.
 pub(super) fn read(path: &Path) -> io::Result<Option<Found>> {
     let stored = match Stored::read(path, VERSION) {
         Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(None),

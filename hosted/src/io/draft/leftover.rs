@@ -11,10 +11,11 @@ use super::Names;
 use super::first_release::FirstRelease;
 use super::journal::{self, Found};
 use super::writer::{Liveness, Writer};
-use crate::io::path::{entries, folder_of};
-use crate::io::stamp::{Version, is_there};
+use crate::io::storage::path::{entries, folder_of};
+use crate::io::storage::stamp::{Version, is_there};
 
-/// A program that writes many files into one folder lists it only once.
+/// The folder that was swept last. A program that writes many files into one folder lists it only
+/// once.
 static LAST_SWEPT: Mutex<Option<PathBuf>> = Mutex::new(None);
 
 /// All the hidden files of one draft.
@@ -27,7 +28,7 @@ enum Kind {
     FirstRelease(FirstRelease),
 }
 
-/// The name of the draft that a hidden file of this `name` belongs to.
+/// Returns the name of the draft that a hidden file of this `name` belongs to.
 fn draft_name(name: &OsStr) -> Option<&str> {
     let name = name.to_str()?;
     let suffixes = [Names::JOURNAL, Names::OLD, Names::DROPPED];
@@ -35,7 +36,7 @@ fn draft_name(name: &OsStr) -> Option<&str> {
     Writer::of_name(draft).map(|_| draft)
 }
 
-/// Whether a file of this `name` is part of a draft.
+/// Returns whether a file of this `name` is part of a draft.
 pub(crate) fn is_hidden_name(name: &OsStr) -> bool {
     draft_name(name).is_some() || FirstRelease::at(Path::new(name)).is_some()
 }
@@ -46,7 +47,7 @@ impl Leftover {
         let mut older = BTreeSet::new();
         for entry in entries(folder) {
             match draft_name(&entry.file_name()) {
-                Some(name) => drafts.extend([name.to_owned()]),
+                Some(name) => _ = drafts.insert(name.to_owned()),
                 None => older.extend(FirstRelease::at(&entry.path())),
             }
         }
@@ -64,7 +65,7 @@ impl Leftover {
         }
     }
 
-    /// Who wrote it, in words.
+    /// Describes the process that wrote the draft.
     pub(crate) fn writer(&self) -> String {
         match &self.0 {
             Kind::Current { writer, .. } => writer.to_string(),
@@ -72,7 +73,7 @@ impl Leftover {
         }
     }
 
-    /// The name that it was to take, if it has a record of that.
+    /// Returns the name that the draft was to take, if it has a record of that.
     pub(crate) fn destination(&self) -> Option<PathBuf> {
         match &self.0 {
             Kind::Current { names, .. } => {
@@ -83,7 +84,7 @@ impl Leftover {
         }
     }
 
-    /// The files and folders that belong to it now, the hidden ones first.
+    /// Returns the files and folders that belong to the draft now, the hidden ones first.
     pub(crate) fn paths(&self) -> Vec<PathBuf> {
         let mut paths = match &self.0 {
             Kind::Current { names, .. } => {
@@ -105,17 +106,17 @@ impl Leftover {
         paths
     }
 
-    /// Does what its writer would have done next: it undoes an unpublished draft, and completes a
-    /// published one. Returns the file that was published, if it still stands.
+    /// Does what the draft's writer would have done next: it undoes an unpublished draft, and
+    /// completes a published one. Returns the file that was published, if it still stands.
     pub(crate) fn settle(&self) -> io::Result<Option<PathBuf>> {
         let names = match &self.0 {
             Kind::Current { names, .. } => names,
             Kind::FirstRelease(old) => return old.settle(),
         };
-        // A journal that may not be obeyed keeps its draft.
+        // If the journal is another user's or a later version's, this fails, and the draft stays.
         journal::read(&names.journal())?;
         names.withdraw()?;
-        // Another run may be settling it too. That one removes the journal before the draft.
+        // Another run may be settling the draft too. That run removes the journal before the draft.
         let is_withdrawn = is_there(&names.dropped());
         let Some(Found { entry, written }) = journal::read(&names.journal())? else {
             return names.clear().map(|()| None);
@@ -136,7 +137,7 @@ impl Leftover {
 enum State {
     Unpublished,
     Published,
-    /// The draft is gone, but is not what has its destination. Nothing can be told of its sets.
+    /// The draft is gone, and another file has its destination. Nothing can be told of its sets.
     Overtaken,
 }
 
@@ -159,7 +160,7 @@ pub(super) fn sweep(folder: &Path) {
     }
     for leftover in Leftover::all_in(folder) {
         if leftover.liveness() == Liveness::Dead {
-            // Whatever cannot be removed is somebody else's.
+            // A draft that cannot be removed is another user's.
             let _ = leftover.settle();
         }
     }
@@ -182,7 +183,7 @@ pub(crate) fn recover(destination: &Path) -> io::Result<Option<PathBuf>> {
     Ok(published)
 }
 
-/// Whether a process of this host is making a set for `destination`.
+/// Returns whether a process of this host is making a set for `destination`.
 pub(crate) fn is_being_written(destination: &Path) -> bool {
     drafts_for(destination).any(|leftover| leftover.liveness() == Liveness::Running)
 }

@@ -26,9 +26,9 @@ use self::journal::Entry;
 pub(super) use self::leftover::{Leftover, is_being_written, is_hidden_name, recover};
 pub(super) use self::writer::Liveness;
 use self::writer::Writer;
-use super::path::{folder_of, remove_all, sync_folder, unless_missing};
-use super::set::Members;
-use super::stamp::{FileTime, Version, is_there};
+use super::sets::Members;
+use super::storage::path::{folder_of, remove_all, sync_folder, unless_missing};
+use super::storage::stamp::{FileTime, Version, is_there};
 
 /// The hidden names of one draft.
 #[derive(Clone, Debug)]
@@ -55,12 +55,12 @@ impl Names {
         self.with(Self::JOURNAL)
     }
 
-    /// Where the folder that a draft replaces waits for its removal.
+    /// Returns where the folder that a draft replaces waits for its removal.
     fn old(&self) -> PathBuf {
         self.with(Self::OLD)
     }
 
-    /// Where a draft waits for its removal.
+    /// Returns where a draft waits for its removal.
     fn dropped(&self) -> PathBuf {
         self.with(Self::DROPPED)
     }
@@ -86,7 +86,8 @@ impl Names {
     /// `deadline` are spared.
     fn roll_forward(&self, entry: &Entry, deadline: Option<FileTime>) -> io::Result<()> {
         if !entry.superseded.is_empty() {
-            // No crash may keep the removals and lose the rename.
+            // The rename must reach the medium first, or a crash could keep the removals and lose
+            // the rename.
             sync_folder(self.folder())?;
         }
         for members in &entry.superseded {
@@ -95,9 +96,12 @@ impl Names {
         self.clear()
     }
 
-    /// A journal without its draft means that the draft was published, so the draft goes last.
+    /// Removes the draft's hidden files. A journal without its draft would mean that the draft was
+    /// published, so the draft goes last.
     fn clear(&self) -> io::Result<()> {
-        [self.old(), self.journal(), self.dropped()].iter().try_for_each(|path| remove_all(path))
+        remove_all(&self.old())?;
+        remove_all(&self.journal())?;
+        remove_all(&self.dropped())
     }
 }
 
@@ -173,7 +177,7 @@ fn loss() -> io::Error {
     io::Error::other("its hidden draft was removed while it was being written")
 }
 
-/// Says what it means that a draft's own path is not found.
+/// Turns "not found" for a draft's own path into an error that says the draft was removed.
 pub(super) fn explain_loss(cause: io::Error) -> io::Error {
     if cause.kind() == io::ErrorKind::NotFound { loss() } else { cause }
 }

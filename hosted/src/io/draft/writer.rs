@@ -14,25 +14,26 @@ use rustix::process::{Pid, test_kill_process};
 
 pub(super) const PREFIX: &str = ".gabion-partial-";
 const MAX_HOST_BYTES: usize = 24;
-/// The space of a process that cannot tell its own.
+/// The `space` of a process that cannot find out its own.
 const UNKNOWN_SPACE: u64 = 0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Liveness {
     Running,
     Dead,
-    /// It ran on another host, in another container, or before the last boot.
+    /// The writer ran on another host, in another container, or before the last boot.
     Unknown,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Writer {
-    /// For people only.
+    /// The name of the host, which is only for messages.
     host: String,
-    /// Equal for processes that run under one boot of one kernel, and see each other's ids.
+    /// A number that is equal for processes that run under one boot of one kernel, and see each
+    /// other's ids.
     space: u64,
     pid: u32,
-    /// Tells it from a later process with the same id.
+    /// When the process started, which tells it from a later process with the same id.
     start_ticks: u64,
 }
 
@@ -63,14 +64,14 @@ impl Writer {
         }
     }
 
-    /// A hidden name that has never been used: the prefix, this writer, and 64 random bits.
+    /// Returns a hidden name that has never been used: the prefix, this writer, and 64 random bits.
     pub(super) fn new_name(&self) -> String {
         let Self { host, space, pid, start_ticks } = self;
         let random = RandomState::new().hash_one(pid);
         format!("{PREFIX}{host}-{space:x}-{pid}-{start_ticks}-{random:x}")
     }
 
-    /// The writer that gave out `name`.
+    /// Creates the writer that gave out `name`.
     pub(super) fn of_name(name: &str) -> Option<Self> {
         let parts = Vec::from_iter(name.strip_prefix(PREFIX)?.split('-'));
         let [host, space, pid, start_ticks, random] = parts[..] else { return None };
@@ -106,7 +107,8 @@ impl fmt::Display for Writer {
     }
 }
 
-/// Half of it is from the boot's random id, and half from the host's name and the namespaces.
+/// Computes this process's `space`. Half of it is from the boot's random id, and half from the
+/// host's name and the namespaces.
 fn space(node: &[u8]) -> Option<u64> {
     let boot = crc32fast::hash(&fs::read("/proc/sys/kernel/random/boot_id").ok()?);
     let mut view = crc32fast::Hasher::new();
@@ -120,7 +122,7 @@ fn space(node: &[u8]) -> Option<u64> {
 /// What `/proc/PID/stat` says.
 struct Status {
     pid: u32,
-    /// It only waits for its parent to collect it.
+    /// Whether the process has ended, and only waits for its parent to collect it.
     has_ended: bool,
     start_ticks: u64,
 }

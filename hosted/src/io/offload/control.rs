@@ -23,7 +23,7 @@ use super::window;
 
 pub(super) const SERVICE_LOCK: usize = Region::PAIR_COUNT;
 const VERSION_OFFSET: u64 = 8;
-const LAST_WORDS: Range<u64> = 896..4096;
+const CRASH_MESSAGE: Range<u64> = 896..4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -41,7 +41,7 @@ pub(super) struct Header {
 }
 
 impl Header {
-    /// An empty file is that of a service that has not begun.
+    /// Reads the header of a control `file`. An empty file belongs to a service that has not begun.
     pub(super) fn read(file: &File) -> Result<Self, Outage> {
         let mut words = [[0; 4]; 4];
         let len = file.read_at(words.as_flattened_mut(), 0).map_err(|_| Outage::Foreign)?;
@@ -68,15 +68,15 @@ pub(super) fn announce(file: &File, state: State) -> io::Result<()> {
 
 /// Shows clients that the service has crashed, and why.
 pub(super) fn mark_crash(file: &File, cause: &str) -> io::Result<()> {
-    let room = (LAST_WORDS.end - LAST_WORDS.start) as usize - 1;
-    file.write_all_at(&Vec::from_iter(cause.bytes().take(room).chain([0])), LAST_WORDS.start)?;
+    let room = (CRASH_MESSAGE.end - CRASH_MESSAGE.start) as usize - 1;
+    file.write_all_at(&Vec::from_iter(cause.bytes().take(room).chain([0])), CRASH_MESSAGE.start)?;
     announce(file, State::Crashed)
 }
 
-/// Why the service has crashed, if it has.
-pub(super) fn last_words(file: &File) -> Option<String> {
-    let mut words = vec![0; (LAST_WORDS.end - LAST_WORDS.start) as usize];
-    file.read_exact_at(&mut words, LAST_WORDS.start).ok()?;
+/// Returns why the service has crashed, if it has.
+pub(super) fn crash_message(file: &File) -> Option<String> {
+    let mut words = vec![0; (CRASH_MESSAGE.end - CRASH_MESSAGE.start) as usize];
+    file.read_exact_at(&mut words, CRASH_MESSAGE.start).ok()?;
     let text = String::from_utf8_lossy(words.split(|&byte| byte == 0).next()?);
     (Header::read(file).ok()?.state == State::Crashed).then(|| text.escape_debug().to_string())
 }
@@ -104,7 +104,7 @@ pub(super) struct Memory {
 }
 
 impl Memory {
-    /// The file must have a region's length before the region is used.
+    /// Maps `file`, which must have a region's length before the region is used.
     pub(super) fn map(file: File) -> io::Result<Self> {
         Ok(Self { map: MmapOptions::new().len(Region::BYTES).map_raw(&file)?, file })
     }
@@ -118,7 +118,8 @@ impl Memory {
 
     /// Gives the file real memory, because a store into a full file system would kill the process.
     pub(super) fn reserve(&self, range: Range<usize>) -> io::Result<()> {
-        let (start, bytes) = (range.start as u64, range.len() as u64);
+        let start = range.start as u64;
+        let bytes = range.len() as u64;
         match rustix::fs::fallocate(&self.file, FallocateFlags::empty(), start, bytes) {
             Err(Errno::OPNOTSUPP) => Ok(()),
             outcome => Ok(outcome?),

@@ -20,7 +20,7 @@ use rustix::net::{
     SendAncillaryMessage, SendFlags, SocketAddrUnix, SocketFlags, SocketType,
 };
 
-use crate::io::path::folder_of;
+use crate::io::storage::path::folder_of;
 
 const MAX_MESSAGE_BYTES: usize = 8 << 10;
 
@@ -54,7 +54,8 @@ impl Greeting {
         Ok(())
     }
 
-    /// Takes the message that has come, and what it carries. `None` if it is no greeting.
+    /// Takes the message that has come, and the descriptor that it carries. Returns `None` if it is
+    /// no greeting.
     pub(super) fn receive(socket: &OwnedFd) -> Option<(Self, Option<OwnedFd>)> {
         let mut message = vec![0; MAX_MESSAGE_BYTES];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
@@ -74,7 +75,7 @@ impl Greeting {
     }
 }
 
-/// The socket of the service whose control file is at `path`.
+/// Returns the socket of the service whose control file is at `path`.
 pub(super) fn socket_path(path: &Path) -> io::Result<PathBuf> {
     let mut socket: OsString = path.canonicalize()?.into();
     socket.push(".socket");

@@ -13,7 +13,7 @@ mod service;
 mod window;
 
 pub use client::{ClientStatus, LentBuffer, ServiceStatus, Traffic};
-pub(super) use client::{Connection, Listing, Offload};
+pub(super) use client::{Connection, ListedSubfile, Listing, Offload};
 pub use job::is_served;
-pub(super) use job::{Call, Catalog, Ending, Opening, RemoteFile};
+pub(super) use job::{Call, Catalog, Ending, FuseResult, Opening, RemoteFile, SplitResult};
 pub use service::{Listener, Server};

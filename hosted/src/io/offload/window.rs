@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU8, AtomicU32};
 use std::time::Duration;
 
 use gabion_accel::rings::{Registers, Span};
-use gabion_core::io::Fault;
-use gabion_core::io::driver::window::ARENA;
+use gabion_core::driver::io::Fault;
+use gabion_core::driver::io::window::ARENA;
 use gabion_core::io::offload::Place;
 use memmap2::{MmapMut, MmapOptions, MmapRaw};
 use rustix::io::Errno;
@@ -23,12 +23,12 @@ pub(super) const MAX_BYTES: usize = MIN_BYTES + (2 << 30);
 pub(super) struct Window(MmapRaw);
 
 impl Window {
-    /// A window that no other process maps.
+    /// Creates a window that no other process maps.
     pub(super) fn private() -> io::Result<Self> {
         Ok(Self(MmapMut::map_anon(MIN_BYTES)?.into()))
     }
 
-    /// The first `bytes` of `memory`, which must have them and must not shrink.
+    /// Maps the first `bytes` of `memory`, which must have them and must not shrink.
     pub(super) fn shared(memory: &File, bytes: usize) -> io::Result<Self> {
         assert!(bytes >= MIN_BYTES);
         Ok(Self(MmapOptions::new().len(bytes).map_raw(memory)?))
@@ -40,7 +40,7 @@ impl Window {
         unsafe { &*self.0.as_ptr().cast() }
     }
 
-    /// The `len` bytes from `offset` on, if the window has them.
+    /// Returns the `len` bytes from `offset` on, if the window has them.
     #[inline]
     pub(super) fn span(&self, offset: u32, len: usize) -> Result<Span<'_>, Fault> {
         // SAFETY: The mapping has this length, and lives as long as `self`.
@@ -50,7 +50,7 @@ impl Window {
         own.map(Span::new).ok_or(Fault::BadPlace)
     }
 
-    /// The bytes of a `place` that this process has chosen in its rings or its arena.
+    /// Returns the bytes of a `place` that this process has chosen in its rings or its arena.
     #[inline]
     pub(super) fn own(&self, place: Place) -> Span<'_> {
         self.span(place.offset, place.bytes as usize).expect("it lies before the arena's end")
@@ -62,7 +62,7 @@ impl Window {
         self.own(Place { offset, bytes: bytes.len() as u32 }).copy_from(bytes);
     }
 
-    /// The bytes at an `offset` that this process has chosen.
+    /// Returns the bytes at an `offset` that this process has chosen.
     #[inline]
     pub(super) fn load<const N: usize>(&self, offset: u32) -> [u8; N] {
         let mut bytes = [0; N];
@@ -70,7 +70,7 @@ impl Window {
         bytes
     }
 
-    /// A copy of the bytes of a `place` that this process has chosen.
+    /// Returns a copy of the bytes of a `place` that this process has chosen.
     pub(super) fn to_vec(&self, place: Place) -> Vec<u8> {
         let mut bytes = vec![0; place.bytes as usize];
         self.own(place).copy_to(&mut bytes);
@@ -86,6 +86,6 @@ pub(super) fn sleep(word: &AtomicU32, value: u32, timeout: Duration) -> bool {
 
 /// Wakes all that sleep on `word`, in any process.
 pub(super) fn wake(word: &AtomicU32) {
-    // It fails only for an address that is not mapped.
+    // The call fails only for an address that is not mapped.
     let _ = futex::wake(word, futex::Flags::empty(), i32::MAX as u32);
 }

@@ -13,7 +13,7 @@ use mpi::ffi::{self, MPI_Comm, MPI_Request, MPI_Status};
 use super::runtime::{COMMUNICATOR_COUNT, call};
 use super::ulfm::Ulfm;
 use crate::transport::Channel;
-use crate::transport::signal::Patience;
+use crate::transport::signal::Backoff;
 use crate::{Error, Result};
 
 /// MPI counts with an `int`, so a longer body travels in pieces of this size.
@@ -24,7 +24,7 @@ pub(super) struct Tag(c_int);
 
 impl Tag {
     pub(super) const HEADER: Self = Self(0);
-    /// Every MPI has at least this many tags above that.
+    /// Every MPI has at least this many tags above the header's.
     const BODY_COUNT: u32 = 32_767;
 
     pub(super) fn of_bodies(channel: Channel) -> Self {
@@ -48,7 +48,8 @@ pub(super) struct Agreement {
 impl Agreement {
     /// Yields the flags that all living ranks have set.
     pub(super) fn poll(&mut self) -> Option<c_int> {
-        // It reports deaths that some rank had not known of as an error, but ends all the same.
+        // The test reports a death that some rank had not known of as an error, but the agreement
+        // ends all the same.
         let outcome = self.request.test();
         if self.request.is_done() {
             return Some(**self.flags);
@@ -75,9 +76,9 @@ fn start(function: impl FnOnce(&mut MPI_Request) -> c_int) -> Result<Request> {
 /// Passes the time between the tests of one wait, and never gives up.
 pub(super) fn napping() -> impl FnMut() -> Result<bool> {
     const NAP: Duration = Duration::from_micros(200);
-    let mut patience = Patience::default();
+    let mut backoff = Backoff::default();
     move || {
-        if patience.spin().is_some() {
+        if backoff.spin().is_some() {
             std::thread::sleep(NAP);
         }
         Ok(true)
@@ -130,7 +131,7 @@ impl Communicator {
         Ok(Agreement { request, flags })
     }
 
-    /// This rank, and the number of ranks.
+    /// Returns this rank, and the number of ranks.
     pub(super) fn place(&self) -> Result<(Rank, u32)> {
         let (mut rank, mut size) = (0, 0);
         // SAFETY: The communicator is alive, and MPI only stores the answer.
@@ -143,7 +144,9 @@ impl Communicator {
     /// # Safety
     /// `bytes` must stay alive and unchanged until the request is done.
     pub(super) unsafe fn send(&self, to: Rank, tag: Tag, bytes: &[u8]) -> Result<Request> {
-        let (data, count, to) = (bytes.as_ptr().cast(), count(bytes.len()), to.0 as c_int);
+        let data = bytes.as_ptr().cast();
+        let count = count(bytes.len());
+        let to = to.0 as c_int;
         // SAFETY: The caller keeps the bytes, and `count` is their length.
         start(|request| unsafe {
             ffi::MPI_Isend(data, count, ffi::RSMPI_UINT8_T, to, tag.0, self.0, request)
@@ -160,7 +163,8 @@ impl Communicator {
         tag: Tag,
         bytes: &mut [u8],
     ) -> Result<Request> {
-        let (data, count) = (bytes.as_mut_ptr().cast(), count(bytes.len()));
+        let data = bytes.as_mut_ptr().cast();
+        let count = count(bytes.len());
         // SAFETY: The caller keeps the bytes, and `count` is their length.
         start(|request| unsafe {
             let from = from.map_or(ffi::RSMPI_ANY_SOURCE, |rank| rank.0 as c_int);
@@ -168,10 +172,11 @@ impl Communicator {
         })
     }
 
-    /// The source and the length of the next message with this `tag`, if one has come.
+    /// Returns the source and the length of the next message with this `tag`, if one has come.
     pub(super) fn probe(&self, tag: Tag) -> Result<Option<(Rank, usize)>> {
+        let mut has_come = 0;
         // SAFETY: A status is plain integers, for which zero is valid.
-        let (mut has_come, mut status) = (0, unsafe { std::mem::zeroed::<MPI_Status>() });
+        let mut status = unsafe { std::mem::zeroed::<MPI_Status>() };
         // SAFETY: The communicator is alive, and MPI only stores the answers.
         call(|| unsafe {
             ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag.0, self.0, &mut has_come, &mut status)
@@ -185,25 +190,27 @@ impl Communicator {
         Ok(Some((Rank(status.MPI_SOURCE as u32), len as usize)))
     }
 
-    /// The `own` byte of each rank.
+    /// Returns the `own` byte of each rank.
     pub(super) fn gather_byte(&self, own: u8) -> Result<Vec<u8>> {
         let rank_count = self.place()?.1 as usize;
         let mut bytes = self.complete(vec![own; rank_count + 1], |bytes, request| {
             let (own, all) = bytes.split_at_mut(1);
             // SAFETY: The bytes stay alive until the request is done, and `all` has one for each.
             unsafe {
-                let (kind, all) = (ffi::RSMPI_UINT8_T, all.as_mut_ptr().cast());
+                let kind = ffi::RSMPI_UINT8_T;
+                let all = all.as_mut_ptr().cast();
                 ffi::MPI_Iallgather(own.as_ptr().cast(), 1, kind, all, 1, kind, self.0, request)
             }
         })?;
         Ok(bytes.split_off(1))
     }
 
-    /// The `bytes` of `root`. All ranks give as many.
+    /// Returns the `bytes` of `root`. All ranks give as many.
     pub(super) fn broadcast(&self, root: Rank, bytes: Vec<u8>) -> Result<Vec<u8>> {
         // SAFETY: The bytes stay alive until the request is done.
         self.complete(bytes, |bytes, request| unsafe {
-            let (data, len) = (bytes.as_mut_ptr().cast(), count(bytes.len()));
+            let data = bytes.as_mut_ptr().cast();
+            let len = count(bytes.len());
             ffi::MPI_Ibcast(data, len, ffi::RSMPI_UINT8_T, root.0 as c_int, self.0, request)
         })
     }
@@ -229,7 +236,7 @@ impl Communicator {
         start(|request| unsafe { ffi::MPI_Ibarrier(self.0, request) })
     }
 
-    /// The ranks that give the same `color`, in their order. All must be about to call it.
+    /// Returns the ranks that give the same `color`, in their order. All must be about to call it.
     pub(super) fn split(&self, color: c_int) -> Result<Self> {
         let mut part = self.0;
         // SAFETY: The communicator is alive, and MPI only stores the new one.
@@ -253,12 +260,12 @@ impl Communicator {
         self.reduce(term, unsafe { ffi::RSMPI_SUM }, keep_waiting)
     }
 
-    /// As [`Self::sum`], for however long it takes.
+    /// Sums `term` over all ranks, however long that takes.
     pub(super) fn await_sum(&self, term: i64) -> Result<i64> {
         Ok(self.sum(term, napping())?.expect("it never gives up"))
     }
 
-    /// The least `term` of all ranks.
+    /// Returns the least `term` of all ranks.
     pub(super) fn await_least(&self, term: i64) -> Result<i64> {
         // SAFETY: The bindings' constants are initialized before `main`, and never written.
         Ok(self.reduce(term, unsafe { ffi::RSMPI_MIN }, napping())?.expect("it never gives up"))
@@ -274,7 +281,8 @@ impl Communicator {
         let cells = Box::into_raw(Box::new([term, 0]));
         // SAFETY: Both cells stay alive until the request is done.
         let mut request = start(|request| unsafe {
-            let (term, sum) = (cells.cast(), cells.cast::<i64>().add(1).cast());
+            let term = cells.cast();
+            let sum = cells.cast::<i64>().add(1).cast();
             ffi::MPI_Iallreduce(term, sum, 1, ffi::RSMPI_INT64_T, operation, self.0, request)
         })?;
         while request.test()?.is_none() {
@@ -304,10 +312,11 @@ impl Request {
         self.0 == null_request()
     }
 
-    /// If the request is done, the rank that a receive came from.
+    /// Tests the request. If it is done, this returns the rank that a receive came from.
     pub(super) fn test(&mut self) -> Result<Option<Rank>> {
+        let mut is_done = 0;
         // SAFETY: A status is plain integers, for which zero is valid.
-        let (mut is_done, mut status) = (0, unsafe { std::mem::zeroed::<MPI_Status>() });
+        let mut status = unsafe { std::mem::zeroed::<MPI_Status>() };
         // SAFETY: The request is active or null, and MPI only stores the answers.
         call(|| unsafe { ffi::MPI_Test(&mut self.0, &mut is_done, &mut status) })?;
         Ok((is_done != 0).then_some(Rank(status.MPI_SOURCE as u32)))
@@ -315,11 +324,13 @@ impl Request {
 
     /// Tests all `requests` in one call, and says whether any has just finished.
     pub(super) fn test_all(requests: &mut [Self], scratch: &mut Vec<c_int>) -> Result<bool> {
-        let (length, mut done_count) = (requests.len() as c_int, 0);
+        let length = requests.len() as c_int;
+        let mut done_count = 0;
         scratch.resize(requests.len(), 0);
         // SAFETY: A `Request` is an `MPI_Request`, and `scratch` has room for an index of each.
         call(|| unsafe {
-            let (handles, indices) = (requests.as_mut_ptr().cast(), scratch.as_mut_ptr());
+            let handles = requests.as_mut_ptr().cast();
+            let indices = scratch.as_mut_ptr();
             ffi::MPI_Testsome(length, handles, &mut done_count, indices, ffi::RSMPI_STATUSES_IGNORE)
         })?;
         Ok(done_count > 0)

@@ -8,7 +8,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use gabion_core::Rank;
-use gabion_core::group::Hypercube;
+use gabion_core::driver::group::Hypercube;
 use mpi::ffi::{self, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 use rustix::process::{Resource, getrlimit};
@@ -19,7 +19,7 @@ use super::ulfm::Ulfm;
 use crate::transport::window::{Mapping, SEGMENT_ALIGNMENT, Window};
 use crate::{Error, Result};
 
-/// The turn for calls that block.
+/// A lock that a thread holds while it makes MPI calls that block.
 static TURN: Mutex<()> = Mutex::new(());
 
 const SWITCH: &str = "GABION_SHARED_MEMORY";
@@ -38,14 +38,16 @@ pub(super) struct HostWindow {
 unsafe impl Send for HostWindow {}
 
 impl HostWindow {
-    /// Makes one for this rank and the others of its host, if all ranks allow it. *Collective.*
+    /// Makes a window for this rank and the others of its host, if all ranks allow it.
+    /// *Collective.*
     pub(super) fn open(world: &Communicator) -> Result<Option<Self>> {
         let (rank, rank_count) = world.place()?;
         // Open MPI warns that its windows are untested where ranks can die.
         if rank_count == 1 || Ulfm::get().is_some() {
             return Ok(None);
         }
-        let (is_on, turn) = (is_switched_on(), TURN.try_lock());
+        let is_on = is_switched_on();
+        let turn = TURN.try_lock();
         let is_willing = matches!(is_on, Ok(true)) && turn.is_some();
         let refusal_count = world.await_sum(i64::from(!is_willing))?;
         if !is_on? || refusal_count > 0 {
@@ -114,11 +116,13 @@ impl HostWindow {
     }
 }
 
-/// The window, and where its memory starts in this process.
+/// Allocates a shared window. Returns it, and where its memory starts in this process.
 fn allocate_shared(host: MPI_Comm, bytes: usize) -> Result<(MPI_Win, *mut u8)> {
     // SAFETY: The bindings' constants are initialized before `main`, and never written.
     let (mut handle, info) = unsafe { (ffi::RSMPI_WIN_NULL, ffi::RSMPI_INFO_NULL) };
-    let (mut start, mut size, mut unit) = (std::ptr::null_mut::<u8>(), 0, 0);
+    let mut start = std::ptr::null_mut::<u8>();
+    let mut size = 0;
+    let mut unit = 0;
     let answer = (&raw mut start).cast();
     // SAFETY: The communicator is alive, and MPI only stores the answers.
     call(|| unsafe {
@@ -139,7 +143,7 @@ fn free(mut handle: MPI_Win) -> Result<()> {
     call(|| unsafe { ffi::MPI_Win_free(&mut handle) })
 }
 
-/// What the system allows a window. MPI may hang or abort if it is asked for more.
+/// Returns what the system allows a window. MPI may hang or abort if it is asked for more.
 fn room_bytes() -> u64 {
     let folder = rustix::fs::statvfs("/dev/shm");
     let free_bytes = folder.map_or(0, |folder| folder.f_bavail.saturating_mul(folder.f_frsize));

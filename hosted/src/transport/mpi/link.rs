@@ -34,7 +34,7 @@ const MAX_HEADERS_PER_POLL: usize = 64;
 const IDLE_POOL_BYTES: u64 = 1 << 20;
 
 /// A packet whose memory MPI is using.
-struct Transfer {
+struct InFlight {
     peer: Rank,
     is_receive: bool,
     packet: Packet,
@@ -57,11 +57,11 @@ pub(super) struct Link {
     listener_buffer: Buffer,
     /// Whether the last poll found a header that got no answer, so that more are likely to follow.
     is_streaming: bool,
-    /// For short packets, which MPI usually copies out at once.
+    /// A buffer for short packets, which MPI usually copies out at once.
     short_buffer: Buffer,
     /// One request for each of `transfers`.
     requests: Vec<Request>,
-    transfers: Vec<Transfer>,
+    transfers: Vec<InFlight>,
     scratch: Vec<c_int>,
     lines: HashMap<LineKey, Line>,
     /// The lines that start with a long body that has no receive yet.
@@ -96,7 +96,7 @@ fn decode<const N: usize>(bytes: &[u8]) -> [u64; N] {
 }
 
 impl Link {
-    /// MPI writes to its buffers, so it must be leaked unless it has
+    /// Creates a link. MPI writes to its buffers, so it must be leaked unless it has
     /// [stopped](Self::stop_listening).
     pub(super) fn new(window: Option<Arc<Window>>) -> Self {
         let mut listener_buffer = Buffer::with_capacity(MAX_HEADER_MESSAGE_BYTES);
@@ -153,7 +153,11 @@ impl Link {
 
     /// Gives up all that is under way with the `dead`, and reports those that are new. Says whether
     /// there were any.
-    pub(super) fn bury(&mut self, mut dead: Vec<Rank>, arrived: &mut Vec<(Rank, Packet)>) -> bool {
+    pub(super) fn forget_dead(
+        &mut self,
+        mut dead: Vec<Rank>,
+        arrived: &mut Vec<(Rank, Packet)>,
+    ) -> bool {
         dead.retain(|&rank| self.dead.insert(rank));
         if dead.is_empty() {
             return false;
@@ -175,16 +179,19 @@ impl Link {
     }
 
     fn send(&mut self, communicator: &Communicator, to: Rank, mut packet: Packet) -> Result<()> {
-        let (channel, head, bytes) = (packet.channel, packet.head, packet.body.len());
+        let channel = packet.channel;
+        let head = packet.head;
+        let bytes = packet.body.len();
         let shared = match (&mut packet.body, &self.window) {
             (Body::Owned(body), Some(window)) if window.reaches(to) => body.take_shared(window),
             _ => None,
         };
         let inline = if packet.body.len() <= MAX_INLINE_BYTES { &packet.body[..] } else { &[] };
         let is_short = HEADER_BYTES + inline.len() <= self.short_buffer.spare_bytes();
-        let mut header = match is_short {
-            true => std::mem::take(&mut self.short_buffer),
-            false => self.pool.take((HEADER_BYTES + inline.len()).max(SHORT_BYTES)),
+        let mut header = if is_short {
+            std::mem::take(&mut self.short_buffer)
+        } else {
+            self.pool.take((HEADER_BYTES + inline.len()).max(SHORT_BYTES))
         };
         let flags = if shared.is_some() { IS_IN_WINDOW } else { 0 };
         encode([u64::from(channel.0) | flags, bytes as u64], &mut header);
@@ -228,7 +235,7 @@ impl Link {
         let (first, later) = start(&mut packet.body)?;
         self.requests.push(first);
         let packet = ManuallyDrop::into_inner(packet);
-        self.transfers.push(Transfer { peer, is_receive, packet, later });
+        self.transfers.push(InFlight { peer, is_receive, packet, later });
         Ok(())
     }
 
@@ -262,7 +269,7 @@ impl Link {
         Ok(if has_moved { Activity::Moved } else { rest })
     }
 
-    /// The sender of a header, if one has come.
+    /// Returns the sender of a header, if one has come.
     fn listen(&mut self, communicator: &Communicator) -> Result<Option<Rank>> {
         if self.listener.is_done() {
             let bytes = &mut self.listener_buffer;
@@ -311,7 +318,8 @@ impl Link {
     ) -> Result<()> {
         let (words, rest) = self.listener_buffer.split_at(HEADER_BYTES);
         let [first, bytes, head @ ..] = decode::<6>(words);
-        let (channel, bytes) = (Channel(first as u32), bytes as usize);
+        let channel = Channel(first as u32);
+        let bytes = bytes as usize;
         let mut body = Buffer::default();
         if first & IS_IN_WINDOW != 0 {
             body = self.adopt(decode(rest), bytes)?;
@@ -319,7 +327,8 @@ impl Link {
             body = buffer_for(channel, bytes).unwrap_or_else(|| Buffer::with_capacity(bytes));
             body.extend(inline);
         }
-        let (key, missing_bytes) = ((from, Tag::of_bodies(channel)), bytes - body.len());
+        let key = (from, Tag::of_bodies(channel));
+        let missing_bytes = bytes - body.len();
         let packet = Packet { channel, head, body: body.into() };
         if let Some(line) = self.lines.get_mut(&key) {
             line.push_back((packet, missing_bytes));
@@ -333,7 +342,7 @@ impl Link {
         Ok(())
     }
 
-    /// The body of `len` bytes that a peer has left in the window.
+    /// Returns the body of `len` bytes that a peer has left in the window.
     fn adopt(&self, [offset, bytes]: [u64; 2], len: usize) -> Result<Buffer> {
         fence(Acquire);
         let place = Place { offset: offset as usize, bytes: bytes as usize };
@@ -371,7 +380,7 @@ impl Link {
                 continue;
             }
             self.requests.swap_remove(index);
-            let Transfer { peer, is_receive, packet, .. } = self.transfers.swap_remove(index);
+            let InFlight { peer, is_receive, packet, .. } = self.transfers.swap_remove(index);
             if is_receive {
                 self.receive_count -= 1;
                 self.advance_line(peer, packet, arrived);

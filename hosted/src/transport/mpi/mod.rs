@@ -39,7 +39,7 @@ struct Mpi {
     funnel: Option<ThreadId>,
     signal: Arc<Signal>,
     window: Option<Arc<Window>>,
-    /// `None` once closed.
+    /// The communicator and its packets, until the transport is closed.
     traffic: Mutex<Option<Traffic>>,
 }
 
@@ -84,7 +84,8 @@ fn connect(communicator: Communicator) -> Result<Box<dyn Transport>> {
     };
     let funnel = (level <= Level::Funneled).then(|| thread::current().id());
     let host = HostWindow::open(&communicator)?;
-    let (signal, window) = (Arc::default(), host.as_ref().map(|host| host.window.clone()));
+    let signal = Arc::default();
+    let window = host.as_ref().map(|host| host.window.clone());
     let traffic = Mutex::new(Some(Traffic::new(communicator, host)));
     Ok(Box::new(Mpi { rank, rank_count, threading, funnel, signal, window, traffic }))
 }

@@ -1,7 +1,8 @@
-//! Parts the processes of a job into a program's ranks and offload services, once.
+//! Divides the processes of a job into a program's ranks and offload services, once.
 //!
 //! The two kinds may be different builds on different processors. What they exchange here is bytes,
-//! and must never change: one from each process, and then a card of fixed length from each service.
+//! and must never change: one from each process, and then an info of fixed length from each
+//! service.
 
 use std::collections::VecDeque;
 
@@ -14,14 +15,14 @@ use super::runtime::{self, Level};
 use crate::transport::services::{Mailbox, SERVICES, Services};
 use crate::{Error, Result};
 
-const CARD_BYTES: usize = 16 << 10;
+const INFO_BYTES: usize = 16 << 10;
 
 /// The processes that are no services, in a job that has some.
 static PROGRAM: Mutex<Option<Communicator>> = Mutex::new(None);
 
-/// A new communicator of all processes that are no services. The first call is collective for the
-/// whole job, and a service makes it with its `card`.
-pub(super) fn program_communicator(card: Option<&[u8]>) -> Result<Communicator> {
+/// Returns a new communicator of all processes that are no services. The first call is collective
+/// for the whole job, and a service makes it with its `info`.
+pub(super) fn program_communicator(info: Option<&[u8]>) -> Result<Communicator> {
     let mut program = PROGRAM.lock();
     if let Some(program) = &*program {
         return Communicator::duplicate(program.handle());
@@ -31,7 +32,7 @@ pub(super) fn program_communicator(card: Option<&[u8]>) -> Result<Communicator> 
     if SERVICES.get().is_some() {
         return Ok(all);
     }
-    let kinds = all.gather_byte(card.is_some().into())?;
+    let kinds = all.gather_byte(info.is_some().into())?;
     let ranks = Vec::from_iter(
         (0..).map(Rank).zip(&kinds).filter(|(_, kind)| **kind != 0).map(|(rank, _)| rank),
     );
@@ -39,24 +40,25 @@ pub(super) fn program_communicator(card: Option<&[u8]>) -> Result<Communicator> 
         SERVICES.get_or_init(|| None);
         return Ok(all);
     }
-    let mut cards = Vec::new();
+    let mut infos = Vec::new();
     for &rank in &ranks {
-        let mut own = card.unwrap_or_default().to_vec();
-        own.resize(CARD_BYTES, 0);
-        cards.push(all.broadcast(rank, own)?);
+        let mut own = info.unwrap_or_default().to_vec();
+        own.resize(INFO_BYTES, 0);
+        infos.push(all.broadcast(rank, own)?);
     }
-    let (own_rank, kind) = (all.place()?.0, card.is_some().into());
+    let own_rank = all.place()?.0;
+    let kind = info.is_some().into();
     let own_kind = program.insert(all.split(kind)?.into_lasting());
     let is_thread_safe = runtime::level()? != Level::Funneled;
-    let mailbox = Box::new(MpiMailbox(Mutex::new(Post::new(all.into_lasting()))));
-    SERVICES.get_or_init(|| Some(Services { mailbox, own_rank, ranks, cards, is_thread_safe }));
+    let mailbox = Box::new(MpiMailbox(Mutex::new(MailboxState::new(all.into_lasting()))));
+    SERVICES.get_or_init(|| Some(Services { mailbox, own_rank, ranks, infos, is_thread_safe }));
     Communicator::duplicate(own_kind.handle())
 }
 
-pub(crate) fn join_as_service(card: &[u8]) -> Result<()> {
+pub(crate) fn join_as_service(info: &[u8]) -> Result<()> {
     runtime::start()?;
     runtime::level()?;
-    program_communicator(Some(card))?.free()
+    program_communicator(Some(info))?.free()
 }
 
 /// Tells the services, if there are any, that this process needs them no more.
@@ -69,17 +71,17 @@ pub(super) fn take_leave() {
     }
 }
 
-struct MpiMailbox(Mutex<Post>);
+struct MpiMailbox(Mutex<MailboxState>);
 
-struct Post {
+struct MailboxState {
     all: Communicator,
     sending: Vec<(Request, Vec<u8>)>,
-    /// In the order in which they were matched.
+    /// The receives under way, in the order in which they were matched.
     receiving: VecDeque<(Request, Rank, Vec<u8>)>,
     end: Option<Request>,
 }
 
-impl Post {
+impl MailboxState {
     fn new(all: Communicator) -> Self {
         Self { all, sending: Vec::new(), receiving: VecDeque::new(), end: None }
     }
@@ -119,27 +121,27 @@ impl Mailbox for MpiMailbox {
         if message.len() > super::communicator::PIECE_BYTES {
             return Err(Error::transport("a message to or from a service has more than 1 GiB"));
         }
-        let mut post = self.0.lock();
+        let mut state = self.0.lock();
         // SAFETY: The list keeps the message's memory until the request is done.
-        let request = unsafe { post.all.send(to, Tag::HEADER, &message) }?;
-        post.sending.push((request, message));
+        let request = unsafe { state.all.send(to, Tag::HEADER, &message) }?;
+        state.sending.push((request, message));
         Ok(())
     }
 
     fn poll(&self, take: &mut dyn FnMut(Rank, Vec<u8>)) -> Result<bool> {
-        let mut post = self.0.lock();
-        post.advance_sends()?;
-        post.advance_receives(take)?;
-        Ok(!post.sending.is_empty() || !post.receiving.is_empty())
+        let mut state = self.0.lock();
+        state.advance_sends()?;
+        state.advance_receives(take)?;
+        Ok(!state.sending.is_empty() || !state.receiving.is_empty())
     }
 
     fn poll_end(&self) -> Result<bool> {
-        let mut post = self.0.lock();
-        let end = match post.end.take() {
+        let mut state = self.0.lock();
+        let end = match state.end.take() {
             Some(end) => end,
-            None => post.all.start_barrier()?,
+            None => state.all.start_barrier()?,
         };
-        Ok(post.end.insert(end).test()?.is_some())
+        Ok(state.end.insert(end).test()?.is_some())
     }
 
     fn abandon(&self) {

@@ -75,9 +75,10 @@ pub(super) fn start() -> Result<()> {
     Ok(())
 }
 
-/// With a world still open, other ranks may be waiting for this one, and finalizing would wait for
-/// them in turn. Exiting without it makes the launcher end the job. A world that has lost a rank
-/// stays open in this sense, because Open MPI 5.0 can hang in `MPI_Finalize` after a death.
+/// Finalizes MPI at exit, if that is safe. With a world still open, other ranks may be waiting for
+/// this one, and finalizing would wait for them in turn. Exiting without it makes the launcher end
+/// the job. A world that has lost a rank stays open in this sense, because Open MPI 5.0 can hang in
+/// `MPI_Finalize` after a death.
 extern "C" fn finalize() {
     if is_running() && COMMUNICATOR_COUNT.load(SeqCst) == 0 {
         // SAFETY: MPI is running, and none of our requests is pending.
@@ -85,7 +86,7 @@ extern "C" fn finalize() {
     }
 }
 
-/// The thread level, once it is certain that this thread may call MPI.
+/// Returns the thread level, once it is certain that this thread may call MPI.
 pub(super) fn level() -> Result<Level> {
     if !is_running() {
         return Err(Error::Transport("MPI is not running, and cannot be started twice".into()));
@@ -132,7 +133,8 @@ fn watch_for_the_end() -> Result<()> {
     if IS_WATCHED.swap(true, SeqCst) {
         return Ok(());
     }
-    let (mut key, none) = (0, std::ptr::null_mut());
+    let mut key = 0;
+    let none = std::ptr::null_mut();
     // SAFETY: The callbacks have the types that MPI asks for, and use neither value.
     call(|| unsafe { ffi::MPI_Comm_create_keyval(Some(copy), Some(delete), &mut key, none) })?;
     // SAFETY: The key has just been made.

@@ -18,7 +18,8 @@ const WANTS_SUCCESSOR: c_int = 1;
 const KNOWS_NO_DEATH: c_int = 2;
 
 pub(super) struct Traffic {
-    /// MPI may write to its buffers until a close has succeeded, so nothing else frees it.
+    /// The link. MPI may write to its buffers until a close has succeeded, so nothing else frees
+    /// it.
     link: ManuallyDrop<Link>,
     communicator: Communicator,
     host: Option<HostWindow>,
@@ -58,14 +59,15 @@ impl Traffic {
         let outcome = self.link.poll(&self.communicator, buffer_for, arrived);
         if outcome.is_err()
             && let Some(ulfm) = Ulfm::get()
-            && self.link.bury(ulfm.acknowledge_deaths(self.communicator.handle())?, arrived)
+            && self.link.forget_dead(ulfm.acknowledge_deaths(self.communicator.handle())?, arrived)
         {
             return Ok(Activity::Moved);
         }
         outcome
     }
 
-    /// As [`Transport::poll_leave`](crate::transport::Transport::poll_leave).
+    /// Agrees with the ranks that live on leaving, as
+    /// [`Transport::poll_leave`](crate::transport::Transport::poll_leave) describes.
     pub(super) fn poll_leave(&mut self, wants_successor: bool) -> Option<bool> {
         let Some(ulfm) = Ulfm::get() else { return Some(false) };
         if let Leave::NotStarted = self.leave {
@@ -82,7 +84,7 @@ impl Traffic {
         Some(matches!(self.leave, Leave::Agreed(flags) if flags & WANTS_SUCCESSOR != 0))
     }
 
-    /// A new communicator of the ranks that live. *Collective* among those.
+    /// Returns a new communicator of the ranks that live. *Collective* among those.
     pub(super) fn shrink(&self) -> Result<Communicator> {
         let ulfm = Ulfm::get().expect("no other MPI agrees on a successor");
         Communicator::own(ulfm.shrink(self.communicator.handle())?)
@@ -105,7 +107,7 @@ impl Traffic {
         Ok(())
     }
 
-    /// Returns false if `keep_waiting` gave up.
+    /// Receives and drops packets until none is in flight. Returns false if `keep_waiting` gave up.
     fn drain(&mut self, keep_waiting: &mut dyn FnMut() -> bool) -> Result<bool> {
         self.flush();
         let Self { link, communicator, .. } = self;

@@ -31,7 +31,7 @@ unsafe fn symbol<T>(name: &CStr) -> Option<T> {
 }
 
 impl Ulfm {
-    /// `None` unless this job runs with it. MPI must be running.
+    /// Returns the functions of ULFM, if this job runs with it. MPI must be running.
     pub(super) fn get() -> Option<&'static Self> {
         static ULFM: LazyLock<Option<Ulfm>> = LazyLock::new(Ulfm::find);
         ULFM.as_ref()
@@ -49,7 +49,8 @@ impl Ulfm {
                 shrink: symbol(c"MPIX_Comm_shrink")?,
             }
         };
-        let (mut value, mut is_set) = (std::ptr::null::<c_int>(), 0);
+        let mut value = std::ptr::null::<c_int>();
+        let mut is_set = 0;
         // SAFETY: An Open MPI with those functions has this key, and only stores the answers.
         call(|| unsafe {
             let value = (&raw mut value).cast();
@@ -60,10 +61,11 @@ impl Ulfm {
         (is_set != 0 && unsafe { *value } != 0).then_some(this)
     }
 
-    /// All ranks that are known to be dead. A receive from any rank works again afterwards.
+    /// Lists all ranks that are known to be dead. A receive from any rank works again afterwards.
     pub(super) fn acknowledge_deaths(&self, communicator: MPI_Comm) -> Result<Vec<Rank>> {
+        let mut count = 0;
         // SAFETY: The bindings' constants are initialized before `main`, and never written.
-        let (mut count, [mut dead, mut all]) = (0, [unsafe { ffi::RSMPI_GROUP_NULL }; 2]);
+        let [mut dead, mut all] = [unsafe { ffi::RSMPI_GROUP_NULL }; 2];
         // SAFETY: The communicator is alive, and MPI only stores the answer.
         call(|| unsafe { ffi::MPI_Comm_size(communicator, &mut count) })?;
         // SAFETY: As above.
@@ -72,7 +74,8 @@ impl Ulfm {
         call(|| unsafe { (self.get_failed)(communicator, &mut dead) })?;
         // SAFETY: As above.
         call(|| unsafe { ffi::MPI_Comm_group(communicator, &mut all) })?;
-        let (indices, mut ranks) = (Vec::from_iter(0..count), vec![0; count as usize]);
+        let indices = Vec::from_iter(0..count);
+        let mut ranks = vec![0; count as usize];
         // SAFETY: Both groups are alive, and both lists have `count` items.
         call(|| unsafe {
             ffi::MPI_Group_translate_ranks(dead, count, indices.as_ptr(), all, ranks.as_mut_ptr())
@@ -84,7 +87,8 @@ impl Ulfm {
         Ok(ranks.into_iter().map(|rank| Rank(rank as u32)).collect())
     }
 
-    /// A new communicator of the ranks that live, in their old order. *Collective* among those.
+    /// Returns a new communicator of the ranks that live, in their old order. *Collective* among
+    /// those.
     pub(super) fn shrink(&self, communicator: MPI_Comm) -> Result<MPI_Comm> {
         let mut survivors = communicator;
         // SAFETY: The communicator is alive, and MPI only stores the new one.

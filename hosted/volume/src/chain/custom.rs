@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use gabion::Result;
 
-use crate::Metadata;
 use crate::buffer::Buffer;
 use crate::coding::Coding;
 use crate::engine::{Chunk, ChunkReader, ChunkStore, ChunkWriter, ChunkedTarget, Chunks};
@@ -15,45 +14,23 @@ use crate::error::argument;
 use crate::format::Problem;
 use crate::job::Job;
 use crate::region::{Region, Shape};
+use crate::{Metadata, Source};
 
 /// Without a stated shape, a box has about this many voxels.
 const DEFAULT_CHUNK_LEN: u64 = 32 << 10;
-
-/// An array that fills any box of itself on demand, such as one in memory.
-///
-/// Every rank has a source of its own, and must be able to read all of it.
-pub trait Source: Send + Sync {
-    /// Describes the array. If that names [chunks](Metadata::with_chunks), those are the boxes that
-    /// are asked for.
-    fn metadata(&self) -> &Metadata;
-
-    /// Fills `bytes` with the voxels of a box, in C order and in this machine's byte order. There
-    /// is one of `ranges` for each axis. `bytes` is aligned for the voxels' type. Many threads
-    /// call this at once.
-    ///
-    /// # Errors
-    /// Any error ends the run, and comes back from it.
-    fn read(&self, ranges: &[Range<u64>], bytes: &mut [u8]) -> Result<()>;
-
-    /// Whether a plane of any box costs no more than copying it. Nothing is cached then, and boxes
-    /// of any shape are asked for.
-    fn is_in_memory(&self) -> bool {
-        false
-    }
-}
 
 /// Takes the result of a [`Volume`](crate::Volume), box by box.
 ///
 /// Every rank has a sink of its own, and each box goes to one of them.
 pub trait Sink: Send + Sync {
-    /// The shape of the boxes that it wants of a volume with this `metadata`. By default it
-    /// takes any.
+    /// Returns the shape of the boxes in which the sink wants a volume with this `metadata`. By
+    /// default a sink takes any shape.
     fn chunk_shape(&self, metadata: &Metadata) -> Option<Vec<u64>> {
         let _ = metadata;
         None
     }
 
-    /// Learns what it will get, before the first box.
+    /// Tells the sink which volume it will get, before the first box.
     ///
     /// # Errors
     /// Any error ends the run.
@@ -66,8 +43,8 @@ pub trait Sink: Send + Sync {
     /// Any error ends the run.
     fn write(&self, ranges: &[Range<u64>], bytes: &[u8]) -> Result<()>;
 
-    /// Learns that all ranks have written all boxes, and that no input has changed. A run that
-    /// fails does not call it.
+    /// Tells the sink that all ranks have written all boxes, and that no input has changed. A run
+    /// that fails does not call this.
     ///
     /// # Errors
     /// Any error fails the run.
@@ -102,7 +79,8 @@ impl Chunks for SourceChunks {
     }
 
     fn reader(&self) -> ChunkReader<'_> {
-        let (mut aligned, voxel_bytes) = (Buffer::default(), self.0.metadata().dtype.bytes());
+        let mut aligned = Buffer::default();
+        let voxel_bytes = self.0.metadata().dtype.bytes();
         Box::new(move |ranges, chunk: &mut Chunk| {
             let shape = ranges.iter().map(|range| range.end - range.start);
             aligned.resize(shape.clone().product::<u64>() as usize * voxel_bytes);
@@ -118,7 +96,7 @@ impl Chunks for SourceChunks {
 pub(super) struct SinkDestination(pub(super) Arc<dyn Sink>);
 
 impl SinkDestination {
-    /// The shape of the boxes that the sink wants, unless it takes any.
+    /// Returns the shape of the boxes that the sink wants, unless it takes any.
     fn chunk(&self, metadata: &Metadata) -> Result<Option<Shape>> {
         match self.0.chunk_shape(metadata) {
             None => Ok(None),
@@ -178,7 +156,8 @@ struct SinkBoxes {
 
 impl Target for SinkBoxes {
     fn writer(&self) -> Result<Writer<'_>> {
-        let (order, mut transposed) = (Order::ending_in(self.metadata.slots()), Buffer::default());
+        let order = Order::ending_in(self.metadata.slots());
+        let mut transposed = Buffer::default();
         Ok(Box::new(move |region, bytes| {
             let bytes = order.arrange(region, bytes, &mut transposed);
             self.sink.write(&self.metadata.contract(&region.0), bytes)

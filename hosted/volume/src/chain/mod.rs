@@ -13,19 +13,18 @@ use std::sync::Arc;
 
 use gabion::Result;
 
+pub use self::custom::Sink;
 use self::custom::SinkDestination;
-pub use self::custom::{Sink, Source};
-pub(crate) use self::node::ALL_VOXELS;
 use self::node::Node;
-pub use self::report::{Figures, Finding, Info, Report};
+pub use self::report::{Components, Figures, Finding, Info, Report};
 pub use self::selection::Crop;
 pub(crate) use self::selection::Selection;
 pub use self::step::Step;
-pub(crate) use self::step::{GlobalStep, Operation};
+pub(crate) use self::step::{ALL_VOXELS, GlobalStep, Operation};
 pub(crate) use self::walk::Walk;
 use crate::error::argument;
 use crate::job::Job;
-use crate::{Input, Output, Plan, Runtime};
+use crate::{Input, Output, Plan, Runtime, Source};
 
 /// An input, and the steps that follow it. It is only a description: no file is touched until it
 /// is written or summarized.
@@ -85,7 +84,8 @@ impl Volume {
     /// If an input cannot be opened, an option is wrong, or the budget is too small.
     pub fn plan(&self, runtime: &Runtime, output: &Output) -> Result<Plan> {
         Job::run(runtime, |job| {
-            let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
+            let mut walk = Walk::new(job);
+            let mut draft = output.prepare(job)?;
             let plan = walk.plan(self, &mut *draft)?;
             walk.require_folders(Some(&*draft))?;
             walk.close_inputs().map(|()| plan)
@@ -99,14 +99,15 @@ impl Volume {
     /// written.
     pub fn write(&self, runtime: &Runtime, output: &Output) -> Result<Report> {
         Job::run(runtime, |job| {
-            let (mut walk, mut draft) = (Walk::new(job), output.prepare(job)?);
+            let mut walk = Walk::new(job);
+            let mut draft = output.prepare(job)?;
             walk.plan(self, &mut *draft)?;
-            let fingerprint = match output.is_resumed {
-                true => {
-                    let (nodes, preview) = (self.node.full_description(), &self.preview);
-                    Some(walk.fingerprint(&format!("{nodes} {preview:?} {output:?}"))?)
-                }
-                false => None,
+            let fingerprint = if output.is_resumed {
+                let nodes = self.node.full_description();
+                let preview = &self.preview;
+                Some(walk.fingerprint(&format!("{nodes} {preview:?} {output:?}"))?)
+            } else {
+                None
             };
             draft.claim(job, fingerprint)?;
             walk.claim_side_files()?;
@@ -152,8 +153,8 @@ impl Volume {
         })
     }
 
-    /// The bytes of the PNG file that [`preview`](Self::preview) would draw. Local steps compute
-    /// only its slices.
+    /// Returns the bytes of the PNG file that [`preview`](Self::preview) would draw. Local steps
+    /// compute only its slices.
     ///
     /// # Errors
     /// As for [`write`](Self::write).
@@ -179,7 +180,8 @@ impl Volume {
             if runtime.stripes.is_some() {
                 return Err(argument("only a file can be striped"));
             }
-            let (mut walk, mut destination) = (Walk::new(job), SinkDestination(sink.clone()));
+            let mut walk = Walk::new(job);
+            let mut destination = SinkDestination(sink.clone());
             walk.write(self, &mut destination)?;
             walk.end_dry_walk(None)?;
             walk.claim_side_files()?;

@@ -10,15 +10,12 @@ use std::sync::Arc;
 
 use gabion::Result;
 
-use super::{Source, Step};
-use crate::Input;
+use super::{ALL_VOXELS, Step};
 use crate::error::argument;
+use crate::{Input, Source};
 
 /// The most steps between an input and a result. Dropping a node recurses along them.
 const MAX_DEPTH: usize = 1000;
-
-/// The need of a step that reads all of its input.
-pub(crate) const ALL_VOXELS: u64 = u64::MAX;
 
 pub(super) enum Node {
     Input(Box<Input>),
@@ -26,13 +23,13 @@ pub(super) enum Node {
     Step { input: Arc<Node>, step: Step, depth: usize },
 }
 
-/// The address of a node.
+/// Identifies a node by its address.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct NodeId(usize);
 
 impl Node {
     pub(super) fn of_step(input: Arc<Self>, step: Step) -> Self {
-        let others = step.0.companions().into_iter().map(|other| other.node.depth());
+        let others = step.0.side_inputs().into_iter().map(|other| other.node.depth());
         let depth = 1 + others.fold(input.depth(), usize::max);
         Self::Step { input, step, depth }
     }
@@ -41,12 +38,12 @@ impl Node {
         NodeId(std::ptr::from_ref(self).addr())
     }
 
-    /// The steps on the longest way from an input.
+    /// Returns the steps on the longest way from an input.
     fn depth(&self) -> usize {
         if let Self::Step { depth, .. } = self { *depth } else { 0 }
     }
 
-    /// The input at the start of its own chain.
+    /// Returns the input at the start of this node's chain.
     pub(super) fn origin(&self) -> &Self {
         let mut node = self;
         while let Self::Step { input, .. } = node {
@@ -55,16 +52,17 @@ impl Node {
         node
     }
 
-    /// The nodes that its step reads.
+    /// Returns the nodes that this node's step reads.
     fn inputs(&self) -> Vec<&Self> {
         let Self::Step { input, step, .. } = self else { return Vec::new() };
-        let others = step.0.companions().into_iter().map(|other| &*other.node);
+        let others = step.0.side_inputs().into_iter().map(|other| &*other.node);
         [&**input].into_iter().chain(others).collect()
     }
 
-    /// This node and all that it draws on, each once and before its own inputs.
+    /// Lists this node and all nodes that it depends on, each once and before its own inputs.
     pub(super) fn with_ancestors(&self) -> Vec<&Self> {
-        let (mut nodes, mut seen) = (vec![self], HashSet::new());
+        let mut nodes = vec![self];
+        let mut seen = HashSet::new();
         let mut next = 0;
         while let Some(&node) = nodes.get(next) {
             for input in node.inputs() {
@@ -78,7 +76,8 @@ impl Node {
         nodes
     }
 
-    /// For each node that it draws on, about how many voxels each reader of that node needs.
+    /// Estimates, for each node that this one depends on, how many voxels each of its readers
+    /// needs.
     pub(super) fn needs(&self) -> Result<HashMap<NodeId, Vec<u64>>> {
         if self.depth() > MAX_DEPTH {
             return Err(argument(format!("a chain has at most {MAX_DEPTH} steps")));
@@ -94,7 +93,7 @@ impl Node {
         Ok(needs)
     }
 
-    /// A text with all options of all nodes that it draws on, and with how they are joined.
+    /// Describes all options of this node and of those that it depends on, and how they are joined.
     pub(super) fn full_description(&self) -> String {
         let nodes = self.with_ancestors();
         let places: HashMap<_, _> = nodes.iter().map(|node| node.id()).zip(0..).collect();
@@ -109,7 +108,7 @@ impl Node {
     }
 }
 
-/// It only names the steps. Their options may hold volumes, and those the same ones again.
+/// Prints only the names of the steps. Their options may hold volumes, which may repeat.
 impl fmt::Debug for Node {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,9 +1,9 @@
-//! What a run has to tell.
+//! The results and statistics of a run.
 
 use serde::Serialize;
 
 use crate::region::{C, Region, T};
-use crate::{Axis, Column, Components, Metadata, Run};
+use crate::{Axis, Column, Metadata, Run};
 
 /// What [`Volume::info`](crate::Volume::info) found.
 #[derive(Clone, Debug)]
@@ -26,7 +26,21 @@ pub struct Report {
     pub components: Option<Components>,
     /// The table of the last [`Measure::in_memory`](crate::Measure::in_memory).
     pub columns: Vec<Column>,
-    /// How it ran.
+    /// How the run went: its blocks, its time and its memory.
+    pub run: Run,
+}
+
+/// What [`Label`](crate::Label) found.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct Components {
+    /// The number of components. For a single time point and channel, that is the highest label.
+    pub count: u64,
+    /// The number of voxels that have a label.
+    pub foreground: u64,
+    /// The sizes of the ten largest components, in descending order.
+    pub largest: Vec<u64>,
+    /// How the run went: its blocks, its time and its memory.
     pub run: Run,
 }
 
@@ -53,9 +67,9 @@ pub enum Figures {
     /// The values that [`Threshold`](crate::Threshold) compared with.
     #[non_exhaustive]
     Threshold {
-        /// The lower one.
+        /// The lower threshold.
         above: Option<f64>,
-        /// The upper one.
+        /// The upper threshold.
         below: Option<f64>,
     },
     /// What [`Label`](crate::Label) found. The fields are those of [`Components`].
@@ -84,7 +98,7 @@ impl Finding {
 }
 
 impl Metadata {
-    /// The time point and the channel of `frame`, as far as the volume has those axes.
+    /// Returns the time point and the channel of `frame`, as far as the volume has those axes.
     pub(crate) fn frame_indices(&self, frame: &Region) -> [Option<u64>; 2] {
         [(Axis::T, T), (Axis::C, C)]
             .map(|(axis, slot)| self.position_of(axis).map(|_| frame.0[slot].start))

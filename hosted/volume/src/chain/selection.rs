@@ -44,8 +44,11 @@ impl FromStr for Crop {
 
 impl Slice {
     fn parse(text: &str) -> Option<Self> {
-        let number = |part: &str| (!part.is_empty()).then(|| part.parse::<i64>()).transpose().ok();
-        let numbers = Option::<Vec<_>>::from_iter(text.split(':').map(str::trim).map(number))?;
+        let mut numbers = Vec::new();
+        for part in text.split(':').map(str::trim) {
+            let number = if part.is_empty() { None } else { Some(part.parse::<i64>().ok()?) };
+            numbers.push(number);
+        }
         match numbers[..] {
             [start, stop] | [start, stop, None] => Some(Self { start, stop, step: 1 }),
             [start, stop, Some(step @ 1..)] => Some(Self { start, stop, step: step as u64 }),
@@ -62,11 +65,11 @@ impl Slice {
     }
 }
 
-/// What the user asks for.
+/// The part of an input that the user asks for.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Selection {
     pub(crate) crop: Option<Crop>,
-    /// A number or a name.
+    /// The number or the name of a channel.
     pub(crate) channel: Option<String>,
     pub(crate) time: Option<i64>,
 }
@@ -77,14 +80,14 @@ pub(super) struct Selected {
     selection: Selection,
     pub(super) whole: Metadata,
     region: Region,
-    /// Every how many voxels one is taken, along z, y and x.
+    /// The stride along z, y and x.
     steps: [u64; 3],
     /// For time and for channels, the error if the input lacks what is asked for, and no step's
     /// file has had that axis so far.
     unmet: [Option<String>; 2],
 }
 
-/// The place that an `index` stands for on an axis of this `len`, as in Python.
+/// Returns the place that an `index` stands for on an axis of this `len`, as in Python.
 fn place_of(index: i64, len: u64) -> Option<u64> {
     let place = if index < 0 { len.checked_add_signed(index)? } else { index as u64 };
     (place < len).then_some(place)
@@ -95,17 +98,18 @@ impl Selection {
         self.crop.is_none() && self.channel.is_none() && self.time.is_none()
     }
 
-    /// The place of the time point that is asked for, if any is.
+    /// Returns the place of the time point that is asked for, if any is.
     fn time_of(&self, whole: &Metadata) -> Result<Option<u64>, String> {
         let Some(index) = self.time else { return Ok(None) };
         let place = place_of(index, whole.full_shape()[T]);
         place.map(Some).ok_or_else(|| absent(whole, &format!("time point {index}"), Axis::T))
     }
 
-    /// The place of the channel that is asked for, if any is.
+    /// Returns the place of the channel that is asked for, if any is.
     fn channel_of(&self, whole: &Metadata) -> Result<Option<u64>, String> {
         let Some(wanted) = &self.channel else { return Ok(None) };
-        let (names, count) = (whole.channel_names(), whole.full_shape()[C]);
+        let names = whole.channel_names();
+        let count = whole.full_shape()[C];
         let by_number = wanted.trim().parse().ok().and_then(|index| place_of(index, count));
         if let Some(place) = by_number.or_else(|| place_by_name(&names, wanted)) {
             return Ok(Some(place));
@@ -121,7 +125,9 @@ impl Selection {
         if !self.is_everything() {
             whole.require_named_axes()?;
         }
-        let (mut region, mut steps, shape) = (whole.whole(), [1; 3], whole.full_shape());
+        let mut region = whole.whole();
+        let mut steps = [1; 3];
+        let shape = whole.full_shape();
         let mut unmet = [None, None];
         for (slot, axis, place) in
             [(T, Axis::T, self.time_of(whole)), (C, Axis::C, self.channel_of(whole))]
@@ -136,7 +142,8 @@ impl Selection {
         let slices = self.crop.as_ref().map_or(&[][..], |crop| &crop.0);
         let first_slot = 5 - whole.spatial_count();
         if slices.len() > whole.spatial_count() {
-            let (given, count) = (slices.len(), whole.spatial_count());
+            let given = slices.len();
+            let count = whole.spatial_count();
             return Err(argument(format!(
                 "the crop has {given} slices, but there are {count} spatial axes"
             )));
@@ -168,7 +175,7 @@ fn absent(whole: &Metadata, what: &str, axis: Axis) -> String {
     }
 }
 
-/// The one channel that is called `wanted`, in any letter case.
+/// Returns the one channel that is called `wanted`, in any letter case.
 fn place_by_name(names: &[&str], wanted: &str) -> Option<u64> {
     let is_wanted = |name: &str| name.trim().to_lowercase() == wanted.trim().to_lowercase();
     let places = Vec::from_iter((0..).zip(names).filter(|(_, name)| is_wanted(name)));
@@ -201,8 +208,9 @@ impl Selected {
         self.unmet.iter().flatten().next().map_or(Ok(()), |problem| Err(argument(problem)))
     }
 
-    /// The same selection of `other`, as far as that has the axes. It is cropped if `crops`.
-    fn for_companion(&mut self, other: &Metadata, crops: bool) -> Result<Self> {
+    /// Resolves the same selection for the side input `other`, as far as that has the axes. The
+    /// crop applies only if `crops` is true.
+    fn for_side_input(&mut self, other: &Metadata, crops: bool) -> Result<Self> {
         let mut selection = self.selection.clone();
         if !crops {
             selection.crop = None;
@@ -229,8 +237,9 @@ impl Selected {
     }
 }
 
-/// Gives `stream`, which a step reads besides one with the metadata `main`, the shape of that.
-/// `selected` is what was taken of the chain's input, and the step's `option` names the file.
+/// Gives the side input `stream` the shape of the step's main input, whose metadata is `main`.
+/// `selected` is the selection of the chain's input. `option` is the step's option that names the
+/// side input, for errors.
 pub(super) fn fit(
     mut stream: Stream,
     selected: Option<&mut Selected>,
@@ -245,12 +254,14 @@ pub(super) fn fit(
     if let Some(selected) = selected {
         let own = space(&stream.metadata);
         let crops = own != space(main) && own == space(&selected.whole);
-        stream = selected.for_companion(&stream.metadata, crops)?.apply(stream)?;
+        stream = selected.for_side_input(&stream.metadata, crops)?.apply(stream)?;
     }
-    let (own, wanted) = (stream.metadata.full_shape(), main.full_shape());
+    let own = stream.metadata.full_shape();
+    let wanted = main.full_shape();
     let serves = |slot: usize| own[slot] == wanted[slot] || (slot < Z && own[slot] == 1);
     if !(0..5).all(serves) {
-        let (mut own_shape, mut main_shape) = (own_shape, show_shape(&main.shape));
+        let mut own_shape = own_shape;
+        let mut main_shape = show_shape(&main.shape);
         if own_shape == main_shape {
             own_shape += &format!(" {}", letters(&stream.metadata.axes));
             main_shape += &format!(" {}", letters(&main.axes));

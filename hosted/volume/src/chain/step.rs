@@ -5,10 +5,13 @@ use std::sync::Arc;
 
 use gabion::Result;
 
-use super::{ALL_VOXELS, Walk};
+use super::Walk;
 use crate::engine::{Destination, Producer, Stream};
 use crate::error::in_step;
 use crate::{LocalStep, Select, Volume};
+
+/// The need of a step that reads all of its input.
+pub(crate) const ALL_VOXELS: u64 = u64::MAX;
 
 /// A step of a [`Volume`](crate::Volume): one of this crate's, or any [`LocalStep`].
 #[derive(Clone, Debug)]
@@ -18,12 +21,14 @@ pub struct Step(pub(crate) Arc<dyn Operation>);
 pub(crate) trait Operation: Debug + Send + Sync {
     fn name(&self) -> &str;
 
-    /// The volumes that it reads besides its input, each as often as it asks the walk for it.
-    fn companions(&self) -> Vec<&Volume> {
+    /// Lists the *side inputs*: the volumes that the step reads besides its main input. Each
+    /// appears as often as the step asks the walk for it.
+    fn side_inputs(&self) -> Vec<&Volume> {
         Vec::new()
     }
 
-    /// About how many voxels it reads of each input, if `own_need` of its result are read.
+    /// Estimates how many voxels the step reads of each input, if `own_need` voxels of its result
+    /// are read.
     fn input_need(&self, own_need: u64) -> u64 {
         own_need
     }
@@ -32,7 +37,7 @@ pub(crate) trait Operation: Debug + Send + Sync {
         None
     }
 
-    /// The result of the step on `input`.
+    /// Returns the result of the step on `input`.
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream>;
 
     /// Writes the result, if the step is the last. A global step needs no scratch array for that.
@@ -58,14 +63,14 @@ impl Operation for Local {
         self.step.name()
     }
 
-    fn companions(&self) -> Vec<&Volume> {
+    fn side_inputs(&self) -> Vec<&Volume> {
         self.others.iter().collect()
     }
 
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         let mut inputs = vec![input];
         for other in &self.others {
-            let other = walk.companion(other, &inputs[0].metadata, "another input")?;
+            let other = walk.side_input(other, &inputs[0].metadata, "another input")?;
             inputs.push(other);
         }
         Stream::of_step(self.step.clone(), inputs)
@@ -84,13 +89,13 @@ pub(crate) trait GlobalStep: Debug + Send + Sync + 'static {
 
     fn name(&self) -> &str;
 
-    /// As [`Operation::companions`].
-    fn companions(&self) -> Vec<&Volume> {
+    /// Lists the step's side inputs, as [`Operation::side_inputs`] does.
+    fn side_inputs(&self) -> Vec<&Volume> {
         Vec::new()
     }
 
-    /// Checks its options against `input`, and does all that comes before its last pass.
-    /// *Collective.*
+    /// Checks the step's options against `input`, and does all the work that comes before its last
+    /// pass. *Collective.*
     fn pass(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Self::Pass>;
 
     /// Gives the `walk` what the pass has found.
@@ -98,7 +103,7 @@ pub(crate) trait GlobalStep: Debug + Send + Sync + 'static {
 }
 
 impl Walk<'_> {
-    /// The result of `step` on `input`, in a scratch array. What it finds is not reported.
+    /// Returns the result of `step` on `input`, in a scratch array. What it finds is not reported.
     pub(crate) fn keep(&mut self, step: &impl GlobalStep, input: Stream) -> Result<Stream> {
         let mut pass = step.pass(self, input)?;
         self.planner.keep(&mut pass)
@@ -113,8 +118,8 @@ impl<S: GlobalStep> Operation for Global<S> {
         self.0.name()
     }
 
-    fn companions(&self) -> Vec<&Volume> {
-        self.0.companions()
+    fn side_inputs(&self) -> Vec<&Volume> {
+        self.0.side_inputs()
     }
 
     fn input_need(&self, _: u64) -> u64 {

@@ -15,25 +15,25 @@ use crate::preview::{self, Picture};
 #[derive(Clone)]
 pub(super) struct Streams {
     pub(super) result: Stream,
-    /// What a picture draws labels over: the chain's input, or the part of it that is selected.
+    /// The image that a preview draws labels over: the selected part of the chain's input.
     backdrop: Stream,
 }
 
 pub(super) struct Visited {
     streams: Streams,
     selected: Option<Selected>,
-    /// How many readers have yet to come.
+    /// How many readers have not yet taken the streams.
     reader_count: usize,
 }
 
 impl Walk<'_> {
-    /// The result of all steps of `volume`.
+    /// Returns the result of all steps of `volume`.
     pub(crate) fn stream(&mut self, volume: &Volume) -> Result<Stream> {
         self.visit_ancestors(&volume.node)?;
         self.take_volume(volume)
     }
 
-    /// The picture of the result of `volume`.
+    /// Returns the picture of the result of `volume`.
     pub(super) fn picture(&mut self, volume: &Volume) -> Result<Picture> {
         self.visit_ancestors(&volume.node)?;
         let Streams { result, backdrop } = self.take(&volume.node)?;
@@ -62,7 +62,8 @@ impl Walk<'_> {
             let result = self.start(node)?;
             Streams { backdrop: result.clone(), result }
         };
-        let (needs, voxel_count) = (&self.needs[&node.id()], streams.result.metadata.voxel_count());
+        let needs = &self.needs[&node.id()];
+        let voxel_count = streams.result.metadata.voxel_count();
         let share = |&need: &u64| need.min(voxel_count) as f64 / voxel_count.max(1) as f64;
         streams.result = self.planner.share(streams.result, needs.iter().map(share).sum())?;
         let visited =
@@ -71,7 +72,8 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// The streams of `node`, for one of its readers. With the last, the walk lets go of them.
+    /// Returns the streams of `node`, for one of its readers. With the last, the walk lets go of
+    /// them.
     pub(super) fn take(&mut self, node: &Node) -> Result<Streams> {
         if !self.visited.contains_key(&node.id()) {
             self.visit(node)?;

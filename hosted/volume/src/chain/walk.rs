@@ -22,9 +22,9 @@ use crate::{Column, Components, Metadata};
 
 pub(crate) struct Walk<'a> {
     pub(crate) planner: Planner<'a>,
-    /// In the order in which a walk meets them.
+    /// The open inputs, in the order in which a walk meets them.
     inputs: Vec<Opened>,
-    /// How many of them the current walk has met.
+    /// How many of the inputs the current walk has met.
     met_count: usize,
     has_source: bool,
     /// What was selected of the input of the chain that is being walked.
@@ -43,7 +43,7 @@ pub(crate) struct Walk<'a> {
     pub(crate) totals: Option<Totals>,
 }
 
-/// A table or a picture.
+/// A table or a picture that a step writes besides the output.
 struct SideFile {
     path: PathBuf,
     file: Option<Arc<File>>,
@@ -79,7 +79,8 @@ impl<'a> Walk<'a> {
 
     /// Opens an input, or meets it again in the real walk.
     pub(super) fn start(&mut self, origin: &Node) -> Result<Stream> {
-        let (job, models) = (self.planner.job, std::mem::take(&mut self.models));
+        let job = self.planner.job;
+        let models = std::mem::take(&mut self.models);
         let input = match origin {
             Node::Input(input) => input,
             Node::Source(source) => {
@@ -107,10 +108,10 @@ impl<'a> Walk<'a> {
         Ok(stream)
     }
 
-    /// The result of `volume`, which a step reads besides a stream with the metadata `main`. It
-    /// gets the selection of the chain's input, and the shape of `main`. The
-    /// step's `option` names it.
-    pub(crate) fn companion(
+    /// Returns the result of `volume` as a side input of a step whose main input has the metadata
+    /// `main`. The result gets the selection of the chain's input, and the shape of `main`.
+    /// `option` is the step's option that names the side input, for errors.
+    pub(crate) fn side_input(
         &mut self,
         volume: &Volume,
         main: &Metadata,
@@ -139,7 +140,8 @@ impl<'a> Walk<'a> {
         fitted
     }
 
-    /// Fails if the chain that has been walked last asks for a time point or a channel in vain.
+    /// Fails if the last chain that was walked asks for a time point or a channel that no input
+    /// has.
     pub(super) fn require_selection_met(&self) -> Result<()> {
         self.selected.as_ref().map_or(Ok(()), Selected::require_met)
     }
@@ -150,13 +152,16 @@ impl<'a> Walk<'a> {
         volume: &Volume,
         destination: &mut dyn Destination,
     ) -> Result<()> {
-        let (Node::Step { input, step, .. }, None) = (&*volume.node, &volume.preview) else {
-            let result = self.stream(volume)?;
-            return self.planner.write(result, destination);
-        };
-        self.visit_ancestors(&volume.node)?;
-        let input = self.take(input)?.result;
-        step.0.write(self, input, destination)
+        // A last step can write its result itself, unless a preview must read that too.
+        if let Node::Step { input, step, .. } = &*volume.node
+            && volume.preview.is_none()
+        {
+            self.visit_ancestors(&volume.node)?;
+            let input = self.take(input)?.result;
+            return step.0.write(self, input, destination);
+        }
+        let result = self.stream(volume)?;
+        self.planner.write(result, destination)
     }
 
     /// Does the whole dry walk for an output.
@@ -213,7 +218,8 @@ impl<'a> Walk<'a> {
         })
     }
 
-    /// The file at `path`, which appears just after the output. A dry walk only notes the path.
+    /// Returns the file at `path`, which appears just after the output. A dry walk only notes the
+    /// path.
     pub(crate) fn side_file(&mut self, path: &Path) -> Option<Arc<File>> {
         if self.planner.is_dry {
             self.side_files.push(SideFile { path: path.to_owned(), file: None });
@@ -229,7 +235,7 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    /// A number that stands for this build, the `command` and the state of all inputs.
+    /// Returns a number that stands for this build, the `command` and the state of all inputs.
     pub(super) fn fingerprint(&self, command: &str) -> Result<u64> {
         if self.has_source {
             return Err(argument(
@@ -247,7 +253,7 @@ impl<'a> Walk<'a> {
     }
 
     pub(super) fn first_format(&self) -> Option<&'static str> {
-        self.inputs.first().map(Opened::format).filter(|_| !self.has_source)
+        if self.has_source { None } else { self.inputs.first().map(Opened::format) }
     }
 
     /// Fails unless every input is read through an offload service.

@@ -13,7 +13,7 @@ pub(super) const GROUP_DEPTH: usize = u32::BITS as usize;
 pub(super) struct Seeds<'a> {
     pub(super) words: &'a [u32],
     pub(super) plane_len: usize,
-    /// The place of its first plane in the frame.
+    /// The place of the box's first plane in the frame.
     pub(super) first_place: u64,
 }
 
@@ -28,13 +28,13 @@ pub(super) fn add_plane(kernels: Kernels, words: &mut [u32], z: usize, marks: &[
 }
 
 impl<'a> Seeds<'a> {
-    /// The words of each group, with the place of its first plane.
+    /// Returns the words of each group, with the place of its first plane.
     fn groups(self) -> impl DoubleEndedIterator<Item = (u64, &'a [u32])> {
         let groups = self.words.chunks(self.plane_len).enumerate();
         groups.map(move |(index, words)| (self.first_place + (index * GROUP_DEPTH) as u64, words))
     }
 
-    /// Two planes: the place of each column's last seed, and that of its first.
+    /// Returns two planes: the place of each column's last seed, and that of its first.
     pub(super) fn ends<R: Float>(self) -> Vec<R> {
         let mut ends = vec![no_earlier_seed(); 2 * self.plane_len];
         let (lasts, firsts) = ends.split_at_mut(self.plane_len);
@@ -90,7 +90,7 @@ pub(super) struct ColumnSweep<'a, R> {
 }
 
 impl<'a, R: Float> ColumnSweep<'a, R> {
-    /// `beyond` has the two planes that [`look_beyond`] has found.
+    /// Creates the sweep of a box. `beyond` has the two planes that [`look_beyond`] has found.
     pub(super) fn new(seeds: Seeds<'a>, mut beyond: Vec<R>, weight: f64) -> Self {
         let mut later_seeds = vec![R::default(); seeds.words.len()];
         let running = &mut beyond[seeds.plane_len..];

@@ -15,20 +15,26 @@ use gabion_accel::steps::Float;
 use super::columns::{self, ColumnSweep, GROUP_DEPTH, Seeds};
 use super::pencils::{Lines, Pencils, pencil_count};
 use crate::buffer::Buffer;
-use crate::engine::{BlockIds, BoxGrid, Boxes, Estimate, OpenOutlet, Round, Stream};
+use crate::engine::{BlockIds, BoxGrid, Boxes, Estimate, Round, SharedOutput, Stream};
 use crate::engine::{TaskReader, Tiling};
 use crate::job::Job;
 use crate::parabolas::{LineTransform, Metric, PlaneTransform};
 use crate::parabolas::{line_scratch_len, plane_scratch_len};
 use crate::region::{Region, Shape, X, Y, spatial, tile_counts, voxel_count};
 
-/// What it takes to transform a voxel, and to trade a value and get it back.
+/// The time to transform a voxel, and the time to send a value to its pencil and get it back.
 const VOXEL_NS: f64 = 2.0;
-const TRADE_NS: f64 = 10.0;
-/// What a box keeps about a piece of its pencil.
+const EXCHANGE_NS: f64 = 10.0;
+/// The memory that a box keeps about one piece of its pencil.
 const PIECE_BYTES: u64 = 128;
+/// Values are held twice: as they come, and as they go.
+const IN_AND_OUT: u64 = 2;
+/// Each column has two ends: its first seed and its last.
+const END_COUNT: u64 = 2;
+/// A box that is exchanged holds its squares as an array, and as messages that come and go.
+const SQUARES_COPY_COUNT: u64 = 3;
 
-/// What is the same for all frames.
+/// The parameters of the transform, which are the same for all frames.
 pub(super) struct Transform {
     /// The axis of the frame that has become the first.
     first_axis: usize,
@@ -62,9 +68,10 @@ impl Transform {
 pub(super) struct Needs {
     words_bytes: u64,
     reading_bytes: u64,
-    /// For a pencil of the ends of columns, or of squares.
+    /// The memory for a pencil of the ends of columns, or of squares.
     pencil_bytes: u64,
-    /// For the squares of the box, or of one plane if it is never traded.
+    /// The memory for the squares of the box, or for those of one plane if the box is never
+    /// exchanged.
     squares_bytes: u64,
     cost_ns: f64,
 }
@@ -76,39 +83,44 @@ impl Needs {
         batch_depth: u64,
         value_bytes: u64,
     ) -> Self {
-        let (shape, extent) = (transform.shape, transform.arrange(&task));
+        let shape = transform.shape;
+        let extent = transform.arrange(&task);
         let counts = tile_counts(shape.map(|len| len.max(1)), extent);
-        let (len, plane_len) = (voxel_count(&extent), extent[1] * extent[2]);
+        let len = voxel_count(&extent);
+        let plane_len = extent[1] * extent[2];
         let word_count = extent[0].div_ceil(GROUP_DEPTH as u64) * plane_len;
         // The pieces of a pencil, as they come and as they go, and one of its lines.
         let pencil_bytes = |axis: usize, line_count: u64, own_len: u64| {
             let pencil_line_count =
                 line_count.div_ceil(pencil_count(line_count, own_len, counts[axis]));
             let line_len = own_len * counts[axis];
-            let values =
-                2 * pencil_line_count * line_len + 2 * line_len + line_scratch_len(line_len);
+            let pieces_len = IN_AND_OUT * pencil_line_count * line_len;
+            let line_buffers_len = IN_AND_OUT * line_len + line_scratch_len(line_len);
+            let values = pieces_len + line_buffers_len;
             values.saturating_mul(value_bytes).saturating_add(PIECE_BYTES * counts[axis])
         };
         let cut_axes = || [1, 2].into_iter().filter(|&axis| counts[axis] > 1);
         let of_squares =
             cut_axes().map(|axis| pencil_bytes(axis, len / extent[axis], extent[axis]));
         // The ends of the columns as messages and as an array, and the seeds after each group.
-        let sweep_len = 4 * plane_len + word_count;
+        let ends_len = END_COUNT * plane_len;
+        let sweep_len = IN_AND_OUT * ends_len + word_count;
         let squares_len = match cut_axes().count() {
             0 => plane_scratch_len([extent[1], extent[2]]),
-            _ => 3 * len + 2 * line_scratch_len(extent[1].max(extent[2])),
+            _ => SQUARES_COPY_COUNT * len + IN_AND_OUT * line_scratch_len(extent[1].max(extent[2])),
         };
-        let traded_len = 2 * plane_len + cut_axes().count() as u64 * len;
+        let exchanged_len = ends_len + cut_axes().count() as u64 * len;
         Self {
             words_bytes: word_count * size_of::<u32>() as u64,
-            reading_bytes: batch_depth * task[Y] * task[X] + 4 * plane_len * value_bytes,
-            pencil_bytes: of_squares.fold(pencil_bytes(0, plane_len, 2), u64::max),
+            reading_bytes: batch_depth * task[Y] * task[X] + IN_AND_OUT * ends_len * value_bytes,
+            pencil_bytes: of_squares.fold(pencil_bytes(0, plane_len, END_COUNT), u64::max),
             squares_bytes: (sweep_len + squares_len) * value_bytes,
-            cost_ns: VOXEL_NS * len as f64 + TRADE_NS * traded_len as f64,
+            cost_ns: VOXEL_NS * len as f64 + EXCHANGE_NS * exchanged_len as f64,
         }
     }
 
-    /// What a box takes at most, if `writing` it takes this.
+    /// Returns the most memory and the time that a box takes. `writing` is what it takes to write
+    /// it.
     pub(super) fn estimate(&self, writing: Estimate) -> Estimate {
         let last_bytes = self.squares_bytes.saturating_add(writing.bytes);
         let most_bytes = self.reading_bytes.max(self.pencil_bytes).max(last_bytes);
@@ -132,20 +144,23 @@ pub(super) fn run<R: Float + Pod>(
     mask: &Stream,
     tiling: &Tiling,
     frame: &Region,
-    outlet: OpenOutlet<'_>,
+    output: SharedOutput<'_>,
 ) -> Result<()> {
     let grid = BoxGrid::new(tiling, frame, BlockIds::new(job, 1));
     let frame = Frame::<R> { job, transform, grid, square: PhantomData };
     let needs = Needs::new(transform, tiling.task, tiling.batch_depth, size_of::<R>() as u64);
     let all = |scratch_bytes| Round::of_all(0).scratch_bytes(scratch_bytes);
-    let pencils = Round::of_addressed(0).scratch_bytes(needs.pencil_bytes / 2);
+    // The master counts the messages that come by itself, so these leave them out.
+    let pencils = Round::of_addressed(0).scratch_bytes(needs.pencil_bytes / IN_AND_OUT);
+    let exchanging_bytes = needs.squares_bytes * (SQUARES_COPY_COUNT - 1) / SQUARES_COPY_COUNT;
 
     let mut boxes = Boxes::<Vec<u32>>::new(job, &grid)?;
     boxes.add(0, grid.box_count(), Vec::new)?;
     let reading_bytes = tiling.reader_bytes + needs.reading_bytes + needs.words_bytes;
-    boxes.run(all(reading_bytes), |index, words, link| frame.read(mask, index, words, link))?;
-    boxes.relay(pencils, |index, link| {
-        frame.pencils(index, 0).change(link, columns::look_beyond::<R>)
+    boxes
+        .run(all(reading_bytes), |index, words, context| frame.read(mask, index, words, context))?;
+    boxes.relay(pencils, |index, context| {
+        frame.pencils(index, 0).change(context, columns::look_beyond::<R>)
     })?;
     // The messages of a box hold its results along this axis.
     let mut done_axis = 0;
@@ -153,25 +168,25 @@ pub(super) fn run<R: Float + Pod>(
         if transform.arrange(&tiling.counts())[axis] == 1 {
             continue;
         }
-        boxes.run(all(needs.squares_bytes * 2 / 3), |index, words, link| {
-            let squares = frame.squares(index, &std::mem::take(words), done_axis..axis, link)?;
-            frame.pencils(index, axis).scatter(&squares, link)
+        boxes.run(all(exchanging_bytes), |index, words, context| {
+            let squares = frame.squares(index, &std::mem::take(words), done_axis..axis, context)?;
+            frame.pencils(index, axis).scatter(&squares, context)
         })?;
-        boxes.relay(pencils, |index, link| {
+        boxes.relay(pencils, |index, context| {
             let mut lines =
                 LineTransform::<R>::new(transform.shape[axis] as usize, transform.metrics[axis]);
-            frame.pencils(index, axis).change(link, |line| lines.transform(line))
+            frame.pencils(index, axis).change(context, |line| lines.transform(line))
         })?;
         done_axis = axis;
     }
-    let writing_bytes = outlet.shape.estimate(tiling.task, tiling.batch_depth).bytes;
-    let own_bytes = if done_axis == 0 { needs.squares_bytes } else { needs.squares_bytes * 2 / 3 };
-    boxes.run(all(own_bytes + writing_bytes), |index, words, link| {
+    let writing_bytes = output.shape.estimate(tiling.task, tiling.batch_depth).bytes;
+    let own_bytes = if done_axis == 0 { needs.squares_bytes } else { exchanging_bytes };
+    boxes.run(all(own_bytes + writing_bytes), |index, words, context| {
         let words = std::mem::take(words);
         if done_axis == 0 {
-            return frame.write_planes(index, &words, link, outlet);
+            return frame.write_planes(index, &words, context, output);
         }
-        frame.write_squares(index, &frame.squares(index, &words, done_axis..3, link)?, outlet)
+        frame.write_squares(index, &frame.squares(index, &words, done_axis..3, context)?, output)
     })
 }
 
@@ -181,18 +196,22 @@ impl<R: Float + Pod> Frame<'_, R> {
     }
 
     fn seeds<'w>(&self, index: u32, words: &'w [u32]) -> Seeds<'w> {
-        let ([_, height, width], corner) = (self.shape_of(index), self.grid.task(index).corner());
+        let [_, height, width] = self.shape_of(index);
+        let corner = self.grid.task(index).corner();
         Seeds { words, plane_len: height * width, first_place: self.transform.arrange(&corner)[0] }
     }
 
-    /// The trade along an `axis`. Along the first, a box has only the two ends of each column.
+    /// Describes a box's part in the exchange along an `axis`. Along the first axis, a box sends
+    /// only the two ends of each column.
     fn pencils(&self, index: u32, axis: usize) -> Pencils {
-        let (mut shape, tiling) = (self.shape_of(index), self.grid.tiling);
+        let mut shape = self.shape_of(index);
+        let tiling = self.grid.tiling;
         let mut whole_len = self.transform.arrange(&tiling.task)[axis];
         if axis == 0 {
             (shape[0], whole_len) = (2, 2);
         }
-        let (counts, lines) = (self.transform.arrange(&tiling.counts()), Lines::new(shape, axis));
+        let counts = self.transform.arrange(&tiling.counts());
+        let lines = Lines::new(shape, axis);
         Pencils { ids: self.grid.ids, counts, axis, index, lines, whole_len }
     }
 
@@ -202,10 +221,12 @@ impl<R: Float + Pod> Frame<'_, R> {
         mask: &Stream,
         index: u32,
         words: &mut Vec<u32>,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<()> {
-        let (tiling, [depth, height, width]) = (self.grid.tiling, self.shape_of(index));
-        let (mut reader, mut marks) = (TaskReader::new(self.job, mask, tiling), Buffer::default());
+        let tiling = self.grid.tiling;
+        let [depth, height, width] = self.shape_of(index);
+        let mut reader = TaskReader::new(self.job, mask, tiling);
+        let mut marks = Buffer::default();
         *words = vec![0; depth.div_ceil(GROUP_DEPTH) * height * width];
         let mut z = 0;
         for batch in tiling.batches(&self.grid.task(index)) {
@@ -217,38 +238,38 @@ impl<R: Float + Pod> Frame<'_, R> {
             }
             self.job.advance(batch.len())?;
         }
-        self.pencils(index, 0).scatter(&self.seeds(index, words).ends::<R>(), link)
+        self.pencils(index, 0).scatter(&self.seeds(index, words).ends::<R>(), context)
     }
 
     fn column_sweep<'w>(
         &self,
         index: u32,
         words: &'w [u32],
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<ColumnSweep<'w, R>> {
-        let beyond = self.pencils(index, 0).gather(link)?;
+        let beyond = self.pencils(index, 0).gather(context)?;
         Ok(ColumnSweep::new(self.seeds(index, words), beyond, self.transform.metrics[0].weight))
     }
 
-    /// The squares of a box along these `axes` and all before them. Its messages have the results
-    /// of the first, and the others are not cut.
+    /// Returns the squares of a box along these `axes` and all before them. Its messages have the
+    /// results of the first, and the others are not cut.
     fn squares(
         &self,
         index: u32,
         words: &[u32],
         axes: std::ops::Range<usize>,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<Vec<R>> {
         let shape = self.shape_of(index);
         let mut squares;
         if axes.start == 0 {
-            let mut sweep = self.column_sweep(index, words, link)?;
+            let mut sweep = self.column_sweep(index, words, context)?;
             squares = vec![R::default(); shape.iter().product()];
             for plane in squares.chunks_mut(shape[1] * shape[2]) {
                 sweep.next_plane(self.job.kernels, plane);
             }
         } else {
-            squares = self.pencils(index, axes.start).gather(link)?;
+            squares = self.pencils(index, axes.start).gather(context)?;
         }
         for axis in axes.skip(1).filter(|&axis| shape[axis] > 1) {
             let mut lines = LineTransform::new(shape[axis], self.transform.metrics[axis]);
@@ -262,17 +283,18 @@ impl<R: Float + Pod> Frame<'_, R> {
         &self,
         index: u32,
         words: &[u32],
-        link: &mut Context<'_>,
-        outlet: OpenOutlet<'_>,
+        context: &mut Context<'_>,
+        output: SharedOutput<'_>,
     ) -> Result<()> {
-        let (Self { job, transform, .. }, [_, height, width]) = (self, self.shape_of(index));
-        let mut sweep = self.column_sweep(index, words, link)?;
+        let Self { job, transform, .. } = self;
+        let [_, height, width] = self.shape_of(index);
+        let mut sweep = self.column_sweep(index, words, context)?;
         let mut scratch = Buffer::default();
         scratch.resize(plane_scratch_len([height as u64, width as u64]) as usize * size_of::<R>());
         let metrics = [transform.metrics[1], transform.metrics[2]];
         let mut plane =
             PlaneTransform::new([height, width], metrics, bytemuck::cast_slice_mut(&mut scratch));
-        outlet.writer(self.grid.tiling)?.write(&self.grid.task(index), |layer, bytes| {
+        output.writer(self.grid.tiling)?.write(&self.grid.task(index), |layer, bytes| {
             for distances in bytemuck::cast_slice_mut(bytes).chunks_mut(height * width) {
                 sweep.next_plane(job.kernels, plane.squares_mut());
                 plane.transform(|y, squares| {
@@ -284,8 +306,8 @@ impl<R: Float + Pod> Frame<'_, R> {
         })
     }
 
-    fn write_squares(&self, index: u32, mut squares: &[R], outlet: OpenOutlet<'_>) -> Result<()> {
-        outlet.writer(self.grid.tiling)?.write(&self.grid.task(index), |layer, bytes| {
+    fn write_squares(&self, index: u32, mut squares: &[R], output: SharedOutput<'_>) -> Result<()> {
+        output.writer(self.grid.tiling)?.write(&self.grid.task(index), |layer, bytes| {
             let own = squares.split_off(..layer.len()).expect("the box holds its layers");
             take_roots(
                 self.job.kernels,

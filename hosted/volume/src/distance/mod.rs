@@ -3,8 +3,8 @@
 //! Squared distances are found along one axis after the other. Along the first, a box keeps one bit
 //! for each voxel, and learns from the others only where each column's nearest background lies
 //! before it and after it. If the boxes are whole planes, that is all they exchange, and each plane
-//! is finished just before it is written. Along any other axis that is cut, the boxes trade their
-//! values so that each holds whole lines, transform those, and trade them back.
+//! is finished just before it is written. Along any other axis that is cut, the boxes exchange
+//! their values so that each holds whole lines, transform those, and exchange them back.
 
 mod columns;
 mod frame;
@@ -16,7 +16,7 @@ use gabion::Result;
 
 use self::frame::{Needs, Transform};
 use crate::chain::{GlobalStep, Walk};
-use crate::engine::{Demand, Outlet, OutletShape, Producer, Stream, Tiling};
+use crate::engine::{Demand, OutputShape, PassOutput, Producer, Stream, Tiling};
 use crate::error::argument;
 use crate::job::Job;
 use crate::region::spatial;
@@ -27,7 +27,7 @@ use crate::{Dtype, Lengths, Metadata, Step, VolumeError};
 const MAX_NARROW_SQUARE: u128 = 1 << f32::MANTISSA_DIGITS;
 /// A size beyond these could make a distance overflow or vanish in float32.
 const SIZES: std::ops::RangeInclusive<f64> = 1e-24..=1e24;
-/// The boxes that a box hears from are those of one line, and about this many.
+/// A box gets about this many messages in a round, from the boxes in line with it.
 const MESSAGE_COUNT: u64 = 16;
 
 /// The length of a step along each axis. It is read from text such as `2,0.5,0.5` or `auto`.
@@ -55,7 +55,7 @@ impl FromStr for Spacing {
 }
 
 impl Spacing {
-    /// The sizes along z, y and x of `input`. An axis that it lacks gets that of x.
+    /// Returns the sizes along z, y and x of `input`. An axis that it lacks gets that of x.
     fn sizes(&self, input: &Metadata) -> Result<[f64; 3]> {
         let sizes = match self {
             Self::Voxels => vec![1.0],
@@ -128,7 +128,7 @@ pub(crate) struct DistancePass {
     mask: [Stream; 1],
     metadata: Metadata,
     transform: Transform,
-    /// Whether its squares need float64.
+    /// Whether the squared distances need float64.
     is_wide: bool,
 }
 
@@ -145,17 +145,17 @@ impl Producer for DistancePass {
         &self.metadata
     }
 
-    /// Each voxel is read and written.
+    /// Counts each voxel twice, because it is read and written.
     fn work_count(&self) -> u64 {
         self.metadata.voxel_count().saturating_mul(2)
     }
 
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
+    fn demand<'a>(&'a self, output: OutputShape<'a>) -> Demand<'a> {
         let value_bytes = if self.is_wide { size_of::<f64>() } else { size_of::<f32>() };
         let estimate = move |task, batch_depth, writing| {
             Needs::new(&self.transform, task, batch_depth, value_bytes as u64).estimate(writing)
         };
-        Demand::of_boxes(self.metadata.full_shape(), outlet, MESSAGE_COUNT, estimate)
+        Demand::of_boxes(self.metadata.full_shape(), output, MESSAGE_COUNT, estimate)
     }
 
     fn run(
@@ -163,12 +163,12 @@ impl Producer for DistancePass {
         job: &Job<'_>,
         inputs: &[Stream],
         tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        outlet.start(job, Dtype::F32)?;
+        output.start(job, Dtype::F32)?;
         let run = if self.is_wide { frame::run::<f64> } else { frame::run::<f32> };
         for frame in self.metadata.whole().frames() {
-            run(job, &self.transform, &inputs[0], tiling, &frame, outlet.open())?;
+            run(job, &self.transform, &inputs[0], tiling, &frame, output.open())?;
         }
         Ok(())
     }

@@ -1,4 +1,5 @@
-//! Trades the arrays of a row of boxes for *pencils*: bundles of lines that go through all of them.
+//! Exchanges the arrays of a row of boxes for *pencils*: bundles of lines that go through all of
+//! them.
 //!
 //! Each box [scatters](Pencils::scatter) its array. In the next round some boxes of the row
 //! [change](Pencils::change) a pencil each, and in the round after that each box
@@ -21,7 +22,7 @@ const MIN_PIECE_LEN: u64 = 8 << 10;
 pub(super) struct Lines {
     pub(super) count: usize,
     pub(super) len: usize,
-    /// From one value of a line to the next.
+    /// The distance from one value of a line to the next.
     stride: usize,
 }
 
@@ -31,7 +32,7 @@ impl Lines {
         Self { count: shape[..axis].iter().product::<usize>() * stride, len: shape[axis], stride }
     }
 
-    /// Where the first value of the line with this `index` lies.
+    /// Returns where the first value of the line with this `index` lies.
     fn start(self, index: usize) -> usize {
         index / self.stride * self.stride * self.len + index % self.stride
     }
@@ -63,13 +64,13 @@ impl Lines {
     }
 }
 
-/// How many pencils a row of `box_count` boxes makes of `line_count` lines, which are `len` long in
-/// a whole box.
+/// Returns how many pencils a row of `box_count` boxes makes of `line_count` lines, which are `len`
+/// long in a whole box.
 pub(super) fn pencil_count(line_count: u64, len: u64, box_count: u64) -> u64 {
     line_count.saturating_mul(len).div_ceil(MIN_PIECE_LEN).min(box_count).min(line_count).max(1)
 }
 
-/// One box's part in the trade along an axis.
+/// One box's part in the exchange along an axis.
 pub(super) struct Pencils {
     pub(super) ids: BlockIds,
     /// The boxes along each axis.
@@ -83,7 +84,7 @@ pub(super) struct Pencils {
 }
 
 impl Pencils {
-    /// The lines of the pencil that the box at this `place` of the row works on.
+    /// Returns the lines of the pencil that the box at this `place` of the row works on.
     fn lines_of(&self, place: u64) -> Range<usize> {
         let line_count = self.lines.count as u64;
         let count = pencil_count(line_count, self.whole_len, self.counts[self.axis]);
@@ -91,7 +92,7 @@ impl Pencils {
         first_of(place)..first_of(place + 1)
     }
 
-    /// Each pencil's block and lines, in order.
+    /// Lists each pencil's block and lines, in order.
     fn pencils(&self) -> impl Iterator<Item = (BlockId, Range<usize>)> {
         let pencil_at = |place: u64| {
             let mut other = unflatten(self.index.into(), self.counts);
@@ -101,9 +102,9 @@ impl Pencils {
         (0..).map(pencil_at).take_while(|(_, lines)| !lines.is_empty())
     }
 
-    pub(super) fn scatter<V: Pod>(&self, array: &[V], link: &mut Context<'_>) -> Result<()> {
+    pub(super) fn scatter<V: Pod>(&self, array: &[V], context: &mut Context<'_>) -> Result<()> {
         for (block, indices) in self.pencils() {
-            link.send_with(block, indices.len() * self.lines.len, |piece: &mut [V]| {
+            context.send_with(block, indices.len() * self.lines.len, |piece: &mut [V]| {
                 for (index, line) in indices.zip(piece.chunks_mut(self.lines.len)) {
                     self.lines.read(array, index, line);
                 }
@@ -115,12 +116,12 @@ impl Pencils {
     /// Has `change` work on each whole line of this box's pencil, and sends the pieces back.
     pub(super) fn change<V: Pod + Send + Sync>(
         &self,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
         mut change: impl FnMut(&mut [V]),
     ) -> Result<()> {
         let line_count = self.lines_of(unflatten(self.index.into(), self.counts)[self.axis]).len();
         let mut pieces = Vec::new();
-        for message in link.messages()? {
+        for message in context.messages()? {
             let message = message?;
             pieces.push((message.sender().block(), message.into_vec::<V>()?));
         }
@@ -143,13 +144,13 @@ impl Pencils {
                 rest = later;
             }
         }
-        pieces.into_iter().try_for_each(|(block, piece)| link.send(block, piece))
+        pieces.into_iter().try_for_each(|(block, piece)| context.send(block, piece))
     }
 
-    pub(super) fn gather<V: Pod>(&self, link: &mut Context<'_>) -> Result<Vec<V>> {
+    pub(super) fn gather<V: Pod>(&self, context: &mut Context<'_>) -> Result<Vec<V>> {
         let mut array = vec![V::zeroed(); self.lines.count * self.lines.len];
         let mut next_index = 0;
-        link.receive(|_, piece: &[V]| {
+        context.receive(|_, piece: &[V]| {
             for line in piece.chunks(self.lines.len) {
                 self.lines.write(&mut array, next_index, line);
                 next_index += 1;

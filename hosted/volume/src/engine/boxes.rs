@@ -9,33 +9,35 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use gabion::Result;
 use gabion::blocks::{Assigner, BlockId, Context, Link, Master, Pass, Peek, Spill};
 
-use super::{Demand, Estimate, OutletShape, Tiling};
+use super::{Demand, Estimate, OutputShape, Tiling};
 use crate::job::Job;
 use crate::region::{Region, Shape, flatten, spatial, unflatten, voxel_count};
 
-/// What a master keeps outside its budget of the blocks of a box, and of each of their messages.
+/// The memory that a master keeps outside its budget for the blocks of a box, and for each of their
+/// messages.
 const BOX_BYTES: u64 = 1024;
 const MESSAGE_BYTES: u64 = 128;
 /// The ids of all blocks must fit 32 bits, and so must the places in a box.
 const MAX_BOX_COUNT: u64 = 1 << 29;
 const MAX_BOX_LEN: u64 = 1 << 31;
-/// What it takes to bring a box through all rounds.
+/// The time to bring a box through all rounds, besides the time for its voxels.
 const BOX_NS: f64 = 50_000.0;
 
 /// A step to a neighbouring box or voxel, along z, y and x.
 pub(crate) type Direction = [i8; 3];
 
-/// The 27 directions, by a code that counts up in their order.
+/// Returns the direction with this `code`. The codes 0 to 26 count the directions in C order.
 pub(crate) fn direction_of(code: u32) -> Direction {
     [9, 3, 1].map(|place| (code / place % 3) as i8 - 1)
 }
 
-/// Along how many axes `direction` steps.
+/// Counts the axes along which `direction` steps.
 fn axis_count(direction: Direction) -> u32 {
     direction.iter().map(|step| u32::from(step.unsigned_abs())).sum()
 }
 
-/// The directions that step along 1 to `reach` of the axes that `is_open` marks, in their order.
+/// Returns the directions that step along 1 to `reach` of the axes that `is_open` marks, in their
+/// order.
 pub(crate) fn directions(reach: u32, is_open: [bool; 3]) -> impl Iterator<Item = Direction> {
     (0..27).map(direction_of).filter(move |&direction| {
         (1..=reach).contains(&axis_count(direction))
@@ -46,10 +48,10 @@ pub(crate) fn directions(reach: u32, is_open: [bool; 3]) -> impl Iterator<Item =
 impl<'a> Demand<'a> {
     /// Creates the demand of a global step on frames of this `shape`, each of whose boxes gets
     /// about `message_count` messages in a round. `estimate` gets a box and what it takes to write
-    /// it to `outlet`, and must add that.
+    /// it to `output`, and must add that.
     pub(crate) fn of_boxes(
         shape: Shape,
-        outlet: OutletShape<'a>,
+        output: OutputShape<'a>,
         message_count: u64,
         estimate: impl Fn(Shape, u64, Estimate) -> Estimate + 'a,
     ) -> Self {
@@ -60,12 +62,12 @@ impl<'a> Demand<'a> {
             if padded_len > MAX_BOX_LEN || box_count > MAX_BOX_COUNT {
                 return Estimate::new(u64::MAX, 0.0);
             }
-            let writing = outlet.estimate(task, batch_depth);
+            let writing = output.estimate(task, batch_depth);
             estimate(task, batch_depth, writing) + Estimate::new(0, BOX_NS)
         };
         Self {
-            alignment: outlet.alignment(),
-            is_remote: outlet.is_remote(),
+            alignment: output.alignment(),
+            is_remote: output.is_remote(),
             ..Self::of_blocks(message_count, checked)
         }
     }
@@ -95,10 +97,10 @@ impl BlockIds {
         Self { rank_count: job.world.rank_count(), kind_count }
     }
 
-    /// The ids of one kind rise with their indices.
+    /// Returns the id of a block. The ids of one kind rise with their indices.
     pub(crate) fn id(self, kind: u32, index: u32) -> BlockId {
-        let turn = index / self.rank_count * self.kind_count + kind;
-        BlockId(turn * self.rank_count + index % self.rank_count)
+        let row = index / self.rank_count * self.kind_count + kind;
+        BlockId(row * self.rank_count + index % self.rank_count)
     }
 
     pub(crate) fn kind(self, BlockId(id): BlockId) -> u32 {
@@ -123,7 +125,7 @@ impl<'a> BoxGrid<'a> {
         Self { tiling, ids, first_task: tiling.tasks_of(frame).start }
     }
 
-    /// How many boxes it has along z, y and x.
+    /// Returns how many boxes the frame has along z, y and x.
     pub(crate) fn counts(&self) -> [u64; 3] {
         spatial(&self.tiling.counts())
     }
@@ -132,12 +134,12 @@ impl<'a> BoxGrid<'a> {
         voxel_count(&self.counts()) as u32
     }
 
-    /// The box with this `index` in C order.
+    /// Returns the box with this `index` in C order.
     pub(crate) fn task(&self, index: u32) -> Region {
         self.tiling.task_at(self.first_task + u64::from(index))
     }
 
-    /// The box that lies in `direction` of the one with this `index`.
+    /// Returns the box that lies in `direction` of the one with this `index`.
     pub(crate) fn neighbour(&self, index: u32, direction: Direction) -> Option<u32> {
         let counts = self.counts();
         let mut place = unflatten(index.into(), counts);
@@ -216,8 +218,8 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
         work: impl Fn(u32, &mut B, &mut Context<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let Self { job, ids, .. } = *self;
-        let pass = Pass::new(|block, link| {
-            job.attempt(|| job.check().and_then(|()| work(ids.index(link.id()), block, link)))
+        let pass = Pass::new(|block, context| {
+            job.attempt(|| job.check().and_then(|()| work(ids.index(context.id()), block, context)))
         });
         self.run_pass(round, pass)
     }
@@ -230,8 +232,8 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
         work: impl Fn(u32, &mut Context<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let Self { job, ids, .. } = *self;
-        let pass = Pass::read_only(|_, link| {
-            job.attempt(|| job.check().and_then(|()| work(ids.index(link.id()), link)))
+        let pass = Pass::read_only(|_, context| {
+            job.attempt(|| job.check().and_then(|()| work(ids.index(context.id()), context)))
         });
         self.run_pass(round, pass)
     }
@@ -255,9 +257,9 @@ impl<'a, B: Spill + Send> Boxes<'a, B> {
         let job = self.job;
         loop {
             let has_run = AtomicBool::new(false);
-            self.run(round, |index, block, link| {
+            self.run(round, |index, block, context| {
                 has_run.store(true, Relaxed);
-                work(index, block, link)
+                work(index, block, context)
             })?;
             if !job.world.all_reduce_pairwise(has_run.into_inner(), |a, b| a || b)? {
                 return Ok(());

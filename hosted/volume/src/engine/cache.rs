@@ -44,7 +44,7 @@ impl Entry {
 
 #[derive(Default)]
 pub(super) struct Cache {
-    /// By their place in the grid of chunks.
+    /// The chunks, by their place in the grid of chunks.
     entries: HashMap<Shape, Arc<Entry>>,
     /// The chunks in the order of their release. Some may have been pinned again since.
     released: VecDeque<Shape>,

@@ -17,26 +17,27 @@ use crate::job::Job;
 use crate::region::{C, Region, Shape, T, X, Z, strides, voxel_count};
 use crate::strided::{self, Strided};
 
-/// What a reader needs besides the chunks that it pins: one as it is stored, and a codec's copies.
+/// The chunks that a reader needs besides those that it pins: one as it is stored, and a codec's
+/// copies.
 const DECODING_CHUNK_COUNT: u64 = 3;
-/// What the cache keeps about a chunk.
+/// The memory that the cache keeps about a chunk.
 const ENTRY_BYTES: u64 = 320;
-/// What it takes to go on with a chunk that is not the next along x, and so lies elsewhere.
+/// The time to go on with a chunk that is not the next along x, and so lies elsewhere.
 const SEEK_NS: f64 = 10_000.0;
-/// A decompressor's own state.
+/// The memory of a decompressor's own state.
 const READER_BYTES: u64 = 192 << 10;
 
 /// The samples of one chunk.
 #[derive(Default)]
 pub(crate) struct Chunk {
-    /// When a reader gets it, this is memory that may be used again.
+    /// The samples. A reader gets this vector with old contents, so that its memory is used again.
     pub(crate) samples: Vec<u8>,
     /// The distance in samples between neighbours along each axis of the array.
     pub(crate) strides: Vec<usize>,
 }
 
 impl Chunk {
-    /// Says that its samples are those of an array of this `shape` in C order.
+    /// Sets the strides of an array of this `shape` in C order.
     pub(crate) fn set_dense(&mut self, shape: impl DoubleEndedIterator<Item = u64>) {
         let mut stride = 1;
         self.strides.clear();
@@ -46,7 +47,7 @@ impl Chunk {
         }
     }
 
-    /// Makes it a chunk of `axis_count` axes that has one `sample` everywhere.
+    /// Turns this chunk into one of `axis_count` axes that has one `sample` everywhere.
     pub(crate) fn set_uniform(&mut self, sample: &[u8], axis_count: usize) {
         self.samples.clear();
         self.samples.extend_from_slice(sample);
@@ -63,12 +64,12 @@ pub(crate) type ChunkReader<'a> =
 pub(crate) enum Latency {
     Uncompressed,
     Compressed,
-    /// It comes over a network, so more workers than cores are of use.
+    /// The chunk comes over a network, so more workers than cores are of use.
     Remote,
 }
 
 impl Latency {
-    /// What it takes to read or write a chunk of `bytes`.
+    /// Estimates the time to read or write a chunk of `bytes`.
     pub(super) fn chunk_ns(self, bytes: u64) -> f64 {
         let (fixed_ns, byte_ns) = match self {
             Self::Uncompressed => (5_000.0, 0.5),
@@ -81,15 +82,15 @@ impl Latency {
 
 /// What a format has to offer for its chunks to be read.
 pub(crate) trait Chunks: Send + Sync {
-    /// The length of a chunk along each axis of the array.
+    /// Returns the length of a chunk along each axis of the array.
     fn shape(&self) -> Vec<u64>;
 
-    /// The voxels that decoding one chunk gives, if those are more than its shape says.
+    /// Returns the voxels that decoding one chunk gives, if those are more than its shape says.
     fn stored_len(&self) -> u64 {
         0
     }
 
-    /// What each reader keeps of an index, if that can be large.
+    /// Returns the memory that each reader needs for an index, if that can be large.
     fn index_bytes(&self) -> u64 {
         0
     }
@@ -98,7 +99,7 @@ pub(crate) trait Chunks: Send + Sync {
         Latency::Compressed
     }
 
-    /// The files and folders that it reads by itself, and not through an open input.
+    /// Lists the files and folders that the format reads by itself, and not through an open input.
     fn own_files(&self) -> &[PathBuf] {
         &[]
     }
@@ -108,12 +109,12 @@ pub(crate) trait Chunks: Send + Sync {
         Ok(())
     }
 
-    /// The array in one piece that the chunks are cut from, if they are.
+    /// Returns the array in one piece that the chunks are cut from, if they are.
     fn flat_array(&self) -> Option<&super::FlatArray> {
         None
     }
 
-    /// One for each thread.
+    /// Creates a reader for one thread.
     fn reader(&self) -> ChunkReader<'_>;
 }
 
@@ -184,7 +185,7 @@ impl ChunkedArray {
         self.chunks.latency()
     }
 
-    /// Empties the cache, and lets it keep this much from now on.
+    /// Empties the cache, and sets its capacity in bytes.
     pub(super) fn reset_cache(&self, bytes: u64) {
         *self.cache.lock() = Cache::new((bytes / self.chunk_bytes) as usize);
     }
@@ -233,7 +234,8 @@ impl ChunkedArray {
     fn decode(&self, load: &mut ChunkReader<'_>, region: &Region) -> Result<Decoded, Problem> {
         let mut chunk = Chunk { samples: self.cache.lock().take_buffer(), strides: Vec::new() };
         load(&self.metadata.contract(&region.0), &mut chunk)?;
-        let (mut bytes, voxel_bytes) = (chunk.samples, self.metadata.dtype.bytes());
+        let mut bytes = chunk.samples;
+        let voxel_bytes = self.metadata.dtype.bytes();
         bytes.resize(bytes.len() / self.coding.sample.bytes() * voxel_bytes, 0);
         self.coding.decode(&mut bytes);
         let stored_strides = self.metadata.expand(&chunk.strides, 0);
@@ -277,7 +279,8 @@ impl ChunkedReader<'_> {
 impl Reader for ChunkedReader<'_> {
     fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
         let (array, job) = (self.array, self.job);
-        let (shape, voxel_bytes) = (array.metadata.full_shape(), tile.dtype.bytes());
+        let shape = array.metadata.full_shape();
+        let voxel_bytes = tile.dtype.bytes();
         let touched = tile.region.touched(array.chunk);
         for z in touched.0[Z].clone() {
             let layer = Some(touched.with(Z, z..z + 1));

@@ -2,7 +2,7 @@
 
 use gabion::Result;
 
-use super::{Demand, Outlet, OutletShape, Producer, Stream, TaskReader, Tiling, sweep};
+use super::{Demand, OutputShape, PassOutput, Producer, Stream, TaskReader, Tiling, run_tasks};
 use crate::Metadata;
 use crate::job::Job;
 use crate::region::{Region, Z};
@@ -30,9 +30,9 @@ impl Producer for CopyPass {
         true
     }
 
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
-        let demand = Demand::new(move |task, batch_depth| outlet.estimate(task, batch_depth));
-        Demand { alignment: outlet.alignment(), is_remote: outlet.is_remote(), ..demand }
+    fn demand<'a>(&'a self, output: OutputShape<'a>) -> Demand<'a> {
+        let demand = Demand::new(move |task, batch_depth| output.estimate(task, batch_depth));
+        Demand { alignment: output.alignment(), is_remote: output.is_remote(), ..demand }
     }
 
     fn run(
@@ -40,25 +40,25 @@ impl Producer for CopyPass {
         job: &Job<'_>,
         inputs: &[Stream],
         tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        outlet.start(job, inputs[0].metadata.dtype)?;
+        output.start(job, inputs[0].metadata.dtype)?;
         // Later levels of a pyramid are a small part of the work, and are made anew.
-        let journal = outlet.destination.journal().filter(|_| outlet.current.start == 0);
+        let journal = if output.current.start == 0 { output.destination.journal() } else { None };
         if let Some(journal) = journal {
-            journal.begin(job, tiling.task, outlet.current.len())?;
+            journal.begin(job, tiling.task, output.current.len())?;
         }
-        let outlet = outlet.open();
+        let output = output.open();
         // A journal knows only whole tasks, and several ranks each have a last round of their own.
         // Deep tiles are cut to suit a whole task.
         let may_halve =
             journal.is_none() && job.world.rank_count() == 1 && !inputs[0].has_deep_tiles();
-        let pieces = Pieces::new(tiling, outlet.shape.alignment()[Z], may_halve);
-        sweep(job, tiling, 0..pieces.count(), |indices| {
+        let tasks = SplitTasks::new(tiling, output.shape.alignment()[Z], may_halve);
+        run_tasks(job, tiling, 0..tasks.count(), |indices| {
             let mut reader = TaskReader::new(job, &inputs[0], tiling);
-            let mut writer = outlet.writer(tiling)?;
+            let mut writer = output.writer(tiling)?;
             for index in indices {
-                let Some(task) = pieces.at(index) else { continue };
+                let Some(task) = tasks.at(index) else { continue };
                 if let Some(journal) = journal
                     && journal.is_done(index)?
                 {
@@ -71,7 +71,7 @@ impl Producer for CopyPass {
                 })?;
                 if let Some(journal) = journal {
                     journal.record(index, || {
-                        outlet.targets.iter().try_for_each(|target| target.sync())
+                        output.targets.iter().try_for_each(|target| target.sync())
                     })?;
                 }
             }
@@ -81,7 +81,7 @@ impl Producer for CopyPass {
 }
 
 /// The tasks of a pass. If the last round would leave workers idle, its tasks are halved along z.
-struct Pieces<'a> {
+struct SplitTasks<'a> {
     tiling: &'a Tiling,
     /// How many tasks stay whole.
     whole_count: u64,
@@ -89,7 +89,7 @@ struct Pieces<'a> {
     depth_unit: u64,
 }
 
-impl<'a> Pieces<'a> {
+impl<'a> SplitTasks<'a> {
     fn new(tiling: &'a Tiling, depth_unit: u64, may_halve: bool) -> Self {
         let task_count = tiling.task_count();
         let halved_count = if may_halve { task_count % tiling.worker_count as u64 } else { 0 };
@@ -100,7 +100,7 @@ impl<'a> Pieces<'a> {
         self.whole_count + 2 * (self.tiling.task_count() - self.whole_count)
     }
 
-    /// The piece with this `index`. A task that is too thin to halve has no second half.
+    /// Returns the piece with this `index`. A task that is too thin to halve has no second half.
     fn at(&self, index: u64) -> Option<Region> {
         let Some(half) = index.checked_sub(self.whole_count) else {
             return Some(self.tiling.task_at(index));

@@ -9,7 +9,7 @@ use std::array::from_fn;
 use gabion::Result;
 
 use super::estimate::{CACHE_BYTES, CACHE_MISS_NS, Estimate, Footprint};
-use super::local::Application;
+use super::local::AppliedStep;
 use super::ring::Ring;
 use super::stencil::ArrayCost;
 use super::{Reader, Stencil, Tile};
@@ -21,7 +21,7 @@ use crate::strided::{self, Strided};
 /// The planner chooses among these limits on the voxels of a deep tile.
 pub(super) const TILE_LENS: [u64; 5] = [2 << 20, 16 << 20, 1 << 20, 256 << 10, 32 << 10];
 
-/// What a call takes besides its voxels.
+/// The time of a call of the step, besides the time for its voxels.
 const CALL_NS: f64 = 30_000.0;
 /// A call on more voxels than this keeps a cancellation waiting, so it counts as slower.
 const MAX_USUAL_WINDOW_LEN: u64 = 4 << 20;
@@ -55,28 +55,24 @@ fn tile_shape(footprint: &Footprint, halo: [u64; 3]) -> [u64; 3] {
     best
 }
 
-/// The voxels of the window of a `tile`.
+/// Returns the voxels of the window of a `tile`.
 fn window_len(tile: [u64; 3], halo: [u64; 3]) -> u64 {
     voxel_count(&from_fn::<_, 3, _>(|axis| tile[axis] + 2 * halo[axis]))
 }
 
-/// How many times its own voxels a `tile` computes.
+/// Returns how many times its own voxels a `tile` computes.
 fn overhead(tile: [u64; 3], halo: [u64; 3]) -> f64 {
     window_len(tile, halo) as f64 / voxel_count(&tile) as f64
 }
 
-/// How many planes a layer of tiles has.
+/// Returns how many planes a layer of tiles has.
 pub(super) fn layer_depth(footprint: &Footprint, stencil: &Stencil) -> u64 {
     tile_shape(footprint, stencil.halo)[0]
 }
 
-/// What the step itself takes for one task, with the layer of its result.
-pub(super) fn estimate(
-    application: &Application,
-    cost: ArrayCost,
-    footprint: &Footprint,
-) -> Estimate {
-    let Application { step, stencil, .. } = application;
+/// Estimates what the step itself takes for one task, with the layer of its result.
+pub(super) fn estimate(applied: &AppliedStep, cost: ArrayCost, footprint: &Footprint) -> Estimate {
+    let AppliedStep { step, stencil, .. } = applied;
     let [times, channels, _, height, width] = footprint.extent;
     let tile = tile_shape(footprint, stencil.halo);
     let window_len = window_len(tile, stencil.halo);
@@ -96,11 +92,11 @@ pub(super) fn estimate(
 
 pub(super) struct DeepReader<'a> {
     job: &'a Job<'a>,
-    application: &'a Application,
+    applied: &'a AppliedStep,
     tile_shape: [u64; 3],
     rings: Vec<Ring<'a>>,
     scratch: Buffer,
-    /// The layer that has been computed last, and its voxels.
+    /// The layer that has been computed last. `voxels` holds its voxels.
     layer: Option<Region>,
     voxels: Buffer,
 }
@@ -108,13 +104,13 @@ pub(super) struct DeepReader<'a> {
 impl<'a> DeepReader<'a> {
     pub(super) fn new(
         job: &'a Job<'a>,
-        application: &'a Application,
+        applied: &'a AppliedStep,
         rings: Vec<Ring<'a>>,
         footprint: &Footprint,
     ) -> Self {
-        let tile_shape = tile_shape(footprint, application.stencil.halo);
+        let tile_shape = tile_shape(footprint, applied.stencil.halo);
         let (scratch, voxels) = Default::default();
-        Self { job, application, tile_shape, rings, scratch, layer: None, voxels }
+        Self { job, applied, tile_shape, rings, scratch, layer: None, voxels }
     }
 
     /// Makes sure that the layer has the plane `z` of `region`, and returns the layer.
@@ -125,7 +121,7 @@ impl<'a> DeepReader<'a> {
         {
             return Ok(layer.clone());
         }
-        let depth = self.application.inputs[0].metadata.full_shape()[Z];
+        let depth = self.applied.inputs[0].metadata.full_shape()[Z];
         let layer = region.with(Z, z..depth.min(z + self.tile_shape[0]));
         self.layer = None;
         self.compute(&layer)?;
@@ -134,14 +130,14 @@ impl<'a> DeepReader<'a> {
     }
 
     fn compute(&mut self, layer: &Region) -> Result<()> {
-        let Application { step, stencil, .. } = self.application;
+        let AppliedStep { step, stencil, .. } = self.applied;
         let windows =
             Result::<Vec<_>>::from_iter(self.rings.iter_mut().map(|ring| ring.window(layer)))?;
         self.voxels.resize(layer.len() * stencil.dtype.bytes());
         let mut output = Tile::dense(&mut self.voxels, stencil.dtype, layer.clone());
         // A layer at the far edge is smaller than the others, and is cut evenly by itself.
-        let (extent, counts) =
-            (layer.extent(), tile_counts(layer.extent(), one_frame(self.tile_shape)));
+        let extent = layer.extent();
+        let counts = tile_counts(layer.extent(), one_frame(self.tile_shape));
         for tile in layer.tiles(tile_counts(extent, counts)) {
             self.job.check()?;
             // The places of the tile and its halo in the windows of the layer.
@@ -159,7 +155,8 @@ impl<'a> DeepReader<'a> {
 
 impl Reader for DeepReader<'_> {
     fn read(&mut self, tile: &mut Tile<'_>) -> Result<()> {
-        let (mut z, voxel_bytes) = (tile.region.0[Z].start, tile.dtype.bytes());
+        let mut z = tile.region.0[Z].start;
+        let voxel_bytes = tile.dtype.bytes();
         while z < tile.region.0[Z].end {
             let layer = self.layer_with(&tile.region, z)?;
             let planes = tile.region.with(Z, z..layer.0[Z].end.min(tile.region.0[Z].end));

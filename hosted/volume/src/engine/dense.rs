@@ -12,10 +12,10 @@ use crate::coding::Coding;
 use crate::region::{Region, one_frame, strides, voxel_count};
 use crate::strided::{self, Strided};
 
-/// Its function fills a buffer with the voxels of a region of one frame.
+/// A reader whose function `fill` fills a buffer with the voxels of a region of one frame.
 pub(super) struct DenseReader<F> {
     fill: F,
-    /// For a tile with gaps between its rows.
+    /// A plane to fill in place of a tile that has gaps between its rows.
     plane: Buffer,
 }
 
@@ -41,7 +41,8 @@ impl<F: FnMut(&Region, &mut [u8]) -> Result<()>> Reader for DenseReader<F> {
                 self.read_dense(&mut plane)?;
                 continue;
             }
-            let (shape, voxel_bytes) = (plane.region.shape(), plane.dtype.bytes());
+            let shape = plane.region.shape();
+            let voxel_bytes = plane.dtype.bytes();
             self.plane.resize(plane.region.len() * voxel_bytes);
             (self.fill)(&plane.region, &mut self.plane)?;
             let from = Strided { bytes: &self.plane[..], strides: strides(shape) };

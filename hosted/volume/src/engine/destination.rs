@@ -5,39 +5,41 @@ use std::array::from_fn;
 use gabion::Result;
 
 use super::estimate::{CALL_NS, COPY_NS};
-use super::{Estimate, Journal, Latency, Stream, Target};
+use super::{Estimate, Journal, Latency, Order, Stream, Target, slab};
 use crate::job::Job;
-use crate::region::{Shape, X, Y, Z, strides, voxel_count};
+use crate::region::{Shape, Z, voxel_count};
 use crate::{Dtype, Metadata};
 
 /// A flat array in another order than the engine's is written in stretches of this many voxels.
 const MIN_STRETCH_LEN: u64 = 1 << 10;
-/// A chunk, its compressed form, and a compressor's copy of that.
+/// The chunks that a writer needs: one, its compressed form, and a compressor's copy of that.
 const ENCODING_CHUNK_COUNT: u64 = 3;
+/// A shard's index has an offset and a size for each chunk.
+const INDEX_ENTRY_BYTES: u64 = 16;
 
 /// The output of a run, or a scratch array.
 pub(crate) trait Destination {
-    /// What a plan calls it.
+    /// Returns the destination's name in a plan.
     fn name(&self) -> String;
 
-    /// Says how it would store a volume, and changes nothing. A pyramid has several levels. The
-    /// shapes of chunks must not depend on the type, which `label` knows only late.
+    /// Says how the destination would store a volume, and changes nothing. A pyramid has several
+    /// levels. The shapes of chunks must not depend on the type, which `label` knows only late.
     fn levels(&self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Level>>;
 
     /// Gets ready to take the volume, and returns a target for each level. *Collective.*
     fn start(&mut self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Box<dyn Target>>>;
 
-    /// A level that has been written, and has this `metadata`. *Collective.*
+    /// Opens a `level` that has been written and has this `metadata`. *Collective.*
     fn read_back(&self, _job: &Job<'_>, _level: usize, _metadata: Metadata) -> Result<Stream> {
         unreachable!("only pyramids and scratch arrays are read back")
     }
 
-    /// Whether its writing can be resumed.
+    /// Returns whether the writing of this destination can be resumed.
     fn is_resumable(&self) -> bool {
         false
     }
 
-    /// Which tasks are done, once a resumable destination has been claimed.
+    /// Returns which tasks are done, once a resumable destination has been claimed.
     fn journal(&self) -> Option<&Journal> {
         None
     }
@@ -47,7 +49,7 @@ pub(crate) trait Destination {
 #[derive(Clone, Debug)]
 pub(crate) struct Level {
     pub(crate) shape: Shape,
-    /// How much coarser it is than the level before, along z, y and x.
+    /// How much coarser this level is than the one before, along z, y and x.
     pub(crate) factor: [u64; 3],
     pub(crate) storage: Storage,
     /// Whether a voxel is the mode of its box in the level before, and not the mean.
@@ -80,13 +82,13 @@ pub(crate) enum Storage {
         /// until it is whole.
         shard: Shape,
         latency: Latency,
-        /// What a compressor takes for itself.
+        /// The memory of a compressor's own state.
         encoder_bytes: u64,
     },
 }
 
 impl Storage {
-    /// What a write must be made of, in an array of this `shape`.
+    /// Returns the box that a write must be a multiple of, in an array of this `shape`.
     pub(super) fn chunk(&self, shape: Shape) -> Shape {
         match *self {
             Self::Flat(order) if order.keeps_rows(shape) => [1; 5],
@@ -95,7 +97,7 @@ impl Storage {
         }
     }
 
-    /// What a task must be made of.
+    /// Returns the box that a task must be a multiple of.
     pub(super) fn shard(&self, shape: Shape) -> Shape {
         if let Self::Chunked { shard, .. } = *self { shard } else { self.chunk(shape) }
     }
@@ -104,7 +106,8 @@ impl Storage {
         if let Self::Chunked { latency, .. } = *self { latency } else { Latency::Uncompressed }
     }
 
-    /// What it takes to write a `task` of an array of this `shape`, one `layer` at a time.
+    /// Estimates what it takes to write a `task` of an array of this `shape`, one `layer` at a
+    /// time.
     pub(super) fn estimate(
         &self,
         shape: Shape,
@@ -113,15 +116,18 @@ impl Storage {
         voxel_bytes: u64,
     ) -> Estimate {
         let bytes_of = |shape: Shape| voxel_count(&shape).saturating_mul(voxel_bytes);
-        let (task_bytes, layer_bytes) = (bytes_of(task) as f64, bytes_of(layer));
+        let task_bytes = bytes_of(task) as f64;
+        let layer_bytes = bytes_of(layer);
         match *self {
             Self::Flat(order) => {
-                let (stored_layer, stored_shape) = (order.apply(&layer), order.apply(&shape));
+                let stored_layer = order.apply(&layer);
+                let stored_shape = order.apply(&shape);
                 let cut_axis = (0..5).rfind(|&axis| stored_layer[axis] < stored_shape[axis]);
                 let stretch_len = voxel_count(&stored_layer[cut_axis.unwrap_or(0)..]);
                 let call_count = voxel_count(&task) as f64 / stretch_len as f64;
                 // A write that starts or ends inside a page costs as much as several reads.
-                let cost_ns = 4.0 * (call_count * CALL_NS + task_bytes * COPY_NS);
+                const READS_PER_WRITE: f64 = 4.0;
+                let cost_ns = READS_PER_WRITE * (call_count * CALL_NS + task_bytes * COPY_NS);
                 Estimate::new(if order.is_engines(layer) { 0 } else { layer_bytes }, cost_ns)
             }
             Self::Chunked { chunk, shard, latency, encoder_bytes } => {
@@ -132,7 +138,7 @@ impl Storage {
                     from_fn(|axis| task[axis].next_multiple_of(shard[axis]));
                 open_shards[Z] = shard[Z];
                 let index_bytes =
-                    voxel_count(&open_shards) / voxel_count(&chunk) * 2 * size_of::<u64>() as u64;
+                    voxel_count(&open_shards) / voxel_count(&chunk) * INDEX_ENTRY_BYTES;
                 let is_held = latency == Latency::Remote && shard != chunk;
                 let held_bytes = if is_held { bytes_of(open_shards) } else { 0 };
                 let own_bytes = chunk_bytes.saturating_mul(ENCODING_CHUNK_COUNT);
@@ -142,61 +148,4 @@ impl Storage {
             }
         }
     }
-}
-
-/// The engine's five axes in the order in which an array stores them, slowest first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Order(pub(crate) [usize; 5]);
-
-impl Order {
-    pub(crate) const ENGINE: Self = Self([0, 1, 2, 3, 4]);
-
-    /// The order in which these `slots` come last.
-    pub(crate) fn ending_in(slots: impl IntoIterator<Item = usize>) -> Self {
-        let slots = Vec::from_iter(slots);
-        let mut all = (0..5).filter(|slot| !slots.contains(slot)).chain(slots.iter().copied());
-        Self(from_fn(|_| all.next().expect("there are five slots")))
-    }
-
-    /// Puts a value for each of the engine's axes into this order.
-    pub(crate) fn apply<V: Clone>(self, values: &[V; 5]) -> [V; 5] {
-        self.0.map(|slot| values[slot].clone())
-    }
-
-    /// The distance between neighbours along each of the engine's axes, in an array of this
-    /// `shape`.
-    pub(crate) fn strides(self, shape: [usize; 5]) -> [usize; 5] {
-        let stored = strides(self.apply(&shape));
-        from_fn(|slot| stored[self.position(slot)])
-    }
-
-    fn position(self, slot: usize) -> usize {
-        self.0.iter().position(|&own| own == slot).expect("an order has every slot")
-    }
-
-    pub(super) fn is_slower(self, slot: usize, others: [usize; 3]) -> bool {
-        others.iter().all(|&other| self.position(slot) < self.position(other))
-    }
-
-    /// Whether a box of this `shape` is the same in this order and in the engine's.
-    pub(super) fn is_engines(self, shape: Shape) -> bool {
-        self.0.iter().filter(|&&slot| shape[slot] > 1).is_sorted()
-    }
-
-    /// Whether each plane of an array of this `shape` is one stretch in C order, and z is slower.
-    pub(super) fn keeps_rows(self, shape: Shape) -> bool {
-        let long = Vec::from_iter(self.0.into_iter().filter(|&slot| shape[slot] > 1));
-        let in_plane = Vec::from_iter([Y, X].into_iter().filter(|&slot| shape[slot] > 1));
-        long.ends_with(&in_plane) && (!in_plane.is_empty() || self.is_engines(shape))
-    }
-}
-
-/// The largest box of at most `len` voxels that is one stretch of an array in this `order`.
-pub(crate) fn slab(shape: Shape, order: Order, mut len: u64) -> Shape {
-    let mut slab = [1; 5];
-    for slot in order.0.into_iter().rev() {
-        slab[slot] = shape[slot].clamp(1, len);
-        len /= slab[slot];
-    }
-    slab
 }

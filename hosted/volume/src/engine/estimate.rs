@@ -8,15 +8,15 @@ use std::ops::Add;
 
 use crate::region::{Shape, Z, voxel_count};
 
-/// What it takes to start on a row.
+/// The time to start on a row.
 pub(super) const ROW_NS: f64 = 12.0;
-/// What it takes to copy a byte.
+/// The time to copy a byte.
 pub(super) const COPY_NS: f64 = 0.08;
-/// What it takes to read or write one stretch of a file, besides its bytes.
+/// The time to read or write one stretch of a file, besides the time for its bytes.
 pub(super) const CALL_NS: f64 = 2000.0;
-/// What one core can count on in the last-level cache.
+/// The part of the last-level cache that one core can count on.
 pub(super) const CACHE_BYTES: u64 = 6 << 20;
-/// What a byte takes on its way through a buffer that does not fit the cache.
+/// The time that a byte takes on its way through a buffer that does not fit the cache.
 pub(super) const CACHE_MISS_NS: f64 = 0.1;
 
 /// Small planes are streamed about this many voxels at a time.
@@ -24,7 +24,7 @@ const BATCH_LEN: u64 = 64 << 10;
 /// A step with a halo along z computes this many planes at a time, which share most of their input.
 const MIN_HALO_BATCH_DEPTH: u64 = 4;
 
-/// How many planes of `plane_len` voxels are streamed at a time.
+/// Returns how many planes of `plane_len` voxels are streamed at a time.
 pub(super) fn batch_depth(plane_len: u64, has_depth_halo: bool) -> u64 {
     let least = if has_depth_halo { MIN_HALO_BATCH_DEPTH } else { 1 };
     least.max(BATCH_LEN / plane_len.max(1))
@@ -38,7 +38,7 @@ pub(crate) struct Estimate {
     /// The memory that any task takes, such as a stack or a compressor's state.
     pub(super) overhead_bytes: u64,
     pub(crate) cost_ns: f64,
-    /// The decoded chunks that it shares with other tasks, and that a cache would save them.
+    /// The decoded chunks that the task shares with other tasks, and that a cache would save them.
     pub(super) shared_bytes: u64,
 }
 
@@ -47,7 +47,7 @@ impl Estimate {
         Self { bytes, cost_ns, ..Self::default() }
     }
 
-    /// The same with this much memory that grows with the task.
+    /// Replaces the memory that grows with the task.
     pub(crate) fn with_bytes(self, bytes: u64) -> Self {
         Self { bytes, ..self }
     }
@@ -81,7 +81,7 @@ impl Add for Estimate {
 pub(crate) struct Footprint {
     /// The most that one task reads.
     pub(super) extent: Shape,
-    /// From one task to the next. It is zero along an axis that is not cut.
+    /// The distance from one task to the next. It is zero along an axis that is not cut.
     pitch: Shape,
     /// Where the first task starts. A halo may put that before the volume.
     start: [i64; 5],
@@ -90,7 +90,7 @@ pub(crate) struct Footprint {
 }
 
 impl Footprint {
-    /// The footprint of tasks of the shape `task` on a volume of this `shape`.
+    /// Creates the footprint of tasks of the shape `task` on a volume of this `shape`.
     pub(super) fn of_tasks(task: Shape, shape: Shape, tile_len: u64) -> Self {
         let pitch = from_fn(|axis| if task[axis] < shape[axis] { task[axis] } else { 0 });
         Self { extent: task, pitch, start: [0; 5], tile_len }
@@ -100,7 +100,7 @@ impl Footprint {
         voxel_count(&self.extent)
     }
 
-    /// The footprint on the input of a step, which has this `shape`.
+    /// Returns the footprint on the input of a step, which has this `shape`.
     pub(super) fn widened(mut self, factor: [u64; 3], halo: [u64; 3], shape: Shape) -> Self {
         for (axis, (factor, halo)) in (Z..).zip(factor.into_iter().zip(halo)) {
             self.extent[axis] = shape[axis].min(self.extent[axis] * factor + 2 * halo);
@@ -113,7 +113,7 @@ impl Footprint {
         self
     }
 
-    /// The footprint on a stream whose axes run along these `slots`, or have one place.
+    /// Returns the footprint on a stream whose axes run along these `slots`, or have one place.
     pub(super) fn rearranged(self, slots: [Option<usize>; 5]) -> Self {
         Self {
             extent: slots.map(|slot| slot.map_or(1, |slot| self.extent[slot])),
@@ -123,7 +123,8 @@ impl Footprint {
         }
     }
 
-    /// The footprint on a stream of which every so many time points and channels are read.
+    /// Returns the footprint on a stream whose time points and channels are read with these
+    /// `steps`.
     pub(super) fn with_frame_steps(mut self, steps: [u64; 2]) -> Self {
         for (axis, step) in steps.into_iter().enumerate() {
             self.extent[axis] = self.extent[axis].saturating_sub(1) * step + 1;
@@ -141,17 +142,18 @@ impl Footprint {
         self.pitch[axis] > 0
     }
 
-    /// Whether two tasks may touch the same chunk of this `width` along an `axis`.
+    /// Returns whether two tasks may touch the same chunk of this `width` along an `axis`.
     pub(super) fn shares_chunks(&self, axis: usize, width: u64) -> bool {
         let is_aligned =
             self.pitch[axis].is_multiple_of(width) && self.start[axis] % width as i64 == 0;
         self.is_cut(axis) && (!is_aligned || self.extent[axis] > self.pitch[axis])
     }
 
-    /// How many chunks of this `width` a task touches along an `axis` of this `len`: at most, and
-    /// on average.
+    /// Returns how many chunks of this `width` a task touches along an `axis` of this `len`: at
+    /// most, and on average.
     pub(super) fn chunk_counts(&self, axis: usize, width: u64, len: u64) -> (u64, f64) {
-        let (extent, all_count) = (self.extent[axis], len.div_ceil(width));
+        let extent = self.extent[axis];
+        let all_count = len.div_ceil(width);
         if self.pitch[axis].is_multiple_of(width) {
             let lead = self.start[axis].rem_euclid(width as i64) as u64;
             let count = all_count.min((lead + extent).div_ceil(width));

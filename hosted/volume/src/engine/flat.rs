@@ -29,7 +29,7 @@ pub(crate) struct FlatArray {
 }
 
 impl FlatArray {
-    /// Errors name it by `path`.
+    /// Turns the array into a stream. Errors name it by `path`.
     pub(crate) fn into_stream(self, metadata: Metadata, path: &Path) -> Stream {
         if self.order.keeps_rows(self.shape) {
             return Stream::flat(metadata, self);

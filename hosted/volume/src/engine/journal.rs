@@ -77,7 +77,8 @@ impl Journal {
         boot_ids.dedup();
         let mut hasher = DefaultHasher::new();
         boot_ids.hash(&mut hasher);
-        let (mark, started) = (hasher.finish().max(DURABLE + 1), Instant::now());
+        let mark = hasher.finish().max(DURABLE + 1);
+        let started = Instant::now();
         let unflushed = Mutex::new(Unflushed { tasks: Vec::new(), since: started });
         Ok(Self { file, earlier: Cut::decode(&header), mark, started, unflushed })
     }
@@ -132,7 +133,7 @@ impl Journal {
         self.file.sync()
     }
 
-    /// *Collective.*
+    /// Closes the journal's file. *Collective.*
     pub(crate) fn close(self) -> Result<()> {
         self.file.close()
     }

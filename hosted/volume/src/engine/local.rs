@@ -64,18 +64,18 @@ use crate::region::{one_frame, spatial, voxel_count};
 /// # Ok::<(), gabion::Error>(())
 /// ```
 pub trait LocalStep: Debug + Send + Sync {
-    /// What errors and plans call it. Its `Debug` text must show all its options, because that
-    /// decides whether a run may [resume](crate::Output::resume).
+    /// Returns the step's name in errors and plans. The step's `Debug` text must show all its
+    /// options, because that decides whether a run may [resume](crate::Output::resume).
     fn name(&self) -> &str;
 
-    /// Says what it makes of this `input`, and how far it reaches.
+    /// Says which type the step makes of this `input`, and how far it reaches.
     ///
     /// # Errors
     /// If its options do not suit the input.
     fn stencil(&self, input: &Metadata) -> Result<Stencil>;
 
-    /// The memory that [`apply`](Self::apply) needs for a tile of this `shape`. It must not shrink
-    /// as the shape grows.
+    /// Returns the memory that [`apply`](Self::apply) needs for a tile of this `shape`. It must not
+    /// shrink as the shape grows.
     fn scratch_bytes(&self, shape: [u64; 3]) -> u64 {
         let _ = shape;
         0
@@ -93,14 +93,15 @@ pub trait LocalStep: Debug + Send + Sync {
 
 /// A local step on its inputs.
 #[derive(Clone)]
-pub(super) struct Application {
+pub(super) struct AppliedStep {
     pub(super) step: Arc<dyn LocalStep>,
     pub(super) stencil: Stencil,
     pub(super) inputs: Vec<Stream>,
 }
 
-impl Application {
-    /// All `inputs` have the same shape. Also returns the metadata of the result.
+impl AppliedStep {
+    /// Applies `step` to `inputs`, which all have the same shape. Also returns the metadata of the
+    /// result.
     pub(super) fn new(step: Arc<dyn LocalStep>, inputs: Vec<Stream>) -> Result<(Self, Metadata)> {
         let input = &inputs[0].metadata;
         let stencil = step.stencil(input)?;
@@ -113,13 +114,13 @@ impl Application {
         self.stencil.halo[0] > 0 || self.inputs.iter().any(Stream::has_depth_halo)
     }
 
-    /// The footprint on its inputs of a task with this `footprint` on its result.
+    /// Returns the footprint on its inputs of a task with this `footprint` on its result.
     fn input_footprint(&self, footprint: &Footprint) -> Footprint {
         let Stencil { halo, factor, .. } = self.stencil;
         footprint.widened(factor, halo, self.inputs[0].metadata.full_shape())
     }
 
-    /// How many planes it computes at a time.
+    /// Returns how many planes the step computes at a time.
     fn batch_depth(&self, footprint: &Footprint) -> u64 {
         if self.stencil.is_array_function() {
             return deep::layer_depth(footprint, &self.stencil);
@@ -152,8 +153,8 @@ impl Application {
         job: &'a Job<'_>,
         footprint: &Footprint,
     ) -> Box<dyn Reader + 'a> {
-        let (batch_depth, input_footprint) =
-            (self.batch_depth(footprint), self.input_footprint(footprint));
+        let batch_depth = self.batch_depth(footprint);
+        let input_footprint = self.input_footprint(footprint);
         let ring = |input| Ring::new(job, input, &self.stencil, batch_depth, input_footprint);
         let rings = self.inputs.iter().map(ring).collect();
         if self.stencil.is_array_function() {

@@ -40,7 +40,7 @@ impl FromStr for Mode {
 }
 
 impl Mode {
-    /// The voxel that stands at `place` on an axis of `len`, or `None` for a zero.
+    /// Returns the voxel that stands at `place` on an axis of `len`, or `None` for a zero.
     pub(super) fn source(self, place: i64, len: u64) -> Option<u64> {
         let len = len as i64;
         let source = match self {
@@ -80,9 +80,12 @@ impl Reach {
         let ghosts = before.clone().chain(after.clone()).flatten();
         let outside = ghosts.filter(|source| !inner.contains(source));
         let far = outside.clone().min().unwrap_or(0)..outside.max().map_or(0, |last| last + 1);
-        let index = |source: u64| match inner.contains(&source) {
-            true => (source - inner.start) as usize,
-            false => (inner.end - inner.start + source - far.start) as usize,
+        let index = |source: u64| {
+            if inner.contains(&source) {
+                (source - inner.start) as usize
+            } else {
+                (inner.end - inner.start + source - far.start) as usize
+            }
         };
         let before = before.map(|source| source.map(index)).collect();
         let after = after.map(|source| source.map(index)).collect();
@@ -93,7 +96,7 @@ impl Reach {
         (self.inner.end - self.inner.start) as usize
     }
 
-    /// The number of voxels.
+    /// Returns the number of voxels.
     pub(super) fn voxel_count(&self) -> usize {
         self.inner_len() + (self.far.end - self.far.start) as usize
     }
@@ -102,7 +105,7 @@ impl Reach {
         self.before.len() + self.after.len()
     }
 
-    /// The index of each place, from the first ghost to the last.
+    /// Returns the index of each place, from the first ghost to the last.
     pub(super) fn indices(&self) -> impl Iterator<Item = Option<usize>> {
         let inner = (0..self.inner_len()).map(Some);
         self.before.iter().copied().chain(inner).chain(self.after.iter().copied())

@@ -24,7 +24,7 @@ pub(super) struct Packer {
 }
 
 impl Packer {
-    /// What is stored of a `chunk` of voxels of this `dtype`.
+    /// Returns what is stored of a `chunk` of voxels of this `dtype`.
     pub(super) fn pack<'a>(&'a mut self, chunk: &'a [u8], dtype: Dtype) -> &'a [u8] {
         let has_runs = with_bits!(dtype, B => self.pack_runs::<B>(cast_slice(chunk)));
         if has_runs { &self.packed } else { chunk }
@@ -54,16 +54,17 @@ pub(super) fn unpack(packed: &[u8], dtype: Dtype, chunk: &mut [u8]) {
 }
 
 fn unpack_runs<B: Pod>(packed: &[u8], voxels: &mut [B]) {
-    /// Filling this many voxels at once costs less than a loop of a length that is not foreseen.
-    const STROKE_LEN: usize = 16;
+    /// Filling this many voxels at once costs less than a loop whose length the processor cannot
+    /// predict.
+    const FILL_LEN: usize = 16;
     let count = packed.len() / (size_of::<B>() + size_of::<End>());
     let (values, ends) = packed.split_at(count * size_of::<B>());
     let mut start = 0;
     for (index, &end) in ends.as_chunks().0.iter().enumerate() {
         let value = pod_read_unaligned(&values[index * size_of::<B>()..][..size_of::<B>()]);
         let end = usize::from(End::from_ne_bytes(end));
-        match voxels[start..].first_chunk_mut::<STROKE_LEN>() {
-            Some(stroke) if end - start <= STROKE_LEN => *stroke = [value; STROKE_LEN],
+        match voxels[start..].first_chunk_mut::<FILL_LEN>() {
+            Some(filled) if end - start <= FILL_LEN => *filled = [value; FILL_LEN],
             _ => voxels[start..end].fill(value),
         }
         start = end;

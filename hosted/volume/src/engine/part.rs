@@ -14,9 +14,9 @@ use crate::region::{C, Region, Shape, T, X, Y, Z, one_frame};
 #[derive(Clone, Copy)]
 pub(crate) struct Placement {
     pub(crate) corner: Shape,
-    /// Every how many time points and channels one is taken.
+    /// The stride along time and along the channels.
     pub(crate) frame_steps: [u64; 2],
-    /// Every how many planes one is taken. If that is not one, all axes in space are kept.
+    /// The stride along z. If it is not one, all axes in space are kept.
     pub(crate) plane_step: u64,
     /// For each axis of the whole, the axis of the part that runs along it, if any does. Axes keep
     /// their order, and only those in space move.
@@ -30,7 +30,8 @@ impl Placement {
     }
 }
 
-/// Where the whole has one time point or channel, that serves each of the part's.
+/// A box of the stream `whole`. If that has one time point or channel, it serves each of the
+/// part's.
 #[derive(Clone)]
 pub(super) struct Part {
     pub(super) whole: Stream,
@@ -38,7 +39,7 @@ pub(super) struct Part {
 }
 
 impl Part {
-    /// The footprint on the whole of tasks with this `footprint` on the part.
+    /// Returns the footprint on the whole of tasks with this `footprint` on the part.
     fn whole_footprint(&self, footprint: &Footprint) -> Footprint {
         let Placement { corner, frame_steps, plane_step, slots } = self.placement;
         let mut whole = footprint.rearranged(slots).with_frame_steps(frame_steps).shifted(corner);
@@ -57,14 +58,14 @@ impl Part {
         estimate
     }
 
-    pub(super) fn grain(&self) -> Shape {
-        let mut grain = [1; 5];
-        for (slot, len) in self.placement.slots.into_iter().zip(self.whole.grain()) {
+    pub(super) fn input_chunk(&self) -> Shape {
+        let mut input_chunk = [1; 5];
+        for (slot, len) in self.placement.slots.into_iter().zip(self.whole.input_chunk()) {
             if let Some(slot) = slot {
-                grain[slot] = len;
+                input_chunk[slot] = len;
             }
         }
-        grain
+        input_chunk
     }
 
     pub(super) fn reader<'a>(
@@ -76,8 +77,8 @@ impl Part {
         Box::new(PartReader { part: self, whole })
     }
 
-    /// Where a `region` of one frame of the part lies in the whole. Where planes are left out, it
-    /// has one.
+    /// Returns where a `region` of one frame of the part lies in the whole. Where planes are left
+    /// out, it has one.
     fn region_in_whole(&self, region: &Region) -> Region {
         let Placement { corner, frame_steps, plane_step, slots } = self.placement;
         let mut ranges = slots.map(|slot| slot.map_or(0..1, |slot| region.0[slot].clone()));
@@ -113,7 +114,9 @@ impl Reader for PartReader<'_> {
 impl PartReader<'_> {
     fn read_box(&mut self, tile: &mut Tile<'_>) -> Result<()> {
         let region = self.part.region_in_whole(&tile.region);
-        let (shape, strides, slots) = (region.shape(), tile.strides(), self.part.placement.slots);
+        let shape = region.shape();
+        let strides = tile.strides();
+        let slots = self.part.placement.slots;
         // An axis that is dropped has one place, so any stride serves it.
         let row_stride = slots[Y].map_or(shape[X], |slot| strides[slot]);
         let plane_stride = slots[Z].map_or(shape[Y] * row_stride, |slot| strides[slot]);

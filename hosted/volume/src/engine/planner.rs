@@ -12,7 +12,7 @@ use serde::Serialize;
 use super::copy::CopyPass;
 use super::route::Route;
 use super::scratch::{Scratch, has_room};
-use super::{Demand, Destination, Level, Outlet, OutletShape, Stream, Tiling};
+use super::{Demand, Destination, Level, OutputShape, PassOutput, Producer, Stream, Tiling};
 use crate::job::Job;
 use crate::steps::Downsample;
 use crate::{Metadata, VolumeError};
@@ -29,7 +29,7 @@ const MAX_FUSED_STEP_COUNT: usize = 128;
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Plan {
-    /// Its passes over the voxels, in order.
+    /// The passes over the voxels, in order.
     pub passes: Vec<PlannedPass>,
     /// The most memory that a process would use, besides the 32 MiB that any may.
     pub peak_memory_bytes: u64,
@@ -42,7 +42,7 @@ pub struct Plan {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct PlannedPass {
-    /// Its steps, and where their result goes.
+    /// The steps of the pass, and where their result goes.
     pub description: String,
     /// The shape of a block, along the axes of the volume.
     pub block_shape: Vec<u64>,
@@ -54,35 +54,10 @@ pub struct PlannedPass {
     pub memory_bytes: u64,
 }
 
-/// A pass that makes a volume: a copy of a stream, or a global step.
-pub(crate) trait Producer {
-    /// The name of its step.
-    fn name(&self) -> Option<&str>;
-
-    /// The streams that it reads. They have the shape of its result.
-    fn inputs(&self) -> &[Stream];
-
-    /// Describes its result. A type that is known only late is given as the widest.
-    fn metadata(&self) -> &Metadata;
-
-    /// How far it [advances](Job::advance) the job in all.
-    fn work_count(&self) -> u64;
-
-    /// Whether it skips the tasks that a journal has as done.
-    fn is_resumable(&self) -> bool {
-        false
-    }
-
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a>;
-
-    /// Starts the `outlet` and fills it. `inputs` stand for its own. *Collective.*
-    fn run(
-        &mut self,
-        job: &Job<'_>,
-        inputs: &[Stream],
-        tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
-    ) -> Result<()>;
+/// The route of a pass that writes the next `level_count` levels of a destination.
+struct LevelsRoute {
+    level_count: usize,
+    route: Route,
 }
 
 pub(crate) struct Planner<'a> {
@@ -170,26 +145,26 @@ impl<'a> Planner<'a> {
     ) -> Result<()> {
         let metadata = producer.metadata().clone();
         let levels = destination.levels(self.job, &metadata)?;
-        let mut outlet =
-            Outlet { destination, metadata, levels, current: 0..0, targets: Vec::new() };
-        let direct = self.route_to(producer, &outlet)?;
-        let scratch_copy = CopyPass([Scratch::planned(&outlet.metadata)]);
-        let is_indirect = !direct.1.is_good() && {
-            let onward = self.route_to(&scratch_copy, &outlet)?.1;
-            self.route_to_scratch(producer)?.total.and(onward.total).beats(direct.1.total)
+        let mut output =
+            PassOutput { destination, metadata, levels, current: 0..0, targets: Vec::new() };
+        let direct = self.route_to(producer, &output)?;
+        let scratch_copy = CopyPass([Scratch::planned(&output.metadata)]);
+        let is_indirect = !direct.route.is_good() && {
+            let onward = self.route_to(&scratch_copy, &output)?.route;
+            self.route_to_scratch(producer)?.total.and(onward.total).beats(direct.route.total)
         };
         if is_indirect {
             let mut copy = CopyPass([self.keep(producer)?]);
-            let onward = self.route_to(&copy, &outlet)?;
-            self.fill(&mut copy, onward, &mut outlet)?;
+            let onward = self.route_to(&copy, &output)?;
+            self.fill(&mut copy, onward, &mut output)?;
         } else {
-            self.fill(producer, direct, &mut outlet)?;
+            self.fill(producer, direct, &mut output)?;
         }
         let block_count = self.block_count;
-        while outlet.current.end < outlet.levels.len() {
-            let mut copy = CopyPass([self.next_level(&outlet)?]);
-            let route = self.route_to(&copy, &outlet)?;
-            self.fill(&mut copy, route, &mut outlet)?;
+        while output.current.end < output.levels.len() {
+            let mut copy = CopyPass([self.next_level(&output)?]);
+            let route = self.route_to(&copy, &output)?;
+            self.fill(&mut copy, route, &mut output)?;
         }
         self.block_count = block_count;
         Ok(())
@@ -220,23 +195,25 @@ impl<'a> Planner<'a> {
     }
 
     fn route_to_scratch(&self, producer: &dyn Producer) -> Result<Route> {
-        let (levels, dtype) = (&Scratch::level(producer.metadata()), producer.metadata().dtype);
-        Route::choose(self.job, producer.inputs(), &producer.demand(OutletShape { levels, dtype }))
+        let levels = &Scratch::level(producer.metadata());
+        let dtype = producer.metadata().dtype;
+        Route::choose(self.job, producer.inputs(), &producer.demand(OutputShape { levels, dtype }))
     }
 
     fn fill_scratch(&mut self, producer: &mut dyn Producer, route: Route) -> Result<Stream> {
-        let (mut scratch, metadata) = (Scratch::default(), producer.metadata().clone());
+        let mut scratch = Scratch::default();
+        let metadata = producer.metadata().clone();
         self.plan.scratch_bytes = self.plan.scratch_bytes.saturating_add(metadata.byte_count());
         let levels = Scratch::level(&metadata);
-        let mut outlet = Outlet {
+        let mut output = PassOutput {
             destination: &mut scratch,
             metadata,
             levels,
             current: 0..0,
             targets: Vec::new(),
         };
-        self.fill(producer, (1, route), &mut outlet)?;
-        let metadata = outlet.metadata;
+        self.fill(producer, LevelsRoute { level_count: 1, route }, &mut output)?;
+        let metadata = output.metadata;
         if self.is_dry {
             return Ok(Scratch::planned(&metadata));
         }
@@ -245,14 +222,14 @@ impl<'a> Planner<'a> {
         Ok(stream)
     }
 
-    /// Chooses how many of the remaining levels of `outlet` the next pass writes, and its route.
-    fn route_to(&self, producer: &dyn Producer, outlet: &Outlet<'_>) -> Result<(usize, Route)> {
-        let rest = &outlet.levels[outlet.current.end..];
+    /// Chooses how many of the remaining levels of `output` the next pass writes, and its route.
+    fn route_to(&self, producer: &dyn Producer, output: &PassOutput<'_>) -> Result<LevelsRoute> {
+        let rest = &output.levels[output.current.end..];
         let is_resumable =
-            outlet.current.end == 0 && producer.is_resumable() && outlet.destination.is_resumable();
+            output.current.end == 0 && producer.is_resumable() && output.destination.is_resumable();
         let route = |level_count: usize, task| {
             let shape =
-                OutletShape { levels: &rest[..level_count], dtype: producer.metadata().dtype };
+                OutputShape { levels: &rest[..level_count], dtype: producer.metadata().dtype };
             let min_task_count = if is_resumable { MIN_RESUMABLE_TASK_COUNT } else { 1 };
             Route::choose(
                 self.job,
@@ -260,66 +237,73 @@ impl<'a> Planner<'a> {
                 &Demand { min_task_count, task, ..producer.demand(shape) },
             )
         };
-        let earlier = outlet.destination.journal().and_then(|journal| journal.earlier);
-        if let Some(cut) = earlier.filter(|cut| is_resumable && cut.level_count <= rest.len()) {
-            return Ok((cut.level_count, route(cut.level_count, Some(cut.task))?));
+        // A run that resumes must cut the pass as the earlier run did.
+        if is_resumable
+            && let Some(cut) = output.destination.journal().and_then(|journal| journal.earlier)
+            && cut.level_count <= rest.len()
+        {
+            let route = route(cut.level_count, Some(cut.task))?;
+            return Ok(LevelsRoute { level_count: cut.level_count, route });
         }
-        let mut best = (1, route(1, None)?);
-        let limit_ns = MAX_LEVEL_SLOWDOWN * best.1.total.cost_ns;
+        let mut best = LevelsRoute { level_count: 1, route: route(1, None)? };
+        let limit_ns = MAX_LEVEL_SLOWDOWN * best.route.total.cost_ns;
         for level_count in 2..=rest.len() {
             let more = route(level_count, None)?;
             let has_few_tasks = is_resumable
                 && more.tiling.task_count()
-                    < best.1.tiling.task_count().min(MIN_RESUMABLE_TASK_COUNT);
+                    < best.route.tiling.task_count().min(MIN_RESUMABLE_TASK_COUNT);
             if !more.total.fits
-                || more.is_staged != best.1.is_staged
+                || more.is_staged != best.route.is_staged
                 || more.total.cost_ns > limit_ns
                 || has_few_tasks
             {
                 break;
             }
-            best = (level_count, more);
+            best = LevelsRoute { level_count, route: more };
         }
         Ok(best)
     }
 
-    /// The first level of `outlet` that is still to be written, as a stream from the one before.
-    fn next_level(&self, outlet: &Outlet<'_>) -> Result<Stream> {
-        let index = outlet.current.end;
-        let [Level { shape, storage, .. }, next] = &outlet.levels[index - 1..=index] else {
+    /// Returns the first level of `output` that is still to be written, as a stream from the one
+    /// before.
+    fn next_level(&self, output: &PassOutput<'_>) -> Result<Stream> {
+        let index = output.current.end;
+        let [Level { shape, storage, .. }, next] = &output.levels[index - 1..=index] else {
             unreachable!("a range has two ends")
         };
         let with_shape =
-            |shape| Metadata { shape: outlet.metadata.contract(shape), ..outlet.metadata.clone() };
-        let finer = match self.is_dry {
-            true => Stream::planned(with_shape(shape), storage.chunk(*shape), storage.latency()),
-            false => outlet.destination.read_back(self.job, index - 1, with_shape(shape))?,
+            |shape| Metadata { shape: output.metadata.contract(shape), ..output.metadata.clone() };
+        let finer = if self.is_dry {
+            Stream::planned(with_shape(shape), storage.chunk(*shape), storage.latency())
+        } else {
+            output.destination.read_back(self.job, index - 1, with_shape(shape))?
         };
         let coarser = finer.then(Downsample::for_pyramid(
             next.factor,
-            outlet.metadata.dtype,
+            output.metadata.dtype,
             next.is_labels,
         ))?;
         Ok(coarser.part(with_shape(&next.shape), [0; 5]))
     }
 
-    /// Has `producer` write the next `level_count` levels of `outlet`.
+    /// Has `producer` write the next `level_count` levels of `output`.
     fn fill(
         &mut self,
         producer: &mut dyn Producer,
-        (level_count, route): (usize, Route),
-        outlet: &mut Outlet<'_>,
+        LevelsRoute { level_count, route }: LevelsRoute,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        outlet.current = outlet.current.end..outlet.current.end + level_count;
+        output.current = output.current.end..output.current.end + level_count;
         let mut description = describe(producer.inputs(), producer.name());
-        description += &format!(" into {}", outlet.destination.name());
-        if outlet.levels.len() > 1 {
-            let indices = Vec::from_iter(outlet.current.clone().map(|index| index.to_string()));
+        description += &format!(" into {}", output.destination.name());
+        if output.levels.len() > 1 {
+            let indices = Vec::from_iter(output.current.clone().map(|index| index.to_string()));
             description += &format!(", level {}", indices.join(" and "));
         }
-        let (job, inputs) = (self.job, producer.inputs().to_vec());
+        let job = self.job;
+        let inputs = producer.inputs().to_vec();
         let work_count = producer.work_count();
-        let run = |inputs: &[Stream], tiling: &Tiling| producer.run(job, inputs, tiling, outlet);
+        let run = |inputs: &[Stream], tiling: &Tiling| producer.run(job, inputs, tiling, output);
         self.pass(description, &inputs, route, work_count, run).map(drop)
     }
 
@@ -368,12 +352,16 @@ impl<'a> Planner<'a> {
     /// Closes the scratch files that no stream reads any more. A network file system may report
     /// only now that one did not fit. *Collective.*
     pub(crate) fn close_scratch(&mut self) -> Result<()> {
-        let unused = self.scratch_files.extract_if(.., |file| Arc::strong_count(file) == 1);
-        unused.filter_map(Arc::into_inner).try_for_each(File::close)
+        for file in self.scratch_files.extract_if(.., |file| Arc::strong_count(file) == 1) {
+            if let Some(file) = Arc::into_inner(file) {
+                file.close()?;
+            }
+        }
+        Ok(())
     }
 }
 
-/// The steps of a pass, as the command line joins them.
+/// Returns the steps of a pass, as the command line joins them.
 fn describe(inputs: &[Stream], last_step: Option<&str>) -> String {
     let mut names = inputs[0].step_names();
     names.extend(last_step);

@@ -16,7 +16,7 @@ use crate::dtype::with_bits;
 use crate::job::Job;
 use crate::region::{C, Region, T, X, Y, Z, spatial, voxel_count};
 
-/// What the tables take for each plane, row and ghost.
+/// The memory of the offset tables for each plane, row and ghost.
 const TABLE_BYTES: u64 = 48;
 
 pub(super) struct Ring<'a> {
@@ -24,15 +24,16 @@ pub(super) struct Ring<'a> {
     input: &'a Stream,
     stencil: &'a Stencil,
     footprint: Footprint,
-    /// One for each combination of the inner and the far rows with the inner and the far columns.
+    /// A reader for each combination of the inner and the far rows with the inner and the far
+    /// columns.
     readers: [Option<Box<dyn Reader + 'a>>; 4],
-    /// The frame and the cross-section that it is laid out for, without any planes.
+    /// The frame and the cross-section that the ring is laid out for, without any planes.
     column: Option<Region>,
     /// The plane after the last batch.
     next_z: u64,
     rows: Reach,
     columns: Reach,
-    /// In voxels.
+    /// The distance between rows, in voxels. `plane_stride` is that between planes.
     row_stride: usize,
     plane_stride: usize,
     buffer: Buffer,
@@ -66,20 +67,22 @@ fn slot_count(input: &Stream, stencil: &Stencil, batch_depth: u64) -> u64 {
     input.metadata.full_shape()[Z].min(batch_depth * stencil.factor[0] + 2 * stencil.halo[0])
 }
 
-/// Whether a row or a plane of zeros is needed along an `axis` of z, y and x.
+/// Returns whether a row or a plane of zeros is needed along an `axis` of z, y and x.
 fn needs_zeros(stencil: &Stencil, axis: usize) -> bool {
     stencil.halo[axis] > 0 && stencil.modes[axis] == Mode::Constant
 }
 
 impl<'a> Ring<'a> {
-    /// What a ring takes, with all that feeds it, if its step computes tiles of the shape `batch`.
+    /// Returns what a ring takes, with all that feeds it, if its step computes tiles of the shape
+    /// `batch`.
     pub(super) fn estimate(
         input: &Stream,
         stencil: &Stencil,
         batch: [u64; 3],
         footprint: &Footprint,
     ) -> Estimate {
-        let (voxel_bytes, halo) = (input.metadata.dtype.bytes(), stencil.halo);
+        let voxel_bytes = input.metadata.dtype.bytes();
+        let halo = stencil.halo;
         let wraps = |axis: usize| {
             halo[axis] > 0 && stencil.modes[axis] == Mode::Wrap && footprint.is_cut(Z + axis)
         };
@@ -132,7 +135,7 @@ impl<'a> Ring<'a> {
         }
     }
 
-    /// The input for one `batch` of the step's result.
+    /// Returns the input for one `batch` of the step's result.
     pub(super) fn window(&mut self, batch: &Region) -> Result<Window<'_>> {
         let depth = self.input.metadata.full_shape()[Z];
         let places = self.stencil.places(0, &batch.0[Z], depth);
@@ -165,7 +168,8 @@ impl<'a> Ring<'a> {
     /// Empties the ring, and shapes it for the cross-section of `column`.
     fn lay_out(&mut self, column: &Region) {
         let (stencil, metadata) = (self.stencil, &self.input.metadata);
-        let (shape, voxel_bytes) = (spatial(&metadata.full_shape()), metadata.dtype.bytes());
+        let shape = spatial(&metadata.full_shape());
+        let voxel_bytes = metadata.dtype.bytes();
         [self.rows, self.columns] = [1, 2].map(|axis| {
             let places = stencil.places(axis, &column.0[Z + axis], shape[axis]);
             Reach::new(places, shape[axis], stencil.modes[axis])
@@ -188,7 +192,8 @@ impl<'a> Ring<'a> {
 
     /// Gives each of `places` a slot, and returns the planes that are not yet in theirs.
     fn assign_slots(&mut self, places: Range<i64>, depth: u64) -> Vec<Load> {
-        let (mode, slot_count) = (self.stencil.modes[0], self.held.len());
+        let mode = self.stencil.modes[0];
+        let slot_count = self.held.len();
         let mut loads = Vec::new();
         self.plane_offsets.clear();
         for place in places {
@@ -197,8 +202,8 @@ impl<'a> Ring<'a> {
                 continue;
             };
             // The planes of a window are neighbours, unless the window wraps around the volume.
-            let turn = if mode == Mode::Wrap { place } else { z as i64 };
-            let slot = (turn - self.first_place).rem_euclid(slot_count as i64) as usize;
+            let unwrapped = if mode == Mode::Wrap { place } else { z as i64 };
+            let slot = (unwrapped - self.first_place).rem_euclid(slot_count as i64) as usize;
             self.plane_offsets.push(slot * self.plane_stride);
             if self.held[slot] != Some(z) {
                 self.held[slot] = Some(z);

@@ -4,7 +4,7 @@ use gabion::Result;
 
 use super::copy::CopyPass;
 use super::scratch::Scratch;
-use super::{Demand, OutletShape, Producer, Stream, Tiling};
+use super::{Demand, OutputShape, Producer, Stream, Tiling};
 use crate::job::Job;
 
 /// A way through scratch is taken only if it is this many times as fast, or the only one that fits.
@@ -39,7 +39,7 @@ impl Total {
         }
     }
 
-    /// Whether this way through scratch is better than a `direct` one.
+    /// Returns whether this route through scratch is better than a `direct` one.
     pub(super) fn beats(self, direct: Self) -> bool {
         match (self.fits, direct.fits) {
             (true, true) => MIN_SCRATCH_GAIN * self.cost_ns < direct.cost_ns,
@@ -75,14 +75,15 @@ impl Route {
         })
     }
 
-    /// The route of the pass that stages `leaf`.
+    /// Creates the route of the pass that stages `leaf`.
     pub(super) fn for_staging(job: &Job<'_>, leaf: &Stream) -> Self {
-        let (copy, levels) = (CopyPass([leaf.clone()]), Scratch::level(&leaf.metadata));
-        let outlet = OutletShape { levels: &levels, dtype: leaf.metadata.dtype };
-        Self::direct(job, copy.inputs(), &copy.demand(outlet))
+        let copy = CopyPass([leaf.clone()]);
+        let levels = Scratch::level(&leaf.metadata);
+        let output = OutputShape { levels: &levels, dtype: leaf.metadata.dtype };
+        Self::direct(job, copy.inputs(), &copy.demand(output))
     }
 
-    /// Whether no way through scratch can beat it.
+    /// Returns whether this route is so good that no route through scratch can beat it.
     pub(super) fn is_good(&self) -> bool {
         self.total.fits && self.tiling.waste < MIN_SCRATCH_GAIN
     }

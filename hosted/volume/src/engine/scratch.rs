@@ -23,7 +23,7 @@ use crate::{Dtype, Metadata};
 
 const CHUNK_WIDTH: u64 = 128;
 const CHUNK_LEN: u64 = CHUNK_WIDTH * CHUNK_WIDTH;
-/// What it takes to create and to close a scratch file.
+/// The time to create and to close a scratch file.
 const FILE_NS: f64 = 500_000.0;
 /// Writing a scratch array takes about as long as reading it this many times.
 const WRITE_READ_COUNT: f64 = 2.0;
@@ -41,7 +41,8 @@ struct ScratchArray {
     written_bytes: Arc<AtomicU64>,
 }
 
-/// A square of one plane, or where the plane is narrow, as many voxels in another shape.
+/// Chooses the chunk of a scratch array: a square of one plane or, where the plane is narrow, as
+/// many voxels in another shape.
 fn chunk_of(shape: Shape) -> Shape {
     let mut chunk = [1; 5];
     chunk[Y] = shape[Y].clamp(1, CHUNK_WIDTH.max(CHUNK_LEN / shape[X].max(1)));
@@ -51,13 +52,13 @@ fn chunk_of(shape: Shape) -> Shape {
 }
 
 impl Scratch {
-    /// A stream that stands for the scratch array of this `metadata` in a plan.
+    /// Returns a stream that stands for the scratch array of this `metadata` in a plan.
     pub(super) fn planned(metadata: &Metadata) -> Stream {
         Stream::planned(metadata.clone(), chunk_of(metadata.full_shape()), Latency::Uncompressed)
     }
 
-    /// Whether it is faster to read `stream` from scratch `read_count` times, than to compute it
-    /// that often.
+    /// Returns whether it is faster to read `stream` from scratch `read_count` times, than to
+    /// compute it that often.
     pub(super) fn is_worthwhile(stream: &Stream, read_count: f64) -> bool {
         if read_count <= 1.0 || stream.metadata.voxel_count() == 0 {
             return false;
@@ -104,7 +105,8 @@ impl Destination for Scratch {
         if metadata.dtype != Dtype::Bool && !metadata.is_labels {
             require_room(job, metadata.byte_count())?;
         }
-        let (shape, voxel_bytes) = (metadata.full_shape(), metadata.dtype.bytes());
+        let shape = metadata.full_shape();
+        let voxel_bytes = metadata.dtype.bytes();
         let chunk = chunk_of(shape);
         let slot_bytes = voxel_count(&chunk) as usize * voxel_bytes;
         let count = voxel_count(&tile_counts(shape, chunk));
@@ -165,7 +167,8 @@ impl Chunks for ScratchArray {
     }
 
     fn reader(&self) -> ChunkReader<'_> {
-        let (mut unpacked, voxel_bytes) = (Buffer::default(), self.metadata.dtype.bytes());
+        let mut unpacked = Buffer::default();
+        let voxel_bytes = self.metadata.dtype.bytes();
         Box::new(move |ranges, chunk: &mut Chunk| {
             let region = self.metadata.expand(ranges, 0..1);
             let place = std::array::from_fn(|axis| region[axis].start / self.chunk[axis]);
@@ -188,14 +191,14 @@ impl Chunks for ScratchArray {
     }
 }
 
-/// The room in this node's spill folder.
+/// Returns the room in this node's spill folder.
 fn free_bytes(job: &Job<'_>) -> u64 {
     // A folder that cannot be measured fails with a better message when it is used.
     let room = rustix::fs::statvfs(job.spill_dir()).ok().filter(|room| room.f_blocks > 0);
     room.map_or(u64::MAX, |room| room.f_bavail.saturating_mul(room.f_frsize))
 }
 
-/// Whether `bytes` would leave half of the room in the nodes' spill folders. *Collective.*
+/// Returns whether `bytes` would leave half of the room in the nodes' spill folders. *Collective.*
 pub(super) fn has_room(job: &Job<'_>, bytes: u64) -> Result<bool> {
     let own_bytes = bytes.div_ceil(job.world.node_count().into());
     job.world.all_reduce_pairwise(own_bytes <= free_bytes(job) / 2, |a, b| a && b)
@@ -203,7 +206,8 @@ pub(super) fn has_room(job: &Job<'_>, bytes: u64) -> Result<bool> {
 
 /// Fails unless the spill folders of the nodes have room for `bytes` together. *Collective.*
 pub(crate) fn require_room(job: &Job<'_>, bytes: u64) -> Result<()> {
-    let (folder, free_bytes) = (job.spill_dir(), free_bytes(job));
+    let folder = job.spill_dir();
+    let free_bytes = free_bytes(job);
     let own_bytes = bytes.div_ceil(job.world.node_count().into());
     if own_bytes <= free_bytes {
         return job.agree(Ok(()));

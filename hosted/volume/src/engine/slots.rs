@@ -119,15 +119,17 @@ impl Slots {
         let own_start = (own_count * u64::from(job.world.rank().0)) as usize;
         let total_bytes =
             |entries: &[Entry]| entries.iter().map(|entry| u64::from(entry.bytes)).sum::<u64>();
-        let (mut end, mut moving, mut written) = (self.start, Vec::new(), Ok(()));
+        let mut end = self.start;
+        let mut moving = Vec::new();
+        let mut written = Ok(());
         for first in (0..self.count).step_by(round_count as usize) {
             let mut read = || {
                 job.check()?;
                 let entries = self.entries(first..self.count.min(first + round_count))?;
                 let (earlier, rest) = entries.split_at(own_start.min(entries.len()));
                 let own = &rest[..rest.len().min(own_count as usize)];
-                let (own_first, offset) =
-                    (first + earlier.len() as u64, end + total_bytes(earlier));
+                let own_first = first + earlier.len() as u64;
+                let offset = end + total_bytes(earlier);
                 end += total_bytes(&entries);
                 moving.clear();
                 let own_end = self.slot_offset(own_first + own.len() as u64);
@@ -144,9 +146,12 @@ impl Slots {
         job.agree(written).map(|()| end)
     }
 
-    /// Where each chunk lies after [compaction](Self::compact).
+    /// Returns a function that tells, for one chunk after the other, where it lies after
+    /// [compaction](Self::compact).
     pub(crate) fn extents(&self) -> impl FnMut() -> Result<Extent> {
-        let (mut index, mut offset, mut page) = (0, self.start, Vec::new());
+        let mut index = 0;
+        let mut offset = self.start;
+        let mut page = Vec::new();
         move || {
             if index % PAGE_LEN == 0 {
                 page = self.entries(index..self.count.min(index + PAGE_LEN))?;

@@ -13,7 +13,7 @@ use crate::{Dtype, Metadata};
 
 /// The largest halo, and the largest factor.
 const MAX_REACH: u64 = 1 << 20;
-/// What a step takes for a voxel, and for each voxel of its neighbourhood.
+/// The time that a step takes for a voxel, and for each voxel of its neighbourhood.
 const VOXEL_NS: f64 = 0.15;
 const NEIGHBOUR_NS: f64 = 0.02;
 /// The most that a step with a fixed cost takes for a voxel.
@@ -34,11 +34,11 @@ pub struct Stencil {
 /// What the time of a step depends on.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cost {
-    /// The voxels around each voxel.
+    /// The time grows with the voxels around each voxel.
     Neighbours,
-    /// The same, but only up to a small number of them.
+    /// The time grows with the voxels around each voxel, but only up to a small number of them.
     Fixed,
-    /// This many nanoseconds for each voxel.
+    /// Each voxel takes this many nanoseconds.
     Stated(f64),
     ArrayFunction(ArrayCost),
 }
@@ -118,7 +118,7 @@ impl Stencil {
         matches!(self.cost, Cost::ArrayFunction(_))
     }
 
-    /// Fails unless it is within the limits, and suits `input`.
+    /// Fails unless the stencil is within the limits, and suits `input`.
     pub(super) fn check(&self, input: &Metadata) -> Result<()> {
         if self.halo != [0; 3] || self.factor != [1; 3] {
             input.require_named_axes()?;
@@ -135,13 +135,14 @@ impl Stencil {
         Ok(())
     }
 
-    /// The places that a `range` of the result needs along an `axis` of an input of this `len`.
+    /// Returns the places that a `range` of the result needs along an `axis` of an input of this
+    /// `len`.
     pub(super) fn places(&self, axis: usize, range: &Range<u64>, len: u64) -> Range<i64> {
         let (halo, factor) = (self.halo[axis] as i64, self.factor[axis]);
         (range.start * factor) as i64 - halo..len.min(range.end * factor) as i64 + halo
     }
 
-    /// The metadata of the result for this `input`.
+    /// Returns the metadata of the result for this `input`.
     pub(super) fn result(&self, input: &Metadata) -> Metadata {
         let is_same_type = self.dtype == input.dtype;
         let mut result =

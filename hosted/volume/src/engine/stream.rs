@@ -7,18 +7,12 @@ use gabion::Result;
 use super::chunked::ChunkedArray;
 use super::dense::MemoryArray;
 use super::estimate::{Estimate, Footprint};
-use super::local::Application;
+use super::local::AppliedStep;
 use super::part::{Part, Placement};
-use super::{FlatArray, Latency, LocalStep, Stencil, Tile};
+use super::{FlatArray, Latency, LocalStep, Reader, Stencil};
 use crate::job::Job;
 use crate::region::{Shape, Z};
 use crate::{Dtype, Metadata, Source};
-
-/// One worker's way into a stream. It is fastest if each tile lies just behind the one before.
-pub(crate) trait Reader {
-    /// Fills `tile`, which is not empty, with the voxels of its region.
-    fn read(&mut self, tile: &mut Tile<'_>) -> Result<()>;
-}
 
 #[derive(Clone)]
 pub(crate) struct Stream {
@@ -32,7 +26,7 @@ enum Origin {
     Memory(MemoryArray),
     Chunked(Arc<ChunkedArray>),
     Part(Box<Part>),
-    Step(Application),
+    Step(AppliedStep),
 }
 
 impl Stream {
@@ -48,7 +42,7 @@ impl Stream {
         Self { metadata, origin: Origin::Chunked(Arc::new(array)) }
     }
 
-    /// The array in a file that it is, without any step or selection.
+    /// Returns the array in a file that this stream reads, if it has no step and no selection.
     pub(crate) fn flat_array(&self) -> Option<&FlatArray> {
         match &self.origin {
             Origin::Flat(array) => Some(array),
@@ -57,32 +51,32 @@ impl Stream {
         }
     }
 
-    /// The box that starts at `corner`, and has the shape of `metadata`.
+    /// Returns the box that starts at `corner`, and has the shape of `metadata`.
     pub(crate) fn part(self, metadata: Metadata, corner: Shape) -> Self {
         self.placed(metadata, Placement::at(corner))
     }
 
-    /// The part that has this `placement`, and the shape of `metadata`.
+    /// Returns the part that has this `placement`, and the shape of `metadata`.
     pub(crate) fn placed(self, metadata: Metadata, placement: Placement) -> Self {
         Self { metadata, origin: Origin::Part(Box::new(Part { whole: self, placement })) }
     }
 
-    /// The same voxels, as labels if they are integers.
+    /// Marks the voxels as labels, if they are integers.
     pub(crate) fn into_labels(mut self) -> Self {
         self.metadata.is_labels |=
             self.metadata.dtype != Dtype::Bool && !self.metadata.dtype.is_float();
         self
     }
 
-    /// The result of `step` on this stream.
+    /// Returns the result of `step` on this stream.
     pub(crate) fn then(self, step: impl LocalStep + 'static) -> Result<Self> {
         Self::of_step(Arc::new(step), vec![self])
     }
 
-    /// The result of `step` on `inputs`, which have the same shape.
+    /// Creates the result of `step` on `inputs`, which have the same shape.
     pub(crate) fn of_step(step: Arc<dyn LocalStep>, inputs: Vec<Self>) -> Result<Self> {
-        let (application, metadata) = Application::new(step, inputs)?;
-        Ok(Self { metadata, origin: Origin::Step(application) })
+        let (applied, metadata) = AppliedStep::new(step, inputs)?;
+        Ok(Self { metadata, origin: Origin::Step(applied) })
     }
 
     pub(super) fn estimate(&self, footprint: &Footprint) -> Estimate {
@@ -91,7 +85,7 @@ impl Stream {
             Origin::Memory(array) => array.estimate(footprint),
             Origin::Chunked(array) => array.estimate(footprint),
             Origin::Part(part) => part.estimate(footprint),
-            Origin::Step(application) => application.estimate(footprint),
+            Origin::Step(applied) => applied.estimate(footprint),
         }
     }
 
@@ -106,7 +100,7 @@ impl Stream {
             Origin::Memory(array) => array.reader(),
             Origin::Chunked(array) => array.reader(job),
             Origin::Part(part) => part.reader(job, footprint),
-            Origin::Step(application) => application.reader(job, footprint),
+            Origin::Step(applied) => applied.reader(job, footprint),
         }
     }
 
@@ -114,12 +108,12 @@ impl Stream {
         self.has_step(|stencil| stencil.halo[0] > 0)
     }
 
-    /// The streams that it reads.
+    /// Returns the streams that this one reads.
     fn inputs(&self) -> &[Self] {
         match &self.origin {
             Origin::Flat(_) | Origin::Memory(_) | Origin::Chunked(_) => &[],
             Origin::Part(part) => std::slice::from_ref(&part.whole),
-            Origin::Step(application) => &application.inputs,
+            Origin::Step(applied) => &applied.inputs,
         }
     }
 
@@ -132,35 +126,36 @@ impl Stream {
         self.has_step(Stencil::is_array_function)
     }
 
-    /// Whether one of its steps computes a halo, only to drop it.
+    /// Returns whether one of the stream's steps computes a halo, only to drop it.
     pub(super) fn computes_halos(&self) -> bool {
         self.has_step(|stencil| stencil.is_array_function() && stencil.halo != [0; 3])
     }
 
-    /// How many steps a voxel of it passes through. One that is reached in two ways counts twice.
+    /// Counts the steps that a voxel of this stream passes through. One that is reached in two ways
+    /// counts twice.
     pub(super) fn step_count(&self) -> usize {
         let own_count = usize::from(matches!(self.origin, Origin::Step(_)));
         own_count + self.inputs().iter().map(Self::step_count).sum::<usize>()
     }
 
-    /// The shape that its first input's chunks have here. Tasks that are multiples of it waste the
-    /// least.
-    pub(super) fn grain(&self) -> Shape {
+    /// Returns the shape that the first input's chunks have in this stream. Tasks that are
+    /// multiples of it waste the least.
+    pub(super) fn input_chunk(&self) -> Shape {
         match &self.origin {
             Origin::Flat(_) | Origin::Memory(_) => [1; 5],
             Origin::Chunked(array) => array.chunk,
-            Origin::Part(part) => part.grain(),
-            Origin::Step(Application { inputs, stencil, .. }) => {
-                let mut grain = inputs[0].grain();
-                for (len, factor) in grain[Z..].iter_mut().zip(stencil.factor) {
+            Origin::Part(part) => part.input_chunk(),
+            Origin::Step(AppliedStep { inputs, stencil, .. }) => {
+                let mut input_chunk = inputs[0].input_chunk();
+                for (len, factor) in input_chunk[Z..].iter_mut().zip(stencil.factor) {
                     *len = len.div_ceil(factor);
                 }
-                grain
+                input_chunk
             }
         }
     }
 
-    /// The chunked leaves that it draws on.
+    /// Lists the chunked leaves that this stream reads from.
     pub(super) fn chunked_leaves(&self) -> Vec<&ChunkedArray> {
         match &self.origin {
             Origin::Chunked(array) => vec![array],
@@ -172,12 +167,12 @@ impl Stream {
         self.chunked_leaves().iter().any(|leaf| leaf.latency() == Latency::Remote)
     }
 
-    /// The names of the steps that lead to it, in order and without repeats.
+    /// Lists the names of the steps that lead to this stream, in order and without repeats.
     pub(super) fn step_names(&self) -> Vec<&str> {
         match &self.origin {
             Origin::Flat(_) | Origin::Memory(_) | Origin::Chunked(_) => Vec::new(),
             Origin::Part(part) => part.whole.step_names(),
-            Origin::Step(Application { step, inputs, .. }) => {
+            Origin::Step(AppliedStep { step, inputs, .. }) => {
                 let mut names = inputs[0].step_names();
                 names.push(step.name());
                 names.dedup();
@@ -186,7 +181,8 @@ impl Stream {
         }
     }
 
-    /// The same steps on what `replace` gives for the selected part of each chunked leaf.
+    /// Builds the same steps on other leaves: what `replace` gives for the selected part of each
+    /// chunked leaf.
     pub(super) fn replace_chunked(
         &self,
         replace: &mut dyn FnMut(&Self) -> Result<Self>,
@@ -201,10 +197,10 @@ impl Stream {
                 whole: part.whole.replace_chunked(replace)?,
                 ..**part
             })),
-            Origin::Step(Application { step, stencil, inputs }) => {
+            Origin::Step(AppliedStep { step, stencil, inputs }) => {
                 let inputs = inputs.iter().map(|input| input.replace_chunked(replace));
                 let inputs = inputs.collect::<Result<_>>()?;
-                Origin::Step(Application { step: step.clone(), stencil: *stencil, inputs })
+                Origin::Step(AppliedStep { step: step.clone(), stencil: *stencil, inputs })
             }
         };
         Ok(Self { metadata: self.metadata.clone(), origin })

@@ -19,34 +19,15 @@ pub(crate) type Writer<'a> = Box<dyn FnMut(&Region, &[u8]) -> Result<()> + 'a>;
 
 /// One array that is being written.
 pub(crate) trait Target: Sync {
-    /// One for each thread.
+    /// Creates a writer for one thread.
     fn writer(&self) -> Result<Writer<'_>>;
 
     /// Puts what this rank has written on the medium.
     fn sync(&self) -> Result<()>;
 }
 
-impl Order {
-    /// The `bytes` of a `region`, which come in the engine's order, in this one. Where the two
-    /// differ, they are put into `buffer`.
-    pub(crate) fn arrange<'a>(
-        self,
-        region: &Region,
-        bytes: &'a [u8],
-        buffer: &'a mut Buffer,
-    ) -> &'a [u8] {
-        if self.is_engines(region.extent()) {
-            return bytes;
-        }
-        buffer.resize(bytes.len());
-        let from = Strided { bytes, strides: strides(region.shape()) };
-        let to = Strided { bytes: &mut buffer[..], strides: self.strides(region.shape()) };
-        strided::copy(region.shape(), bytes.len() / region.len(), from, to);
-        buffer
-    }
-}
-
-/// Its file is new and has its full size, so long stretches of zeros need not be written.
+/// An array in a file. The file is new and has its full size, so long stretches of zeros need not
+/// be written.
 pub(crate) struct FlatTarget {
     pub(crate) file: Arc<File>,
     /// Where the first voxel lies.
@@ -82,7 +63,8 @@ pub(crate) type ChunkWriter<'a> = Box<dyn FnMut(Shape, Option<&[u8]>) -> Result<
 
 /// What a format has to offer for its chunks to be written.
 pub(crate) trait ChunkStore: Sync {
-    /// One for each thread. It gets the chunks of a shard in one order, whatever the tasks are.
+    /// Creates a writer for one thread. It gets the chunks of a shard in one order, whatever the
+    /// tasks are.
     fn writer(&self) -> Result<ChunkWriter<'_>>;
 
     /// Puts what this rank has written on the medium.
@@ -120,7 +102,8 @@ impl<S: ChunkStore> ChunkedTarget<S> {
 
 impl<S: ChunkStore> Target for ChunkedTarget<S> {
     fn writer(&self) -> Result<Writer<'_>> {
-        let (mut write, mut buffer) = (self.store.writer()?, Buffer::default());
+        let mut write = self.store.writer()?;
+        let mut buffer = Buffer::default();
         Ok(Box::new(move |region, bytes| {
             let touched = region.touched(self.chunk);
             let is_one_chunk = region.extent() == self.chunk && self.order.is_engines(self.chunk);

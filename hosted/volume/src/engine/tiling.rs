@@ -21,11 +21,13 @@ const THREAD_BYTES: u64 = 128 << 10;
 const REMOTE_WORKER_COUNT: usize = 16;
 /// A master gets up to this many times the threads that its worst blocks would leave room for.
 const MAX_OVERSUBSCRIPTION: u64 = 4;
+/// The eighths of a master's budget that one block may have.
+const BLOCK_EIGHTHS: u64 = 7;
 const MAX_CACHE_BYTES: u64 = 256 << 20;
 /// A step that computes its halos gets a little faster with any more memory, and would fill the
 /// largest budget. Its pass has no cache, and counts as twice as slow if a worker takes this much.
 const FRUGAL_WORKER_BYTES: f64 = (256 << 20) as f64;
-/// What it takes to start a task, and to touch a byte of fresh memory.
+/// The time to start a task, and the time to touch a byte of fresh memory.
 const TASK_NS: f64 = 20_000.0;
 const FRESH_BYTE_NS: f64 = 0.4;
 /// With the budget that an error suggests, a pass does at most this many times the work it must.
@@ -33,18 +35,18 @@ const MAX_SUGGESTED_SLOWDOWN: f64 = 4.0;
 /// How much slower a tiling counts for each time that it has fewer tasks than are wanted.
 const SHORTFALL_PENALTY: f64 = 1e6;
 
-/// What a pass does with the voxels that it reads.
+/// What a pass requires of its tiling.
 pub(crate) struct Demand<'a> {
     /// Each task must be a multiple of this.
     pub(crate) alignment: Shape,
-    /// What the pass takes for a task of a shape, with a depth of batch, besides its reading.
+    /// Estimates what the pass takes, besides its reading, for a task's shape and a depth of batch.
     pub(crate) estimate: Box<dyn Fn(Shape, u64) -> Estimate + 'a>,
-    /// Whether it goes through one frame after the other.
+    /// Whether the pass goes through one frame after the other.
     pub(crate) is_per_frame: bool,
-    /// What a rank keeps for each of its tasks, if they are blocks with a state. Those may spill,
-    /// and use all of the budget.
+    /// The memory that a rank keeps for each of its tasks, if they are blocks with a state. Those
+    /// may spill, and use all of the budget.
     pub(crate) block_bytes: Option<u64>,
-    /// What each rank needs for the whole pass.
+    /// The memory that each rank needs for the whole pass.
     pub(crate) reserved_bytes: u64,
     pub(crate) is_remote: bool,
     pub(crate) min_task_count: u64,
@@ -77,9 +79,9 @@ pub(crate) struct Tiling {
     tile_len: u64,
     /// The threads of each rank.
     pub(crate) worker_count: usize,
-    /// What the streams of one task take.
+    /// The memory of the streams of one task.
     pub(crate) reader_bytes: u64,
-    /// What each rank has for its workers and blocks.
+    /// The memory that each rank has for its workers and blocks.
     pub(crate) rank_bytes: u64,
     pub(super) cache_bytes: u64,
     /// The most that a process takes.
@@ -117,7 +119,8 @@ impl Tiling {
         let has_deep_tiles = inputs.iter().any(Stream::has_deep_tiles);
         let tile_lens = if has_deep_tiles { &TILE_LENS[..] } else { &TILE_LENS[..1] };
         let tilings_of = |choice: Shape| {
-            let (chooser, task) = (&chooser, task_of(choice));
+            let chooser = &chooser;
+            let task = task_of(choice);
             tile_lens.iter().map(move |&tile_len| chooser.evaluate(task, tile_len))
         };
         let tilings = || choices.places().flat_map(tilings_of);
@@ -135,7 +138,7 @@ impl Tiling {
         tilings().min_by_key(rank).expect("each axis has a length")
     }
 
-    /// How many tasks it has along each axis.
+    /// Returns how many tasks there are along each axis.
     pub(crate) fn counts(&self) -> Shape {
         tile_counts(self.shape, self.task)
     }
@@ -144,12 +147,13 @@ impl Tiling {
         voxel_count(&self.counts())
     }
 
-    /// The task with this `index` in C order.
+    /// Returns the task with this `index` in C order.
     pub(crate) fn task_at(&self, index: u64) -> Region {
         Region::tile_at(unflatten(index, self.counts()), self.task, self.shape)
     }
 
-    /// The indices of the tasks of a `frame`, in a pass that goes through one after the other.
+    /// Returns the indices of the tasks of a `frame`, in a pass that goes through one after the
+    /// other.
     pub(crate) fn tasks_of(&self, frame: &Region) -> std::ops::Range<u64> {
         let first = flatten(frame.corner(), self.counts());
         first..first + voxel_count(&self.counts()[Z..])
@@ -171,7 +175,8 @@ struct Share {
     needed_bytes: u64,
 }
 
-/// The number of tasks that the user asks for, as far as the budget has room for their tables.
+/// Returns the number of tasks that the user asks for, as far as the budget has room for their
+/// tables.
 fn wanted_count(job: &Job<'_>, demand: &Demand<'_>) -> Option<u64> {
     /// The tables may take an eighth of the budget, and any budget allows this many.
     const BUDGET_DIVISOR: u64 = 8;
@@ -226,22 +231,24 @@ impl<'a> Chooser<'a> {
         chooser
     }
 
-    /// Whether the pass would end sooner than a search for its best tiling, or a second thread.
+    /// Returns whether the pass would end sooner than a search for its best tiling, or a second
+    /// thread.
     fn is_tiny(&self) -> bool {
         let is_free = self.wanted_count.is_none() && self.demand.min_task_count == 1;
         is_free && voxel_count(&self.shape) <= MAX_TINY_LEN
     }
 
-    /// The lengths that a task may have along `axis`, longest first.
+    /// Returns the lengths that a task may have along `axis`, longest first.
     fn lengths(&self, axis: usize) -> Vec<u64> {
-        let (len, alignment) = (self.shape[axis].max(1), self.demand.alignment[axis]);
+        let len = self.shape[axis].max(1);
+        let alignment = self.demand.alignment[axis];
         if let Some(task) = self.demand.task {
             return vec![task[axis]];
         }
-        let grain = least_common_multiple(alignment, self.inputs[0].grain()[axis]);
+        let input_chunk = least_common_multiple(alignment, self.inputs[0].input_chunk()[axis]);
         let mut lengths = match axis {
             T | C if self.demand.is_per_frame => vec![1],
-            T | C => vec![grain.min(len), alignment.min(len)],
+            T | C => vec![input_chunk.min(len), alignment.min(len)],
             _ => Vec::new(),
         };
         if axis >= Z {
@@ -260,7 +267,7 @@ impl<'a> Chooser<'a> {
                 let rounded = |unit: u64| {
                     len.div_ceil(count).checked_next_multiple_of(unit).unwrap_or(len).min(len)
                 };
-                lengths.extend([rounded(alignment), rounded(grain)]);
+                lengths.extend([rounded(alignment), rounded(input_chunk)]);
             }
         }
         lengths.sort_unstable_by_key(|&len| std::cmp::Reverse(len));
@@ -272,7 +279,7 @@ impl<'a> Chooser<'a> {
         batch_depth(task[Y].saturating_mul(task[X]), self.has_depth_halo).min(task[Z])
     }
 
-    /// What the streams take for a `task`, and what the pass itself takes.
+    /// Returns what the streams take for a `task`, and what the pass itself takes.
     fn estimate(&self, task: Shape, batch_depth: u64, tile_len: u64) -> (Estimate, Estimate) {
         let footprint = Footprint::of_tasks(task, self.shape, tile_len);
         let readings = self.inputs.iter().map(|input| input.estimate(&footprint));
@@ -280,12 +287,13 @@ impl<'a> Chooser<'a> {
         (reading, (self.demand.estimate)(task, batch_depth))
     }
 
-    /// How many tasks run between two meetings of the ranks, and how often that happens.
+    /// Returns how many tasks run between two meetings of the ranks, and how often that happens.
     fn rounds(&self, task: Shape) -> (u64, u64) {
         let counts = tile_counts(self.shape, task);
-        match self.demand.is_per_frame {
-            true => (voxel_count(&counts[Z..]), counts[T] * counts[C]),
-            false => (voxel_count(&counts), 1),
+        if self.demand.is_per_frame {
+            (voxel_count(&counts[Z..]), counts[T] * counts[C])
+        } else {
+            (voxel_count(&counts), 1)
         }
     }
 
@@ -294,8 +302,11 @@ impl<'a> Chooser<'a> {
         let (budget, &Demand { block_bytes, reserved_bytes, .. }) = (&self.job.budget, self.demand);
         let has_blocks = block_bytes.is_some();
         // A master lets one block have seven eighths of its budget.
-        let worker_bytes =
-            if has_blocks { task.bytes.div_ceil(7).saturating_mul(8) } else { task.bytes };
+        let worker_bytes = if has_blocks {
+            task.bytes.div_ceil(BLOCK_EIGHTHS).saturating_mul(8)
+        } else {
+            task.bytes
+        };
         let tables_bytes = own_count.saturating_mul(block_bytes.unwrap_or(0));
         let overhead_bytes =
             |count: u64| tables_bytes.saturating_add(count.saturating_mul(task.overhead_bytes));
@@ -328,15 +339,18 @@ impl<'a> Chooser<'a> {
         };
 
         let room_bytes = room_for(worker_count);
-        let spare_bytes = room_bytes.saturating_sub(workers_bytes) / if has_blocks { 2 } else { 1 };
+        let mut spare_bytes = room_bytes.saturating_sub(workers_bytes);
+        if has_blocks {
+            // The other half keeps blocks from spilling.
+            spare_bytes /= 2;
+        }
         let shared_bytes =
             if self.is_frugal { 0 } else { task.shared_bytes.saturating_mul(worker_count) };
         let cache_bytes = spare_bytes.min(MAX_CACHE_BYTES).min(shared_bytes);
-        let used_bytes = match has_blocks {
-            true => {
-                room_bytes.min(own_count.saturating_mul(worker_bytes).saturating_add(cache_bytes))
-            }
-            false => workers_bytes.saturating_add(cache_bytes),
+        let used_bytes = if has_blocks {
+            room_bytes.min(own_count.saturating_mul(worker_bytes).saturating_add(cache_bytes))
+        } else {
+            workers_bytes.saturating_add(cache_bytes)
         };
         Share {
             worst_count,
@@ -352,7 +366,8 @@ impl<'a> Chooser<'a> {
         let Self { job, demand, shape, .. } = *self;
         let batch_depth = self.batch_depth(task);
         let (reading, own) = self.estimate(task, batch_depth, tile_len);
-        let (estimate, (task_count, round_count)) = (reading + own, self.rounds(task));
+        let estimate = reading + own;
+        let (task_count, round_count) = self.rounds(task);
         let rank_count = u64::from(job.world.rank_count());
         let share = self.share(estimate, task_count.div_ceil(rank_count).max(1));
         // A pass that goes frame by frame cannot write chunks that hold several frames.
@@ -390,7 +405,7 @@ impl<'a> Chooser<'a> {
         }
     }
 
-    /// How much slower a tiling counts for having another number of tasks than is wanted.
+    /// Returns how much slower a tiling counts for having another number of tasks than is wanted.
     fn penalty(&self, tiling: &Tiling) -> f64 {
         let count = self.rounds(tiling.task).0.max(1) as f64;
         let wanted = self.wanted_count.unwrap_or(0).max(self.demand.min_task_count) as f64;

@@ -25,17 +25,17 @@ pub struct Window<'a> {
 }
 
 impl<'a> Window<'a> {
-    /// The type of its voxels.
+    /// Returns the type of the window's voxels.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// Its planes, rows and columns.
+    /// Returns the number of the window's planes, rows and columns.
     pub fn shape(&self) -> [usize; 3] {
         [self.plane_offsets.len(), self.row_offsets.len(), self.width]
     }
 
-    /// One row. A bool is a `u8` that is 0 or 1.
+    /// Returns one row. A bool is a `u8` that is 0 or 1.
     ///
     /// # Panics
     /// If the row lies outside, or `V` has another size than a voxel.
@@ -44,7 +44,7 @@ impl<'a> Window<'a> {
         &self.values()[self.offset(z, y)..][..self.width]
     }
 
-    /// The bytes of one row, for a step that takes any type.
+    /// Returns the bytes of one row, for a step that takes any type.
     ///
     /// # Panics
     /// If the row lies outside.
@@ -54,26 +54,26 @@ impl<'a> Window<'a> {
         &self.bytes[self.offset(z, y) * voxel_bytes..][..self.width * voxel_bytes]
     }
 
-    /// Whether its tile lies just behind the last tile, along z. The scratch memory is then as that
-    /// call left it, unless its size depends on the depth.
+    /// Returns whether the window's tile lies just behind the last tile, along z. The scratch
+    /// memory is then as that call left it, unless its size depends on the depth.
     pub(crate) fn is_continued(&self) -> bool {
         self.is_continued
     }
 
-    /// The memory that holds all its rows.
+    /// Returns the memory that holds all its rows.
     #[inline]
     pub(crate) fn values<V: Pod>(&self) -> &'a [V] {
         assert_eq!(size_of::<V>(), self.dtype.bytes());
         bytemuck::cast_slice(self.bytes)
     }
 
-    /// Where a row starts among its [values](Self::values).
+    /// Returns where a row starts among its [values](Self::values).
     #[inline]
     pub(crate) fn offset(&self, z: usize, y: usize) -> usize {
         self.plane_offsets[z] + self.row_offsets[y]
     }
 
-    /// These `rows` and `columns` of all its planes.
+    /// Returns the window of these `rows` and `columns` of all planes.
     pub(super) fn part(&self, rows: Range<usize>, columns: Range<usize>) -> Self {
         Self {
             bytes: &self.bytes[columns.start * self.dtype.bytes()..],
@@ -92,11 +92,11 @@ impl<'a> Window<'a> {
 /// A box of one time point and channel, for a local step to fill. Its axes are z, y and x.
 #[derive(Debug)]
 pub struct Tile<'a> {
-    /// It starts at the first voxel, and may go on after the last.
+    /// The tile's memory. It starts at the first voxel, and may go on after the last.
     pub(super) bytes: &'a mut [u8],
     pub(super) dtype: Dtype,
     pub(super) region: Region,
-    /// In voxels.
+    /// The distance between planes, in voxels. `row_stride` is that between rows.
     pub(super) plane_stride: usize,
     pub(super) row_stride: usize,
 }
@@ -109,32 +109,32 @@ impl<'a> Tile<'a> {
         Self { bytes, dtype, region, plane_stride: height * width, row_stride: width }
     }
 
-    /// The type of its voxels.
+    /// Returns the type of the tile's voxels.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// Its planes, rows and columns.
+    /// Returns the number of the tile's planes, rows and columns.
     pub fn shape(&self) -> [usize; 3] {
         spatial(&self.region.shape())
     }
 
-    /// The place of its first voxel in the step's result.
+    /// Returns the place of the tile's first voxel in the step's result.
     pub fn corner(&self) -> [u64; 3] {
         spatial(&self.region.corner())
     }
 
-    /// The index of its time point.
+    /// Returns the index of the tile's time point.
     pub fn time(&self) -> u64 {
         self.region.0[T].start
     }
 
-    /// The index of its channel.
+    /// Returns the index of the tile's channel.
     pub fn channel(&self) -> u64 {
         self.region.0[C].start
     }
 
-    /// One row. A bool is a `u8`, and must be set to 0 or 1.
+    /// Returns one row. A bool is a `u8`, and must be set to 0 or 1.
     ///
     /// # Panics
     /// If the row lies outside, or `V` has another size than a voxel.
@@ -146,7 +146,7 @@ impl<'a> Tile<'a> {
         &mut self.values_mut()[offset..][..width]
     }
 
-    /// The bytes of one row, for a step that makes any type.
+    /// Returns the bytes of one row, for a step that makes any type.
     ///
     /// # Panics
     /// If the row lies outside.
@@ -154,13 +154,13 @@ impl<'a> Tile<'a> {
     pub fn row_bytes_mut(&mut self, z: usize, y: usize) -> &mut [u8] {
         let [depth, height, width] = self.shape();
         assert!(z < depth && y < height);
-        let (offset, voxel_bytes) =
-            (z * self.plane_stride + y * self.row_stride, self.dtype.bytes());
+        let offset = z * self.plane_stride + y * self.row_stride;
+        let voxel_bytes = self.dtype.bytes();
         let row_bytes = width * voxel_bytes;
         &mut self.bytes[offset * voxel_bytes..][..row_bytes]
     }
 
-    /// Fills it from a `window` without a halo. `map` gets stretches of equal length of both.
+    /// Fills the tile from a `window` without a halo. `map` gets stretches of equal length of both.
     ///
     /// # Panics
     /// If the shapes differ, or a type has another size than its voxels.
@@ -197,29 +197,30 @@ impl<'a> Tile<'a> {
         }
     }
 
-    /// One row, and those that follow it along z or y, which are the `axis` 0 or 1.
+    /// Returns one row and those that follow it along z or y, which are the `axis` 0 or 1.
     #[inline]
     pub(crate) fn lines_from<V: Pod>(&mut self, z: usize, y: usize, axis: usize) -> Lines<'_, V> {
-        let (strides, len) = ([self.plane_stride, self.row_stride], self.shape()[2]);
+        let strides = [self.plane_stride, self.row_stride];
+        let len = self.shape()[2];
         let values = &mut self.values_mut()[z * strides[0] + y * strides[1]..];
         Lines { values, stride: strides[axis], len }
     }
 
-    /// Its memory, from the first voxel on.
+    /// Returns the tile's memory, from the first voxel on.
     #[inline]
     pub(crate) fn values_mut<V: Pod>(&mut self) -> &mut [V] {
         assert_eq!(size_of::<V>(), self.dtype.bytes());
         bytemuck::cast_slice_mut(self.bytes)
     }
 
-    /// Whether its voxels follow each other without gaps.
+    /// Returns whether the tile's voxels follow each other without gaps.
     pub(crate) fn is_dense(&self) -> bool {
         let [depth, height, width] = self.shape();
         let has_dense_planes = height == 1 || self.row_stride == width;
         has_dense_planes && (depth == 1 || self.plane_stride == height * width)
     }
 
-    /// The tile of a `region` that lies inside this one.
+    /// Returns the tile of a `region` that lies inside this one.
     pub(super) fn part(&mut self, region: Region) -> Tile<'_> {
         let offset = self.region.offset_of(region.corner(), self.strides());
         Tile { bytes: &mut self.bytes[offset * self.dtype.bytes()..], region, ..*self }

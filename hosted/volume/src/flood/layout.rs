@@ -15,7 +15,8 @@ const MAX_UPDATE_COUNT: usize = 4 << 10;
 /// Messages below 16 KiB are loaded together. A box gets one from each of 26 neighbours.
 const SMALL_MESSAGE_BYTES: u64 = 16 << 10;
 
-/// News of one place. Each step gives the other two fields their meaning.
+/// A change of one place, as a box tells its neighbour of it. Each step gives `detail` and `value`
+/// their meaning.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub(super) struct Update {
@@ -26,7 +27,7 @@ pub(super) struct Update {
 
 /// Sends `updates` to a block, in messages of a bounded size.
 pub(super) fn send_updates(
-    link: &mut Context<'_>,
+    context: &mut Context<'_>,
     to: gabion::blocks::BlockId,
     mut updates: impl Iterator<Item = Update>,
 ) -> Result<()> {
@@ -37,11 +38,11 @@ pub(super) fn send_updates(
         if message.is_empty() {
             return Ok(());
         }
-        link.send(to, &message)?;
+        context.send(to, &message)?;
     }
 }
 
-/// The places of the ones in `word`.
+/// Returns the places of the ones in `word`.
 pub(super) fn set_bits(mut word: u64) -> impl Iterator<Item = usize> {
     (0..word.count_ones()).map(move |_| {
         let bit = word.trailing_zeros();
@@ -59,7 +60,7 @@ pub(super) struct Layout {
     pub(super) len: usize,
     /// The directions in which voxels touch, and in which a box may have a neighbour.
     pub(super) box_directions: Vec<Direction>,
-    /// From a place to each that it touches, in C order.
+    /// The offsets from a place to each that it touches, in C order.
     pub(super) offsets: Vec<isize>,
 }
 
@@ -68,8 +69,8 @@ impl Layout {
     /// differ along at most `reach` axes.
     pub(super) fn new(shape: [u64; 3], extent: [u64; 3], reach: u32) -> Self {
         let is_cut = [0, 1, 2].map(|axis| extent[axis] < shape[axis]);
-        let (extent, padding) =
-            (extent.map(|len| len as usize), shape.map(|len| usize::from(len > 1)));
+        let extent = extent.map(|len| len as usize);
+        let padding = shape.map(|len| usize::from(len > 1));
         let padded = [0, 1, 2].map(|axis| extent[axis] + 2 * padding[axis]);
         let mut layout = Self {
             extent,
@@ -84,7 +85,7 @@ impl Layout {
         layout
     }
 
-    /// How far it is to go these `lengths` in a `direction`.
+    /// Returns how far it is to go these `lengths` in a `direction`.
     fn offset(&self, direction: Direction, lengths: [usize; 3]) -> isize {
         let along = |axis: usize| {
             isize::from(direction[axis]) * (lengths[axis] * self.strides[axis]) as isize
@@ -92,7 +93,8 @@ impl Layout {
         along(0) + along(1) + along(2)
     }
 
-    /// The most voxels that a box has on faces with a neighbour. It has as many ghosts there.
+    /// Returns the most voxels that a box has on faces with a neighbour. It has as many ghosts
+    /// there.
     pub(super) fn face_len(&self) -> u64 {
         let len_of = |direction: &Direction| {
             let along =
@@ -102,18 +104,23 @@ impl Layout {
         self.box_directions.iter().map(len_of).sum()
     }
 
-    /// The memory for a box's messages, as it takes and sends them.
+    /// Returns the memory for a box's messages, as it takes and sends them.
     pub(super) fn messages_bytes(&self) -> u64 {
         let update_bytes = size_of::<Update>() as u64;
         let all_bytes = update_bytes * self.face_len();
         let small_bytes = SMALL_MESSAGE_BYTES * self.box_directions.len() as u64;
-        2 * all_bytes.min(small_bytes) + 3 * all_bytes.min(update_bytes * MAX_UPDATE_COUNT as u64)
+        let largest_bytes = update_bytes * MAX_UPDATE_COUNT as u64;
+        // Small messages are held as they come and as they go. A large one is also being built.
+        let (small_copy_count, large_copy_count) = (2, 3);
+        small_copy_count * all_bytes.min(small_bytes)
+            + large_copy_count * all_bytes.min(largest_bytes)
     }
 
-    /// Where each row of `part` starts, in C order. It is some planes of the box `task`.
+    /// Returns where each row of `part` starts, in C order. It is some planes of the box `task`.
     pub(super) fn rows(&self, task: &Region, part: &Region) -> impl Iterator<Item = usize> + use<> {
-        let (padding, strides, [depth, height, _]) =
-            (self.padding, self.strides, spatial(&part.shape()));
+        let padding = self.padding;
+        let strides = self.strides;
+        let [depth, height, _] = spatial(&part.shape());
         let first_z = (spatial(&part.corner())[0] - spatial(&task.corner())[0]) as usize;
         (first_z..first_z + depth).flat_map(move |z| {
             let plane = (z + padding[0]) * strides[0] + padding[2];
@@ -121,13 +128,14 @@ impl Layout {
         })
     }
 
-    /// The places of the box `task` that lie on its side in `direction`.
+    /// Returns the places of the box `task` that lie on its side in `direction`.
     pub(super) fn side(
         &self,
         task: &Region,
         direction: Direction,
     ) -> impl Iterator<Item = usize> + use<> {
-        let (shape, strides) = (spatial(&task.shape()), self.strides);
+        let shape = spatial(&task.shape());
+        let strides = self.strides;
         let [zs, ys, xs] = [0, 1, 2].map(|axis| {
             let own = self.padding[axis]..self.padding[axis] + shape[axis];
             match direction[axis] {
@@ -140,12 +148,12 @@ impl Layout {
         rows.flat_map(move |row| xs.clone().map(move |x| row + x))
     }
 
-    /// Where the neighbour in `direction` has the ghost of a `place` on that side.
+    /// Returns where the neighbour in `direction` has the ghost of a `place` on that side.
     pub(super) fn ghost_of(&self, place: usize, direction: Direction) -> u32 {
         place.wrapping_add_signed(-self.offset(direction, self.extent)) as u32
     }
 
-    /// A bit for each side that a `place` lies on, if its box is whole along that axis.
+    /// Returns a bit for each side that a `place` lies on, if its box is whole along that axis.
     fn sides_of(&self, place: u32) -> u8 {
         let mut rest = place;
         let mut sides = 0;
@@ -160,7 +168,8 @@ impl Layout {
     }
 }
 
-/// The bits of [`Layout::sides_of`] that a place must have to border the box in `direction`.
+/// Returns the bits of [`Layout::sides_of`] that a place must have to border the box in
+/// `direction`.
 fn sides_towards(direction: Direction) -> u8 {
     let along = |axis: usize| match direction[axis] {
         0 => 0,
@@ -179,17 +188,22 @@ pub(super) struct Changes {
 }
 
 impl Changes {
-    /// The memory that it takes while a box runs.
+    /// Returns the memory that the changes take while a box runs.
     pub(super) fn bytes(layout: &Layout) -> u64 {
-        layout.len as u64 / 8 + (2 * size_of::<u32>() as u64 + 1) * layout.face_len()
+        let bitmap_bytes = layout.len as u64 / u64::from(u8::BITS);
+        // A listed voxel has a place in a vector that may be half empty, and a byte for its sides.
+        let listed_voxel_bytes = 2 * size_of::<u32>() + size_of::<u8>();
+        bitmap_bytes + listed_voxel_bytes as u64 * layout.face_len()
     }
 
     pub(super) fn new(layout: &Layout, grid: &BoxGrid<'_>, index: u32) -> Self {
-        let (mut changes, task) =
-            (Self::of_bits(vec![0; layout.len.div_ceil(64)]), grid.task(index));
+        let mut changes = Self::of_bits(vec![0; layout.len.div_ceil(64)]);
+        let task = grid.task(index);
         for &direction in &layout.box_directions {
             if grid.neighbour(index, direction).is_some() {
-                layout.side(&task, direction).for_each(|place| changes.unlist(place));
+                for place in layout.side(&task, direction) {
+                    changes.unlist(place);
+                }
             }
         }
         changes
@@ -207,7 +221,8 @@ impl Changes {
     /// Notes that the voxel at `place` has changed.
     #[inline(always)]
     pub(super) fn note(&mut self, place: usize) {
-        let (word, bit) = (&mut self.unlisted[place / 64], 1 << (place % 64));
+        let word = &mut self.unlisted[place / 64];
+        let bit = 1 << (place % 64);
         if *word & bit != 0 {
             *word ^= bit;
             self.listed.push(place as u32);
@@ -227,10 +242,11 @@ impl Changes {
         &mut self,
         layout: &Layout,
         grid: &BoxGrid<'_>,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
         describe: impl Fn(usize) -> (u32, u64),
     ) -> Result<()> {
-        let (listed, index) = (std::mem::take(&mut self.listed), grid.ids.index(link.id()));
+        let listed = std::mem::take(&mut self.listed);
+        let index = grid.ids.index(context.id());
         let sides = Vec::from_iter(listed.iter().map(|&place| layout.sides_of(place)));
         for &direction in &layout.box_directions {
             let Some(neighbour) = grid.neighbour(index, direction) else { continue };
@@ -240,7 +256,7 @@ impl Changes {
                 let (detail, value) = describe(place as usize);
                 Update { place: layout.ghost_of(place as usize, direction), detail, value }
             });
-            send_updates(link, grid.ids.id(0, neighbour), updates)?;
+            send_updates(context, grid.ids.id(0, neighbour), updates)?;
         }
         for place in listed {
             self.unlist(place as usize);

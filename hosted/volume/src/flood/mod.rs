@@ -15,7 +15,7 @@ pub use self::separate::Separate;
 pub use self::watershed::Watershed;
 use crate::Dtype;
 
-/// The narrowest float that holds the values of `dtype` as float64 would.
+/// Returns the narrowest float that holds the values of `dtype` as float64 would.
 fn height_dtype(dtype: Dtype) -> Dtype {
     if dtype == Dtype::F32 || dtype.bytes() <= 2 { Dtype::F32 } else { Dtype::F64 }
 }

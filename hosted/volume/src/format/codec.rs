@@ -38,14 +38,15 @@ pub(super) enum Checksum {
     Jenkins { seed: u32 },
 }
 
-/// The most that a codec makes of `bytes` that it cannot compress.
+/// Returns the most that a codec makes of `bytes` that it cannot compress.
 pub(super) fn packed_limit_bytes(bytes: usize) -> usize {
     const MAX_HEADER_BYTES: usize = 1024;
     bytes.saturating_add(bytes / 4).saturating_add(MAX_HEADER_BYTES)
 }
 
 impl Codec {
-    /// Fails rather than give over `limit_bytes`, so that a damaged chunk cannot fill the memory.
+    /// Unpacks `packed`. It fails rather than give over `limit_bytes`, so that a damaged chunk
+    /// cannot fill the memory.
     pub(super) fn decode(self, packed: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Problem> {
         match self {
             Self::Blosc => hdf5_filter(filter::FILTER_BLOSC, &[], packed, limit_bytes),
@@ -68,9 +69,10 @@ impl Codec {
 impl Checksum {
     /// Takes the checksum out of `packed`, if it is right.
     pub(super) fn strip(self, packed: &mut Vec<u8>, is_at_start: bool) -> Result<(), Problem> {
-        let parts = match is_at_start {
-            true => packed.split_first_chunk::<SUM_BYTES>().map(|(sum, bytes)| (bytes, sum)),
-            false => packed.split_last_chunk(),
+        let parts = if is_at_start {
+            packed.split_first_chunk::<SUM_BYTES>().map(|(sum, bytes)| (bytes, sum))
+        } else {
+            packed.split_last_chunk()
         };
         let (bytes, stored_sum) = parts.ok_or(WRONG_SUM)?;
         let sum = match self {
@@ -125,7 +127,8 @@ fn inflate(packed: &[u8], limit_bytes: usize) -> Result<Vec<u8>, Problem> {
     let mut stream = Decompress::new(true);
     // A call takes at most 4 GiB, so go on for as long as one gets further.
     loop {
-        let (read_bytes, written_bytes) = (stream.total_in(), bytes.len());
+        let read_bytes = stream.total_in();
+        let written_bytes = bytes.len();
         let rest = &packed[read_bytes as usize..];
         let status = stream.decompress_vec(rest, &mut bytes, FlushDecompress::None);
         if bytes.len() > limit_bytes {

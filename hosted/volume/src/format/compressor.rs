@@ -67,7 +67,7 @@ impl Compressor {
     pub(super) const ZSTD: Self = Self { kind: Kind::Zstd, level: 1 };
     pub(super) const GZIP: Self = Self { kind: Kind::Gzip, level: 2 };
 
-    /// The most that it makes of `bytes`.
+    /// Returns the largest size that `bytes` can have after compression.
     pub(super) fn bound(self, bytes: u64) -> u64 {
         const FRAME_BYTES: u64 = 256;
         match self.kind {
@@ -78,13 +78,20 @@ impl Compressor {
         }
     }
 
-    /// The memory of its state while it compresses `bytes` at a time.
+    /// Returns the memory of the compressor's state while it compresses `bytes` at a time.
     pub(super) fn state_bytes(self, bytes: u64) -> u64 {
         const SMALL_STATE_BYTES: u64 = 512 << 10;
+        const LARGE_STATE_BYTES: u64 = 2 << 20;
+        // From level 4 on, zstd's match tables grow with its input, up to a limit.
+        const TABLE_BYTES_PER_BYTE: u64 = 32;
+        const MAX_TABLES_BYTES: u64 = 96 << 20;
         match (self.kind, self.level) {
             (Kind::None, _) => 0,
-            (Kind::Zstd, 2..=3) => 4 * SMALL_STATE_BYTES,
-            (Kind::Zstd, 4..) => SMALL_STATE_BYTES * 4 + bytes.saturating_mul(32).min(96 << 20),
+            (Kind::Zstd, 2..=3) => LARGE_STATE_BYTES,
+            (Kind::Zstd, 4..) => {
+                let tables_bytes = bytes.saturating_mul(TABLE_BYTES_PER_BYTE);
+                LARGE_STATE_BYTES + tables_bytes.min(MAX_TABLES_BYTES)
+            }
             _ => SMALL_STATE_BYTES,
         }
     }

@@ -17,7 +17,8 @@ fn lists(list: &str, extension: &str) -> bool {
     list.split_whitespace().any(|known| known == extension)
 }
 
-/// Whether `extension`, in lower case, names a format of volumes that Gabion does not write.
+/// Returns whether `extension`, in lower case, names a format of volumes that Gabion does not
+/// write.
 pub(super) fn is_foreign(extension: &str) -> bool {
     lists(OF_VOLUMES, extension)
 }

@@ -57,18 +57,18 @@ impl Packing {
 /// How far a file is opened.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Depth {
-    /// What is compressed or text stays so. Only its first bytes can be read.
+    /// A compressed or text file is not unpacked, and only its first bytes can be read.
     Header,
     Whole,
 }
 
-/// A clone shares the open file, and must have ended before that is [closed](Self::close).
+/// An open file. A clone shares it, and must be dropped before the file is [closed](Self::close).
 #[derive(Clone)]
 pub(super) struct Handle {
     pub(super) file: Arc<File>,
-    /// What the user calls it.
+    /// The path as the user gave it.
     pub(super) path: PathBuf,
-    /// Its length when it was opened.
+    /// The file's length when it was opened.
     pub(super) bytes: u64,
     /// On rank 0, a number that stands for the state of the user's file.
     pub(super) fingerprint: Option<u64>,
@@ -83,7 +83,8 @@ impl Handle {
         if let Some(direct) = open_on_every_rank(job, &file)? {
             std::mem::replace(&mut file, direct).close()?;
         }
-        let (bytes, fingerprint) = (job.agree(file.size())?, file.fingerprint());
+        let bytes = job.agree(file.size())?;
+        let fingerprint = file.fingerprint();
         Ok(Self {
             bytes,
             fingerprint,
@@ -93,7 +94,7 @@ impl Handle {
         })
     }
 
-    /// At most `len` bytes from `offset` on.
+    /// Reads at most `len` bytes from `offset` on.
     pub(super) fn peek(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
         let offset = offset.min(self.bytes);
         let len = (self.bytes - offset).min(len as u64) as usize;
@@ -104,7 +105,7 @@ impl Handle {
         self.file.read_at(offset, &mut bytes).map(|()| bytes)
     }
 
-    /// Exactly `len` bytes from `offset` on.
+    /// Reads exactly `len` bytes from `offset` on.
     pub(super) fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>, Problem> {
         if len > self.bytes.saturating_sub(offset) {
             return Err(truncated());
@@ -121,10 +122,10 @@ impl Handle {
         Self { bytes: bytes.len() as u64, preview: Some(bytes.into()), ..self }
     }
 
-    /// The first `len` bytes of the compressed stream that the file is.
+    /// Returns the first `len` bytes of the compressed stream that the file is.
     pub(super) fn unpack_start(&self, packing: Packing, len: usize) -> Result<Vec<u8>> {
-        let (mut stream, mut start) =
-            (packing.decoder(BufReader::new(self.file.cursor())), Vec::new());
+        let mut stream = packing.decoder(BufReader::new(self.file.cursor()));
+        let mut start = Vec::new();
         packing.read(&mut stream, len, &mut start).map_err(|problem| self.refusal(problem))?;
         Ok(start)
     }
@@ -142,7 +143,8 @@ impl Handle {
             return Ok(self.with_preview(Vec::new()));
         }
         self.rewrite(job, offset, |packed, write| {
-            let (mut stream, mut buffer) = (packing.decoder(packed), Vec::new());
+            let mut stream = packing.decoder(packed);
+            let mut buffer = Vec::new();
             loop {
                 buffer.clear();
                 packing.read(&mut stream, BUFFER_BYTES, &mut buffer)?;
@@ -180,7 +182,8 @@ impl Handle {
             job.count_spill(written_bytes);
             Ok(written_bytes)
         })?;
-        let (path, fingerprint) = (self.path.clone(), self.fingerprint);
+        let path = self.path.clone();
+        let fingerprint = self.fingerprint;
         self.close().map(|()| Self {
             file: Arc::new(scratch),
             path,
@@ -221,7 +224,7 @@ fn open_on_every_rank(job: &Job<'_>, file: &File) -> Result<Option<File>> {
 /// Adds bytes to the end of a scratch file.
 pub(super) type Append<'a> = dyn FnMut(&[u8]) -> Result<()> + 'a;
 
-/// The first of `paths` that exists, as rank 0 sees them. *Collective.*
+/// Returns the first of `paths` that exists, as rank 0 sees them. *Collective.*
 pub(super) fn first_present(job: &Job<'_>, paths: &[PathBuf]) -> Result<Option<PathBuf>> {
     let find = || Ok(paths.iter().position(|path| path.is_file()));
     Ok(job.world.broadcast(Rank::HEAD, find)?.map(|index| paths[index].clone()))

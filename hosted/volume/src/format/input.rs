@@ -22,8 +22,8 @@ pub struct Input {
 }
 
 impl Input {
-    /// The file or folder at `path`, or the Zarr store at an `s3://` or `https://` address. Its
-    /// format is recognized by its content.
+    /// Creates the file or folder at `path`, or the Zarr store at an `s3://` or `https://` address.
+    /// Its format is recognized by its content.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self {
             path: path.into(),

@@ -52,7 +52,7 @@ fn strict(mut text: Vec<u8>) -> Vec<u8> {
     text
 }
 
-/// Each of Python's [`WORDS`] outside the strings of `text`, with its place.
+/// Lists each of Python's [`WORDS`] outside the strings of `text`, with its place.
 fn bare_words(text: &[u8]) -> impl Iterator<Item = (usize, &'static str)> {
     let mut next = 0;
     std::iter::from_fn(move || {
@@ -69,7 +69,7 @@ fn bare_words(text: &[u8]) -> impl Iterator<Item = (usize, &'static str)> {
     })
 }
 
-/// The length, with both its quotes, of the string that starts `text`.
+/// Returns the length, with both its quotes, of the string that starts `text`.
 fn string_len(text: &[u8]) -> usize {
     let mut is_escaped = false;
     for (index, &byte) in text.iter().enumerate().skip(1) {

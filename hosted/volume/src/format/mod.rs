@@ -40,16 +40,17 @@ use crate::metadata::{Channel, Geometry, Resampling, show_shape};
 
 /// What a file says about its volume. The axes are those that its Python library shows.
 struct Description {
-    /// What `gabion info` calls it.
+    /// The name of the format in `gabion info`.
     format: &'static str,
     shape: Vec<u64>,
     /// The name of each axis, as far as the file has one. It may be empty.
     names: Vec<Option<Axis>>,
-    /// Which of the stored axes those are, if some have been dropped.
+    /// Which of the stored axes the volume has, if some have been dropped.
     kept: Option<Axes>,
     coding: Coding,
     voxels: Voxels,
-    /// Its lists have an entry for each axis, or else end with those of the spatial axes.
+    /// The voxel size and the pose. Its lists have an entry for each axis, or else end with those
+    /// of the spatial axes.
     geometry: Geometry,
     time_step_seconds: Option<f64>,
     time_origin_steps: f64,
@@ -70,7 +71,7 @@ pub(crate) enum Original {
 }
 
 impl Original {
-    /// Moves it to a grid that has been cropped or coarsened.
+    /// Moves the description to a grid that has been cropped or coarsened.
     pub(crate) fn resample(&mut self, axes: &[Resampling]) {
         match self {
             Self::Nifti(forms) => forms.resample(axes),
@@ -83,7 +84,7 @@ impl Original {
 struct StatedScale {
     /// What the file says, as words that follow its name.
     statement: String,
-    /// `None` if Gabion cannot apply it.
+    /// The scale, or `None` if Gabion cannot apply it.
     scale: Option<Scale>,
 }
 
@@ -121,7 +122,7 @@ impl Description {
         }
     }
 
-    /// The files and folders that its chunks are read from with calls of their own.
+    /// Returns the files and folders that its chunks are read from with calls of their own.
     fn own_files(&self) -> &[PathBuf] {
         match &self.voxels {
             Voxels::Flat(_) => &[],
@@ -177,7 +178,7 @@ fn wrong_axis_count(shape: &[u64]) -> Problem {
     )
 }
 
-/// The seconds in a unit of time that has this `name`.
+/// Returns the seconds in a unit of time that has this `name`.
 fn seconds_in(name: &str) -> Option<f64> {
     match name.trim() {
         "s" | "sec" | "second" => Some(1.0),
@@ -189,14 +190,14 @@ fn seconds_in(name: &str) -> Option<f64> {
     }
 }
 
-/// The first few `names`, in order.
+/// Returns the first few `names`, in order.
 fn listing(mut names: Vec<String>) -> String {
     names.sort();
     let rest = names.split_off(names.len().min(12));
     format!("{names:?}{}", if rest.is_empty() { "" } else { " and more" })
 }
 
-/// The one of some arrays' `names`, or an error that lists them.
+/// Returns the one of some arrays' `names`, or an error that lists them.
 fn only(mut names: Vec<String>) -> Result<String, Problem> {
     match names.len() {
         0 => Err(Problem::new("it holds no array", "name a file or store that has one")),

@@ -30,8 +30,8 @@ pub(super) fn is_mrc(start: &[u8]) -> bool {
     start.len() >= HEADER_BYTES && start[MAGIC_OFFSET..].starts_with(b"MAP")
 }
 
-/// Whether this is MRC from before the year 2000, which has no magic number. Its header must
-/// account for the whole file, if the size of that is known.
+/// Returns whether this is MRC from before the year 2000, which has no magic number. Its header
+/// must account for the whole file, if the size of that is known.
 pub(super) fn is_old_mrc(start: &[u8], file_bytes: Option<u64>) -> bool {
     let Ok(description @ Description { voxels: Voxels::Flat(flat), .. }) = &parse_mrc(start) else {
         return false;
@@ -42,8 +42,9 @@ pub(super) fn is_old_mrc(start: &[u8], file_bytes: Option<u64>) -> bool {
     }
 }
 
-/// Old programs leave out the stamp of the byte order, and some write a wrong one. The mode and the
-/// number of the first axis are small, so they tell the order too.
+/// Decodes a header in either byte order. Old programs leave out the stamp of the byte order, and
+/// some write a wrong one. The mode and the number of the first axis are small, so they tell the
+/// order too.
 fn decode_header(start: &[u8]) -> Result<Header, Problem> {
     let mut bytes: [u8; HEADER_BYTES] = *start.first_chunk().ok_or("it is not an MRC file")?;
     let header = Header::decode_from_bytes(&bytes);
@@ -56,7 +57,7 @@ fn decode_header(start: &[u8]) -> Result<Header, Problem> {
     Ok(Header::decode_from_bytes(&bytes))
 }
 
-/// The type of mode 0, which is int8 by the standard, and a warning if that is in doubt.
+/// Returns the type of mode 0, which is int8 by the standard, and a warning if that is in doubt.
 fn byte_type(header: &Header, start: &[u8], is_big_endian: bool) -> (Dtype, Option<String>) {
     let word =
         |index: usize| Dtype::U32.decode(&start[IMOD_STAMP_OFFSET + 4 * index..], is_big_endian);
@@ -80,8 +81,8 @@ pub(super) fn parse(start: &[u8]) -> Result<Description, Problem> {
     if is_mrc(start) || short(DELTAVISION_ID_OFFSET) != DELTAVISION_ID {
         return Ok(description);
     }
-    let (frame_count, channel_count) =
-        (short(DELTAVISION_TIMES_OFFSET), short(DELTAVISION_CHANNELS_OFFSET));
+    let frame_count = short(DELTAVISION_TIMES_OFFSET);
+    let channel_count = short(DELTAVISION_CHANNELS_OFFSET);
     if frame_count > 1.0 {
         return Err(time_series(frame_count));
     }
@@ -133,7 +134,7 @@ fn parse_mrc(start: &[u8]) -> Result<Description, Problem> {
     })
 }
 
-/// Which of x, y and z the sections, the rows and the columns run along.
+/// Returns which of x, y and z the sections, the rows and the columns run along.
 fn directions(header: &Header) -> [usize; 3] {
     let map = [header.maps, header.mapr, header.mapc];
     if (1..=3).all(|axis| map.contains(&axis)) {
@@ -144,7 +145,8 @@ fn directions(header: &Header) -> [usize; 3] {
 }
 
 fn geometry(header: Header, axis_count: usize) -> Geometry {
-    let (map, sizes) = (directions(&header), header.voxel_size().map(f64::from));
+    let map = directions(&header);
+    let sizes = header.voxel_size().map(f64::from);
     let axes = &map[3 - axis_count..];
     let geometry =
         Geometry::new(axes.iter().map(|&axis| sizes[axis]).collect(), Some(Unit::ANGSTROM));
@@ -161,7 +163,7 @@ fn geometry(header: Header, axis_count: usize) -> Geometry {
     Geometry { pose, original: Original::Mrc(header.into()), ..geometry }
 }
 
-/// The type in which MRC holds `dtype`.
+/// Returns the type in which MRC holds `dtype`.
 pub(super) fn stored(dtype: Dtype) -> Dtype {
     match dtype {
         Dtype::Bool | Dtype::I8 => Dtype::I8,
@@ -192,7 +194,8 @@ pub(super) fn header(shape: &[u64], dtype: Dtype, geometry: &Geometry) -> Result
     Ok(bytes.into())
 }
 
-/// MRC can swap axes, but can neither flip nor turn them.
+/// Creates a header that places the voxels as `geometry` says. MRC can swap axes, but can neither
+/// flip nor turn them.
 fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
     let upright = geometry.pose_or_upright(true).and_then(|pose| {
         let mut axes = pose.upright_directions()?;
@@ -201,11 +204,14 @@ fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
         Some((<[usize; 3]>::try_from(axes).ok()?, pose.origin))
     });
     let (axes, origin) = upright.unwrap_or(([0, 1, 2], [0.0; 3]));
-    let (mut header, mut counts, mut lengths) = (Header::new(), [0; 3], [0.0; 3]);
+    let mut header = Header::new();
+    let mut counts = [0; 3];
+    let mut lengths = [0.0; 3];
     for (index, axis) in axes.into_iter().enumerate() {
-        let size = match index < axis_count {
-            true => geometry.size_from_end(index).unwrap_or(0.0),
-            false => geometry.size_from_end(0).unwrap_or(0.0),
+        let size = if index < axis_count {
+            geometry.size_from_end(index).unwrap_or(0.0)
+        } else {
+            geometry.size_from_end(0).unwrap_or(0.0)
         };
         (counts[axis], lengths[axis]) = (widths[index], (size * f64::from(widths[index])) as f32);
     }
@@ -216,7 +222,7 @@ fn placed(widths: [i32; 3], axis_count: usize, geometry: &Geometry) -> Header {
     header
 }
 
-/// Whether `geometry` comes from an MRC file, whose header then names the axes again.
+/// Returns whether `geometry` comes from an MRC file, whose header then names the axes again.
 pub(super) fn is_original(geometry: &Geometry) -> bool {
     matches!(geometry.original, Original::Mrc(_))
 }

@@ -27,7 +27,7 @@ const TYPES: [(f64, Dtype); 10] = [
     (1024.0, I64),
     (1280.0, Dtype::U64),
 ];
-/// By code from 1.
+/// The units of length, by their code from 1 on.
 const UNITS: [Unit; 3] = [Unit::METRE, Unit::MILLIMETRE, Unit::MICROMETRE];
 /// The codes of units of time, each with its seconds.
 const TIME_UNITS: [(usize, f64); 3] = [(8, 1.0), (16, 1e-3), (24, 1e-6)];
@@ -122,18 +122,18 @@ impl<'a> Header<'a> {
         dtype.decode(&self.bytes[offset + index * dtype.bytes()..], self.is_big_endian)
     }
 
-    /// Whether it has NIfTI's magic number, which Analyze lacks.
+    /// Returns whether the header has NIfTI's magic number, which Analyze lacks.
     fn is_nifti(&self) -> bool {
         let (offset, magic) = self.version.magic;
         matches!(self.bytes[offset..], [b'n', b'+' | b'i', digit, 0, ..] if digit == magic[2])
     }
 
-    /// Whether the voxels are in an `.img` file beside it.
+    /// Returns whether the voxels are in an `.img` file beside it.
     fn is_pair(&self) -> bool {
         !self.is_nifti() || self.bytes[self.version.magic.0 + 1] == b'i'
     }
 
-    /// Each axis with its length. Those after the third are dropped if that is one.
+    /// Lists each axis with its length. Those after the third are dropped if that is one.
     fn axes(&self) -> Result<Vec<(Axis, u64)>, Problem> {
         let axis_count = self.get(self.version.dimensions, 0);
         let axes = 1..=axis_count.min(7.0) as usize;
@@ -182,7 +182,8 @@ impl<'a> Header<'a> {
         Ok(Some(Scale::new(slope, intercept)))
     }
 
-    /// SPM keeps a scale where NIfTI does. Without one, it maps the stored range to the calibrated.
+    /// Returns the slope and the intercept of an Analyze header. SPM keeps a scale where NIfTI
+    /// does. Without one, it maps the stored range to the calibrated.
     fn analyze_scale(&self, slope: f64, intercept: f64) -> [f64; 2] {
         if slope.is_normal() {
             return [slope, if intercept.is_finite() { intercept } else { 0.0 }];
@@ -239,7 +240,7 @@ pub(super) fn is_analyze(start: &[u8], path: &Path) -> bool {
     is_header && Header::of(start).is_some_and(|header| header.version.magic == VERSIONS[0].magic)
 }
 
-/// What `path` has before `.extension` and any compressor's extension, if it ends so.
+/// Returns what `path` has before `.extension` and any compressor's extension, if it ends so.
 fn pair_stem(path: &Path, extension: &str) -> Option<PathBuf> {
     let ends_in =
         |path: &Path, end: &str| path.extension().is_some_and(|own| own.eq_ignore_ascii_case(end));
@@ -324,7 +325,8 @@ impl Forms {
     /// Moves both forms to a grid that has been cropped or coarsened.
     pub(super) fn resample(&mut self, axes: &[Resampling]) {
         let pose_by = |codes| Self { codes, ..self.clone() }.pose(3).expect("one form counts");
-        let (mut by_quaternion, mut by_matrix) = (pose_by([1.0, 0.0]), pose_by([0.0, 1.0]));
+        let mut by_quaternion = pose_by([1.0, 0.0]);
+        let mut by_matrix = pose_by([0.0, 1.0]);
         by_quaternion.resample(axes);
         by_matrix.resample(axes);
         self.numbers[3..6].copy_from_slice(&by_quaternion.origin);
@@ -366,15 +368,19 @@ impl Forms {
     }
 }
 
-/// The header of an array in Fortran order and this machine's byte order.
+/// Returns the header of an array in Fortran order and this machine's byte order.
 pub(super) fn header(metadata: &Metadata) -> Vec<u8> {
-    let (geometry, dtype, full_shape) = (&metadata.geometry, metadata.dtype, metadata.full_shape());
+    let geometry = &metadata.geometry;
+    let dtype = metadata.dtype;
+    let full_shape = metadata.full_shape();
     let mut shape = metadata.spatial_shape();
     let has_channels = metadata.position_of(Axis::C).is_some();
     if metadata.is_series() {
         shape.resize(3, 1);
         shape.push(full_shape[T]);
-        shape.extend(has_channels.then_some(full_shape[C]));
+        if has_channels {
+            shape.push(full_shape[C]);
+        }
     }
     let time_step = metadata.time_step_seconds.filter(|_| metadata.position_of(Axis::T).is_some());
     let version = &VERSIONS[usize::from(shape.iter().any(|&width| width > i16::MAX as u64))];

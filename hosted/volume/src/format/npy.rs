@@ -73,11 +73,12 @@ fn coding(code: &str) -> Result<Coding, Problem> {
     })
 }
 
-/// The header of an array in C order and this machine's byte order.
+/// Returns the header of an array in C order and this machine's byte order.
 pub(super) fn header(shape: &[u64], dtype: Dtype) -> Vec<u8> {
     let order = if cfg!(target_endian = "big") { '>' } else { '<' };
     let widths = shape.iter().map(u64::to_string).collect::<Vec<_>>().join(", ");
-    let (code, comma) = (dtype.code(), if shape.len() == 1 { "," } else { "" });
+    let code = dtype.code();
+    let comma = if shape.len() == 1 { "," } else { "" };
     let text = format!(
         "{{'descr': '{order}{code}', 'fortran_order': False, 'shape': ({widths}{comma}), }}"
     );

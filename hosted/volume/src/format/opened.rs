@@ -26,7 +26,7 @@ pub(crate) struct Opened {
     watch: Option<Watch>,
 }
 
-/// `path` without links, as far as it exists.
+/// Resolves the links in `path`, as far as it exists.
 pub(crate) fn real_path(path: &Path) -> PathBuf {
     let path = std::path::absolute(path).unwrap_or_default();
     let resolve = |part: &Path| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?));
@@ -48,7 +48,8 @@ impl Opened {
         // Only a description says what to watch, so the one that counts is made under watch.
         if !opened.description.own_files().is_empty() {
             let own_files = opened.description.own_files();
-            let watch = job.agree(job.is_head().then(|| Watch::start(own_files)).transpose())?;
+            let started = if job.is_head() { Watch::start(own_files).map(Some) } else { Ok(None) };
+            let watch = job.agree(started)?;
             let first_names = job.at_head(|| Ok(opened.own_names()))?;
             opened.close(job)?;
             opened = Self { watch, ..describe()? };
@@ -67,7 +68,7 @@ impl Opened {
         Ok(opened)
     }
 
-    /// A number that stands for the names of the files that its chunks read by themselves.
+    /// Returns a number that stands for the names of the files that its chunks read by themselves.
     fn own_names(&self) -> u64 {
         let mut hasher = DefaultHasher::new();
         for path in self.description.own_files() {
@@ -77,11 +78,11 @@ impl Opened {
     }
 
     fn refusal(&self, problem: impl ToString) -> gabion::Error {
-        let has_voxels = |_: &&Handle| matches!(self.description.voxels, Voxels::Flat(_));
-        unreadable(
-            self.handles.first().filter(has_voxels).map_or(&self.path, |handle| &handle.path),
-            problem,
-        )
+        let path = match (&self.description.voxels, self.handles.first()) {
+            (Voxels::Flat(_), Some(handle)) => &handle.path,
+            _ => &self.path,
+        };
+        unreadable(path, problem)
     }
 
     /// Checks that the description is that of a volume, and suits the size of the file.
@@ -136,7 +137,7 @@ impl Opened {
         Ok(())
     }
 
-    /// The scratch room that its voxels need, if they are a compressed stream or text.
+    /// Returns the scratch room that its voxels need, if they are a compressed stream or text.
     pub(crate) fn unpacked_bytes(&self) -> Option<u64> {
         let Description { shape, coding, voxels: Voxels::Flat(flat), .. } = &self.description
         else {
@@ -146,7 +147,7 @@ impl Opened {
         self.handles[0].preview.as_ref().map(|_| flat.offset.saturating_add(voxel_bytes))
     }
 
-    /// Unpacks its voxels into scratch, if they need that. *Collective.*
+    /// Unpacks the input's voxels into scratch, if they need that. *Collective.*
     pub(crate) fn unpack(&mut self, job: &Job<'_>, input: &Input) -> Result<()> {
         let Some(bytes) = self.unpacked_bytes() else { return Ok(()) };
         require_room(job, bytes)?;
@@ -166,8 +167,8 @@ impl Opened {
         self.handles.iter().any(|handle| handle.file.concentrators().is_empty())
     }
 
-    /// Its whole volume. Unless it has names for its axes, it takes those of the first of `models`
-    /// that has its shape.
+    /// Returns the input's whole volume. Unless the input names its axes, it takes the names of the
+    /// first of `models` that has its shape.
     pub(crate) fn stream(&self, input: &Input, models: &[Metadata]) -> Result<Stream> {
         let mut metadata = self.metadata(input, models)?;
         if let Some(sizes) = &input.voxel_size {
@@ -180,7 +181,8 @@ impl Opened {
                 if is_fortran {
                     slots.reverse();
                 }
-                let (file, shape) = (self.handles[0].file.clone(), metadata.full_shape());
+                let file = self.handles[0].file.clone();
+                let shape = metadata.full_shape();
                 FlatArray { file, offset, shape, order: Order::ending_in(slots), coding }
                     .into_stream(metadata, &self.path)
             }
@@ -204,7 +206,8 @@ impl Opened {
         };
         let spatial_axes =
             |axes: &[Axis]| Vec::from_iter((0..axes.len()).filter(|&axis| axes[axis].is_spatial()));
-        let (spatial, own_spatial) = (spatial_axes(&axes), spatial_axes(&own_axes));
+        let spatial = spatial_axes(&axes);
+        let own_spatial = spatial_axes(&own_axes);
         // The entry in the file's lists of each spatial axis. One that it lacks gets none.
         let entry = |axis: usize| {
             let known = if own_naming == Naming::Guessed { &spatial } else { &own_spatial };
@@ -237,7 +240,7 @@ impl Opened {
         })
     }
 
-    /// The user's names for the axes that are kept.
+    /// Returns the user's names for the axes that are kept.
     fn fit_axes(&self, axes: &[Axis]) -> Result<Vec<Axis>> {
         let Description { shape, kept, .. } = &self.description;
         let fitted = match kept {
@@ -247,7 +250,9 @@ impl Opened {
         if fitted.len() == shape.len() && Axis::are_valid(&fitted) {
             return Ok(fitted);
         }
-        let (names, shape, path) = (letters(axes), show_shape(shape), &self.path);
+        let names = letters(axes);
+        let shape = show_shape(shape);
+        let path = &self.path;
         Err(argument(format!("the axes {names} do not suit the {shape} voxels of {path:?}")))
     }
 
@@ -295,7 +300,7 @@ impl Opened {
         }
     }
 
-    /// On rank 0, a number that stands for the state of its files.
+    /// Returns, on rank 0, a number that stands for the state of the input's files.
     pub(crate) fn fingerprint(&self) -> Result<u64> {
         if zarr::is_address(&self.path) {
             return Err(argument("--resume cannot tell whether a store at an address has changed"));

@@ -9,10 +9,11 @@ const MAX_PHRASE_COUNT: usize = 4;
 
 /// The attributes of an array, in any format.
 pub(super) trait Attributes {
-    /// The values of the attribute `name`, if it exists. There are none unless they are numbers.
+    /// Returns the values of the attribute `name`, if it exists. There are none unless they are
+    /// numbers.
     fn numbers(&self, name: &str) -> Option<Vec<f64>>;
 
-    /// The text of the attribute `name`, if it has one that can be read.
+    /// Returns the text of the attribute `name`, if it has one that can be read.
     fn text(&self, name: &str) -> Option<String>;
 }
 

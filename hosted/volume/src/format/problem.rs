@@ -14,7 +14,7 @@ const CHECK_THE_FILE: &str = "check it with the program that wrote it, or restor
 #[derive(Debug)]
 pub(crate) struct Problem {
     cause: String,
-    /// It is empty where the fault is not the file's.
+    /// What the user can do. It is empty where the fault is not the file's.
     advice: Cow<'static, str>,
     /// An error of the caller's own, which comes back as it is.
     passed: Option<Box<gabion::Error>>,
@@ -31,7 +31,7 @@ impl Problem {
         Self { passed: Some(error.into()), ..Self::new("", "") }
     }
 
-    /// The error of an input at `path` that has this problem.
+    /// Returns the error of an input at `path` that has this problem.
     pub(crate) fn into_error(self, path: &Path) -> gabion::Error {
         match self.passed {
             Some(error) => *error,
@@ -44,7 +44,7 @@ impl Problem {
         Self { cause: format!("{part}: {}", self.cause), ..self }
     }
 
-    /// The problem without its advice, which is meant for inputs.
+    /// Returns the problem without its advice, which is meant for inputs.
     pub(super) fn cause(&self) -> &str {
         &self.cause
     }
@@ -112,7 +112,7 @@ pub(super) fn foreign_values(content: impl Display) -> Problem {
     )
 }
 
-/// The problem of a file that needs `feature`, such as a codec, which Gabion lacks.
+/// Returns the problem of a file that needs `feature`, such as a codec, which Gabion lacks.
 pub(super) fn missing(feature: impl Display, advice: &'static str) -> Problem {
     Problem::new(format!("it needs {feature}, which Gabion does not have"), advice)
 }

@@ -77,7 +77,7 @@ fn read_start(read: impl Fn(usize) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
 }
 
 impl Input {
-    /// *Collective.*
+    /// Describes the input, whatever its format. *Collective.*
     pub(super) fn describe(&self, job: &Job<'_>, depth: Depth) -> Result<Described> {
         let refusal = |problem| unreadable(&self.path, problem);
         if zarr::is_address(&self.path) || job.at_head(|| Ok(zarr::is_node(&self.path)))? {
@@ -156,7 +156,7 @@ impl Input {
         handle.unpack(job, Depth::Whole, 0, packing)
     }
 
-    /// What the options say, and where they are silent the file's name.
+    /// Returns what the options say, and where they are silent the file's name.
     fn raw(&self) -> Option<Description> {
         let (shape, sample) = raw::of_name(&self.path).unzip();
         let coding = Coding::new(self.sample.or(sample)?, self.is_big_endian);

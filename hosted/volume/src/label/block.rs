@@ -55,14 +55,14 @@ impl Spill for Block {
     }
 }
 
-/// A pass that gives `work` each slab, with the index of its box.
+/// Creates a pass that gives `work` each slab, with the index of its box.
 pub(super) fn on_slabs<'f>(
     job: &'f Job<'_>,
     grid: &'f Grid,
     work: impl Fn(u32, &mut Slab, &mut Context<'_>) -> Result<()> + Sync + 'f,
 ) -> Pass<'f, Block> {
-    let pass = Pass::new(move |block, link| match block {
-        Block::Slab(slab) => job.attempt(|| work(grid.index(link.id()), slab, link)),
+    let pass = Pass::new(move |block, context| match block {
+        Block::Slab(slab) => job.attempt(|| work(grid.index(context.id()), slab, context)),
         _ => unreachable!("the others are skipped"),
     });
     pass.skip(|peek| !matches!(grid.role(peek.id), Role::Slab(_)))

@@ -4,7 +4,8 @@
 
 use gabion::Result;
 
-use super::producer::{Labelling, Purpose};
+use super::output::Purpose;
+use super::producer::Labelling;
 use super::{Connectivity, Label};
 use crate::chain::{GlobalStep, Walk};
 use crate::engine::Stream;

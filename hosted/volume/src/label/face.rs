@@ -22,12 +22,13 @@ impl Layer {
         }
     }
 
-    /// Each of its rows, as the indices of the block's runs that reach into the layer.
+    /// Lists the layer's rows, as the indices of the block's runs that reach into the layer.
     pub(super) fn rows(&self, runs: Runs<'_>) -> impl Iterator<Item = std::ops::Range<usize>> {
         let rows =
             self.range(0).flat_map(move |z| self.range(1).map(move |y| z * self.shape[1] + y));
         rows.map(move |row| {
-            let (all, width) = (runs.of_row(row), self.shape[2] as u32);
+            let all = runs.of_row(row);
+            let width = self.shape[2] as u32;
             match self.direction[2] {
                 _ if all.is_empty() => all,
                 0 => all,
@@ -37,8 +38,8 @@ impl Layer {
         })
     }
 
-    /// The layer as a message: its depth and height, its row starts, its spans, each run's node,
-    /// and each run's value if it has one.
+    /// Returns the layer as a message: its depth and height, its row starts, its spans, each run's
+    /// node, and each run's value if it has one.
     pub(super) fn encode(
         &self,
         runs: Runs<'_>,
@@ -47,14 +48,15 @@ impl Layer {
     ) -> Vec<u32> {
         let (depth, height) = (self.range(0).len(), self.range(1).len());
         let run_count: usize = self.rows(runs).map(|row| row.len()).sum();
-        let mut words = Vec::with_capacity(
-            4 + depth * height + run_word_count(!runs.values.is_empty()) * run_count,
-        );
-        words.extend([tag, depth as u32, height as u32, 0]);
-        words.extend(self.rows(runs).scan(0, |end, row| {
-            *end += row.len() as u32;
-            Some(*end)
-        }));
+        let header = [tag, depth as u32, height as u32, 0];
+        let runs_len = run_word_count(!runs.values.is_empty()) * run_count;
+        let mut words = Vec::with_capacity(header.len() + depth * height + runs_len);
+        words.extend(header);
+        let mut row_end = 0;
+        for row in self.rows(runs) {
+            row_end += row.len() as u32;
+            words.push(row_end);
+        }
         for run in self.rows(runs).flatten() {
             words.extend(if self.direction[2] == 0 { runs.spans[run] } else { [0, 1] });
         }
@@ -66,9 +68,11 @@ impl Layer {
     }
 }
 
-/// The words of a message for each run.
+/// Returns the words of a message for each run.
 pub(super) fn run_word_count(has_values: bool) -> usize {
-    if has_values { 5 } else { 3 }
+    const SPAN_AND_NODE_WORD_COUNT: usize = 3;
+    const VALUE_WORD_COUNT: usize = 2;
+    SPAN_AND_NODE_WORD_COUNT + if has_values { VALUE_WORD_COUNT } else { 0 }
 }
 
 /// A layer as its receiver reads it.

@@ -10,11 +10,9 @@ use std::ops::RangeInclusive;
 use bytemuck::{Pod, Zeroable};
 use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
-use serde::{Deserialize, Serialize};
 
+use super::Totals;
 use super::slab::{Node, Segment};
-
-const LARGEST_COUNT: usize = 10;
 
 /// A node of any block.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
@@ -37,42 +35,11 @@ impl Name {
     }
 }
 
-/// What some whole components add up to.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Totals {
-    pub(crate) count: u64,
-    pub(crate) voxel_count: u64,
-    pub(crate) largest: Vec<u64>,
-}
-
-impl Totals {
-    #[inline]
-    pub(super) fn add(&mut self, size: u64) {
-        self.count += 1;
-        self.voxel_count += size;
-        self.rank(size);
-    }
-
-    pub(super) fn merge(&mut self, other: Self) {
-        self.count += other.count;
-        self.voxel_count += other.voxel_count;
-        other.largest.into_iter().for_each(|size| self.rank(size));
-    }
-
-    #[inline]
-    fn rank(&mut self, size: u64) {
-        if self.largest.get(LARGEST_COUNT - 1).is_none_or(|&least| size > least) {
-            self.largest.insert(self.largest.partition_point(|&other| other >= size), size);
-            self.largest.truncate(LARGEST_COUNT);
-        }
-    }
-}
-
 /// What is known to hang below a head.
 #[derive(Clone, Copy)]
 pub(super) struct Branch {
     pub(super) size: u64,
-    /// The position in the frame of its first voxel.
+    /// The position in the frame of the branch's first voxel.
     pub(super) first: u64,
 }
 
@@ -131,14 +98,14 @@ impl Spill for Forest {
 }
 
 impl Forest {
-    /// The most memory of one node.
+    /// The most memory that one node takes.
     pub(super) const NODE_BYTES: u64 = 40;
     /// What a node grows by when the leaders become known.
     pub(super) const LEADER_BYTES: u64 = size_of::<Name>() as u64;
 
     /// Makes a root of each of `nodes`. `position` turns an offset in the block into one in the
     /// frame.
-    pub(super) fn plant(
+    pub(super) fn new(
         block: u32,
         nodes: &[Node],
         segments: &[Segment],
@@ -172,7 +139,7 @@ impl Forest {
         self.parents[node] == self.name(node)
     }
 
-    /// The head above `node`. The path to it is halved on the way.
+    /// Returns the head above `node`. The path to it is halved on the way.
     fn head(&mut self, mut node: usize) -> usize {
         loop {
             let parent = self.parents[node];
@@ -204,12 +171,16 @@ impl Forest {
                 return None;
             }
         }
-        let (parent, was_root) = (self.parents[head], self.is_root(head));
+        let parent = self.parents[head];
+        let was_root = self.is_root(head);
         self.parents[head] = parent.min(other);
-        (!was_root && parent != other).then(|| [parent.max(other), parent.min(other)])
+        if was_root || parent == other {
+            return None;
+        }
+        Some([parent.max(other), parent.min(other)])
     }
 
-    /// The parent of the head above `node`, unless that head is a root.
+    /// Returns the parent of the head above `node`, unless that head is a root.
     pub(super) fn earlier_ancestor(&mut self, node: usize) -> Option<Name> {
         let head = self.head(node);
         (!self.is_root(head)).then_some(self.parents[head])
@@ -226,14 +197,14 @@ impl Forest {
         is_shorter
     }
 
-    /// Each head that is not a root, with its parent.
+    /// Lists each head that is not a root, with its parent.
     pub(super) fn grafts(&self) -> impl Iterator<Item = (usize, Name)> {
         self.parents.iter().copied().enumerate().filter(|(_, parent)| parent.block() != self.block)
     }
 
     /// Answers a `branch` that hangs below `node`: with the root, which then counts the branch, and
     /// true; or else with a name that is nearer to the root.
-    pub(super) fn lift(&mut self, node: usize, branch: Branch) -> (Name, bool) {
+    pub(super) fn find_root_step(&mut self, node: usize, branch: Branch) -> (Name, bool) {
         let head = self.head(node);
         if self.is_root(head) {
             self.attach(head, branch);
@@ -253,7 +224,8 @@ impl Forest {
         sizes: &RangeInclusive<u64>,
         mut keep: impl FnMut(&mut Self, Name, u64),
     ) -> Totals {
-        let (mut totals, firsts) = (Totals::default(), std::mem::take(&mut self.firsts));
+        let mut totals = Totals::default();
+        let firsts = std::mem::take(&mut self.firsts);
         self.led_roots = vec![Name::NONE; firsts.len()];
         for (node, first) in firsts.into_iter().enumerate() {
             let size = std::mem::take(&mut self.values[node]);
@@ -267,12 +239,12 @@ impl Forest {
 
     /// Makes the node whose first voxel lies at `offset` the leader of the component with this
     /// `root`.
-    pub(super) fn appoint(&mut self, offset: u32, root: Name) {
+    pub(super) fn set_leader(&mut self, offset: u32, root: Name) {
         let node = self.starts.partition_point(|&[own, _]| own < offset);
         self.led_roots[node] = root;
     }
 
-    /// Each segment, with the leaders that start in it.
+    /// Lists each segment, with the leaders that start in it.
     fn leaders_by_segment(&self) -> impl Iterator<Item = (Segment, impl Iterator<Item = usize>)> {
         let mut first_node = 0;
         self.segments.iter().enumerate().map(move |(index, &segment)| {
@@ -285,14 +257,14 @@ impl Forest {
         })
     }
 
-    /// The offset of each segment, and the number of components that start in it.
+    /// Returns the offset of each segment, and the number of components that start in it.
     pub(super) fn segment_counts(&self) -> impl Iterator<Item = (u32, u64)> {
         self.leaders_by_segment().map(|(segment, leaders)| {
             (segment.offset, u64::from(segment.inner_count) + leaders.count() as u64)
         })
     }
 
-    /// For each segment, the number of components that start before it.
+    /// Returns, for each segment, the number of components that start before it.
     pub(super) fn segment_bases_mut(&mut self) -> &mut [u64] {
         self.segment_bases.resize(self.segments.len(), 0);
         &mut self.segment_bases
@@ -317,7 +289,7 @@ impl Forest {
         (self.led_roots, self.starts, self.segments) = Default::default();
     }
 
-    /// The label at a head, once it has one.
+    /// Returns the label at a head, once it has one.
     pub(super) fn label(&self, head: usize) -> u64 {
         self.values[head]
     }
@@ -326,7 +298,7 @@ impl Forest {
         self.values[head] = label;
     }
 
-    /// The label of every node, once every head has its own, and the bases of the segments.
+    /// Returns the label of every node, once every head has its own, and the bases of the segments.
     pub(super) fn into_labels(mut self) -> [Vec<u64>; 2] {
         for (node, parent) in self.parents.iter().enumerate() {
             if parent.block() == self.block {

@@ -16,7 +16,7 @@ pub(super) struct Grid {
     pub(super) periodic: [bool; 3],
     /// Along how many axes two voxels that touch may differ.
     pub(super) reach: u32,
-    /// It is `None` for a mask.
+    /// Which values are joined, or `None` for a mask.
     pub(super) equality: Option<Equality>,
     pub(super) ids: BlockIds,
 }
@@ -48,17 +48,17 @@ impl Grid {
         Region::tile_at(unflatten(index.into(), self.counts()), self.block, self.shape)
     }
 
-    /// Whether a block can have a neighbour along `axis`.
+    /// Returns whether a block can have a neighbour along `axis`.
     pub(super) fn is_cut(&self, axis: usize) -> bool {
         self.periodic[axis] || self.block[axis] < self.shape[axis]
     }
 
-    /// The directions in which a block can have a neighbour that its voxels touch.
+    /// Returns the directions in which a block can have a neighbour that its voxels touch.
     pub(super) fn directions(&self) -> impl Iterator<Item = Direction> + use<> {
         directions(self.reach, [0, 1, 2].map(|axis| self.is_cut(axis)))
     }
 
-    /// The block that lies in `direction` of the one with this `index`.
+    /// Returns the block that lies in `direction` of the one with this `index`.
     pub(super) fn neighbour(&self, index: u32, direction: Direction) -> Option<u32> {
         let counts = self.counts();
         let mut place = unflatten(index.into(), counts);
@@ -72,7 +72,8 @@ impl Grid {
         Some(flatten(place, counts) as u32)
     }
 
-    /// The rows of a *segment*: a part of a block of this `shape` that is one stretch of the frame.
+    /// Returns the rows of a *segment*: a part of a block of this `shape` that is one stretch of
+    /// the frame.
     pub(super) fn segment_row_count(&self, [depth, height, width]: [u64; 3]) -> u64 {
         match (width < self.shape[2], height < self.shape[1]) {
             (true, _) => 1,
@@ -81,13 +82,15 @@ impl Grid {
         }
     }
 
-    /// The place in the frame, in C order, of the voxel at `offset` in the block of `region`.
+    /// Returns the place in the frame, in C order, of the voxel at `offset` in the block of
+    /// `region`.
     pub(super) fn position(&self, region: &Region<3>, offset: u64) -> u64 {
-        let (corner, step) = (region.corner(), unflatten(offset, region.extent()));
+        let corner = region.corner();
+        let step = unflatten(offset, region.extent());
         flatten(from_fn(|axis| corner[axis] + step[axis]), self.shape)
     }
 
-    /// The block that holds the voxel at `position`, and the voxel's offset in it.
+    /// Returns the block that holds the voxel at `position`, and the voxel's offset in it.
     pub(super) fn locate(&self, position: u64) -> (u32, u32) {
         let voxel = unflatten(position, self.shape);
         let place = from_fn(|axis| voxel[axis] / self.block[axis]);
@@ -96,8 +99,8 @@ impl Grid {
         (flatten(place, self.counts()) as u32, offset as u32)
     }
 
-    /// The block that counts the components which start at `position`. Each block counts for an
-    /// equal stretch of the frame.
+    /// Returns the block that counts the components which start at `position`. Each block counts
+    /// for an equal stretch of the frame.
     pub(super) fn counter_of(&self, position: u64) -> u32 {
         (position / voxel_count(&self.shape).div_ceil(self.block_count().into())) as u32
     }
@@ -114,7 +117,7 @@ impl Grid {
         [Role::Slab, Role::Forest, Role::Page][self.ids.kind(id) as usize](self.index(id))
     }
 
-    /// The index of the box or the page that `id` stands for.
+    /// Returns the index of the box or the page that `id` stands for.
     pub(super) fn index(&self, id: BlockId) -> u32 {
         self.ids.index(id)
     }

@@ -5,8 +5,8 @@ use std::ops::Range;
 use gabion_accel::Kernels;
 use gabion_accel::steps::pack;
 
-/// It ends in a spare word, so that 64 bits can be read from any place. The mask of a block without
-/// any foreground may have no words at all.
+/// A bit for each voxel. The words end in a spare one, so that 64 bits can be read from any place.
+/// The mask of a block without any foreground may have no words at all.
 #[derive(Default)]
 pub(super) struct Mask(pub(super) Vec<u64>);
 
@@ -29,14 +29,15 @@ impl Mask {
         }
     }
 
-    /// For each word of the `row`, its place in the row and the bits at which a run starts or ends.
-    /// A run that reaches the end of the row ends one past it.
+    /// Lists, for each word of the `row`, its place in the row and the bits at which a run starts
+    /// or ends. A run that reaches the end of the row ends one past it.
     #[inline(always)]
     fn edges(&self, row: Range<usize>) -> impl Iterator<Item = (u32, u64)> {
         let mut carry = 0;
         (0..=row.len()).step_by(64).map(move |at| {
-            let (word, shift, rest) =
-                ((row.start + at) / 64, (row.start + at) % 64, row.len() - at);
+            let word = (row.start + at) / 64;
+            let shift = (row.start + at) % 64;
+            let rest = row.len() - at;
             let pair =
                 u128::from(self.0[word]) | u128::from(*self.0.get(word + 1).unwrap_or(&0)) << 64;
             let bits = (pair >> shift) as u64 & if rest < 64 { (1 << rest) - 1 } else { u64::MAX };
@@ -46,7 +47,7 @@ impl Mask {
         })
     }
 
-    /// The number of runs in `row_count` rows of `width`.
+    /// Returns the number of runs in `row_count` rows of `width`.
     pub(super) fn run_count(&self, kernels: Kernels, row_count: usize, width: usize) -> usize {
         kernels.vectorize(
             #[inline(always)]

@@ -32,31 +32,31 @@ mod rounds;
 mod runs;
 mod slab;
 mod table;
+mod totals;
 mod values;
 
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use gabion::Result;
-use serde::Serialize;
 
 pub use self::border::{ClearBorder, FillHoles};
-pub(crate) use self::forest::Totals;
 pub(crate) use self::periodic::Periodic;
 pub(crate) use self::producer::Labelling;
+pub(crate) use self::totals::Totals;
 use crate::chain::{GlobalStep, Walk};
 use crate::engine::Stream;
-use crate::{Input, Output, Run, Runtime, Smooth, Step, Volume, VolumeError};
+use crate::{Components, Input, Output, Runtime, Smooth, Step, Volume, VolumeError};
 
 /// Which voxels touch. In two dimensions, edges and corners both give eight neighbours.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Connectivity {
-    /// The 6 that share a face.
+    /// The 6 voxels that share a face.
     #[default]
     Faces = 1,
-    /// The 18 that share a face or an edge.
+    /// The 18 voxels that share a face or an edge.
     Edges = 2,
-    /// The 26 that share a face, an edge or a corner.
+    /// The 26 voxels that share a face, an edge or a corner.
     Corners = 3,
 }
 
@@ -95,22 +95,8 @@ pub struct Label {
 enum Foreground {
     Above(f64),
     NotZero,
-    /// Those that are not zero. Only equal values join.
+    /// The voxels that are not zero. Only equal values join.
     ByValue,
-}
-
-/// What [`Label`] found.
-#[derive(Clone, Debug, PartialEq, Serialize)]
-#[non_exhaustive]
-pub struct Components {
-    /// The number of components. For a single time point and channel, that is the highest label.
-    pub count: u64,
-    /// The number of voxels that have a label.
-    pub foreground: u64,
-    /// The sizes of the ten largest components, in descending order.
-    pub largest: Vec<u64>,
-    /// How it ran.
-    pub run: Run,
 }
 
 impl Label {
@@ -139,7 +125,8 @@ impl Label {
         }
     }
 
-    /// No part of the API: a test cannot afford the 2^32 components that make labels widen.
+    /// Sets the count above which labels widen. This is no part of the API: a test cannot afford
+    /// the 2^32 components that make labels widen.
     #[doc(hidden)]
     pub fn narrow_limit(self, narrow_limit: u64) -> Self {
         Self { narrow_limit, ..self }

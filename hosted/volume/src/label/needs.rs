@@ -7,22 +7,27 @@ use super::face::run_word_count;
 use super::forest::Forest;
 use super::grid::Grid;
 use super::notes::NOTES_BYTES;
+use super::runs::Span;
 use super::slab::{Node, Segment};
 use super::values::ValueRuns;
 use crate::engine::Direction;
 use crate::region::voxel_count;
 
-/// What a slab keeps for each run: its component, and the fate of that.
+/// The memory that a slab keeps for each run: its component, and the fate of that.
 const KEPT_RUN_BYTES: u64 = 5;
-/// For each run while it is labelled: what is kept, its span, and a component's size.
-const RUN_BYTES: u64 = KEPT_RUN_BYTES + 8 + 4;
-/// A row in the message of a face.
+/// The memory of a run while it is labelled: what is kept, its span, and a component's size.
+const RUN_BYTES: u64 = KEPT_RUN_BYTES + (size_of::<Span>() + size_of::<u32>()) as u64;
+/// The bytes of a row in the message of a face.
 const FACE_ROW_BYTES: u64 = 4;
 const MESSAGE_HEADER_BYTES: u64 = 64;
 /// Messages below 16 KiB are loaded together. A forest gets at most 54.
 const SMALL_MESSAGES_BYTES: u64 = 54 << 14;
-/// For each segment, in a slab, in a forest, and in the notes of the block that counts it.
+/// The memory of a segment: in a slab, in a forest, and in the notes of the block that counts it.
 const SEGMENT_BYTES: u64 = 96;
+/// The memory of the notes that a node gets in a round.
+const NODE_NOTES_BYTES: u64 = 64;
+/// What a slab sends is held twice: as it is built, and in its message.
+const SENT_COPY_COUNT: u64 = 2;
 
 /// The layer of a block that lies in one direction.
 struct LayerSize {
@@ -40,7 +45,7 @@ pub(super) struct Needs {
     has_values: bool,
 }
 
-/// The most runs in a row of this `width`.
+/// Returns the most runs in a row of this `width`.
 fn most_runs_in(width: u64, has_values: bool) -> u64 {
     if has_values { width } else { width.div_ceil(2) }
 }
@@ -67,23 +72,23 @@ impl Needs {
         }
     }
 
-    /// The most that a slab has after it has been read.
+    /// Returns the most memory that a slab has after it has been read.
     pub(super) fn voxels_bytes(&self) -> u64 {
         let [depth, height, width] = self.shape;
         if self.has_values {
             ValueRuns::RUN_BYTES * self.most_runs()
                 + size_of::<u32>() as u64 * (depth * height + width + 1)
         } else {
-            voxel_count(&self.shape) / 8
+            voxel_count(&self.shape) / u64::from(u8::BITS)
         }
     }
 
-    /// What a run takes in the message of a face.
+    /// Returns what a run takes in the message of a face.
     fn face_run_bytes(&self) -> u64 {
         (size_of::<u32>() * run_word_count(self.has_values)) as u64
     }
 
-    /// The voxels on all faces that have a neighbour.
+    /// Returns the voxels on all faces that have a neighbour.
     pub(super) fn face_len(&self) -> u64 {
         self.layers.iter().map(|layer| layer.run_count + layer.row_count).sum()
     }
@@ -100,19 +105,21 @@ impl Needs {
         SEGMENT_BYTES * self.segment_count
     }
 
-    /// The scratch memory for labelling a block that has `run_count` runs.
+    /// Returns the scratch memory for labelling a block that has `run_count` runs.
     pub(super) fn labelling_bytes(&self, run_count: u64) -> u64 {
         // A node, its copy in a message, and its run in the face that is being built.
-        let node_bytes = 2 * size_of::<Node>() as u64 + self.face_run_bytes();
-        let rows_bytes = 2 * FACE_ROW_BYTES * self.shape[0] * self.shape[1];
-        let segments_bytes = 3 * size_of::<Segment>() as u64 * self.segment_count.min(run_count);
+        let node_bytes = SENT_COPY_COUNT * size_of::<Node>() as u64 + self.face_run_bytes();
+        let rows_bytes = SENT_COPY_COUNT * FACE_ROW_BYTES * self.shape[0] * self.shape[1];
+        // The list of segments also has room to grow.
+        let segments_bytes =
+            (SENT_COPY_COUNT + 1) * size_of::<Segment>() as u64 * self.segment_count.min(run_count);
         RUN_BYTES * run_count
             + rows_bytes
             + node_bytes * self.most_nodes(run_count)
             + segments_bytes
     }
 
-    /// The most that a forest can need, which is while it reads its faces.
+    /// Returns the most that a forest can need, which is while it reads its faces.
     fn forest_bytes(&self) -> u64 {
         let node_count = self.most_nodes(self.most_runs());
         // Only across a periodic boundary can a step forward lead to an earlier block.
@@ -130,18 +137,18 @@ impl Needs {
             size_of::<Segment>() as u64 * self.segment_count,
         ];
         let messages = faces.chain(own).map(|bytes| bytes + MESSAGE_HEADER_BYTES);
-        let (all_bytes, largest_bytes) =
-            (messages.clone().sum::<u64>(), messages.max().unwrap_or(0));
+        let all_bytes = messages.clone().sum::<u64>();
+        let largest_bytes = messages.max().unwrap_or(0);
         let reload_bytes = all_bytes.min(largest_bytes + SMALL_MESSAGES_BYTES);
         // Later rounds bring a note for each node, which comes back from the disk in small pieces.
-        let notes_bytes = SMALL_MESSAGES_BYTES.min(64 * node_count) + NOTES_BYTES;
+        let notes_bytes = SMALL_MESSAGES_BYTES.min(NODE_NOTES_BYTES * node_count) + NOTES_BYTES;
         Forest::NODE_BYTES * node_count
             + self.segments_bytes()
             + (all_bytes + reload_bytes).max(notes_bytes)
             + NOTES_BYTES
     }
 
-    /// The most that any pass can need, if reading takes `reading_bytes` and writing
+    /// Returns the most that any pass can need, if reading takes `reading_bytes` and writing
     /// `writing_bytes` with labels of `label_bytes`.
     pub(super) fn worst_bytes(
         &self,
@@ -150,8 +157,8 @@ impl Needs {
         label_bytes: u64,
     ) -> u64 {
         let run_count = self.most_runs();
-        let labels_bytes =
-            2 * size_of::<u64>() as u64 * self.most_nodes(run_count) + self.segments_bytes();
+        let labels_bytes = SENT_COPY_COUNT * size_of::<u64>() as u64 * self.most_nodes(run_count)
+            + self.segments_bytes();
         let painting_bytes = ((KEPT_RUN_BYTES + label_bytes) * run_count + labels_bytes)
             .saturating_add(writing_bytes);
         let slab_bytes = reading_bytes.max(self.labelling_bytes(run_count)).max(painting_bytes);

@@ -9,7 +9,7 @@ use super::grid::{Grid, Role};
 
 /// A forest sends its notes whenever it has this many, so that their memory is bounded.
 const MAX_NOTE_COUNT: usize = 2 << 10;
-/// The batch that is being collected, and its copy in a message.
+/// The memory of the batch that is being collected, and of its copy in a message.
 pub(super) const NOTES_BYTES: u64 = 2 * (MAX_NOTE_COUNT * size_of::<Note>()) as u64;
 
 /// While faces are joined, a note's first word is a name, and its second one of these. The name is
@@ -28,7 +28,7 @@ struct Note {
 
 /// A forest's outgoing notes.
 pub(super) struct Notes<'a, 'b> {
-    pub(super) link: &'a mut Context<'b>,
+    pub(super) context: &'a mut Context<'b>,
     grid: Grid,
     notes: Vec<Note>,
     has_sent: bool,
@@ -36,8 +36,8 @@ pub(super) struct Notes<'a, 'b> {
 }
 
 impl<'a, 'b> Notes<'a, 'b> {
-    pub(super) fn new(link: &'a mut Context<'b>, grid: Grid) -> Self {
-        Self { link, grid, notes: Vec::new(), has_sent: false, result: Ok(()) }
+    pub(super) fn new(context: &'a mut Context<'b>, grid: Grid) -> Self {
+        Self { context, grid, notes: Vec::new(), has_sent: false, result: Ok(()) }
     }
 
     /// Sends the rest, and says whether there were any notes at all.
@@ -68,7 +68,7 @@ impl<'a, 'b> Notes<'a, 'b> {
             self.has_sent = true;
             if self.result.is_ok() {
                 self.result =
-                    self.link.send(self.grid.id(Role::Forest(notes[0].to.block())), notes);
+                    self.context.send(self.grid.id(Role::Forest(notes[0].to.block())), notes);
             }
         }
         self.notes.clear();
@@ -76,12 +76,12 @@ impl<'a, 'b> Notes<'a, 'b> {
 
     /// Calls `each` with every note that has arrived.
     pub(super) fn read(&mut self, mut each: impl FnMut(&mut Self, usize, [u64; 3])) -> Result<()> {
-        self.link.messages()?.try_for_each(|message| {
-            message?
-                .as_slice::<Note>()?
-                .iter()
-                .for_each(|note| each(self, note.to.node(), note.words));
-            Ok(())
-        })
+        for message in self.context.messages()? {
+            let message = message?;
+            for note in message.as_slice::<Note>()? {
+                each(self, note.to.node(), note.words);
+            }
+        }
+        Ok(())
     }
 }

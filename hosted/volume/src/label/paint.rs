@@ -7,17 +7,18 @@ use super::slab::{INNER, NODE, Slab};
 
 /// Most runs are short. Filling this many voxels and then clearing as many after the run costs
 /// less than a loop whose length the processor cannot predict.
-const STROKE_LEN: usize = 16;
+const FILL_LEN: usize = 16;
 
-/// The label of each component of `slab`, as `narrow` makes it. `segment_bases` says how many
-/// components start before each segment.
+/// Returns the label of each component of `slab`, as `narrow` makes it. `segment_bases` says how
+/// many components start before each segment.
 pub(super) fn palette<L>(
     slab: &Slab,
     node_labels: &[u64],
     segment_bases: &[u64],
     narrow: impl Fn(u64) -> L,
 ) -> Vec<L> {
-    let (mut palette, mut node_labels) = (Vec::with_capacity(slab.fates.len()), node_labels.iter());
+    let mut palette = Vec::with_capacity(slab.fates.len());
+    let mut node_labels = node_labels.iter();
     let starts = slab.segment_starts.iter().skip(1).map(|&start| start as usize);
     for (end, &base) in starts.chain([slab.fates.len()]).zip(segment_bases) {
         let mut last = base;
@@ -64,7 +65,7 @@ impl<'a, L: Pod> Painter<'a, L> {
             #[inline(always)]
             || {
                 for start in (0..canvas.len()).step_by(*width) {
-                    // Strokes may reach into the rows that follow, which are painted later.
+                    // A run may be filled on into the rows that follow, which are painted later.
                     let rest = &mut canvas[start..];
                     rest[..*width].fill(background);
                     ends.clear();
@@ -78,7 +79,7 @@ impl<'a, L: Pod> Painter<'a, L> {
                         spans.iter().zip(&slab.components[*next_run..])
                     {
                         let label = palette[component as usize];
-                        stroke(rest, start as usize, end as usize, label, background);
+                        fill_run(rest, start as usize, end as usize, label, background);
                     }
                     *next_row += 1;
                     *next_run += spans.len();
@@ -89,13 +90,13 @@ impl<'a, L: Pod> Painter<'a, L> {
 }
 
 #[inline(always)]
-fn stroke<L: Pod>(canvas: &mut [L], mut start: usize, end: usize, label: L, background: L) {
-    if end + STROKE_LEN > canvas.len() {
+fn fill_run<L: Pod>(canvas: &mut [L], mut start: usize, end: usize, label: L, background: L) {
+    if end + FILL_LEN > canvas.len() {
         return canvas[start..end].fill(label);
     }
     while start < end {
-        canvas[start..start + STROKE_LEN].fill(label);
-        start += STROKE_LEN;
+        canvas[start..start + FILL_LEN].fill(label);
+        start += FILL_LEN;
     }
-    canvas[end..end + STROKE_LEN].fill(background);
+    canvas[end..end + FILL_LEN].fill(background);
 }

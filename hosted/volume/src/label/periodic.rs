@@ -18,7 +18,7 @@ impl Default for Periodic {
 }
 
 impl Periodic {
-    /// Whether z, y and x are periodic, in a volume of `axis_count` spatial axes.
+    /// Returns whether z, y and x are periodic, in a volume of `axis_count` spatial axes.
     pub(crate) fn flags(&self, axis_count: usize) -> Result<[bool; 3]> {
         let axes = match self {
             Self::All => &Vec::from_iter(0..axis_count),

@@ -8,13 +8,15 @@ use gabion::io::File;
 
 use super::grid::{Grid, KIND_COUNT};
 use super::needs::Needs;
-use super::output::measuring_bytes;
+use super::output::{Purpose, measuring_bytes};
 use super::rounds::{Choice, Rounds};
 use super::table::{PAGE_BYTES, column_names};
 use super::values::Equality;
 use super::{Foreground, Label, Totals};
 use crate::chain::Walk;
-use crate::engine::{BlockIds, Demand, Estimate, Outlet, OutletShape, Producer, Stream, Tiling};
+use crate::engine::{
+    BlockIds, Demand, Estimate, OutputShape, PassOutput, Producer, Stream, Tiling,
+};
 use crate::error::argument;
 use crate::job::Job;
 use crate::region::{Shape, X, Y, spatial, voxel_count};
@@ -22,23 +24,12 @@ use crate::steps::{Comparison, NotZero};
 use crate::table::TableFile;
 use crate::{Dtype, Figures, Finding, Metadata};
 
-/// What it takes to label a voxel, and to merge a voxel of a face.
+/// The time to label a voxel, and the time to merge a voxel of a face.
 const VOXEL_NS: f64 = 1.5;
 const FACE_VOXEL_NS: f64 = 30.0;
 /// The tables of a longer block fall out of the cache.
 const MAX_CACHED_LEN: u64 = 8 << 20;
 const CACHE_MISS_NS: f64 = 0.5;
-
-/// What is written of the components that are kept.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Purpose {
-    /// Their labels.
-    Number,
-    /// The mask of all other voxels.
-    FillHoles,
-    /// Their own values.
-    ClearBorder,
-}
 
 pub(crate) struct Labelling {
     purpose: Purpose,
@@ -48,15 +39,15 @@ pub(crate) struct Labelling {
     /// What is labelled, and then the values if a table needs them.
     inputs: Vec<Stream>,
     metadata: Metadata,
-    /// Its blocks are not yet chosen.
+    /// The grid of a frame, before the shape of its blocks is chosen.
     grid: Grid,
     table: Option<Arc<File>>,
-    /// What each frame has.
+    /// The totals of each frame.
     totals: Vec<Totals>,
 }
 
 impl Label {
-    /// What is labelled of `values`: a mask, or the values themselves.
+    /// Returns what is labelled of `values`: a mask, or the values themselves.
     fn foreground_of(&self, values: Stream, periodic: [bool; 3]) -> Result<Stream> {
         let smoothed = match &self.smooth {
             Some(_) if self.foreground == Foreground::ByValue => {
@@ -86,24 +77,29 @@ impl Labelling {
         }
         let periodic = options.periodic.flags(values.metadata.spatial_count())?;
         let foreground = options.foreground_of(values.clone(), periodic)?;
-        let equality = (options.foreground == Foreground::ByValue)
-            .then_some(Equality { dtype: values.metadata.dtype, faces_only: None });
+        let equality = match options.foreground {
+            Foreground::ByValue => {
+                Some(Equality { dtype: values.metadata.dtype, faces_only: None })
+            }
+            _ => None,
+        };
         let shape = spatial(&values.metadata.full_shape());
         // At most every second voxel of a mask starts a component.
         let most_count = voxel_count(&shape).div_ceil(if equality.is_some() { 1 } else { 2 });
         let dtype = if most_count > options.narrow_limit { Dtype::U64 } else { Dtype::U32 };
         let metadata =
             Metadata { is_labels: true, chunks: None, ..values.metadata.with_new_values(dtype) };
-        let (reach, ids) =
-            (options.connectivity as u32, BlockIds::new(walk.planner.job, KIND_COUNT));
+        let reach = options.connectivity as u32;
+        let ids = BlockIds::new(walk.planner.job, KIND_COUNT);
         Ok(Self {
             purpose: Purpose::Number,
             choice: Choice { sizes: options.min_size..=options.max_size, border_axes: None },
             narrow_limit: options.narrow_limit,
-            inputs: [foreground]
-                .into_iter()
-                .chain(options.table.as_ref().and(Some(values)))
-                .collect(),
+            inputs: if options.table.is_some() {
+                vec![foreground, values]
+            } else {
+                vec![foreground]
+            },
             metadata,
             grid: Grid { shape, block: shape, periodic, reach, equality, ids },
             table: options.table.as_ref().and_then(|path| walk.side_file(path)),
@@ -155,9 +151,10 @@ impl Labelling {
         walk.totals = Some(all);
     }
 
-    /// What a `task` takes, if `writing` it takes this.
+    /// Estimates what a `task` takes. `writing` is what it takes to write it.
     fn estimate(&self, task: Shape, batch_depth: u64, mut writing: Estimate) -> Estimate {
-        let (block, len) = (spatial(&task), voxel_count(&task));
+        let block = spatial(&task);
+        let len = voxel_count(&task);
         let needs = Needs::of(&Grid { block, ..self.grid }, block);
         let mut page_bytes = 0;
         if self.inputs.len() > 1 {
@@ -191,15 +188,15 @@ impl Producer for Labelling {
         &self.metadata
     }
 
-    /// Each voxel is read, labelled and written.
+    /// Counts each voxel three times, because it is read, labelled and written.
     fn work_count(&self) -> u64 {
         self.metadata.voxel_count().saturating_mul(3)
     }
 
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
+    fn demand<'a>(&'a self, output: OutputShape<'a>) -> Demand<'a> {
         let message_count = Grid { block: [0; 3], ..self.grid }.directions().count() as u64;
         let estimate = |task, batch_depth, writing| self.estimate(task, batch_depth, writing);
-        Demand::of_boxes(self.metadata.full_shape(), outlet, message_count, estimate)
+        Demand::of_boxes(self.metadata.full_shape(), output, message_count, estimate)
     }
 
     fn run(
@@ -207,10 +204,10 @@ impl Producer for Labelling {
         job: &Job<'_>,
         inputs: &[Stream],
         tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        let (grid, axis_count) =
-            (Grid { block: spatial(&tiling.task), ..self.grid }, self.metadata.spatial_count());
+        let grid = Grid { block: spatial(&tiling.task), ..self.grid };
+        let axis_count = self.metadata.spatial_count();
         let start_table =
             |file| TableFile::start(job, file, &self.metadata, &column_names(axis_count));
         let mut table = self.table.take().map(start_table).transpose()?;
@@ -221,11 +218,11 @@ impl Producer for Labelling {
             if may_narrow && totals.count <= self.narrow_limit {
                 self.metadata.dtype = Dtype::U32;
             }
-            outlet.start(job, self.metadata.dtype)?;
+            output.start(job, self.metadata.dtype)?;
             if table.is_some() {
                 rounds.add_pages(totals.count)?;
             }
-            rounds.write(outlet.open(), self.purpose, inputs.get(1))?;
+            rounds.write(output.open(), self.purpose, inputs.get(1))?;
             if let Some(table) = &mut table {
                 rounds.write_table(table, &frame, axis_count)?;
             }
@@ -233,6 +230,6 @@ impl Producer for Labelling {
             self.totals.push(totals);
         }
         // A volume without voxels has no frames, but still an output.
-        outlet.start(job, self.metadata.dtype)
+        output.start(job, self.metadata.dtype)
     }
 }

@@ -8,9 +8,10 @@ use gabion::Result;
 use gabion::blocks::{Link, Master, Message, Pass, Peek, Tally};
 use parking_lot::Mutex;
 
+use super::Totals;
 use super::block::{Block, on_slabs};
 use super::face::{Face, Layer, tag};
-use super::forest::{Branch, Forest, Name, Totals};
+use super::forest::{Branch, Forest, Name};
 use super::grid::{Grid, Role};
 use super::mask::Mask;
 use super::needs::Needs;
@@ -64,10 +65,10 @@ impl<'a> Rounds<'a> {
         rounds.add(grid.block_count(), &[Role::Slab, Role::Forest])?;
 
         let Self { blocks, counts, .. } = &mut rounds;
-        let read = on_slabs(job, &grid, |index, slab, link| {
+        let read = on_slabs(job, &grid, |index, slab, context| {
             let task = tiling.task_at(first_task + u64::from(index));
             let run_count = read_slab(job, tiling, &task, input, grid.equality.is_some(), slab)?;
-            counts[link.local_index()].store(run_count as u64, Relaxed);
+            counts[context.local_index()].store(run_count as u64, Relaxed);
             Ok(())
         });
         let batch_len = tiling.batch_depth * tiling.task[Y] * tiling.task[X];
@@ -90,7 +91,7 @@ impl<'a> Rounds<'a> {
         Ok(())
     }
 
-    /// What finds the box with an index, in the frame.
+    /// Returns a function that finds the box with an index in the frame.
     pub(super) fn tasks(&self) -> impl Fn(u32) -> Region + Sync + use<'a> {
         let (tiling, first_task) = (self.tiling, self.first_task);
         move |index| tiling.task_at(first_task + u64::from(index))
@@ -99,14 +100,15 @@ impl<'a> Rounds<'a> {
     /// Finds the components, and sends each slab the labels of its nodes and the bases of its
     /// segments. Returns their totals.
     pub(super) fn merge(&mut self, choice: &Choice) -> Result<Totals> {
-        let (totals, grid) = (Mutex::new(Totals::default()), self.grid);
+        let totals = Mutex::new(Totals::default());
+        let grid = self.grid;
         self.label_slabs(choice, &totals)?;
         self.join_faces()?;
         self.find_roots()?;
         self.round(Visit::All, |forest, notes| {
             let own =
                 forest.settle(&choice.sizes, |forest, root, first| match grid.locate(first) {
-                    (block, offset) if block == forest.block => forest.appoint(offset, root),
+                    (block, offset) if block == forest.block => forest.set_leader(offset, root),
                     (block, offset) => notes.push(Name::new(block, offset), [root.0, 0, 0]),
                 });
             totals.lock().merge(own);
@@ -122,7 +124,7 @@ impl<'a> Rounds<'a> {
 
     fn label_slabs(&mut self, choice: &Choice, totals: &Mutex<Totals>) -> Result<()> {
         let Self { job, grid, blocks, counts, .. } = self;
-        let label = on_slabs(job, grid, |index, slab, link| {
+        let label = on_slabs(job, grid, |index, slab, context| {
             let region = grid.region(index);
             let neighbour = |direction| {
                 Some((
@@ -139,7 +141,7 @@ impl<'a> Rounds<'a> {
             });
             let rules = Rules {
                 shape: region.shape(),
-                run_count: counts[link.local_index()].load(Relaxed) as usize,
+                run_count: counts[context.local_index()].load(Relaxed) as usize,
                 segment_row_count: grid.segment_row_count(region.extent()) as usize,
                 reach: grid.reach,
                 equality: grid.equality.as_ref(),
@@ -149,9 +151,9 @@ impl<'a> Rounds<'a> {
             };
             let findings = slab.label(job.kernels, &rules);
             // The forest reads these as the first two messages from its own slab.
-            link.send(grid.id(Role::Forest(index)), &findings.nodes)?;
-            link.send(grid.id(Role::Forest(index)), &findings.segments)?;
-            counts[link.local_index() + 1].store(findings.nodes.len() as u64, Relaxed);
+            context.send(grid.id(Role::Forest(index)), &findings.nodes)?;
+            context.send(grid.id(Role::Forest(index)), &findings.segments)?;
+            counts[context.local_index() + 1].store(findings.nodes.len() as u64, Relaxed);
             for (other, layer) in others.into_iter().zip(&layers) {
                 let is_near = (index, layer.direction) > (other, [0; 3]);
                 let tag = if is_near {
@@ -161,7 +163,7 @@ impl<'a> Rounds<'a> {
                 };
                 let face = findings.face(slab, layer, tag);
                 if !Face::decode(&face).is_empty() {
-                    link.send(grid.id(Role::Forest(index.max(other))), face)?;
+                    context.send(grid.id(Role::Forest(index.max(other))), face)?;
                 }
             }
             totals.lock().merge(findings.totals);
@@ -181,10 +183,11 @@ impl<'a> Rounds<'a> {
         visit: Visit,
         step: impl Fn(&mut Forest, &mut Notes<'_, '_>) -> Result<()> + Sync,
     ) -> Result<bool> {
-        let (has_sent, grid) = (AtomicBool::new(false), self.grid);
-        let pass = Pass::new(|block, link| {
+        let has_sent = AtomicBool::new(false);
+        let grid = self.grid;
+        let pass = Pass::new(|block, context| {
             let Block::Forest(forest) = block else { unreachable!("the others are skipped") };
-            let mut notes = Notes::new(link, grid);
+            let mut notes = Notes::new(context, grid);
             step(forest, &mut notes)?;
             has_sent.fetch_or(notes.finish()?, Relaxed);
             Ok(())
@@ -200,9 +203,9 @@ impl<'a> Rounds<'a> {
         step: impl Fn(&Forest, &mut Notes<'_, '_>) -> Result<()> + Sync,
     ) -> Result<()> {
         let grid = self.grid;
-        let pass = Pass::read_only(|block, link| {
+        let pass = Pass::read_only(|block, context| {
             let Block::Forest(forest) = block else { unreachable!("the others are skipped") };
-            let mut notes = Notes::new(link, grid);
+            let mut notes = Notes::new(context, grid);
             step(forest, &mut notes)?;
             notes.finish().map(drop)
         });
@@ -224,10 +227,10 @@ impl<'a> Rounds<'a> {
                 }
                 (_, node_count) => Forest::LEADER_BYTES * node_count,
             };
-        let pass: Pass<'_, Block> = pass;
-        blocks.run([pass
-            .skip(is_skipped)
-            .scratch_bytes(|peek| growth_bytes(peek) + segments_bytes / 2 + NOTES_BYTES)])?;
+        // A forest has its own half of the segments' memory already.
+        let notes_bytes = segments_bytes / 2 + NOTES_BYTES;
+        let pass: Pass<'_, Block> = pass.skip(is_skipped);
+        blocks.run([pass.scratch_bytes(|peek| growth_bytes(peek) + notes_bytes)])?;
         blocks.exchange()?;
         job.agree(job.check())
     }
@@ -265,13 +268,15 @@ impl<'a> Rounds<'a> {
             notes.push(parent, [forest.name(head).0, size, first]);
         }
         self.reading_round(Visit::All, |forest, notes| {
-            forest.grafts().for_each(|(head, parent)| ask(forest, notes, head, parent));
+            for (head, parent) in forest.grafts() {
+                ask(forest, notes, head, parent);
+            }
             Ok(())
         })?;
         loop {
             self.round(Visit::WithNotes, |forest, notes| {
                 notes.read(|notes, node, [asker, size, first]| {
-                    let (parent, is_root) = forest.lift(node, Branch { size, first });
+                    let (parent, is_root) = forest.find_root_step(node, Branch { size, first });
                     // A head whose parent is the root has nothing to learn.
                     if !is_root || parent != forest.name(node) {
                         notes.push(Name(asker), [parent.0, is_root.into(), 0]);
@@ -296,7 +301,7 @@ impl<'a> Rounds<'a> {
     fn number_leaders(&mut self) -> Result<()> {
         let grid = self.grid;
         self.round(Visit::WithNotes, |forest, notes| {
-            notes.read(|_, offset, [root, ..]| forest.appoint(offset as u32, Name(root)))
+            notes.read(|_, offset, [root, ..]| forest.set_leader(offset as u32, Name(root)))
         })?;
         self.reading_round(Visit::All, |forest, notes| {
             let region = grid.region(forest.block);
@@ -319,7 +324,7 @@ impl<'a> Rounds<'a> {
                 notes.push(Name(segment), [forest.block.into(), total, 0]);
                 total += count;
             }
-            stretch_counts.add(notes.link.id(), total);
+            stretch_counts.add(notes.context.id(), total);
             Ok(())
         })?;
         let mut bases = vec![0; grid.block_count() as usize + 1];
@@ -346,7 +351,9 @@ impl<'a> Rounds<'a> {
     fn hand_out_labels(&mut self) -> Result<()> {
         let grid = self.grid;
         self.reading_round(Visit::All, |forest, notes| {
-            forest.grafts().for_each(|(head, root)| notes.push(root, [forest.name(head).0, 0, 0]));
+            for (head, root) in forest.grafts() {
+                notes.push(root, [forest.name(head).0, 0, 0]);
+            }
             Ok(())
         })?;
         self.reading_round(Visit::WithNotes, |forest, notes| {
@@ -357,10 +364,9 @@ impl<'a> Rounds<'a> {
         self.round(Visit::All, |forest, notes| {
             notes.read(|_, head, [label, ..]| forest.set_label(head, label))?;
             let slab = grid.id(Role::Slab(forest.block));
-            std::mem::take(forest)
-                .into_labels()
-                .into_iter()
-                .try_for_each(|numbers| notes.link.send(slab, numbers))
+            let [labels, segment_bases] = std::mem::take(forest).into_labels();
+            notes.context.send(slab, labels)?;
+            notes.context.send(slab, segment_bases)
         })
         .map(drop)
     }
@@ -376,8 +382,10 @@ fn read_slab(
     has_values: bool,
     slab: &mut Slab,
 ) -> Result<usize> {
-    let (mut reader, mut bytes) = (TaskReader::new(job, input, tiling), Buffer::default());
-    let (dtype, width) = (input.metadata.dtype, task.shape()[X]);
+    let mut reader = TaskReader::new(job, input, tiling);
+    let mut bytes = Buffer::default();
+    let dtype = input.metadata.dtype;
+    let width = task.shape()[X];
     if has_values {
         slab.value_runs = ValueRuns::new(task.len(), task.len() / width);
     } else {
@@ -389,7 +397,9 @@ fn read_slab(
         reader.read(&batch, &mut bytes)?;
         if has_values {
             let runs = &mut slab.value_runs;
-            with_sample!(dtype, T => runs.add_rows::<T>(job.kernels, bytemuck::cast_slice(&bytes), width));
+            with_sample!(dtype, T => {
+                runs.add_rows::<T>(job.kernels, bytemuck::cast_slice(&bytes), width);
+            });
         } else {
             slab.mask.paste(start, &bytes);
         }
@@ -431,14 +441,15 @@ fn follow_joining_note(
 }
 
 fn meet_faces(grid: &Grid, forest: &mut Forest, notes: &mut Notes<'_, '_>) -> Result<()> {
-    let index = grid.index(notes.link.id());
-    let mut messages: Vec<Message<'_>> = notes.link.messages()?.collect::<Result<_>>()?;
+    let index = grid.index(notes.context.id());
+    let mut messages: Vec<Message<'_>> = notes.context.messages()?.collect::<Result<_>>()?;
     let own =
         messages.iter().position(|message| message.sender().block() == grid.id(Role::Slab(index)));
     let own = own.expect("a slab sends its nodes and its segments");
-    let (nodes, segments, region) =
-        (messages.remove(own), messages.remove(own), grid.region(index));
-    *forest = Forest::plant(index, nodes.as_slice()?, segments.as_slice()?, |offset| {
+    let nodes = messages.remove(own);
+    let segments = messages.remove(own);
+    let region = grid.region(index);
+    *forest = Forest::new(index, nodes.as_slice()?, segments.as_slice()?, |offset| {
         grid.position(&region, offset.into())
     });
     let faces = messages

@@ -64,8 +64,8 @@ impl Runs<'_> {
             return;
         }
         while ours.start < ours.end && theirs.start < theirs.end {
-            let ([start, end], [their_start, their_end]) =
-                (self.spans[ours.start], other.spans[theirs.start]);
+            let [start, end] = self.spans[ours.start];
+            let [their_start, their_end] = other.spans[theirs.start];
             if start.max(their_start) < end.min(their_end) + slack {
                 join(ours.start, theirs.start);
             }
@@ -76,8 +76,8 @@ impl Runs<'_> {
     }
 }
 
-/// The rows that can touch a row, as steps along z and y. Voxels may differ along `reach` axes.
-/// They already do along those that `is_free` does not mark.
+/// Returns the rows that can touch a row, as steps along z and y. Voxels may differ along `reach`
+/// axes. They already do along those that `is_free` does not mark.
 pub(super) fn row_steps(reach: u32, is_free: [bool; 3]) -> Vec<([isize; 2], Contact)> {
     let taken_count = is_free.iter().filter(|&&is_free| !is_free).count() as u32;
     let mut steps = Vec::new();
@@ -91,13 +91,14 @@ pub(super) fn row_steps(reach: u32, is_free: [bool; 3]) -> Vec<([isize; 2], Cont
     steps
 }
 
-/// The row that lies `step` from row `[z, y]` in a box of this `depth` and `height`.
+/// Returns the row that lies `step` from row `[z, y]` in a box of this `depth` and `height`.
 #[inline(always)]
 pub(super) fn step_row(
     [z, y]: [usize; 2],
     step: [isize; 2],
     [depth, height]: [usize; 2],
 ) -> Option<usize> {
-    let (z, y) = (z.wrapping_add_signed(step[0]), y.wrapping_add_signed(step[1]));
+    let z = z.wrapping_add_signed(step[0]);
+    let y = y.wrapping_add_signed(step[1]);
     (z < depth && y < height).then(|| z * height + y)
 }

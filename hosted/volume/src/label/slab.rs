@@ -7,13 +7,14 @@ use gabion::Result;
 use gabion::blocks::{Loader, Saver, Spill};
 use gabion_accel::Kernels;
 
+use super::Totals;
 use super::face::Layer;
-use super::forest::Totals;
 use super::mask::Mask;
 use super::runs::{Runs, row_steps, step_row};
 use super::values::{Equality, ValueRuns};
 
-/// The fates of a component. One on a face is a node of the block's forest, and waits for its label.
+/// The fates of a component. One on a face is a node of the block's forest, and waits for its
+/// label.
 pub(super) const DROPPED: u8 = 0;
 pub(super) const INNER: u8 = 1;
 pub(super) const NODE: u8 = 2;
@@ -56,7 +57,7 @@ pub(super) struct Rules<'a> {
 
 #[derive(Default)]
 pub(super) struct Slab {
-    /// It has one of these two, and the other is empty.
+    /// The voxels of a mask. A slab has either these or `value_runs`, and the other is empty.
     pub(super) mask: Mask,
     pub(super) value_runs: ValueRuns,
     /// The component of each run. Components are numbered in order of their first runs.
@@ -103,12 +104,12 @@ pub(super) struct Findings {
     node_indices: Vec<u32>,
     pub(super) nodes: Vec<Node>,
     pub(super) segments: Vec<Segment>,
-    /// Of the inner components.
+    /// The totals of the inner components.
     pub(super) totals: Totals,
 }
 
 impl Findings {
-    /// The message that describes `layer` of `slab`.
+    /// Returns the message that describes `layer` of `slab`.
     pub(super) fn face(&self, slab: &Slab, layer: &Layer, tag: u32) -> Vec<u32> {
         let runs = slab.runs(&self.row_starts, &self.ends);
         layer.encode(runs, |run| self.node_indices[slab.components[run] as usize], tag)
@@ -116,7 +117,7 @@ impl Findings {
 }
 
 impl Slab {
-    /// Its runs. Those of a mask are the given ones.
+    /// Returns the slab's runs. Those of a mask are the given ones.
     fn runs<'a>(&'a self, row_starts: &'a [u32], ends: &'a [u32]) -> Runs<'a> {
         let ValueRuns { row_starts: own_starts, ends: own_ends, values } = &self.value_runs;
         let (row_starts, ends) = if own_starts.is_empty() {
@@ -127,11 +128,11 @@ impl Slab {
         Runs { row_starts, spans: ends.as_chunks().0, values }
     }
 
-    /// Where the runs of each row of the mask start, and the ends of each run.
+    /// Returns where the runs of each row of the mask start, and the ends of each run.
     fn find_mask_runs(&self, kernels: Kernels, rules: &Rules<'_>) -> [Vec<u32>; 2] {
         let &Rules { shape, run_count, .. } = rules;
-        let (mut row_starts, mut ends) =
-            (Vec::with_capacity(shape[0] * shape[1] + 1), Vec::with_capacity(2 * run_count));
+        let mut row_starts = Vec::with_capacity(shape[0] * shape[1] + 1);
+        let mut ends = Vec::with_capacity(2 * run_count);
         row_starts.push(0);
         kernels.vectorize(
             #[inline(always)]
@@ -147,7 +148,7 @@ impl Slab {
         [row_starts, ends]
     }
 
-    /// Labels its runs.
+    /// Labels the slab's runs.
     pub(super) fn label(&mut self, kernels: Kernels, rules: &Rules<'_>) -> Findings {
         let [row_starts, ends] = match rules.equality {
             Some(_) => Default::default(),
@@ -162,7 +163,8 @@ impl Slab {
                 sizes[components[run] as usize] = 1;
             }
         }
-        let (least, most) = (*rules.sizes.start(), *rules.sizes.end());
+        let least = *rules.sizes.start();
+        let most = *rules.sizes.end();
         let fate =
             |&size: &u32| if (least..=most).contains(&size.into()) { INNER } else { DROPPED };
         let mut fates = Vec::from_iter(sizes.iter().map(fate));
@@ -171,7 +173,8 @@ impl Slab {
         }
         let node_count = fates.iter().filter(|&&fate| fate == NODE).count();
         (self.components, self.fates) = (components, fates);
-        let (nodes, totals) = (Vec::with_capacity(node_count), Totals::default());
+        let nodes = Vec::with_capacity(node_count);
+        let totals = Totals::default();
         let mut findings =
             Findings { row_starts, ends, node_indices: sizes, nodes, segments: Vec::new(), totals };
         self.segment_starts = self.list_components(rules, &mut findings);
@@ -183,8 +186,10 @@ impl Slab {
     /// component of each segment.
     fn list_components(&self, rules: &Rules<'_>, findings: &mut Findings) -> Vec<u32> {
         let Findings { row_starts, ends, node_indices: sizes, nodes, segments, totals } = findings;
-        let (runs, width) = (self.runs(row_starts, ends), rules.shape[2]);
-        let (mut next, mut segment_starts) = (0, Vec::new());
+        let runs = self.runs(row_starts, ends);
+        let width = rules.shape[2];
+        let mut next = 0;
+        let mut segment_starts = Vec::new();
         for row in 0..rules.shape[0] * rules.shape[1] {
             let offset = ((row - row % rules.segment_row_count) * width) as u32;
             for run in runs.of_row(row) {
@@ -212,11 +217,11 @@ impl Slab {
     }
 }
 
-/// A union-find forest of the runs, in which every parent comes before its child.
+/// Returns a union-find forest of the runs, in which every parent comes before its child.
 fn join_runs(runs: Runs<'_>, rules: &Rules<'_>) -> Vec<u32> {
     let mut parents: Vec<u32> = (0..runs.spans.len() as u32).collect();
-    let (mut earlier_steps, rows) =
-        (row_steps(rules.reach, [true; 3]), [rules.shape[0], rules.shape[1]]);
+    let mut earlier_steps = row_steps(rules.reach, [true; 3]);
+    let rows = [rules.shape[0], rules.shape[1]];
     earlier_steps.retain(|(step, _)| *step < [0, 0]);
     for (row, place) in (0..rows[0]).flat_map(|z| (0..rows[1]).map(move |y| [z, y])).enumerate() {
         for &(step, contact) in &earlier_steps {
@@ -229,7 +234,8 @@ fn join_runs(runs: Runs<'_>, rules: &Rules<'_>) -> Vec<u32> {
     parents
 }
 
-/// Rem's algorithm: it climbs both paths at once, and splices them as it goes.
+/// Joins two trees by Rem's algorithm, which climbs both paths at once, and splices them as it
+/// goes.
 #[inline(always)]
 fn unite(parents: &mut [u32], mut a: usize, mut b: usize) {
     loop {
@@ -240,7 +246,8 @@ fn unite(parents: &mut [u32], mut a: usize, mut b: usize) {
         if of_a < of_b {
             (a, b) = (b, a);
         }
-        let (later, earlier) = (of_a.max(of_b), of_a.min(of_b));
+        let later = of_a.max(of_b);
+        let earlier = of_a.min(of_b);
         parents[a] = earlier;
         if a == later as usize {
             return;

@@ -23,9 +23,9 @@ use crate::table::TableFile;
 const LABELS_PER_PAGE: u64 = 1024;
 /// A slab sends its parts whenever it has this many.
 const MAX_PART_COUNT: usize = 1024;
-/// The parts of a slab, their index, and their copy in a message.
+/// The memory of a slab's parts, their index, and their copy in a message.
 pub(super) const MEASURING_BYTES: u64 = 3 * (MAX_PART_COUNT * size_of::<Part>()) as u64;
-/// The sums of a page, their text, and a message.
+/// The memory of a page's sums, their text, and a message.
 pub(super) const PAGE_BYTES: u64 = 1 << 20;
 
 /// Some voxels of one component.
@@ -84,7 +84,9 @@ impl Part {
     }
 
     fn print(&self, axis_count: usize, text: &mut Vec<u8>) -> std::io::Result<()> {
-        let (first, size, sum) = (3 - axis_count, self.size as f64, self.sum.value());
+        let first = 3 - axis_count;
+        let size = self.size as f64;
+        let sum = self.sum.value();
         write!(text, "{},{}", self.label, self.size)?;
         for end in self.starts[first..].iter().chain(&self.stops[first..]) {
             write!(text, ",{end}")?;
@@ -120,16 +122,18 @@ impl Measurer {
         batch: &Region,
         labels: &[L],
         values: &[f64],
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<()> {
-        let (width, first_x) = (batch.shape()[X], batch.0[X].start);
+        let width = batch.shape()[X];
+        let first_x = batch.0[X].start;
         let rows = labels.chunks(width).zip(values.chunks(width));
         for (place, (labels, values)) in batch.with(X, first_x..first_x + 1).places().zip(rows) {
-            let ([z, y, _], mut start) = (spatial(&place), 0);
+            let [z, y, _] = spatial(&place);
+            let mut start = 0;
             for run in labels.chunk_by(|&a, &b| a.into() == b.into()) {
                 let label = run[0].into();
                 if label != 0 {
-                    let part = self.part(label, link)?;
+                    let part = self.part(label, context)?;
                     part.add_run(
                         kernels,
                         [z, y, first_x + start as u64],
@@ -142,22 +146,22 @@ impl Measurer {
         Ok(())
     }
 
-    fn part(&mut self, label: u64, link: &mut Context<'_>) -> Result<&mut Part> {
+    fn part(&mut self, label: u64, context: &mut Context<'_>) -> Result<&mut Part> {
         if let Some(&index) = self.indices.get(&label) {
             return Ok(&mut self.parts[index]);
         }
         if self.parts.len() == MAX_PART_COUNT {
-            self.flush(link)?;
+            self.flush(context)?;
         }
         self.indices.insert(label, self.parts.len());
         Ok(self.parts.push_mut(Part::empty(label)))
     }
 
     /// Sends the parts to their pages.
-    pub(super) fn flush(&mut self, link: &mut Context<'_>) -> Result<()> {
+    pub(super) fn flush(&mut self, context: &mut Context<'_>) -> Result<()> {
         self.parts.sort_unstable_by_key(|part| part.label);
         for parts in self.parts.chunk_by(|a, b| a.page() == b.page()) {
-            link.send(
+            context.send(
                 self.grid.id(Role::Page(parts[0].page())),
                 bytemuck::cast_slice::<_, u8>(parts),
             )?;
@@ -168,7 +172,7 @@ impl Measurer {
     }
 }
 
-/// The columns of the table of a volume of `axis_count` spatial axes.
+/// Returns the columns of the table of a volume of `axis_count` spatial axes.
 pub(super) fn column_names(axis_count: usize) -> Vec<String> {
     let mut names = vec!["label".into(), "size".into()];
     for name in ["start", "stop", "centroid"] {
@@ -195,30 +199,32 @@ impl Rounds<'_> {
         frame: &Region,
         axis_count: usize,
     ) -> Result<()> {
-        let (job, grid, prefix) = (self.job, self.grid, table.prefix(frame));
+        let job = self.job;
+        let grid = self.grid;
+        let prefix = table.prefix(frame);
         let is_no_page = |peek: &Peek<'_>| !matches!(grid.role(peek.id), Role::Page(_));
         let lengths = Tally::new();
-        let print = Pass::new(|block, link| {
-            let text = print_page(link, &prefix, axis_count)?;
-            lengths.add(link.id(), text.len() as u64);
+        let print = Pass::new(|block, context| {
+            let text = print_page(context, &prefix, axis_count)?;
+            lengths.add(context.id(), text.len() as u64);
             *block = Block::Page(text);
             Ok(())
         });
         self.blocks.run([print.skip(is_no_page).scratch_bytes(|_| PAGE_BYTES / 2)])?;
         let offsets = table.reserve(job, lengths)?;
-        let write = Pass::read_only(|block, link| {
+        let write = Pass::read_only(|block, context| {
             let Block::Page(text) = block else { unreachable!("the others are skipped") };
-            job.attempt(|| table.write(&offsets, link.id(), text))
+            job.attempt(|| table.write(&offsets, context.id(), text))
         });
         self.blocks.run([write.skip(is_no_page)])?;
         job.end_pass()
     }
 }
 
-/// The lines of the page that `link` belongs to. Each starts with `prefix`.
-fn print_page(link: &mut Context<'_>, prefix: &str, axis_count: usize) -> Result<Vec<u8>> {
+/// Returns the lines of the page that `context` belongs to. Each starts with `prefix`.
+fn print_page(context: &mut Context<'_>, prefix: &str, axis_count: usize) -> Result<Vec<u8>> {
     let mut wholes = vec![Part::empty(0); LABELS_PER_PAGE as usize];
-    link.receive(|_, bytes: &[u8]| {
+    context.receive(|_, bytes: &[u8]| {
         for part in bytes.chunks(size_of::<Part>()).map(bytemuck::pod_read_unaligned::<Part>) {
             let whole = &mut wholes[((part.label - 1) % LABELS_PER_PAGE) as usize];
             whole.label = part.label;

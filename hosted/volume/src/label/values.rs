@@ -21,7 +21,8 @@ pub(super) struct Equality {
 }
 
 impl Equality {
-    /// Whether voxels with these values join, if their places differ along `axis_count` axes.
+    /// Returns whether voxels with these values join, if their places differ along `axis_count`
+    /// axes.
     #[inline(always)]
     pub(super) fn joins(&self, ours: Value, theirs: Value, axis_count: u32) -> bool {
         if ours != theirs {
@@ -61,7 +62,8 @@ impl ValueRuns {
     pub(super) fn add_rows<T: Sample + Pod>(&mut self, kernels: Kernels, rows: &[T], width: usize) {
         let mut ends = vec![0; width];
         for row in rows.chunks(width) {
-            let (count, mut start) = (find_run_ends(kernels, row, &mut ends), 0);
+            let count = find_run_ends(kernels, row, &mut ends);
+            let mut start = 0;
             for &end in &ends[..count] {
                 let value = row[start as usize];
                 if value != T::default() {
@@ -80,7 +82,7 @@ impl ValueRuns {
         self.values.shrink_to_fit();
     }
 
-    /// The starts and the ends of the runs of a `row`.
+    /// Returns the starts and the ends of the runs of a `row`.
     pub(super) fn ends_of(&self, row: usize) -> &[u32] {
         &self.ends[2 * self.row_starts[row] as usize..2 * self.row_starts[row + 1] as usize]
     }

@@ -18,11 +18,11 @@ const INTEGER_NAMES: [&str; 5] = ["t", "c", "num_pixels", "bbox", "touches_borde
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Column {
-    /// Its heading.
+    /// The column's heading.
     pub name: String,
     /// Int64 for counts and labels, but uint64 or float64 for labels that need it; else float64.
     pub dtype: Dtype,
-    /// Its values, in this machine's byte order.
+    /// The column's values, in this machine's byte order.
     pub bytes: Vec<u8>,
 }
 
@@ -50,15 +50,15 @@ impl Column {
     }
 }
 
-/// The columns of the table in `file`, which has `line_count` lines below its heading.
+/// Returns the columns of the table in `file`, which has `line_count` lines below its heading.
 pub(super) fn read(
     job: &Job<'_>,
     file: &File,
     label_dtype: Dtype,
     line_count: u64,
 ) -> Result<Vec<Column>> {
-    let (mut reader, mut line) =
-        (BufReader::with_capacity(BUFFER_BYTES, file.cursor()), String::new());
+    let mut reader = BufReader::with_capacity(BUFFER_BYTES, file.cursor());
+    let mut line = String::new();
     reader.read_line(&mut line)?;
     let names = line.trim_end().split(',');
     let mut columns = Vec::from_iter(names.map(|name| Column::new(name, label_dtype, line_count)));

@@ -5,7 +5,7 @@ use gabion_accel::Kernels;
 use gabion_accel::steps::Sum;
 use gabion_accel::steps::{Maximum, Minimum, Reduction};
 
-use super::part::Run;
+use super::voxel_run::VoxelRun;
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
@@ -32,7 +32,7 @@ impl Intensity {
     /// Adds the `values` of a `run`. They have at most 16 bits, so their sums are exact as
     /// integers.
     #[inline(always)]
-    pub(super) fn add_integers(&mut self, run: &Run, values: &[i32]) {
+    pub(super) fn add_integers(&mut self, run: &VoxelRun, values: &[i32]) {
         let (mut min, mut max) = (i32::MAX, i32::MIN);
         let (mut sum, mut sum_of_squares, mut weighted) = (0i64, 0i64, 0i64);
         for &value in values {
@@ -55,7 +55,7 @@ impl Intensity {
     pub(super) fn add_reals(
         &mut self,
         kernels: Kernels,
-        run: &Run,
+        run: &VoxelRun,
         values: &[f64],
         terms: &mut Vec<f64>,
     ) {
@@ -83,8 +83,8 @@ impl Intensity {
         }
     }
 
-    /// The standard deviation of its `count` values. The terms of the variance nearly cancel where
-    /// the values vary little, so they are added with twice the digits of a float.
+    /// Returns the standard deviation of its `count` values. The terms of the variance nearly
+    /// cancel where the values vary little, so they are added with twice the digits of a float.
     pub(super) fn deviation(&self, count: f64) -> f64 {
         if self.min == self.max && self.min.is_finite() {
             return 0.0;
@@ -101,7 +101,7 @@ impl Intensity {
     }
 }
 
-/// A product, and what rounding has taken from it.
+/// Returns a product, and what rounding has taken from it.
 #[inline(always)]
 fn exact_product(a: f64, b: f64) -> [f64; 2] {
     let rounded = a * b;

@@ -59,7 +59,8 @@ impl Columns {
     /// Appends the line of `object`.
     pub(super) fn print(&self, object: &Object, text: &mut Vec<u8>) -> io::Result<()> {
         let (space, geometry) = (&self.space, &object.whole.geometry);
-        let (count, axis_count) = (geometry.size as f64, space.axes().len());
+        let count = geometry.size as f64;
+        let axis_count = space.axes().len();
         let volume = count * space.voxel_volume();
         with_sample!(self.label_dtype, T => write!(text, "{:.0}", T::from_key(geometry.key)))?;
         write!(text, ",{},{volume:?}", geometry.size)?;
@@ -92,7 +93,8 @@ impl Columns {
 
         if self.has_intensity {
             let intensity = &object.whole.intensity;
-            let (mean, deviation) = (intensity.sum.value() / count, intensity.deviation(count));
+            let mean = intensity.sum.value() / count;
+            let deviation = intensity.deviation(count);
             write!(text, ",{:?},{:?},{mean:?},{deviation:?}", intensity.min, intensity.max)?;
             for axis in space.axes() {
                 write!(text, ",{:?}", self.position(object.weighted_centroid(space, axis), axis))?;
@@ -101,7 +103,8 @@ impl Columns {
         writeln!(text)
     }
 
-    /// A `place` along an `axis` as a length. One that was unwrapped is brought into the volume.
+    /// Returns a `place` along an `axis` as a length. One that was unwrapped is brought into the
+    /// volume.
     fn position(&self, place: f64, axis: usize) -> f64 {
         let len = self.space.shape[axis] as f64;
         let is_beyond = self.space.periodic[axis] && place >= len;
@@ -109,7 +112,7 @@ impl Columns {
     }
 }
 
-/// The diameter and the surface of the ball of this `volume`.
+/// Returns the diameter and the surface of the ball of this `volume`.
 fn ball_of(volume: f64, axis_count: usize) -> (f64, f64) {
     let diameter = match axis_count {
         1 => volume,
@@ -119,8 +122,8 @@ fn ball_of(volume: f64, axis_count: usize) -> (f64, f64) {
     (diameter, 2.0 * axis_count as f64 * volume / diameter)
 }
 
-/// The variances of an object along its principal axes, least first. Axes that the space lacks add
-/// zeros.
+/// Returns the variances of an object along its principal axes, least first. Axes that the space
+/// lacks add zeros.
 fn principal_variances(geometry: &Geometry, space: &Space) -> [f64; 3] {
     // About a voxel near the middle the moments are small, and floats lose nothing of them.
     let mut central = *geometry;
@@ -138,7 +141,7 @@ fn principal_variances(geometry: &Geometry, space: &Space) -> [f64; 3] {
     variances
 }
 
-/// The eigenvalues of a symmetric matrix, by Jacobi's rotations.
+/// Returns the eigenvalues of a symmetric matrix, by Jacobi's rotations.
 fn eigenvalues(mut matrix: [[f64; 3]; 3]) -> [f64; 3] {
     for [p, q, other] in [[0, 1, 2], [0, 2, 1], [1, 2, 0]].into_iter().cycle().take(3 * SWEEP_COUNT)
     {

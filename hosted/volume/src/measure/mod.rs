@@ -17,12 +17,12 @@ mod part;
 mod scan;
 mod surface;
 mod unwrap;
+mod voxel_run;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use gabion::Result;
-use gabion::io::File;
 
 pub use self::columns::Column;
 use self::line::Columns;
@@ -91,7 +91,8 @@ struct Space {
 }
 
 impl Space {
-    /// Lengths are in voxels unless the voxel size is known along every axis.
+    /// Creates the space of `labels`. Lengths are in voxels unless the voxel size is known along
+    /// every axis.
     fn new(walk: &Walk<'_>, labels: &Metadata, periodic: &Periodic) -> Result<Self> {
         let known = Option::<Vec<f64>>::from_iter(labels.voxel_size().iter().copied());
         if known.is_none() && labels.voxel_size().iter().any(Option::is_some) {
@@ -112,7 +113,7 @@ impl Space {
         self.first_axis..3
     }
 
-    /// The volume of a voxel, or its area or length if there are fewer axes.
+    /// Returns the volume of a voxel, or its area or length if there are fewer axes.
     fn voxel_volume(&self) -> f64 {
         self.sizes.iter().product()
     }
@@ -123,7 +124,7 @@ impl Operation for Measure {
         "measure"
     }
 
-    fn companions(&self) -> Vec<&Volume> {
+    fn side_inputs(&self) -> Vec<&Volume> {
         self.intensity.iter().collect()
     }
 
@@ -133,7 +134,7 @@ impl Operation for Measure {
 
     fn apply(&self, walk: &mut Walk<'_>, labels: Stream) -> Result<Stream> {
         labels.metadata.require_named_axes()?;
-        // They are read for their runs, and for their surfaces.
+        // The labels are read twice: for their runs, and for their surfaces.
         let labels = walk.planner.share(labels, 2.0)?;
         let (job, metadata) = (walk.planner.job, &labels.metadata);
         let space = Space::new(walk, metadata, &self.periodic)?;
@@ -146,7 +147,7 @@ impl Operation for Measure {
         };
         let mut inputs = vec![labels.clone(), labels.clone().then(surface)?];
         if let Some(volume) = &self.intensity {
-            inputs.push(walk.companion(volume, metadata, "--intensity")?);
+            inputs.push(walk.side_input(volume, metadata, "--intensity")?);
         }
         let file = match &self.table {
             Some(path) => walk.side_file(path),
@@ -165,11 +166,15 @@ impl Operation for Measure {
         let counts: Option<Vec<u64>> =
             walk.planner.read("measure", &inputs, &demand, metadata.voxel_count(), run)?;
         let counts = counts.unwrap_or_default();
-        if let Some(file) = file.filter(|_| self.is_reported) {
+        if self.is_reported
+            && let Some(file) = file
+        {
             walk.columns =
                 job.agree(columns::read(job, &file, metadata.dtype, counts.iter().sum()))?;
             // The walk closes a file that has a name.
-            Arc::into_inner(file).map_or(Ok(()), File::close)?;
+            if let Some(file) = Arc::into_inner(file) {
+                file.close()?;
+            }
         }
         for (frame, count) in metadata.whole().frames().zip(counts) {
             walk.findings.push(Finding::new(metadata, &frame, Figures::Measure { objects: count }));

@@ -1,10 +1,9 @@
 //! The sums over some voxels of one object.
 
-use std::ops::Range;
-
 use bytemuck::{Pod, Zeroable};
 
 use super::intensity::Intensity;
+use super::voxel_run::VoxelRun;
 
 /// The two axes of each second moment.
 pub(super) const AXIS_PAIRS: [[usize; 2]; 6] = [[0, 0], [1, 1], [2, 2], [0, 1], [0, 2], [1, 2]];
@@ -26,23 +25,6 @@ pub(super) struct Geometry {
     pub(super) stops: [u64; 3],
 }
 
-/// Voxels along x with one label.
-pub(super) struct Run {
-    pub(super) z: u64,
-    pub(super) y: u64,
-    pub(super) xs: Range<u64>,
-}
-
-impl Run {
-    pub(super) fn starts(&self) -> [u64; 3] {
-        [self.z, self.y, self.xs.start]
-    }
-
-    pub(super) fn stops(&self) -> [u64; 3] {
-        [self.z + 1, self.y + 1, self.xs.end]
-    }
-}
-
 #[inline(always)]
 fn product(a: u64, b: u64) -> i128 {
     (u128::from(a) * u128::from(b)).cast_signed()
@@ -51,10 +33,12 @@ fn product(a: u64, b: u64) -> i128 {
 impl Geometry {
     /// Adds a `run` of at most [`MAX_RUN_LEN`](super::scan::MAX_RUN_LEN) voxels.
     #[inline(always)]
-    pub(super) fn add_run(&mut self, run: &Run, surface: u64) {
-        let ([z, y, x], len) = (run.starts(), run.xs.end - run.xs.start);
+    pub(super) fn add_run(&mut self, run: &VoxelRun, surface: u64) {
+        let [z, y, x] = run.starts();
+        let len = run.xs.end - run.xs.start;
         // The sums of the places within the run, and of their squares.
-        let (within, within_squared) = (len * (len - 1) / 2, (len - 1) * len * (2 * len - 1) / 6);
+        let within = len * (len - 1) / 2;
+        let within_squared = (len - 1) * len * (2 * len - 1) / 6;
         let [sum_z, sum_y, sum_x] = [len * z, len * y, len * x + within];
         let square_x = product(sum_x + within, x) + i128::from(within_squared);
         let seconds = [
@@ -91,7 +75,8 @@ impl Geometry {
 
     /// Moves the moments, and not the box, by these `offsets`.
     pub(super) fn shift_moments(&mut self, offsets: [i128; 3]) {
-        let (size, firsts) = (i128::from(self.size), self.first_moments);
+        let size = i128::from(self.size);
+        let firsts = self.first_moments;
         let gain = |[a, b]: [usize; 2]| {
             let cross =
                 offsets[a].wrapping_mul(firsts[b]).wrapping_add(offsets[b].wrapping_mul(firsts[a]));
@@ -115,7 +100,7 @@ impl Part {
         Self { geometry, intensity: Intensity::empty() }
     }
 
-    /// How many of its bytes are sent.
+    /// Returns how many bytes of a part are sent.
     pub(super) fn sent_bytes(has_intensity: bool) -> usize {
         if has_intensity { size_of::<Self>() } else { size_of::<Geometry>() }
     }

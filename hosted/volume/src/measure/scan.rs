@@ -7,7 +7,8 @@ use gabion_accel::steps::find_run_ends;
 use hashbrown::HashMap;
 
 use super::Space;
-use super::part::{Part, Run};
+use super::part::Part;
+use super::voxel_run::VoxelRun;
 use crate::buffer::Buffer;
 use crate::dtype::with_sample;
 use crate::engine::{Stream, TaskReader, Tiling};
@@ -17,17 +18,20 @@ use crate::region::{Region, Shape, X, Y, spatial, voxel_count};
 
 /// Longer runs are cut, so that their sums fit 64 bits.
 pub(super) const MAX_RUN_LEN: usize = 1 << 14;
-/// What the index of the parts takes for each.
+/// The memory that the index takes for each part.
 const INDEX_BYTES: usize = 48;
 
 /// What a scan takes for each part that it holds: the part, its index, and its copy in a message.
 pub(super) const HELD_PART_BYTES: u64 = (2 * size_of::<Part>() + INDEX_BYTES) as u64;
 
-/// What a scan takes for a `task` besides its parts: a batch of each input, and one stretch.
+/// Returns what a scan takes for a `task` besides its parts: a batch of each input, and one
+/// stretch.
 pub(super) fn scanning_bytes(inputs: &[Stream], task: Shape, batch_depth: u64) -> u64 {
     let input_bytes: usize = inputs.iter().map(|input| input.metadata.dtype.bytes()).sum();
     let batch_bytes = voxel_count(&[batch_depth, task[Y], task[X], input_bytes as u64]);
-    let stretch_bytes = MAX_RUN_LEN * (size_of::<u32>() + 3 * size_of::<f64>());
+    // A voxel of a stretch may end a run, and has a value and the two terms of its square.
+    let voxel_bytes = size_of::<u32>() + size_of::<[f64; 3]>();
+    let stretch_bytes = MAX_RUN_LEN * voxel_bytes;
     batch_bytes.saturating_add(stretch_bytes as u64)
 }
 
@@ -41,13 +45,14 @@ struct Parts<'a> {
 }
 
 impl Parts<'_> {
-    /// The part that a `run` of the label with this `key` is added to. A part has no gap along a
-    /// periodic axis, so that it lies wholly on one side of wherever its object is cut.
+    /// Returns the part that a `run` of the label with this `key` is added to. A part has no gap
+    /// along a periodic axis, so that it lies wholly on one side of wherever its object is cut.
     #[inline(always)]
-    fn of(&mut self, key: u64, run: &Run) -> Result<&mut Part> {
+    fn of(&mut self, key: u64, run: &VoxelRun) -> Result<&mut Part> {
         if let Some(&index) = self.indices.get(&key) {
-            let (own, starts, stops) =
-                (&self.parts[index as usize].geometry, run.starts(), run.stops());
+            let own = &self.parts[index as usize].geometry;
+            let starts = run.starts();
+            let stops = run.stops();
             let leaves_gap = |axis: usize| {
                 self.space.periodic[axis]
                     && (starts[axis] > own.stops[axis] || stops[axis] < own.starts[axis])
@@ -124,7 +129,7 @@ impl Stretch {
             if label == T::default() {
                 continue;
             }
-            let run = Run { z, y, xs: x + range.start as u64..x + range.end as u64 };
+            let run = VoxelRun { z, y, xs: x + range.start as u64..x + range.end as u64 };
             let part = parts.of(label.to_key(), &run)?;
             if part.geometry.size == 0 && label.to_f64().fract() != 0.0 {
                 let problem = format!("labels are whole numbers, and one is {}", label.to_f64());
@@ -163,8 +168,8 @@ pub(super) fn scan(
             bytes.resize(batch.len() * input.metadata.dtype.bytes());
             reader.read(&batch, bytes)?;
         }
-        let ([first_z, first_y, first_x], [_, height, width]) =
-            (spatial(&batch.corner()), spatial(&batch.shape()));
+        let [first_z, first_y, first_x] = spatial(&batch.corner());
+        let [_, height, width] = spatial(&batch.shape());
         for row in 0..batch.len() / width {
             for x in (0..width).step_by(MAX_RUN_LEN) {
                 let range = row * width + x..row * width + width.min(x + MAX_RUN_LEN);

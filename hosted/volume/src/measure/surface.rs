@@ -35,7 +35,7 @@ fn dot(a: [f64; 3], b: [f64; 3]) -> f64 {
     a[0] * b[0] + a[1] * b[1] + a[2] * b[2]
 }
 
-/// The part of the sphere that is nearest to each of `lines`, which are unit vectors.
+/// Returns the part of the sphere that is nearest to each of `lines`, which are unit vectors.
 fn shares_of_sphere(lines: &[[f64; 3]]) -> Vec<f64> {
     thread_local! {
         /// The last lines and their shares. Sampling takes longer than measuring a small volume.
@@ -72,7 +72,8 @@ fn sample_sphere(lines: &[[f64; 3]]) -> Vec<f64> {
     shares
 }
 
-/// The part of the circle that is nearest to each of `lines`, which lie in the plane of y and x.
+/// Returns the part of the circle that is nearest to each of `lines`, which lie in the plane of y
+/// and x.
 fn shares_of_circle(lines: &[[f64; 3]]) -> Vec<f64> {
     let angles = Vec::from_iter(lines.iter().map(|line| libm::atan2(line[1], line[2])));
     let share = |own: &f64| {
@@ -115,13 +116,15 @@ impl Surface {
         Self { space: *space, weights, unit }
     }
 
-    /// An axis that the volume lacks has no ghosts.
+    /// Returns the ghosts along each axis. An axis that the volume lacks has none.
     fn halo(&self) -> [usize; 3] {
         [0, 1, 2].map(|axis| usize::from(axis >= self.space.first_axis))
     }
 
     fn weigh<T: Sample + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>) {
-        let (kernels, [depth, height, _], halo) = (Kernels::best(), output.shape(), self.halo());
+        let kernels = Kernels::best();
+        let [depth, height, _] = output.shape();
+        let halo = self.halo();
         let mut neighbours = Vec::new();
         for z in 0..depth {
             for y in 0..height {

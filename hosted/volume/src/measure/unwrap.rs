@@ -16,7 +16,7 @@ fn cell_count(len: u64) -> u64 {
     len.min(MAX_CELL_COUNT)
 }
 
-/// The cells that a part covers along an `axis`.
+/// Returns the cells that a part covers along an `axis`.
 fn cells_of(space: &Space, part: &Geometry, axis: usize) -> Range<u64> {
     let len = space.shape[axis];
     let cell =
@@ -25,18 +25,20 @@ fn cells_of(space: &Space, part: &Geometry, axis: usize) -> Range<u64> {
 }
 
 /// The cells that an object covers, as a bit for each along each periodic axis.
-pub(super) struct Shadow([Vec<u64>; 3]);
+pub(super) struct Projection([Vec<u64>; 3]);
 
-impl Shadow {
+impl Projection {
     fn word_counts(space: &Space) -> [usize; 3] {
         let count = |axis: usize| cell_count(space.shape[axis]).div_ceil(64) as usize;
         [0, 1, 2].map(|axis| if space.periodic[axis] { count(axis) } else { 0 })
     }
 
-    /// The memory of one, with its place in a table.
+    /// Returns the memory of one projection, with its place in a table.
     pub(super) fn bytes(space: &Space) -> u64 {
-        (3 * size_of::<Self>() + size_of::<u64>() * Self::word_counts(space).iter().sum::<usize>())
-            as u64
+        // A hash table that grows has up to three places for each entry.
+        let entry_bytes = 3 * size_of::<Self>();
+        let word_count: usize = Self::word_counts(space).iter().sum();
+        (entry_bytes + size_of::<u64>() * word_count) as u64
     }
 
     pub(super) fn new(space: &Space) -> Self {
@@ -51,7 +53,7 @@ impl Shadow {
         }
     }
 
-    /// For each axis, the cell before which parts move. It is zero if none does.
+    /// Returns, for each axis, the cell before which parts move. It is zero if none does.
     pub(super) fn cuts(&self, space: &Space) -> [u64; 3] {
         [0, 1, 2].map(|axis| {
             let count = cell_count(space.shape[axis]);
@@ -83,7 +85,7 @@ impl Object {
         Self { whole: Part::empty(key), moved_sums: Default::default() }
     }
 
-    /// Adds a `part`, which moves if it lies before the object's [cuts](Shadow::cuts).
+    /// Adds a `part`, which moves if it lies before the object's [cuts](Projection::cuts).
     pub(super) fn add(&mut self, space: &Space, cuts: [u64; 3], mut part: Part) {
         for axis in 0..3 {
             if cuts[axis] == 0 || cells_of(space, &part.geometry, axis).start >= cuts[axis] {
@@ -99,7 +101,7 @@ impl Object {
         self.whole.add(&part);
     }
 
-    /// The mean place along an `axis`, weighted by the intensity.
+    /// Returns the mean place along an `axis`, weighted by the intensity.
     pub(super) fn weighted_centroid(&self, space: &Space, axis: usize) -> f64 {
         let intensity = &self.whole.intensity;
         let moved = self.moved_sums[axis].value() * space.shape[axis] as f64;

@@ -26,7 +26,7 @@ pub enum Axis {
 impl Axis {
     pub(crate) const ALL: [Self; 5] = [Self::T, Self::C, Self::Z, Self::Y, Self::X];
 
-    /// Whether it is z, y or x.
+    /// Returns whether this axis is z, y or x.
     pub fn is_spatial(self) -> bool {
         !matches!(self, Self::T | Self::C)
     }
@@ -47,13 +47,13 @@ impl Axis {
         })
     }
 
-    /// Whether no axis comes twice, and one is in space.
+    /// Returns whether no axis comes twice, and one is in space.
     pub(crate) fn are_valid(axes: &[Self]) -> bool {
         let are_distinct = (0..axes.len()).all(|index| !axes[..index].contains(&axes[index]));
         are_distinct && axes.iter().any(|axis| axis.is_spatial())
     }
 
-    /// The axis that a file means by `name`.
+    /// Creates the axis that a file means by `name`.
     pub(crate) fn named(name: &str) -> Option<Self> {
         match &*name.trim().to_lowercase() {
             "t" | "time" => Some(Self::T),
@@ -72,7 +72,7 @@ impl fmt::Display for Axis {
     }
 }
 
-/// The names of `axes` as one word.
+/// Returns the names of `axes` as one word.
 pub(crate) fn letters(axes: &[Axis]) -> String {
     axes.iter().map(Axis::to_string).collect()
 }
@@ -98,8 +98,11 @@ pub(crate) fn complete(stated: &[Option<Axis>]) -> (Vec<Axis>, Naming) {
     let other_count = stated.iter().filter(|name| !is_frame_axis(name)).count();
     if (1..=3).contains(&other_count) {
         let mut usual = Axis::ALL[5 - other_count..].iter().copied();
-        let fill = |name: &Option<Axis>| if is_frame_axis(name) { *name } else { usual.next() };
-        let axes = Vec::from_iter(stated.iter().filter_map(fill));
+        let mut axes = Vec::new();
+        for name in stated {
+            let axis = if is_frame_axis(name) { *name } else { usual.next() };
+            axes.extend(axis);
+        }
         if Axis::are_valid(&axes) {
             return (axes, Naming::Usual);
         }

@@ -5,8 +5,9 @@ use std::array::from_fn;
 use super::Unit;
 use crate::format::Original;
 
-/// All its lists have one entry for each spatial axis, in the array's order. A file that says
-/// nothing leaves them empty, until they are [picked](Self::pick).
+/// The size and the place of a volume's voxels. All its lists have one entry for each spatial axis,
+/// in the array's order. A file that says nothing leaves them empty, until they are
+/// [picked](Self::pick).
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Geometry {
     /// The size of a voxel, where it is known.
@@ -19,10 +20,10 @@ pub(crate) struct Geometry {
     pub(crate) original: Original,
 }
 
-/// In a space whose axes point right, forward and up.
+/// The place and the orientation of a volume, in a space whose axes point right, forward and up.
 #[derive(Clone, Debug)]
 pub(crate) struct Pose {
-    /// From one voxel to the next, along each axis.
+    /// The step from one voxel to the next, along each axis.
     pub(crate) steps: Vec<[f64; 3]>,
     pub(crate) origin: [f64; 3],
 }
@@ -43,7 +44,7 @@ impl Pose {
         }
     }
 
-    /// The direction of space that each axis runs along, unless one is flipped or turned.
+    /// Returns the direction of space that each axis runs along, unless one is flipped or turned.
     pub(crate) fn upright_directions(&self) -> Option<Vec<usize>> {
         let direction = |step: &[f64; 3]| {
             let is_straight = step.iter().filter(|&&part| part != 0.0).count() == 1;
@@ -54,13 +55,14 @@ impl Pose {
 }
 
 impl Geometry {
-    /// Files mark a size that they do not know as 0 or NaN.
+    /// Creates a geometry from the voxel `sizes`. Files mark a size that they do not know as 0 or
+    /// NaN.
     pub(crate) fn new(sizes: Vec<f64>, unit: Option<Unit>) -> Self {
         let known = |size: f64| size.is_normal().then_some(size.abs());
         Self { spacing: sizes.into_iter().map(known).collect(), unit, ..Self::default() }
     }
 
-    /// From sizes that each have a unit of their own. It takes the last unit.
+    /// Creates a geometry from sizes that each have a unit of their own. It takes the last unit.
     pub(crate) fn of_lengths(lengths: &[(f64, Option<Unit>)]) -> Self {
         let unit = lengths.iter().rev().find_map(|&(_, unit)| unit);
         let convert = |&(size, own): &(f64, Option<Unit>)| {
@@ -88,7 +90,7 @@ impl Geometry {
         self
     }
 
-    /// Moves it to a grid that has been cropped or coarsened.
+    /// Moves the geometry to a grid that has been cropped or coarsened.
     pub(crate) fn resample(&mut self, axes: &[Resampling]) {
         if axes.iter().all(|axis| axis.first == 0.0 && axis.step == 1.0) {
             return;
@@ -129,7 +131,7 @@ impl Geometry {
         self.original = Original::None;
     }
 
-    /// The same in `unit`. Sizes without a unit stay as they are.
+    /// Converts the geometry to `unit`. Sizes without a unit stay as they are.
     pub(crate) fn in_unit(&self, unit: Unit) -> Self {
         let factor = self.unit.map_or(1.0, |own| own.over(unit));
         let mut converted = self.clone();
@@ -147,8 +149,8 @@ impl Geometry {
         Self { unit: self.unit.map(|_| unit), ..converted }
     }
 
-    /// Its pose. Without one, an origin other than zero gives one that is neither flipped nor
-    /// turned. That has x along the last axis if `is_x_last`, and else along the first.
+    /// Returns the pose. Without one, an origin other than zero gives a pose that is neither
+    /// flipped nor turned. That has x along the last axis if `is_x_last`, and else along the first.
     pub(crate) fn pose_or_upright(&self, is_x_last: bool) -> Option<Pose> {
         if self.pose.is_some() || self.origin.iter().all(|&origin| origin == 0.0) {
             return self.pose.clone();
@@ -163,7 +165,7 @@ impl Geometry {
         Some(pose)
     }
 
-    /// The size along the axis that is `count` from the last.
+    /// Returns the size along the axis that is `count` from the last.
     pub(crate) fn size_from_end(&self, count: usize) -> Option<f64> {
         self.spacing.iter().rev().nth(count).copied().flatten()
     }

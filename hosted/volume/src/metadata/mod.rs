@@ -27,7 +27,7 @@ pub struct Metadata {
     pub(crate) time_origin_steps: f64,
     /// Which of the file's time points is the first that was selected.
     pub(crate) first_time: u64,
-    /// It is empty, or has one entry for each channel.
+    /// What the file says about each channel. It is empty if the file says nothing.
     pub(crate) channels: Vec<Channel>,
     /// Whether the values name objects, so that a mean of them means nothing.
     pub(crate) is_labels: bool,
@@ -37,7 +37,7 @@ pub struct Metadata {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Channel {
     pub(crate) name: Option<String>,
-    /// As in `00FF00`.
+    /// The colour, as in `00FF00`.
     pub(crate) colour: Option<String>,
     /// The values that a viewer shows as black and at full brightness.
     pub(crate) window: Option<[f64; 2]>,
@@ -79,7 +79,8 @@ impl Metadata {
     pub fn with_axes(self, axes: impl Into<Vec<Axis>>) -> Result<Self, VolumeError> {
         let axes = axes.into();
         if axes.len() != self.shape.len() || !Axis::are_valid(&axes) {
-            let (names, shape) = (letters(&axes), show_shape(&self.shape));
+            let names = letters(&axes);
+            let shape = show_shape(&self.shape);
             return Err(VolumeError::Argument(format!(
                 "the axes {names} do not suit {shape} voxels"
             )));
@@ -109,49 +110,50 @@ impl Metadata {
     pub fn with_chunks(self, shape: impl Into<Vec<u64>>) -> Result<Self, VolumeError> {
         let shape = shape.into();
         if shape.len() != self.shape.len() || shape.contains(&0) {
-            let (chunk, whole) = (show_shape(&shape), show_shape(&self.shape));
+            let chunk = show_shape(&shape);
+            let whole = show_shape(&self.shape);
             return Err(VolumeError::Argument(format!("{chunk} is no chunk of {whole} voxels")));
         }
         Ok(Self { chunks: Some(shape), ..self })
     }
 
-    /// The length of each axis, slowest first.
+    /// Returns the length of each axis, slowest first.
     pub fn shape(&self) -> &[u64] {
         &self.shape
     }
 
-    /// The type of a voxel.
+    /// Returns the type of a voxel.
     pub fn dtype(&self) -> Dtype {
         self.dtype
     }
 
-    /// The name of each axis, unless there are more than three and nothing has named them.
+    /// Returns the name of each axis, unless there are more than three and nothing has named them.
     pub fn axes(&self) -> Option<&[Axis]> {
         (self.naming != Naming::Guessed).then_some(&self.axes)
     }
 
-    /// The shape of the chunks that it is stored in, if it is.
+    /// Returns the shape of the chunks that the volume is stored in, if it has chunks.
     pub fn chunks(&self) -> Option<&[u64]> {
         self.chunks.as_deref()
     }
 
-    /// The size of a voxel along each spatial axis, where that is known.
+    /// Returns the size of a voxel along each spatial axis, where that is known.
     pub fn voxel_size(&self) -> &[Option<f64>] {
         &self.geometry.spacing
     }
 
-    /// The middle of the first voxel along each spatial axis. Where the voxel size is not known, it
-    /// counts voxels.
+    /// Returns the middle of the first voxel along each spatial axis. Where the voxel size is not
+    /// known, it counts voxels.
     pub fn origin(&self) -> &[f64] {
         &self.geometry.origin
     }
 
-    /// The unit of the voxel size and the origin.
+    /// Returns the unit of the voxel size and the origin.
     pub fn unit(&self) -> Option<Unit> {
         self.geometry.unit
     }
 
-    /// The name of each channel. It is empty unless all have one.
+    /// Returns the name of each channel. It is empty unless all have one.
     pub fn channel_names(&self) -> Vec<&str> {
         let names = self.channels.iter().map(|channel| channel.name.as_deref());
         Option::from_iter(names).unwrap_or_default()
@@ -197,7 +199,7 @@ impl Metadata {
         Ok(values)
     }
 
-    /// One of `values` for each spatial axis.
+    /// Returns one of `values` for each spatial axis.
     fn for_each_axis<V: Copy>(&self, values: &[V], what: &str) -> Result<Vec<V>, VolumeError> {
         let count = self.spatial_count();
         match values {
@@ -225,7 +227,8 @@ impl Metadata {
         self.axes.iter().copied().filter(|axis| axis.is_spatial()).collect()
     }
 
-    /// The names of its spatial axes and those of `other`, if both are stated and they differ.
+    /// Returns the names of its spatial axes and those of `other`, if both are stated and they
+    /// differ.
     pub(crate) fn conflicting_names(&self, other: &Self) -> Option<[String; 2]> {
         let names = [self, other].map(|metadata| letters(&metadata.spatial_axes()));
         let are_stated = [self.naming, other.naming] == [Naming::Stated; 2];
@@ -236,16 +239,19 @@ impl Metadata {
         self.axes.iter().position(|&own| own == axis)
     }
 
-    /// The place of each axis among the engine's five. Spatial axes keep their order, whatever
-    /// their names.
+    /// Returns the place of each axis among the engine's five. Spatial axes keep their order,
+    /// whatever their names.
     pub(crate) fn slots(&self) -> Vec<usize> {
         let mut spatial_slots = 5 - self.spatial_count()..5;
-        let slot = |axis: &Axis| match axis {
-            Axis::T => Some(T),
-            Axis::C => Some(C),
-            _ => spatial_slots.next(),
-        };
-        self.axes.iter().filter_map(slot).collect()
+        let mut slots = Vec::new();
+        for axis in &self.axes {
+            match axis {
+                Axis::T => slots.push(T),
+                Axis::C => slots.push(C),
+                _ => slots.extend(spatial_slots.next()),
+            }
+        }
+        slots
     }
 
     /// Moves one value for each axis to the engine's five axes.
@@ -262,7 +268,7 @@ impl Metadata {
         self.slots().into_iter().map(|slot| values[slot].clone()).collect()
     }
 
-    /// The shape along the engine's five axes.
+    /// Returns the shape along the engine's five axes.
     pub(crate) fn full_shape(&self) -> Shape {
         self.expand(&self.shape, 1)
     }
@@ -279,7 +285,7 @@ impl Metadata {
         self.voxel_count().saturating_mul(self.dtype.bytes() as u64)
     }
 
-    /// Whether it has an axis of time or of channels.
+    /// Returns whether the volume has an axis of time or of channels.
     pub(crate) fn is_series(&self) -> bool {
         self.spatial_count() < self.shape.len()
     }
@@ -289,14 +295,15 @@ impl Metadata {
         if self.naming != Naming::Guessed {
             return Ok(());
         }
-        let (shape, example) = (show_shape(&self.shape), letters(&self.axes));
+        let shape = show_shape(&self.shape);
+        let example = letters(&self.axes);
         Err(argument(format!(
             "nothing says which axes of the {shape} voxels are in space; name them, \
             as in --axes {example}"
         )))
     }
 
-    /// The metadata of a result whose values have another meaning.
+    /// Returns the metadata of a result whose values have another meaning.
     pub(crate) fn with_new_values(&self, dtype: Dtype) -> Self {
         let forget = |channel: &Channel| Channel { window: None, ..channel.clone() };
         let channels = self.channels.iter().map(forget).collect();
@@ -313,14 +320,15 @@ impl Metadata {
         }
     }
 
-    /// Moves it to a grid of this `shape`, which lies on its own as `axes` say for z, y and x.
+    /// Moves the metadata to a grid of this `shape`, which lies on the old one as `axes` say for z,
+    /// y and x.
     pub(crate) fn resample(&mut self, shape: Shape, axes: [Resampling; 3]) {
         self.shape = self.contract(&shape);
         self.geometry.resample(&axes[3 - self.spatial_count()..]);
     }
 }
 
-/// A shape as people write it: `76 x 94 x 79`.
+/// Returns a shape as people write it: `76 x 94 x 79`.
 pub(crate) fn show_shape(shape: &[u64]) -> String {
     shape.iter().map(u64::to_string).collect::<Vec<_>>().join(" x ")
 }

@@ -27,19 +27,19 @@ impl Unit {
     pub(crate) const MICROMETRE: Self = Self(4);
     pub(crate) const ANGSTROM: Self = Self(6);
 
-    /// Its length in metres.
+    /// Returns the unit's length in metres.
     pub fn metres(self) -> f64 {
         UNITS[self.0].0
     }
 
-    /// The unit that a file or a user means by `name`.
+    /// Creates the unit that a file or a user means by `name`.
     pub(crate) fn named(name: &str) -> Option<Self> {
         let name = name.trim().to_lowercase();
         let has_name = |names: &[&str]| names.iter().any(|known| known.to_lowercase() == name);
         UNITS.iter().position(|(_, names)| has_name(names)).map(Self)
     }
 
-    /// How many of `other` it is.
+    /// Returns how many of `other` make this unit.
     pub(crate) fn over(self, other: Self) -> f64 {
         self.metres() / other.metres()
     }

@@ -15,13 +15,13 @@ pub(crate) use self::picture::Picture;
 use self::picture::{PANEL_AXES, Sample};
 use crate::buffer::Buffer;
 use crate::chain::{ALL_VOXELS, Operation, Walk};
-use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, sweep};
+use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, run_tasks};
 use crate::format::require_png;
 use crate::job::Job;
 use crate::region::{Region, X, Y, Z, one_frame, spatial, strides, voxel_count};
 use crate::{Metadata, Step, Volume};
 
-/// A sample on its rank, and on its way to rank 0.
+/// The memory of a sample on its rank, and on its way to rank 0.
 const SAMPLE_BYTES: u64 = 64;
 
 /// A step that also draws its result.
@@ -32,7 +32,7 @@ struct Previewed {
 }
 
 impl Step {
-    /// The same step, which also draws its result over its input, as a PNG file at `path`.
+    /// Makes this step also draw its result over its input, as a PNG file at `path`.
     #[must_use]
     pub fn with_preview(self, path: impl Into<PathBuf>) -> Self {
         Self(Arc::new(Previewed { step: self, path: path.into() }))
@@ -44,8 +44,8 @@ impl Operation for Previewed {
         self.step.0.name()
     }
 
-    fn companions(&self) -> Vec<&Volume> {
-        self.step.0.companions()
+    fn side_inputs(&self) -> Vec<&Volume> {
+        self.step.0.side_inputs()
     }
 
     fn input_need(&self, _: u64) -> u64 {
@@ -136,8 +136,9 @@ impl Slice {
 
     fn gather(&self, job: &Job<'_>, stream: &Stream, tiling: &Tiling) -> Result<Vec<Sample>> {
         let samples = Mutex::new(Vec::new());
-        sweep(job, tiling, 0..tiling.task_count(), |indices| {
-            let (mut reader, mut bytes) = (TaskReader::new(job, stream, tiling), Buffer::default());
+        run_tasks(job, tiling, 0..tiling.task_count(), |indices| {
+            let mut reader = TaskReader::new(job, stream, tiling);
+            let mut bytes = Buffer::default();
             for batch in indices.flat_map(|index| tiling.batches(&tiling.task_at(index))) {
                 bytes.resize(batch.len() * stream.metadata.dtype.bytes());
                 reader.read(&batch, &mut bytes)?;
@@ -174,9 +175,11 @@ impl Slice {
     }
 }
 
-/// Each of `places` within `range`, with the first pixel that shows it and the one after the last.
+/// Lists each of `places` within `range`, with the first pixel that shows it and the one after the
+/// last.
 fn pixel_ranges(places: &[u64], range: &std::ops::Range<u64>) -> Vec<(u64, [u16; 2])> {
-    let (mut ranges, mut first) = (Vec::new(), 0);
+    let mut ranges = Vec::new();
+    let mut first = 0;
     for alike in places.chunk_by(u64::eq) {
         let end = first + alike.len() as u16;
         if range.contains(&alike[0]) {

@@ -30,12 +30,12 @@ pub(crate) struct Picture {
     /// The pixels along z, y and x.
     pixel_counts: [usize; 3],
     pub(super) panel_count: usize,
-    /// It stays empty on a rank that paints nothing.
+    /// The pixels. They stay empty on a rank that paints nothing.
     canvas: Vec<[u8; 3]>,
 }
 
-/// The hue of the label with these `bytes`, from 0 to 1. Labels that follow each other are a golden
-/// turn apart.
+/// Returns the hue of the label with these `bytes`, from 0 to 1. Labels that follow each other are
+/// a golden turn apart.
 pub(super) fn hue(bytes: &[u8]) -> f64 {
     const GOLDEN_TURN: u64 = 0x9e37_79b9_7f4a_7c15;
     let bits = bytes.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
@@ -49,9 +49,11 @@ fn colour_of(hue: f64) -> [u8; 3] {
 }
 
 impl Picture {
-    /// Voxels are drawn in proportion to their size, if that is known.
+    /// Creates an empty picture of a volume. Voxels are drawn in proportion to their size, if that
+    /// is known.
     pub(super) fn new(metadata: &Metadata) -> Self {
-        let (shape, axis_count) = (spatial(&metadata.full_shape()), metadata.spatial_count());
+        let shape = spatial(&metadata.full_shape());
+        let axis_count = metadata.spatial_count();
         let usual_size =
             metadata.geometry.spacing.iter().rev().find_map(|size| *size).unwrap_or(1.0);
         let size = |axis: usize| metadata.geometry.size_from_end(2 - axis).unwrap_or(usual_size);
@@ -68,13 +70,13 @@ impl Picture {
         Self { pixel_counts: extents.map(pixel_count), panel_count, canvas: Vec::new() }
     }
 
-    /// The voxel behind each pixel along an `axis` of this `len`.
+    /// Returns the voxel behind each pixel along an `axis` of this `len`.
     pub(super) fn places(&self, axis: usize, len: u64) -> Vec<u64> {
         let count = self.pixel_counts[axis] as u128;
         (0..count).map(|pixel| ((2 * pixel + 1) * u128::from(len) / (2 * count)) as u64).collect()
     }
 
-    /// The height and the width of each panel.
+    /// Returns the height and the width of each panel.
     fn panel_sizes(&self) -> impl Iterator<Item = [usize; 2]> {
         PANEL_AXES[..self.panel_count].iter().map(|axes| axes.map(|axis| self.pixel_counts[axis]))
     }
@@ -108,8 +110,8 @@ impl Picture {
     pub(super) fn paint_values(&mut self, panels: &[Vec<Sample>], is_dimmed: bool) {
         let values =
             panels.iter().flatten().map(|sample| sample.value).filter(|value| value.is_finite());
-        let (low, high) =
-            (values.clone().fold(f64::MAX, f64::min), values.fold(f64::MIN, f64::max));
+        let low = values.clone().fold(f64::MAX, f64::min);
+        let high = values.fold(f64::MIN, f64::max);
         // A constant is black if it is zero, and else white.
         let low = if low == high { 0.0 } else { low };
         let white = if is_dimmed { DIMMED_WHITE } else { WHITE };
@@ -122,7 +124,7 @@ impl Picture {
         self.paint(panels, colour_of);
     }
 
-    /// The picture as a PNG file.
+    /// Returns the picture as a PNG file.
     pub(crate) fn encode(mut self) -> Result<Vec<u8>> {
         let [height, width] = self.size();
         self.canvas.resize(height * width, [0; 3]);

@@ -17,7 +17,7 @@ pub(crate) struct Binning {
 }
 
 impl Binning {
-    /// `range` is the least and greatest finite value, if there is one.
+    /// Creates `count` equal bins. `range` is the least and greatest finite value, if there is one.
     pub(crate) fn new(range: Option<(f64, f64)>, count: u32) -> Self {
         let (low, high) = match range {
             None => (0.0, 1.0),
@@ -44,7 +44,7 @@ impl Binning {
         scan.bins(self.edges[0], self.edges[count], count as u32)
     }
 
-    /// The bin of `value`.
+    /// Returns the bin of `value`.
     pub(crate) fn search(&self, value: f64) -> usize {
         self.edges[1..self.edges.len() - 1].partition_point(|&edge| edge <= value)
     }
@@ -59,9 +59,11 @@ impl Binning {
             let indices = &mut indices[..values.len()];
             match self.computed {
                 Some(bins) => kernels.find_bins(values, bins, indices),
-                None => indices.iter_mut().zip(values).for_each(|(index, value)| {
-                    *index = self.search(value.to_f64()) as u32;
-                }),
+                None => {
+                    for (index, value) in indices.iter_mut().zip(values) {
+                        *index = self.search(value.to_f64()) as u32;
+                    }
+                }
             }
             match self.lane_count {
                 MAX_LANE_COUNT => tally::<MAX_LANE_COUNT>(indices, counters),
@@ -70,16 +72,21 @@ impl Binning {
         }
     }
 
-    /// One count for each bin.
+    /// Adds up the lanes of `counters`, which gives one count for each bin.
     pub(crate) fn totals(&self, counters: &[u64]) -> Vec<u64> {
         counters.chunks(self.lane_count).map(|lanes| lanes.iter().sum()).collect()
     }
 }
 
 fn tally<const LANES: usize>(indices: &[u32], counters: &mut [u64]) {
-    let (bins, (rows, rest)) = (counters.as_chunks_mut::<LANES>().0, indices.as_chunks::<LANES>());
+    let bins = counters.as_chunks_mut::<LANES>().0;
+    let (rows, rest) = indices.as_chunks::<LANES>();
     for row in rows {
-        (0..LANES).for_each(|lane| bins[row[lane] as usize][lane] += 1);
+        for (lane, &index) in row.iter().enumerate() {
+            bins[index as usize][lane] += 1;
+        }
     }
-    rest.iter().for_each(|&index| bins[index as usize][0] += 1);
+    for &index in rest {
+        bins[index as usize][0] += 1;
+    }
 }

@@ -47,9 +47,9 @@ pub struct Summary {
     pub dtype: Dtype,
     /// The number of voxels that are not NaN.
     pub count: u64,
-    /// The number that are.
+    /// The number of voxels that are NaN.
     pub nan_count: u64,
-    /// The number that are infinite. They count in all figures but the histogram.
+    /// The number of voxels that are infinite. They count in all figures but the histogram.
     pub infinite_count: u64,
     /// The least value.
     pub min: Number,
@@ -69,7 +69,7 @@ pub struct Summary {
     /// all together.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub frames: Vec<FrameSummary>,
-    /// How it ran.
+    /// How the run went: its blocks, its time and its memory.
     pub run: Run,
 }
 
@@ -100,9 +100,9 @@ pub struct FrameSummary {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(untagged)]
 pub enum Number {
-    /// Of an integer or bool volume.
+    /// A value of an integer or bool volume.
     Integer(i128),
-    /// Of a floating-point volume.
+    /// A value of a floating-point volume.
     Real(f64),
 }
 
@@ -110,9 +110,9 @@ pub enum Number {
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Histogram {
-    /// One for each bin.
+    /// The count of each bin.
     pub counts: Vec<u64>,
-    /// One more than there are bins.
+    /// The edges of the bins. There is one more than there are bins.
     pub edges: Vec<f64>,
 }
 
@@ -122,7 +122,7 @@ pub struct Histogram {
 pub struct Quantiles {
     /// The fractions.
     pub q: Vec<f64>,
-    /// The value at each.
+    /// The value at each fraction.
     pub values: Vec<f64>,
 }
 
@@ -133,7 +133,7 @@ impl Default for Stats {
 }
 
 impl Stats {
-    /// 64 bins, and the quantiles 0.05, 0.5 and 0.95.
+    /// Creates the statistics with 64 bins, and the quantiles 0.05, 0.5 and 0.95.
     pub fn new() -> Self {
         Self::default()
     }
@@ -171,8 +171,9 @@ impl Stats {
             walk.close_inputs()?;
             let FrameSummary { count, nan_count, infinite_count, min, max, sum, mean, std, .. } =
                 whole;
-            let (histogram, quantiles, run) =
-                (whole.histogram, whole.quantiles, walk.finish()?.run);
+            let histogram = whole.histogram;
+            let quantiles = whole.quantiles;
+            let run = walk.finish()?.run;
             Ok(Summary {
                 shape,
                 dtype,
@@ -220,10 +221,11 @@ impl Stats {
         Ok(())
     }
 
-    /// A dry walk finds no summaries.
+    /// Walks the chain of `volume`, and summarizes its result. A dry walk finds no summaries.
     fn walk(&self, walk: &mut Walk<'_>, volume: &Volume) -> Result<(Metadata, Option<Summaries>)> {
         self.check()?;
-        let (job, stream) = (walk.planner.job, walk.stream(volume)?);
+        let job = walk.planner.job;
+        let stream = walk.stream(volume)?;
         if job.runtime.offload.is_some() {
             walk.require_offloaded()?;
         }
@@ -236,9 +238,11 @@ impl Stats {
         let run = |inputs: &[Stream], tiling: &Tiling| {
             let figures = |frame| summarize(&Scanner::new(job, inputs, tiling, frame), self);
             let mut frames = Vec::new();
-            for frame in metadata.whole().frames().take_while(|_| has_frames) {
-                let [t, c] = metadata.frame_indices(&frame);
-                frames.push(FrameSummary { t, c, ..figures(Some(frame))? });
+            if has_frames {
+                for frame in metadata.whole().frames() {
+                    let [t, c] = metadata.frame_indices(&frame);
+                    frames.push(FrameSummary { t, c, ..figures(Some(frame))? });
+                }
             }
             Ok(Summaries { whole: figures(None)?, frames })
         };

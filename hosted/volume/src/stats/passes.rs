@@ -31,20 +31,21 @@ impl Order {
         self.finite_count + self.infinite_counts.iter().sum::<u64>()
     }
 
-    /// The two places that NumPy interpolates between, and the weight of the second.
+    /// Returns the two places that NumPy interpolates between, and the weight of the second.
     fn straddle(&self, fraction: f64) -> Option<([u64; 2], f64)> {
         let last = self.count().checked_sub(1)?;
         let exact = last as f64 * fraction;
         Some(([(exact as u64).min(last), (exact.ceil() as u64).min(last)], exact.fract()))
     }
 
-    /// A place among the finite values alone, or else the infinity that stands there.
+    /// Returns a place among the finite values alone, or else the infinity that stands there.
     fn among_finite(&self, place: u64) -> Result<u64, f64> {
         let place = place.checked_sub(self.infinite_counts[0]).ok_or(f64::NEG_INFINITY)?;
         if place < self.finite_count { Ok(place) } else { Err(f64::INFINITY) }
     }
 
-    /// `value_at` knows the finite values that straddle the quantile.
+    /// Interpolates the quantile at `fraction`. `value_at` knows the finite values that straddle
+    /// it.
     fn quantile(&self, fraction: f64, value_at: impl Fn(u64) -> f64) -> f64 {
         let Some((places, weight)) = self.straddle(fraction) else { return f64::NAN };
         match places
@@ -58,7 +59,7 @@ impl Order {
     }
 }
 
-/// The figures of the voxels of `scanner`. *Collective.*
+/// Returns the figures of the voxels of `scanner`. *Collective.*
 pub(crate) fn summarize(scanner: &Scanner<'_>, options: &Stats) -> Result<FrameSummary> {
     with_sample!(scanner.dtype(), T => summarize_as::<T>(scanner, options))
 }
@@ -66,7 +67,8 @@ pub(crate) fn summarize(scanner: &Scanner<'_>, options: &Stats) -> Result<FrameS
 fn summarize_as<T: Sample + Pod>(scanner: &Scanner<'_>, options: &Stats) -> Result<FrameSummary> {
     let is_float = scanner.dtype().is_float();
     let (survey, Outliers { nan_count, infinite_counts }) = Survey::of::<T>(scanner)?;
-    let (extremes, finite_sum) = (survey.extremes::<T>(), survey.sum::<T>());
+    let extremes = survey.extremes::<T>();
+    let finite_sum = survey.sum::<T>();
     let order = Order { finite_count: survey.finite_count(), infinite_counts };
     let straddles = options.quantiles.iter().filter_map(|&q| order.straddle(q));
     let places = straddles.flat_map(|(places, _)| places);
@@ -92,7 +94,8 @@ fn summarize_as<T: Sample + Pod>(scanner: &Scanner<'_>, options: &Stats) -> Resu
     let infinities = [f64::NEG_INFINITY, f64::INFINITY].into_iter().zip(infinite_counts);
     let infinities: Vec<f64> =
         infinities.filter(|&(_, count)| count > 0).map(|(value, _)| value).collect();
-    let (count, sum) = (order.count(), finite_sum + infinities.iter().sum::<f64>());
+    let count = order.count();
+    let sum = finite_sum + infinities.iter().sum::<f64>();
     let extreme = |value: Option<T>, pick: fn(f64, f64) -> f64| match value {
         Some(value) if !is_float => {
             Number::Integer(i128::from(value.to_key()) - i128::from(T::default().to_key()))
@@ -128,7 +131,8 @@ fn spread<T: Sample + Pod>(
 ) -> Result<(f64, Vec<u64>)> {
     let square = |value: f64| (value - center) * (value - center);
     if let Some(tallies) = survey.tallies::<T>() {
-        let (mut squares, mut counts) = (Sum::default(), vec![0; binning.edges.len() - 1]);
+        let mut squares = Sum::default();
+        let mut counts = vec![0; binning.edges.len() - 1];
         for (value, count) in tallies {
             squares.add(square(value) * count as f64);
             counts[binning.search(value)] += count;
@@ -144,7 +148,8 @@ fn spread<T: Sample + Pod>(
     let ends = survey.extremes::<T>().into_iter().flatten();
     let largest = ends.map(|end| square(end.to_f64())).fold(0.0, f64::max);
     drop(survey);
-    let (kernels, sieve) = (scanner.kernels(), selection.sieve::<T>());
+    let kernels = scanner.kernels();
+    let sieve = selection.sieve::<T>();
     let (squares, (bins, parts)) = scanner.rescan(
         || (Sum::default(), (vec![0; binning.counter_count()], vec![0; sieve.counter_count()])),
         |(squares, (bins, parts)), values: &[T]| {

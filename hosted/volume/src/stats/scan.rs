@@ -16,16 +16,16 @@ use super::Stats;
 use super::selection::{COUNTER_COUNT, Sieve};
 use super::stored::StoredValues;
 use crate::buffer::Buffer;
-use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, sweep};
+use crate::engine::{Demand, Estimate, Stream, TaskReader, Tiling, run_tasks};
 use crate::job::Job;
 use crate::region::{C, Region, T, X, Y, voxel_count};
 use crate::{Dtype, Metadata};
 
 /// Values are counted this many at a time, which stay in the first-level cache.
 const PIECE_LEN: usize = 4 << 10;
-/// What it takes to count a value.
+/// The time to count a value.
 const VOXEL_NS: f64 = 1.5;
-/// What the figures of one frame take, besides their histogram and quantiles.
+/// The memory of one frame's figures, besides their histogram and quantiles.
 const FRAME_BYTES: u64 = 256;
 
 /// What a pass counts. Merging must not depend on order.
@@ -52,7 +52,7 @@ impl<A: Counters, B: Counters> Counters for (A, B) {
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outliers {
     pub(super) nan_count: u64,
-    /// Negative, and positive.
+    /// The counts of negative and of positive infinity.
     pub(super) infinite_counts: [u64; 2],
 }
 
@@ -97,29 +97,32 @@ pub(crate) struct Scanner<'a> {
     tasks: Range<u64>,
     /// The same values, if an offload service can count them.
     stored: Option<StoredValues<'a>>,
-    /// Whether it has made the one pass that its plan has announced.
+    /// Whether the scanner has made the one pass that its plan has announced.
     has_scanned: AtomicBool,
 }
 
 impl<'a> Scanner<'a> {
-    /// How many passes the figures of a volume with this `metadata` usually take.
+    /// Returns how many passes the figures of a volume with this `metadata` usually take.
     pub(crate) fn usual_pass_count(metadata: &Metadata) -> f64 {
         if metadata.dtype.bytes() <= size_of::<u16>() { 1.0 } else { 2.0 }
     }
 
-    /// What the passes over a volume with this `metadata` need, for the figures of `options`.
+    /// Returns what the passes over a volume with this `metadata` need, for the figures of
+    /// `options`.
     pub(crate) fn demand(metadata: &Metadata, options: &Stats) -> Demand<'static> {
         let voxel_bytes = metadata.dtype.bytes() as u64;
         let counter_count = if voxel_bytes > 2 { Sieve::MAX_COUNTER_COUNT } else { COUNTER_COUNT };
         let counters_bytes =
             size_of::<u64>() as u64 * (counter_count as u64 + u64::from(options.bin_count));
         let estimate = move |task: [u64; 5], batch_depth| {
+            // A voxel may come with a byte of a mask.
             let batch_bytes = voxel_count(&[batch_depth, task[Y], task[X], voxel_bytes + 1]);
             Estimate::new(
                 batch_bytes.saturating_add(counters_bytes),
                 VOXEL_NS * voxel_count(&task) as f64,
             )
         };
+        // A bin has an edge and a count, and a quantile a fraction and a value.
         let number_count = 2 * (u64::from(options.bin_count) + options.quantiles.len() as u64);
         let frame_count = voxel_count(&metadata.full_shape()[T..=C]);
         let frames_bytes =
@@ -195,8 +198,9 @@ impl<'a> Scanner<'a> {
     ) -> Result<(A, Outliers)> {
         self.announce_pass();
         let total = Mutex::new(None);
-        sweep(self.job, self.tiling, self.tasks.clone(), |indices| {
-            let (mut counters, mut outliers) = (start(), Outliers::default());
+        run_tasks(self.job, self.tiling, self.tasks.clone(), |indices| {
+            let mut counters = start();
+            let mut outliers = Outliers::default();
             self.for_each_batch(indices, &mut |bytes, marks| {
                 let mut values: &mut [V] = bytemuck::cast_slice_mut(bytes);
                 if let Some(marks) = marks {
@@ -209,7 +213,11 @@ impl<'a> Scanner<'a> {
                 }
             })?;
             let mut total = total.lock();
-            *total = Some(total.take().into_iter().fold((counters, outliers), Counters::merge));
+            let own = (counters, outliers);
+            *total = match total.take() {
+                Some(earlier) => Some(own.merge(earlier)),
+                None => Some(own),
+            };
             Ok(())
         })?;
         let own = total.into_inner().unwrap_or_else(|| (start(), Outliers::default()));

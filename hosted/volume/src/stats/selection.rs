@@ -9,7 +9,7 @@ use gabion::io::Scan;
 use gabion_accel::Sample;
 use gabion_accel::near::{Histogram, KeyInterval};
 
-/// One for each value of a key's leading bits.
+/// A pass has one counter for each value of a key's leading bits.
 pub(super) const COUNTER_COUNT: usize = 1 << 16;
 /// A key's leading bits decide at a glance that it lies in no interval.
 const LEADING_BITS: u32 = 16;
@@ -39,7 +39,7 @@ pub(super) fn count_leading<T: Sample>(values: &[T], counts: &mut [u64]) {
     }
 }
 
-/// The interval with which an offload service counts as [`count_leading`] does.
+/// Returns the interval with which an offload service counts as [`count_leading`] does.
 pub(super) fn leading_interval<T>() -> KeyInterval {
     let shift = leading_shift::<T>();
     KeyInterval { first: 0, last: u64::MAX >> (u64::BITS - LEADING_BITS - shift), shift }
@@ -47,7 +47,8 @@ pub(super) fn leading_interval<T>() -> KeyInterval {
 
 pub(super) struct Selection {
     targets: Vec<Target>,
-    /// What the intervals of a pass share. Clearing more counters than there are values is waste.
+    /// The counters that the intervals of a pass share. Clearing more counters than there are
+    /// values is waste.
     counter_count: usize,
 }
 
@@ -75,7 +76,7 @@ impl Selection {
         self.counter_count = self.counter_count.min(Histogram::MAX_COUNTER_COUNT);
     }
 
-    /// What the next pass must count.
+    /// Returns what the next pass must count.
     pub(super) fn sieve<T>(&self) -> Sieve {
         let open = self.targets.iter().filter(|target| target.keys.start() < target.keys.end());
         let mut intervals: Vec<_> = open.map(|target| target.keys.clone()).collect();
@@ -108,7 +109,7 @@ impl Selection {
         }
     }
 
-    /// The keys at the places, once all are known.
+    /// Returns the keys at the places, once all are known.
     pub(super) fn keys(&self) -> Option<Vec<u64>> {
         self.targets
             .iter()
@@ -118,7 +119,8 @@ impl Selection {
 }
 
 impl Target {
-    /// Part `i` of `counts` holds the keys from `origin + (i << shift)` on.
+    /// Narrows the target to one part of its interval. Part `i` of `counts` holds the keys from
+    /// `origin + (i << shift)` on.
     fn narrow(&mut self, origin: u64, shift: u32, counts: &[u64]) {
         let mut part = (self.keys.start() - origin) >> shift;
         // If the file changes between passes the counts may fall short, and the search must end.
@@ -134,7 +136,7 @@ impl Target {
 }
 
 impl Sieve {
-    /// Enough to halve the intervals of the most quantiles.
+    /// This many counters are enough to halve the intervals of the most quantiles.
     const MIN_COUNTER_COUNT: usize = 4 << 10;
     /// The most counters that all intervals share: enough for four 32-bit targets in one pass.
     pub(super) const MAX_COUNTER_COUNT: usize = 4 * COUNTER_COUNT;

@@ -26,7 +26,7 @@ pub(super) struct StoredValues<'a> {
 }
 
 impl<'a> StoredValues<'a> {
-    /// The voxels of `region` in `stream`, if they are stored so.
+    /// Creates the voxels of `region` in `stream`, if they are stored so.
     pub(super) fn of(stream: &'a Stream, region: &Region) -> Option<Self> {
         let FlatArray { file, offset, shape, order, coding } = stream.flat_array()?;
         let Coding { sample: Sample::Plain(dtype), is_big_endian, scale: None } = *coding else {
@@ -35,7 +35,10 @@ impl<'a> StoredValues<'a> {
         let mut stretches = Region(order.apply(&region.0)).stretches(order.apply(shape));
         let (Some(voxels), None) = (stretches.next(), stretches.next()) else { return None };
         let is_offloaded = file.concentrators().is_empty() && file.works_near_storage();
-        let value_type = value_type(dtype).filter(|_| is_offloaded)?;
+        if !is_offloaded {
+            return None;
+        }
+        let value_type = value_type(dtype)?;
         Some(Self { file, offset: *offset, voxels, value_type, is_big_endian })
     }
 
@@ -50,15 +53,17 @@ impl<'a> StoredValues<'a> {
         let scan = ask(Scan::new(self.value_type).big_endian(self.is_big_endian));
         let value_bytes = self.value_type.bytes();
         job.at_head(|| {
-            let (mut totals, mut counts) = (Totals::default(), Vec::new());
+            let mut totals = Totals::default();
+            let mut counts = Vec::new();
             for first in self.voxels.clone().step_by((STEP_BYTES / value_bytes) as usize) {
                 let count = (self.voxels.end - first).min(STEP_BYTES / value_bytes);
                 let summary = self.file.scan(self.offset + first * value_bytes, count, &scan)?;
                 let (own_totals, own_counts) = summary.into_parts();
                 totals.add(&own_totals);
-                counts = match first == self.voxels.start {
-                    true => own_counts,
-                    false => super::Counters::merge(counts, own_counts),
+                counts = if first == self.voxels.start {
+                    own_counts
+                } else {
+                    super::Counters::merge(counts, own_counts)
                 };
                 job.advance((count / u64::from(job.world.rank_count())) as usize)?;
             }
@@ -67,7 +72,8 @@ impl<'a> StoredValues<'a> {
     }
 }
 
-/// NumPy takes any byte but zero as true, so a bool is not its stored number.
+/// Returns the service's type for `dtype`. NumPy takes any byte but zero as true, so a bool is not
+/// its stored number and has none.
 fn value_type(dtype: Dtype) -> Option<ValueType> {
     Some(match dtype {
         Dtype::Bool => return None,

@@ -35,7 +35,7 @@ fn is_narrow<T>() -> bool {
 }
 
 impl Survey {
-    /// *Collective.*
+    /// Makes the first pass over the values of `scanner`. *Collective.*
     pub(crate) fn of<T: Sample + Pod>(scanner: &Scanner<'_>) -> Result<(Self, Outliers)> {
         let ask = |scan: Scan| scan.keys([leading_interval::<T>()], COUNTER_COUNT as u32);
         if let Some(found) = scanner.scan_offloaded(ask, Self::of_totals)? {
@@ -64,10 +64,8 @@ impl Survey {
         })?;
         if is_narrow::<T>() {
             let counts = survey.leading_counts[..1 << (8 * size_of::<T>().min(2))].iter();
-            let (first, last) = (
-                counts.clone().position(|&count| count > 0),
-                counts.clone().rposition(|&count| count > 0),
-            );
+            let first = counts.clone().position(|&count| count > 0);
+            let last = counts.clone().rposition(|&count| count > 0);
             survey.extreme_keys = first.zip(last).map(|(first, last)| [first as u64, last as u64]);
         }
         Ok((survey, outliers))
@@ -87,7 +85,7 @@ impl Survey {
         self.extreme_keys = both.reduce(|a, b| [a[0].min(b[0]), a[1].max(b[1])]);
     }
 
-    /// The least and the greatest finite value.
+    /// Returns the least and the greatest finite value.
     pub(crate) fn extremes<T: Sample>(&self) -> Option<[T; 2]> {
         self.extreme_keys.map(|keys| keys.map(T::from_key))
     }
@@ -96,21 +94,21 @@ impl Survey {
         self.finite_count
     }
 
-    /// How often each value comes, by its key, if the type has so few.
+    /// Returns how often each value comes, by its key, if the type has so few.
     pub(crate) fn counts_by_key<T>(&self) -> Option<&[u64]> {
         is_narrow::<T>().then_some(&self.leading_counts)
     }
 
-    /// Each value that comes and how often, if the type has so few.
+    /// Lists each value that comes and how often, if the type has so few.
     pub(super) fn tallies<T: Sample>(&self) -> Option<impl Iterator<Item = (f64, u64)>> {
-        let ([least, greatest], counts) =
-            (self.extreme_keys.unwrap_or([0; 2]), self.counts_by_key::<T>()?);
+        let [least, greatest] = self.extreme_keys.unwrap_or([0; 2]);
+        let counts = self.counts_by_key::<T>()?;
         let counts =
             (least..=greatest).zip(&counts[least as usize..]).filter(|(_, count)| **count > 0);
         Some(counts.map(|(key, &count)| (T::from_key(key).to_f64(), count)))
     }
 
-    /// The sum of the finite values.
+    /// Returns the sum of the finite values.
     pub(crate) fn sum<T: Sample>(&self) -> f64 {
         match self.tallies::<T>() {
             Some(tallies) => {

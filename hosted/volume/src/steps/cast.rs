@@ -87,7 +87,9 @@ impl LocalStep for Cast {
     }
 
     fn apply(&self, inputs: &[Window<'_>], output: &mut Tile<'_>, _: &mut [u8]) -> Result<()> {
-        let (input, kernels, to_bytes) = (&inputs[0], Kernels::best(), self.dtype.bytes());
+        let input = &inputs[0];
+        let kernels = Kernels::best();
+        let to_bytes = self.dtype.bytes();
         let from = input.dtype();
         let keeps_bytes = from == self.dtype || (from == Dtype::Bool && to_bytes == 1);
         // A float64 would not hold every 64-bit integer.

@@ -113,7 +113,7 @@ impl Terms {
         self.gaussians.map(|gaussian| gaussian.radius() as u64)
     }
 
-    /// The filter of the derivative along an `axis`, unless that is left out.
+    /// Returns the filter of the derivative along an `axis`, unless that is left out.
     fn deriving<R: Real>(&self, axis: usize) -> Option<Filter<R>> {
         if self.gaussians[axis].is_point() {
             return None;
@@ -129,8 +129,8 @@ impl Terms {
     where
         R: Real + Pod + Add<Output = R>,
     {
-        let ([depth, height, width], [_, padded_height, padded_width]) =
-            (output.shape(), input.shape());
+        let [depth, height, width] = output.shape();
+        let [_, padded_height, padded_width] = input.shape();
         let smoothing = self.gaussians.map(|gaussian| Filter::<R>::new(&gaussian.weights(), 1.0));
         let deriving = [0, 1, 2].map(|axis| self.deriving::<R>(axis));
         let [depth_len, height_len, width_len] = smoothing.each_ref().map(|own| own.values.len());
@@ -196,7 +196,7 @@ impl LocalStep for Terms {
         Ok(Stencil::new(input.dtype).halo(self.halo()).modes([self.mode; 3]))
     }
 
-    /// Two planes and two rows, with their ghosts.
+    /// Sets aside two planes and two rows, with their ghosts.
     fn scratch_bytes(&self, [_, height, width]: [u64; 3]) -> u64 {
         let halo = self.halo();
         let row_bytes = (width + 2 * halo[2]) * size_of::<f64>() as u64;

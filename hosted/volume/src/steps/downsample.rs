@@ -63,7 +63,7 @@ impl Downsample {
         Self { method: Some(method), ..self }
     }
 
-    /// The step from one level of a pyramid to the next.
+    /// Returns the step from one level of a pyramid to the next.
     pub(crate) fn for_pyramid(factor: [u64; 3], dtype: Dtype, is_labels: bool) -> Boxes {
         let method = if is_labels || dtype == Dtype::Bool { Method::Mode } else { Method::Mean };
         Boxes { factor, method }
@@ -108,7 +108,8 @@ pub(crate) struct Boxes {
 
 impl Boxes {
     fn apply_to(self, input: Stream) -> Result<Stream> {
-        let (mut metadata, Self { factor, method }) = (input.metadata.clone(), self);
+        let mut metadata = input.metadata.clone();
+        let Self { factor, method } = self;
         let mut result = input.then(Self { factor, method })?;
         // A new voxel then lies on the first of its box, and not in the middle.
         if method == Method::First {
@@ -119,7 +120,8 @@ impl Boxes {
         Ok(result)
     }
 
-    /// The input that the voxel at `index` stands for along `axis`, in a window of this `len`.
+    /// Returns the input that the voxel at `index` stands for along `axis`, in a window of this
+    /// `len`.
     #[inline(always)]
     fn range(&self, axis: usize, index: usize, len: usize) -> Range<usize> {
         let factor = self.factor[axis] as usize;
@@ -203,7 +205,7 @@ fn rounded_mean(sum: u128, count: u64) -> u64 {
     floor + u64::from(2 * rest + floor % 2 > count)
 }
 
-/// `keys` has room for all `values`.
+/// Returns the most frequent of `values`. `keys` has room for all of them.
 #[inline(always)]
 fn mode<T: Sample>(values: impl Iterator<Item = T>, keys: &mut [u64]) -> T {
     let mut count = 0;

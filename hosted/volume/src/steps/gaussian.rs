@@ -22,7 +22,7 @@ impl GaussianOptions {
         Self { sigmas, truncate: 4.0, mode: Mode::Reflect }
     }
 
-    /// The Gaussian along z, y and x of `input`.
+    /// Returns the Gaussian along z, y and x of `input`.
     pub(super) fn along_axes(&self, input: &Metadata) -> Result<[Gaussian; 3]> {
         input.require_named_axes()?;
         let sigmas = input.in_voxels(&self.sigmas, "sigmas")?;
@@ -38,7 +38,7 @@ impl GaussianOptions {
     }
 }
 
-/// The type that a filter with a Gaussian computes in and writes.
+/// Returns the type that a filter with a Gaussian computes in and writes.
 pub(super) fn result_dtype(input: &Metadata) -> Dtype {
     if input.dtype == Dtype::F64 { Dtype::F64 } else { Dtype::F32 }
 }
@@ -51,7 +51,7 @@ pub(super) struct Gaussian {
 }
 
 impl Gaussian {
-    /// Whether it is so narrow that the axis is left alone.
+    /// Returns whether the Gaussian is so narrow that the axis is left alone.
     pub(super) fn is_point(self) -> bool {
         self.sigma <= MIN_SIGMA
     }
@@ -60,7 +60,7 @@ impl Gaussian {
         if self.is_point() { 0 } else { (self.truncate * self.sigma + 0.5) as i32 }
     }
 
-    /// An odd number of weights that add up to one.
+    /// Returns an odd number of weights that add up to one.
     pub(super) fn weights(self) -> Vec<f64> {
         if self.is_point() {
             return vec![1.0];
@@ -71,7 +71,7 @@ impl Gaussian {
         heights.map(|height| height / total).collect()
     }
 
-    /// The weights of its first or its second derivative.
+    /// Returns the weights of its first or its second derivative.
     pub(super) fn derivative_weights(self, is_second: bool) -> Vec<f64> {
         let variance = self.sigma * self.sigma;
         let derive = |(at, weight): (i32, f64)| {

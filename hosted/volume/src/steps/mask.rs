@@ -32,12 +32,12 @@ impl Operation for Mask {
         "mask"
     }
 
-    fn companions(&self) -> Vec<&Volume> {
+    fn side_inputs(&self) -> Vec<&Volume> {
         vec![&self.mask]
     }
 
     fn apply(&self, walk: &mut Walk<'_>, input: Stream) -> Result<Stream> {
-        let mask = NotZero::of(walk.companion(&self.mask, &input.metadata, "--with")?)?;
+        let mask = NotZero::of(walk.side_input(&self.mask, &input.metadata, "--with")?)?;
         Stream::of_step(Arc::new(Masking), vec![input, mask])
     }
 }

@@ -11,15 +11,15 @@ use crate::{Dtype, LocalStep, Metadata, Stencil, Tile, Window};
 /// The nearest float of each voxel, times a factor.
 #[derive(Debug)]
 pub(crate) struct ToReal {
-    /// The step that it is a part of.
+    /// The name of the step that this conversion is a part of.
     pub(crate) name: &'static str,
-    /// float32 or float64.
+    /// The type of the result: float32 or float64.
     pub(crate) dtype: Dtype,
     pub(crate) factor: f64,
 }
 
 impl ToReal {
-    /// `stream` as floats of this `dtype`, for the step `name`.
+    /// Converts `stream` to floats of this `dtype`, for the step `name`.
     pub(crate) fn of(stream: Stream, dtype: Dtype, name: &'static str) -> Result<Stream> {
         if stream.metadata.dtype == dtype {
             return Ok(stream);

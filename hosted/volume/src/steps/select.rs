@@ -80,14 +80,15 @@ impl Select {
         Ok(())
     }
 
-    /// The part of `whole` that it takes.
+    /// Returns the part of `whole` that it takes.
     pub(crate) fn apply_to(&self, whole: Stream) -> Result<Stream> {
         self.check(&whole.metadata)?;
         let absent = Pick { range: 0..1, step: 1, keeps_axis: false };
         let picks = whole.metadata.expand(&self.picks, absent);
         let mut placement = Placement::at(picks.each_ref().map(|pick| pick.range.start));
         placement.frame_steps = [T, C].map(|slot| picks[slot].step.min(picks[slot].span()));
-        let (mut steps, mut free_slot) = ([1; 3], picks.len());
+        let mut steps = [1; 3];
+        let mut free_slot = picks.len();
         for slot in (Z..picks.len()).rev() {
             placement.slots[slot] = None;
             if picks[slot].keeps_axis {
@@ -130,8 +131,8 @@ impl Select {
     }
 }
 
-/// The metadata of the box that `picks` span in space, with the frames that they take, and one
-/// plane in every `plane_step`.
+/// Returns the metadata of the box that `picks` span in space, with the frames that they take, and
+/// one plane in every `plane_step`.
 fn box_of(whole: &Metadata, picks: &[Pick; 5], plane_step: u64) -> Metadata {
     let region = Region(picks.each_ref().map(|pick| pick.range.clone()));
     let mut shape = region.extent();

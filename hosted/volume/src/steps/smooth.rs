@@ -31,8 +31,8 @@ pub struct Smooth {
 }
 
 impl Smooth {
-    /// A Gaussian with one standard deviation for all spatial axes, or one for each, in voxels.
-    /// Zero leaves an axis alone.
+    /// Creates the smoothing with one standard deviation for all spatial axes, or one for each, in
+    /// voxels. Zero leaves an axis alone.
     pub fn new(sigmas: impl Into<Vec<f64>>) -> Self {
         Self::with_lengths(Lengths::new(sigmas, None))
     }
@@ -126,7 +126,7 @@ impl LocalStep for AxisFilter {
         Ok(Stencil::new(self.dtype).halo(halo).modes([self.mode; 3]))
     }
 
-    /// One row with its ghosts, in the type that is computed in.
+    /// Returns one row with its ghosts, in the type that is computed in.
     fn scratch_bytes(&self, [_, _, width]: [u64; 3]) -> u64 {
         (width + self.weights.len() as u64) * self.dtype.bytes() as u64
     }
@@ -162,7 +162,8 @@ fn along_x<R: Real + Pod>(
     weights: Weights<'_, R>,
     converted: &mut [R],
 ) {
-    let (kernels, [depth, height, padded_width]) = (Kernels::best(), input.shape());
+    let kernels = Kernels::best();
+    let [depth, height, padded_width] = input.shape();
     let converted = &mut converted[..padded_width];
     let offsets = Vec::from_iter(0..weights.values.len());
     for z in 0..depth {
@@ -185,7 +186,8 @@ fn across_rows<R: Real + Pod>(
     weights: Weights<'_, R>,
     axis: usize,
 ) {
-    let (kernels, shape) = (Kernels::best(), output.shape());
+    let kernels = Kernels::best();
+    let shape = output.shape();
     let mut offsets = Vec::new();
     for other in 0..shape[1 - axis] {
         let row_at = |place: usize| if axis == 0 { [place, other] } else { [other, place] };

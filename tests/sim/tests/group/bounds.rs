@@ -116,7 +116,7 @@ fn a_buffer_is_not_reused_while_it_is_read_or_for_a_much_shorter_message() {
     assert_eq!(Vec::from(short).capacity(), 300_000);
 }
 
-/// The length of all that a process holds, written out.
+/// Returns the length of all that a process holds, written out.
 fn weight(launch: &Launch, name: Name) -> usize {
     format!("{:?}", launch.processes[&name]).len()
 }

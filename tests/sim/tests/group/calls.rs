@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use gabion_core::group::{Contributions, Frames, MAX_OPEN_FENCES, Purpose};
+use gabion_core::driver::group::Frames;
+use gabion_core::group::{Contributions, MAX_OPEN_FENCES, Purpose};
 
 use super::*;
 

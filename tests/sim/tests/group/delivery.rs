@@ -29,7 +29,7 @@ fn every_process_gets_every_message_once_in_every_tree() {
     }
 }
 
-/// The rounds in which a chain passes a message on, if a link carries 256 KiB in each.
+/// Returns the rounds in which a chain passes a message on, if a link carries 256 KiB in each.
 fn rounds_through_a_chain(depth: u32, mebibytes: usize) -> usize {
     let mut launch = Launch::new(Mode::Chain, depth + 1, [&[depth], &[]], 0);
     let head = launch.processes.get_mut(&HEAD).unwrap();

@@ -2,12 +2,12 @@
 
 use gabion_core::group::Event;
 
-use super::program::Run;
+use super::program::Simulation;
 use super::*;
 
 const TREES: [Mode; 5] = [Mode::Direct, Mode::Linear, Mode::Chain, Mode::Binomial, Mode::Radix(2)];
 
-/// Three pieces.
+/// Returns three pieces.
 fn long() -> Bytes {
     vec![1; (512 << 10) + 9].into()
 }
@@ -26,7 +26,7 @@ fn any_process_may_die_at_any_step() {
     }) {
         let survives = |seed: &u64| {
             named(format_args!("{mode}, {victim} dies, seed and step {seed}"), || {
-                let mut run = Run::start(mode, *seed, &long);
+                let mut run = Simulation::start(mode, *seed, &long);
                 let has_more = run.go(*seed as usize);
                 run.launch.kill(victim);
                 run.check(&[victim]);
@@ -42,7 +42,8 @@ fn several_may_die_while_the_tree_is_being_mended() {
     let long = long();
     for seed in 0..3000 {
         named(format_args!("seed {seed}"), || {
-            let (mut run, mut killed) = (Run::start(TREES[seed as usize % 5], seed, &long), vec![]);
+            let (mut run, mut killed) =
+                (Simulation::start(TREES[seed as usize % 5], seed, &long), vec![]);
             for pause in [350, 12, 12] {
                 let (steps, pick) = (run.launch.network.draw(pause), run.launch.network.draw(60));
                 run.go(steps);

@@ -12,10 +12,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use gabion_core::group::{
-    DaemonIndex, FenceId, FenceKind, GroupError, JobId, Mode, ModeRule, Name, Process, Roster,
-    Scope, Tag, Transmit,
-};
+use gabion_core::driver::group::{FenceId, Process, Roster, Scope, Transmit};
+use gabion_core::group::{DaemonIndex, FenceKind, GroupError, JobId, Mode, ModeRule, Name, Tag};
 
 use crate::network::Network;
 
@@ -45,7 +43,7 @@ struct Launch {
 }
 
 impl Launch {
-    /// `a` and `b` are the nodes of the members of two jobs.
+    /// Creates a launch. `a` and `b` are the nodes of the members of two jobs.
     fn new(rule: impl Into<ModeRule>, node_count: u32, [a, b]: [&[u32]; 2], seed: u64) -> Self {
         let (mut roster, rule) = (Roster::new(0, node_count), rule.into());
         for (number, nodes) in [(1, a), (2, b)].into_iter().filter(|job| !job.1.is_empty()) {
@@ -60,7 +58,7 @@ impl Launch {
         launch
     }
 
-    /// Seven nodes. Under radix 2, daemon 1 is a relay without members.
+    /// Creates a launch of seven nodes. Under radix 2, daemon 1 is a relay without members.
     fn small(rule: impl Into<ModeRule>, seed: u64) -> Self {
         Self::new(rule, 7, [&[0, 3, 3, 5, 6, 2], &[4, 0, 5]], seed)
     }
@@ -117,7 +115,7 @@ impl Launch {
         })
     }
 
-    /// The contributions of `count` participants, if the fence has ended.
+    /// Returns the contributions of `count` participants, if the fence has ended.
     fn outcome(&mut self, name: Name, fence: FenceId, count: usize) -> Option<Outcome> {
         let frames = self.act(name, |process| process.poll_fence(fence))?;
         Some(frames.map(|all| all.sorted(count as u32).unwrap().iter().map(Vec::from).collect()))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::*;
 
-/// The processes that have got `bytes` on `tag`, once for each copy.
+/// Returns the processes that have got `bytes` on `tag`, once for each copy.
 fn receivers(launch: &mut Launch, tag: Tag, bytes: &str) -> Vec<Name> {
     launch.settle();
     let names = Vec::from_iter(launch.processes.keys().copied());
@@ -175,9 +175,9 @@ fn a_missing_attribute_is_not_an_empty_one_and_setting_again_grows_nothing() {
     let (mut launch, owner) = (Launch::small(Mode::Linear, 0), B.process(2));
     let mut modex = |pairs: &[(&str, &str)]| {
         launch.traffic.clear();
-        pairs
-            .iter()
-            .for_each(|(key, value)| launch.act(owner, |p| p.set_attribute(key, value.as_bytes())));
+        for (key, value) in pairs.iter() {
+            launch.act(owner, |p| p.set_attribute(key, value.as_bytes()));
+        }
         launch.fence(B, FenceKind::Modex, |_| vec![]);
         let stored = ["empty", "key", "none"]
             .map(|key| launch.processes[&B.process(0)].attribute(owner, key));

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use gabion_core::group::{Event, FetchId};
+use gabion_core::driver::group::FetchId;
+use gabion_core::group::Event;
 
 use super::*;
 
@@ -28,7 +29,7 @@ struct Program {
     fetched: Vec<(Name, Result<(), GroupError>)>,
 }
 
-pub(super) struct Run {
+pub(super) struct Simulation {
     pub(super) launch: Launch,
     programs: BTreeMap<Name, Program>,
     casts: Vec<(Name, JobId, Bytes)>,
@@ -77,7 +78,7 @@ impl Program {
     }
 }
 
-impl Run {
+impl Simulation {
     pub(super) fn start(mode: Mode, seed: u64, long: &Bytes) -> Self {
         let mut launch = Launch::small(mode, seed);
         let list = [B.process(2), A.process(1), A.process(4), DAEMONS.process(3)];
@@ -116,7 +117,9 @@ impl Run {
             programs.insert(name, Program { ops: ops.into(), ..Program::default() });
         }
         let mut run = Self { launch, programs, casts };
-        Vec::from_iter(run.programs.keys().copied()).into_iter().for_each(|name| run.advance(name));
+        for name in Vec::from_iter(run.programs.keys().copied()).into_iter() {
+            run.advance(name);
+        }
         run
     }
 
@@ -172,8 +175,8 @@ impl Run {
         );
     }
 
-    /// All of a job have the same messages in the same order: a prefix of each sender's, which is
-    /// all of them if it lives.
+    /// Returns all of a job have the same messages in the same order: a prefix of each sender's,
+    /// which is all of them if it lives.
     fn check_casts(&mut self, living: &[Name], is_dead: impl Fn(Name) -> bool) {
         let mut by_job = BTreeMap::new();
         for &name in living {

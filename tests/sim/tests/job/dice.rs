@@ -22,7 +22,7 @@ impl Dice {
         self.below(len as u64) as usize
     }
 
-    /// Never, if `count` is 0.
+    /// Returns true once in `count` times, and never if `count` is 0.
     pub(super) fn one_in(&mut self, count: u64) -> bool {
         count > 0 && self.below(count) == 0
     }

@@ -76,7 +76,7 @@ fn judge(plan: &Plan, record: &Record, outcomes: &[Outcome], sets: &[Vec<u8>]) -
     }
 }
 
-/// What an error may say, after what has really happened.
+/// Returns what an error may say, after what has really happened.
 fn true_causes(plan: &Plan, record: &Record) -> Vec<String> {
     let text = |errno| io::Error::from_raw_os_error(errno).to_string();
     let by_note = [
@@ -100,7 +100,7 @@ fn true_causes(plan: &Plan, record: &Record) -> Vec<String> {
     causes
 }
 
-/// The set of each world that has written one, the first world's first.
+/// Returns the set of each world that has written one, the first world's first.
 fn read_sets(plan: &Plan, folder: &Path) -> Result<Vec<Vec<u8>>> {
     let stubs = (1..=plan.rank_count).rev().map(|count| set_path(folder, count));
     let read = |stub| {

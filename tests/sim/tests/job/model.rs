@@ -10,7 +10,8 @@ pub(super) type Message = (BlockId, Vec<u64>);
 /// A value, and the hops that it has left.
 pub(super) type Token = [u64; 2];
 
-/// A block is a digest of all that has happened to it, and padding that changes its size.
+/// Creates a block. It is a digest of all that has happened to it, and padding that changes its
+/// size.
 pub(super) fn new_block(id: BlockId) -> Vec<u64> {
     vec![mix(id.0.into()); 1 + 700 * (id.0 as usize % 3)]
 }
@@ -20,7 +21,8 @@ pub(super) fn absorb(digest: &mut u64, from: BlockId, words: &[u64]) {
     *digest = words.iter().fold(start, |all, &word| all.rotate_left(7) ^ word);
 }
 
-/// None, one or two messages for each of `targets`: empty, short, or long enough to travel alone.
+/// Returns no, one or two messages for each of `targets`: empty, short, or long enough to travel
+/// alone.
 pub(super) fn messages(digest: &mut u64, targets: impl Iterator<Item = BlockId>) -> Vec<Message> {
     let mut all = Vec::new();
     for target in targets {
@@ -62,7 +64,7 @@ pub(super) fn pass_on(
     Some((to, [value, hop_count.checked_sub(1)?]))
 }
 
-/// A block's part of the set. Its bytes repeat only after a prime number of them.
+/// Returns a block's part of the set. Its bytes repeat only after a prime number of them.
 pub(super) fn part(plan: &Plan, digest: u64) -> Vec<u8> {
     super::dice::Dice::new(digest).bytes(plan.part_bytes)
 }
@@ -70,7 +72,8 @@ pub(super) fn part(plan: &Plan, digest: u64) -> Vec<u8> {
 /// The set's last byte.
 pub(super) const END_MARK: u8 = 0xe0;
 
-/// It lies behind a hole, which leaves most subfiles too short until the set is closed.
+/// Returns where a file's end mark lies. It is behind a hole, which leaves most subfiles too short
+/// until the set is closed.
 pub(super) fn end_mark_offset(plan: &Plan) -> u64 {
     u64::from(plan.block_count) * plan.part_bytes + 2 * plan.stripe_bytes
 }

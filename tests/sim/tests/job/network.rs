@@ -322,7 +322,9 @@ impl State {
             return;
         }
         *agreement = Some(living.iter().all(|process| wishes[process]));
-        living.iter().for_each(|&process| self.soon(process, Event::News(process)));
+        for &process in living.iter() {
+            self.soon(process, Event::News(process));
+        }
         self.worlds.push(World { members: living, ..World::default() });
     }
 }
@@ -332,7 +334,7 @@ impl Host {
         self.network.state.lock().record.notes.insert(note);
     }
 
-    /// New dice, which follow from the seed.
+    /// Creates new dice, which follow from the seed.
     pub(super) fn dice(&self) -> Dice {
         Dice::new(self.network.state.lock().dice.roll())
     }

@@ -96,7 +96,7 @@ impl Plan {
         }
     }
 
-    /// About how long a run takes, in virtual microseconds. Faults strike within it.
+    /// Returns about how long a run takes, in virtual microseconds. Faults strike within it.
     pub(super) fn span_us(&self) -> u64 {
         400 * self.phases.len() as u64
     }

@@ -33,8 +33,8 @@ impl SpillPolicy for Eager {
     }
 }
 
-/// Each world writes a set of its own. The draft of a dead head names this test's process, so it
-/// would keep the next world from using the same name.
+/// Returns each world writes a set of its own. The draft of a dead head names this test's process,
+/// so it would keep the next world from using the same name.
 pub(super) fn set_path(folder: &Path, rank_count: u32) -> PathBuf {
     folder.join(format!("set-of-{rank_count}"))
 }
@@ -139,9 +139,10 @@ impl Program<'_> {
                     trade(block, link, step.outgoing())
                 };
                 blocks.exchange()?;
-                match has_barriers {
-                    true => blocks.reduce(pattern, &model::schedule(plan), work),
-                    false => blocks.iterate_reduction(pattern, &model::schedule(plan), work),
+                if has_barriers {
+                    blocks.reduce(pattern, &model::schedule(plan), work)
+                } else {
+                    blocks.iterate_reduction(pattern, &model::schedule(plan), work)
                 }
             }
             Phase::Tokens => self.pass_tokens(blocks),
@@ -222,7 +223,7 @@ fn collectives(world: &World, index: usize) -> Result<()> {
     Ok(())
 }
 
-/// Every process must get all broadcasts in one order, and every attribute.
+/// Runs a launch. Every process must get all broadcasts in one order, and every attribute.
 fn launch(world: &World, mode: Mode) -> Result<()> {
     let process = Process::builder(world).mode(mode).join()?;
     let (own, job) = (process.name(), process.job()?);

@@ -22,7 +22,7 @@ const MODULES: [&str; 9] = [
 ];
 const MODULE_FOLDER: &str = "lib/gabion/fortran";
 
-/// The sources of the Fortran module, in the order in which they must be compiled.
+/// Returns the sources of the Fortran module, in the order in which they must be compiled.
 pub fn fortran_sources() -> impl Iterator<Item = PathBuf> {
     MODULES.into_iter().map(|name| source(&format!("fortran/{name}.F90")))
 }
@@ -31,7 +31,7 @@ fn compiler(has_mpi: bool) -> Command {
     if has_mpi { shell::program("MPIFC", "mpifort") } else { shell::program("FC", "gfortran") }
 }
 
-/// MPI's wrapper can be there without the compiler that it calls.
+/// Returns whether Fortran compiles. MPI's wrapper can be there without the compiler that it calls.
 pub(crate) fn has_compiler(has_mpi: bool) -> bool {
     compiler(has_mpi).arg("--version").output().is_ok_and(|output| output.status.success())
 }

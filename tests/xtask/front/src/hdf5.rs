@@ -35,9 +35,10 @@ pub(crate) fn install(prefix: &Prefix<'_>, hdf5_dir: &Path) -> Result<()> {
     link(preload, hdf5_dir)
 }
 
-/// A command that compiles the C sources in `folder` into the shared library `name`.
+/// Returns a command that compiles the C sources in `folder` into the shared library `name`.
 fn compiler(prefix: &Prefix<'_>, folder: &str, name: &str) -> Result<Command> {
-    let (mut command, output) = (mpicc(), prefix.vacate(name)?);
+    let mut command = mpicc();
+    let output = prefix.vacate(name)?;
     command.args(["-std=c11", "-D_GNU_SOURCE", "-O2", "-shared", "-fPIC", "-o"]).arg(&output);
     command.args(["-Xlinker", "-soname", "-Xlinker"]).arg(output.file_name().unwrap_or_default());
     for entry in fs::read_dir(source(folder))? {

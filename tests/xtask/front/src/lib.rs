@@ -11,7 +11,7 @@ use std::path::Path;
 
 pub use fortran::fortran_sources;
 
-/// The root of the checkout.
+/// Returns the root of the checkout.
 fn workspace() -> &'static Path {
     let package = Path::new(env!("CARGO_MANIFEST_DIR"));
     package.ancestors().nth(3).expect("the package lies in tests/xtask")

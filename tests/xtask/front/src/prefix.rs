@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-/// A file or folder of the C interface's package.
+/// Returns a file or folder of the C interface's package.
 pub(crate) fn source(name: &str) -> PathBuf {
     crate::workspace().join("hosted/capi").join(name)
 }

@@ -4,7 +4,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
-/// A Cargo command in the current folder, with these space-separated arguments.
+/// Returns a Cargo command in the current folder, with these space-separated arguments.
 pub fn cargo_here(arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO"));
     // What Cargo tells a program about its package would make it build some crates again.
@@ -35,7 +35,7 @@ pub fn read(command: &mut Command) -> Result<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-/// The program that the environment variable `name` holds, or else `default`.
+/// Returns the program that the environment variable `name` holds, or else `default`.
 pub(crate) fn program(name: &str, default: &str) -> Command {
     Command::new(std::env::var_os(name).unwrap_or(default.into()))
 }

@@ -20,7 +20,8 @@ fn seconds(command: &mut Command, keys: &[&str]) -> Result<f64> {
 }
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let (adios, plain_peer) = (peers("adios"), peers("io").join("bin/io_peer"));
+    let adios = peers("adios");
+    let plain_peer = peers("io").join("bin/io_peer");
     println!(
         "| Bytes | BP5, s | Gabion, s | Speed-up | With an IOC on each rank | Of plain calls |"
     );

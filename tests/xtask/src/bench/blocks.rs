@@ -19,7 +19,7 @@ pub(super) const WORKLOADS: [(&str, f64, bool); 6] = [
     ("out-of-core", 2.0, false),
 ];
 
-/// The report, and the peak memory of the largest process in MiB.
+/// Returns the report, and the peak memory of the largest process in MiB.
 pub(super) fn measure(
     rank_count: u32,
     program: &Path,
@@ -39,15 +39,16 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         measure(rank_count, GABION.as_ref(), &format!("bench blocks {flags}"), folder)
     };
     println!(
-        "| Workload | Ranks | DIY, s | Gabion, s | Speed | Goal | Time over bare | Peak MiB, DIY | Gabion |"
+        "| Workload | Ranks | DIY, s | Gabion, s | Speed | Goal | Time over bare | Peak \
+            MiB, DIY | Gabion |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     for ((name, goal, has_bare), ranks) in
         WORKLOADS.into_iter().flat_map(|one| [(one, 1), (one, 2)])
     {
         let [diy, seconds, bare, diy_peak, peak] = medians(options, || {
-            let ((diy, diy_peak), (own, peak)) =
-                (measure(ranks, &peer, name, folder)?, ours(ranks, name)?);
+            let (diy, diy_peak) = measure(ranks, &peer, name, folder)?;
+            let (own, peak) = ours(ranks, name)?;
             ensure!(diy["checksum"] == own["checksum"], "{name}: the checksums differ");
             let bare =
                 has_bare.then(|| figure(&ours(ranks, &format!("{name} --bare"))?.0, "seconds"));
@@ -62,7 +63,8 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         let is_met = diy >= goal * seconds && (name != "out-of-core" || peak <= diy_peak);
         let over = if has_bare { format!("{:.2}", seconds / bare) } else { String::new() };
         println!(
-            "| {name} | {ranks} | {diy:.2} | {seconds:.3} | {:.1}{} | {goal} | {over} | {diy_peak:.0} | {peak:.0} |",
+            "| {name} | {ranks} | {diy:.2} | {seconds:.3} | {:.1}{} | {goal} | {over} | \
+                {diy_peak:.0} | {peak:.0} |",
             diy / seconds,
             mark(is_met),
         );

@@ -32,7 +32,7 @@ fn build(source: &str, prefix: &Path, library: &str) -> Result<PathBuf> {
     Ok(program)
 }
 
-/// The numbers that `command` prints.
+/// Returns the numbers that `command` prints.
 fn numbers(command: &mut Command) -> Result<Vec<f64>> {
     let text = shell::read(command.env_remove("LD_LIBRARY_PATH"))?;
     Ok(text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
@@ -88,7 +88,8 @@ fn workloads(options: &Options, folder: &Path) -> Result<()> {
                 let rust = blocks::measure(rank_count, GABION.as_ref(), &flags, folder)?.0;
                 let cxx = blocks::measure(rank_count, &program, name, folder)?.0;
                 ensure!(rust["checksum"] == cxx["checksum"], "{name}: the checksums differ");
-                let (rust, cxx) = (figure(&rust, "seconds")?, figure(&cxx, "seconds")?);
+                let rust = figure(&rust, "seconds")?;
+                let cxx = figure(&cxx, "seconds")?;
                 Ok([rust, cxx, cxx / rust])
             })?;
             let mark = mark(ratio <= 1.1);
@@ -115,7 +116,8 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
     );
     for (work, rank_count) in HDF5_WORKS.iter().flat_map(|work| [(*work, 2), (*work, 4)]) {
         let cost = |variables: &[&str]| {
-            let (own, mut command) = (tempfile::tempdir_in(folder)?, mpirun(rank_count, "env"));
+            let own = tempfile::tempdir_in(folder)?;
+            let mut command = mpirun(rank_count, "env");
             command.args(variables).arg(&program).arg(own.path().join("out.h5")).arg(work);
             let figures: [f64; 3] = numbers(&mut command)?.try_into().ok().context("no figures")?;
             let [seconds, processor_seconds, write_call_count] = figures;

@@ -72,13 +72,13 @@ impl Bench<'_> {
         Ok((started.elapsed().as_secs_f64(), serde_json::from_str(&report)?))
     }
 
-    /// The time of a run that has no older output to delete.
+    /// Returns the time of a run that has no older output to delete.
     fn fresh(&self, line: &str) -> Result<f64> {
         self.clear();
         Ok(self.gabion(line)?.0)
     }
 
-    /// The float32 voxels of `out.zarr`.
+    /// Returns the float32 voxels of `out.zarr`.
     fn voxels(&self) -> Result<Vec<f32>> {
         self.gabion("cast out.zarr check.raw --to float32")?;
         let bytes = std::fs::read(self.folder.join("check.raw"))?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::Result;
-use gabion_core::io::{Op, Queue, Request, Target};
+use gabion_core::driver::io::{Op, Queue, Request, Target};
 use gabion_tests::mix;
 
 use super::{Options, mark, medians};
@@ -48,10 +48,12 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
 
 /// Keeps `len` reads and writes queued while four workers take them.
 fn cost_ns(len: usize, (place_count, step_bytes): (u64, u64)) -> f64 {
-    let (mut queue, mut running) = (Box::new(Queue::<(), 65_536>::new()), VecDeque::new());
+    let mut queue = Box::new(Queue::<(), 65_536>::new());
+    let mut running = VecDeque::new();
     let started = Instant::now();
     for bits in (0..REQUEST_COUNT).map(mix) {
-        let (offset, bytes) = ((bits >> 1) % place_count * step_bytes, 4096);
+        let offset = (bits >> 1) % place_count * step_bytes;
+        let bytes = 4096;
         let op =
             if bits & 1 == 0 { Op::Read { offset, bytes } } else { Op::Write { offset, bytes } };
         let request = Request::new(0, Target::default(), op).expect("the range is valid");

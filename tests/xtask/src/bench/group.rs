@@ -23,7 +23,7 @@ pub(super) fn bench(mut command: Command, flags: &str) -> Result<Value> {
     )?)?)
 }
 
-/// The microseconds under `key`, of the world's collectives and then of a launch's.
+/// Returns the microseconds under `key`, of the world's collectives and then of a launch's.
 fn microseconds<const N: usize>(report: &Value, key: &str) -> Result<[f64; N]> {
     let lists = ["world_results", "results"].map(|list| report[list].as_array());
     let all = lists.into_iter().flatten().flatten().map(|result| Ok(figure(result, key)? * 1e6));
@@ -55,7 +55,8 @@ pub(super) fn compare_world(
     Ok(())
 }
 
-/// Open MPI is faster if it yields its core only where the ranks outnumber the cores.
+/// Runs the benchmark under `mpirun`. Open MPI is faster if it yields its core only where the ranks
+/// outnumber the cores.
 fn launch(rank_count: u32) -> Result<Command> {
     if rank_count as usize > std::thread::available_parallelism()?.get() {
         return Ok(mpirun(rank_count, GABION));
@@ -93,7 +94,8 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
             let [theirs, on_mpi, on_threads] =
                 [0, 1, 2].map(|column| figures[column * WORK_COUNT + index]);
             // A launch pays for the one order of all its events, and has no goal.
-            let (ratio, verdict) = (on_mpi / theirs, mark(on_mpi <= theirs || owner == "Launch"));
+            let ratio = on_mpi / theirs;
+            let verdict = mark(on_mpi <= theirs || owner == "Launch");
             println!(
                 "| {owner} | {name} | {rank_count} | {theirs:.2} | {on_mpi:.2} | \
                  {ratio:.2}{verdict} | {on_threads:.2} |"

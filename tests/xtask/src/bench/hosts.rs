@@ -16,7 +16,8 @@ const FILE_BYTES: u64 = 64 << 20;
 const MODES: [&str; 3] = ["linear", "binomial", "chain"];
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let (hosts, gabion) = (Hosts::new(HOST_COUNT, RATE), std::path::absolute(GABION)?);
+    let hosts = Hosts::new(HOST_COUNT, RATE);
+    let gabion = std::path::absolute(GABION)?;
     println!("{HOST_COUNT} hosts that each send {RATE}\n");
     let [computing, sending, both] = medians(options, || {
         let json = shell::read(hosts.mpirun(1, &gabion).args(["bench", "blocks", "overlap"]))?;
@@ -39,14 +40,16 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     std::fs::write(&noise, Vec::from_iter(words))?;
     std::fs::write(&empty, [])?;
     let broadcast = |file: &Path, mode: &str| {
-        let (mut command, started) = (hosts.mpirun(1, &gabion), Instant::now());
+        let mut command = hosts.mpirun(1, &gabion);
+        let started = Instant::now();
         command.args(["bcast", "--json", "--mode", mode]).arg(file).arg(hosts.local_folder());
         let report: Value = serde_json::from_str(&shell::read(&mut command)?)?;
         ensure!(report["nodes"] == HOST_COUNT, "the hosts do not count as nodes");
         Ok(started.elapsed().as_secs_f64())
     };
     let seconds: [f64; MODES.len()] = medians(options, || {
-        let (launch, mut seconds) = (broadcast(&empty, "auto")?, [0.0; _]);
+        let launch = broadcast(&empty, "auto")?;
+        let mut seconds = [0.0; _];
         for (seconds, mode) in seconds.iter_mut().zip(MODES) {
             *seconds = broadcast(&noise, mode)? - launch;
         }

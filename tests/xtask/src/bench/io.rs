@@ -50,7 +50,8 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             })?;
             let verdict = mark(ours >= of_driver * driver || ours >= of_plain * plain);
             println!(
-                "| {name} | {op} | {rank_count} | {pattern} | {driver:.0} | {plain:.0} | {ours:.0} | {:.1} | {:.2}{verdict} |",
+                "| {name} | {op} | {rank_count} | {pattern} | {driver:.0} | {plain:.0} | \
+                    {ours:.0} | {:.1} | {:.2}{verdict} |",
                 ours / driver,
                 ours / plain,
             );
@@ -64,7 +65,8 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             Ok([load(&peer, "idle")?, load(Path::new(GABION), "bench io --idle")?])
         })?;
         println!(
-            "\nIdle on {rank_count} ranks: the driver {driver:.1} % of a core, Gabion {ours:.2} %{}",
+            "\nIdle on {rank_count} ranks: the driver {driver:.1} % of a core, Gabion \
+                {ours:.2} %{}",
             mark(ours < 1.0)
         );
     }

@@ -124,7 +124,7 @@ fn medians<const N: usize>(
     }))
 }
 
-/// The Python that has all that `steps_peer.py` imports.
+/// Returns the Python that has all that `steps_peer.py` imports.
 fn python_with_peers() -> Result<PathBuf> {
     const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
     let python = gabion_tests::peers("blocks").join("venv/bin/python");

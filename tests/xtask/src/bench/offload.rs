@@ -37,7 +37,8 @@ struct Cost {
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let size = u64::from(options.size);
-    let (bytes, raw) = (2 * size.pow(3), format!("--shape {size},{size},{size} --dtype uint16"));
+    let bytes = 2 * size.pow(3);
+    let raw = format!("--shape {size},{size},{size} --dtype uint16");
     let bench = Bench { options, folder, gabion: std::path::absolute(GABION)?, bytes, raw };
     // Noise of all 16 bits gives the longest histograms.
     let words = (0..bytes / 8).flat_map(|index| mix(index).to_le_bytes());
@@ -55,7 +56,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     bench.slow_link()
 }
 
-/// The processor time of all children that have ended.
+/// Returns the processor time of all children that have ended.
 fn children_cpu_seconds() -> f64 {
     // SAFETY: The record is plain integers, and the call only fills it.
     let usage = unsafe {
@@ -70,10 +71,11 @@ fn children_cpu_seconds() -> f64 {
 }
 
 fn cost_of(command: &mut Command) -> Result<Cost> {
-    let (started, cpu_before) = (Instant::now(), children_cpu_seconds());
+    let started = Instant::now();
+    let cpu_before = children_cpu_seconds();
     let report = serde_json::from_str(&shell::read(command)?).unwrap_or_default();
-    let (seconds, cpu_seconds) =
-        (started.elapsed().as_secs_f64(), children_cpu_seconds() - cpu_before);
+    let seconds = started.elapsed().as_secs_f64();
+    let cpu_seconds = children_cpu_seconds() - cpu_before;
     Ok(Cost { seconds, cpu_seconds, report })
 }
 
@@ -83,7 +85,8 @@ fn ms(seconds: f64) -> String {
 
 /// Prints a row whose result is the share that `with` is of `without`, and at most `goal`.
 fn print_share(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
-    let (percent, verdict) = (100.0 * with / without, mark(100.0 * with / without < goal));
+    let percent = 100.0 * with / without;
+    let verdict = mark(100.0 * with / without < goal);
     println!(
         "| {work} | {} | {} | {percent:.2} %{verdict} | Under {goal} % |",
         show(without),
@@ -93,7 +96,8 @@ fn print_share(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, g
 
 /// Prints a row whose result is how many times `without` that `with` is, and at most `goal`.
 fn print_ratio(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
-    let (ratio, verdict) = (with / without, mark(with <= goal * without));
+    let ratio = with / without;
+    let verdict = mark(with <= goal * without);
     println!(
         "| {work} | {} | {} | {ratio:.2} times{verdict} | At most {goal} |",
         show(without),
@@ -121,7 +125,7 @@ impl Bench<'_> {
         cost_of(self.command(line).arg("--json"))
     }
 
-    /// The cost of `line` with the service, and the bytes of data and results that pass.
+    /// Returns the cost of `line` with the service, and the bytes of data and results that pass.
     fn offloaded(&self, line: &str) -> Result<(Cost, f64)> {
         let passed_bytes = || {
             let traffic = ServiceStatus::of(self.folder.join("service"))?.traffic;
@@ -132,7 +136,8 @@ impl Bench<'_> {
         Ok((cost, (passed_bytes()? - before) as f64))
     }
 
-    /// The times of `bench io` with each of two sets of `flags`, and the client's CPU times.
+    /// Returns the times of `bench io` with each of two sets of `flags`, and the client's CPU
+    /// times.
     fn compare(&self, flags: [&str; 2]) -> Result<[[f64; 2]; 2]> {
         let measure = |flags| {
             // A virtual machine may have given its idle pages back, and they are slow to return.
@@ -141,8 +146,8 @@ impl Bench<'_> {
             anyhow::Ok([figure(&report, "seconds")?, figure(&report, "cpu_seconds")?])
         };
         let [without, cpu_without, with, cpu_with] = medians(self.options, || {
-            let ([without, cpu_without], [with, cpu_with]) =
-                (measure(flags[0])?, measure(flags[1])?);
+            let [without, cpu_without] = measure(flags[0])?;
+            let [with, cpu_with] = measure(flags[1])?;
             Ok([without, cpu_without, with, cpu_with])
         })?;
         Ok([[without, with], [cpu_without, cpu_with]])
@@ -151,7 +156,8 @@ impl Bench<'_> {
     fn stats(&self) -> Result<()> {
         let line = format!("stats volume.raw {}", self.raw);
         let [own_cpu, cpu, own_seconds, seconds, bytes] = medians(self.options, || {
-            let (mut own, (mut cost, bytes)) = (self.cost(&line)?, self.offloaded(&line)?);
+            let mut own = self.cost(&line)?;
+            let (mut cost, bytes) = self.offloaded(&line)?;
             (own.report["run"], cost.report["run"]) = (Value::Null, Value::Null);
             ensure!(own.report == cost.report, "the service's figures differ");
             Ok([own.cpu_seconds, cost.cpu_seconds, own.seconds, cost.seconds, bytes])
@@ -172,8 +178,8 @@ impl Bench<'_> {
             "status=none",
         ]);
         let [read_seconds, seconds, verify_bytes, fuse_bytes] = medians(self.options, || {
-            let (plain, (cost, verify_bytes)) =
-                (cost_of(&mut read)?, self.offloaded("verify set")?);
+            let plain = cost_of(&mut read)?;
+            let (cost, verify_bytes) = self.offloaded("verify set")?;
             let (_, fuse_bytes) = self.offloaded("fuse set -o fused.raw")?;
             Ok([plain.seconds, cost.seconds, verify_bytes, fuse_bytes])
         })?;
@@ -232,7 +238,9 @@ impl Bench<'_> {
                 let quiet = p99()?;
                 let mut scanner = self.command(scan).stdout(Stdio::null()).spawn()?;
                 std::thread::sleep(Duration::from_millis(300));
-                let (before, busy, after) = (scanned_bytes()?, p99(), scanned_bytes()?);
+                let before = scanned_bytes()?;
+                let busy = p99();
+                let after = scanned_bytes()?;
                 let has_scanned = scanner.try_wait()?.is_none() && after > before;
                 scanner.kill().and_then(|()| scanner.wait())?;
                 // The commands that it has left in the queue still run.
@@ -274,24 +282,27 @@ impl Bench<'_> {
             let suffix = format!("_{}_of_3", 1 + seed % 3);
             let path = config.as_str().unwrap_or_default().replace(".config", &suffix);
             let subfile = std::fs::File::options().read(true).write(true).open(&path)?;
-            let (offset, mut byte) = (mix(seed) % subfile.metadata()?.len(), [0]);
+            let offset = mix(seed) % subfile.metadata()?.len();
+            let mut byte = [0];
             subfile.read_exact_at(&mut byte, offset)?;
             subfile.write_all_at(&[byte[0] ^ 1 << (mix(!seed) % 8)], offset)?;
             let output = self.command("verify small --json --offload service").output()?;
             let damage = serde_json::from_slice::<Value>(&output.stdout)?["damage"].take();
-            let expected = serde_json::json!([{"file": path, "offset": offset - offset % 4096, "bytes": 4096}]);
+            let start = offset - offset % 4096;
+            let expected = serde_json::json!([{"file": path, "offset": start, "bytes": 4096}]);
             found_count += u64::from(damage == expected && !output.status.success());
             subfile.write_all_at(&byte, offset)?;
         }
         self.cost("verify small")?;
         let verdict = mark(found_count == FLIP_COUNT);
         println!(
-            "| Flipped bits whose piece `verify` names | | {FLIP_COUNT} | {found_count}{verdict} | All |"
+            "| Flipped bits whose piece `verify` names | | {FLIP_COUNT} | \
+                {found_count}{verdict} | All |"
         );
         Ok(())
     }
 
-    /// The service is on another host, which alone has the volume.
+    /// Times work over a slow link. The service is on another host, which alone has the volume.
     fn slow_link(&self) -> Result<()> {
         let hosts = Hosts::new(2, RATE);
         let volume = hosts.local_folder().join("volume.raw");
@@ -314,7 +325,8 @@ impl Bench<'_> {
         })?;
         let work = format!("`stats` behind {RATE}/s");
         print_share(&format!("{work}: bytes on the link"), [read_bytes, bytes], kib, 1.0);
-        let (speed, verdict) = (across / near, mark(across >= 10.0 * near));
+        let speed = across / near;
+        let verdict = mark(across >= 10.0 * near);
         println!(
             "| {work}: time | {} | {} | {speed:.1} times as fast{verdict} | 10 |",
             ms(across),

@@ -19,7 +19,7 @@ const INPUTS: [&str; 5] = ["scan", "mask", "relief", "markers", "labels"];
 const DIPLIB_JOBS: [&str; 3] = ["distance", "fill-holes", "watershed"];
 const HEADER_BYTES: usize = 128;
 
-struct Job {
+struct Workload {
     /// What the peer's script calls it.
     name: &'static str,
     line: &'static str,
@@ -28,36 +28,41 @@ struct Job {
     agreement: f64,
 }
 
-const JOBS: [Job; 7] = [
-    Job {
+const JOBS: [Workload; 7] = [
+    Workload {
         name: "median",
         line: "median scan.npy ours.npy --size 3 --mode mirror",
         goal: 50.0,
         agreement: 1.0,
     },
     // The peer's erosion keeps the voxels at exactly the radius.
-    Job {
+    Workload {
         name: "opening",
         line: "opening mask.npy ours.npy --radius 5",
         goal: 20.0,
         agreement: 0.97,
     },
-    Job { name: "distance", line: "distance mask.npy ours.npy", goal: 5.0, agreement: 1.0 },
-    Job { name: "fill-holes", line: "fill-holes mask.npy ours.npy", goal: 3.0, agreement: 1.0 },
+    Workload { name: "distance", line: "distance mask.npy ours.npy", goal: 5.0, agreement: 1.0 },
+    Workload {
+        name: "fill-holes",
+        line: "fill-holes mask.npy ours.npy",
+        goal: 3.0,
+        agreement: 1.0,
+    },
     // The peer breaks ties in another way.
-    Job {
+    Workload {
         name: "watershed",
         line: "watershed relief.npy ours.npy --markers markers.npy --mask mask.npy",
         goal: 10.0,
         agreement: 0.98,
     },
-    Job {
+    Workload {
         name: "measure",
         line: "measure labels.npy ours.csv --intensity scan.npy",
         goal: 10.0,
         agreement: 1.0,
     },
-    Job {
+    Workload {
         name: "grains",
         line: "run scan.npy ours.npy median --size 3 ! threshold --above otsu ! opening --radius 2 \
             ! separate --height 1",
@@ -119,7 +124,7 @@ impl Bench<'_> {
     }
 
     /// Prints the line of a job, and returns its time and its peak memory within the budget.
-    fn beside_peer(&self, job: &Job) -> Result<[f64; 2]> {
+    fn beside_peer(&self, job: &Workload) -> Result<[f64; 2]> {
         let [usual, diplib, free, agreement, bounded, peak] = medians(self.options, || {
             for name in ["out.npy", "diplib.npy"] {
                 drop(std::fs::remove_file(self.folder.join(name)));
@@ -133,7 +138,8 @@ impl Bench<'_> {
             let [free, _] = self.gabion(job.line)?;
             Ok([usual, diplib, free, self.agreement(job)?, bounded, peak])
         })?;
-        let (speed_up, slow_down) = (usual.min(diplib) / free, bounded / free);
+        let speed_up = usual.min(diplib) / free;
+        let slow_down = bounded / free;
         let other_peer = if diplib.is_nan() { String::new() } else { format!("{diplib:.2} s") };
         println!(
             "| {} | {usual:.2} s | {other_peer} | {free:.3} s | {speed_up:.1}{} | \
@@ -167,8 +173,8 @@ impl Bench<'_> {
         Ok(bytes.as_chunks().0.iter().copied().map(f32::from_ne_bytes).collect())
     }
 
-    /// How much of the last result equals the peer's. A fast wrong answer is no result.
-    fn agreement(&self, job: &Job) -> Result<f64> {
+    /// Returns how much of the last result equals the peer's. A fast wrong answer is no result.
+    fn agreement(&self, job: &Workload) -> Result<f64> {
         let mut theirs = self.voxels("out.npy")?;
         let ours = match job.name {
             "measure" => {

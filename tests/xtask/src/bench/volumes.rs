@@ -38,7 +38,8 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     shell::read(bench.peer_command("make").args(["--size", &options.size.to_string()]))?;
     let blurred = std::fs::read(folder.join("in.npy"))?;
     println!(
-        "| Job | Peer | Gabion | Speed-up | Over cp | With 64 MiB | Slow-down | Over dask | Peak MiB |"
+        "| Job | Peer | Gabion | Speed-up | Over cp | With 64 MiB | Slow-down | Over dask | \
+            Peak MiB |"
     );
     println!("|---|---|---|---|---|---|---|---|---|");
     JOBS.into_iter().try_for_each(|job| bench.main_job(job))?;
@@ -60,7 +61,8 @@ impl Bench<'_> {
         command
     }
 
-    /// The job's options, after a fresh output if it has one. No run pays for deleting an older file.
+    /// Returns the job's options, after a fresh output if it has one. No run pays for deleting an
+    /// older file.
     fn arguments(&self, job: &str, file: &str) -> Vec<PathBuf> {
         drop(std::fs::remove_file(self.folder.join(file)));
         let output = (job != "stats").then(|| self.folder.join(file));
@@ -93,19 +95,22 @@ impl Bench<'_> {
     }
 
     fn copy(&self) -> Result<f64> {
-        let (output, started) = (self.arguments("cp", "out.npy"), Instant::now());
+        let output = self.arguments("cp", "out.npy");
+        let started = Instant::now();
         shell::read(Command::new("cp").arg(self.folder.join("in.npy")).args(output))?;
         Ok(started.elapsed().as_secs_f64())
     }
 
     fn main_job(&self, (job, tool, goal, copy_goal): (&str, &str, f64, f64)) -> Result<()> {
         let [peer, copy, free, bounded, peak] = medians(self.options, || {
-            let ((peer, theirs), copy) = (self.peer(job, tool)?, self.copy()?);
+            let (peer, theirs) = self.peer(job, tool)?;
+            let copy = self.copy()?;
             let checked = |options| {
                 let (seconds, peak, ours) = self.gabion(job, options)?;
                 self.compare(job, &theirs, &ours).map(|()| (seconds, peak))
             };
-            let (free, bounded) = (checked("")?, checked(BUDGET)?);
+            let free = checked("")?;
+            let bounded = checked(BUDGET)?;
             Ok([peer, copy, free.0, bounded.0, bounded.1])
         })?;
         let dask = self.peer(job, "dask")?.0;
@@ -144,7 +149,8 @@ impl Bench<'_> {
                 self.gabion(job, BUDGET).map(|(seconds, peak, _)| [seconds, peak])
             })
         };
-        let ([small, small_peak], [large, large_peak]) = (measure(1)?, measure(10)?);
+        let [small, small_peak] = measure(1)?;
+        let [large, large_peak] = measure(10)?;
         println!(
             "| {job} | {:.1}{} | {small_peak:.0} | {large_peak:.0} |",
             large / small,
@@ -204,7 +210,7 @@ impl Bench<'_> {
         Ok(())
     }
 
-    /// A fast wrong answer is no result.
+    /// Fails unless Gabion's result equals the peer's.
     fn compare(&self, job: &str, theirs: &Value, ours: &Value) -> Result<()> {
         if job == "stats" {
             ensure!(

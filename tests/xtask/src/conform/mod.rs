@@ -14,7 +14,7 @@ use anyhow::{Result, ensure};
 use gabion_tests::mpirun;
 use xtask_front::install;
 
-/// The tests that pass on MPI-IO and cannot pass on sets. docs/hdf5.md has the reasons.
+/// The tests that pass on MPI-IO and cannot pass on sets. `docs/reference/hdf5.md` says why.
 const EXCEPTIONS: &[&str] = &["testphdf5 bigdset"];
 
 #[derive(clap::Args)]
@@ -90,7 +90,8 @@ pub(crate) fn run(options: &Options) -> Result<()> {
 
 fn compare(tests: &[Test], rank_count: u32, home: &Path) -> Result<()> {
     println!("\n| Test | MPI-IO | `layout=plain` | Sets |\n|---|---|---|---|");
-    let (mut pass_counts, mut regressions) = ([0; DRIVERS.len()], Vec::new());
+    let mut pass_counts = [0; DRIVERS.len()];
+    let mut regressions = Vec::new();
     for test in tests {
         let mut passes = [false; DRIVERS.len()];
         for (index, driver) in DRIVERS.iter().enumerate() {

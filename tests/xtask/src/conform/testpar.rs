@@ -37,7 +37,8 @@ impl Builder<'_> {
     }
 
     fn link(&self, name: &str, objects: &[PathBuf]) -> Result<()> {
-        let (mut linker, libraries) = (Command::new("mpicc"), self.hdf5_dir.join("lib"));
+        let mut linker = Command::new("mpicc");
+        let libraries = self.hdf5_dir.join("lib");
         linker
             .arg("-o")
             .arg(self.home.join(name))
@@ -90,7 +91,8 @@ pub(super) fn build(source: &Path, hdf5_dir: &Path, home: &Path) -> Result<Vec<T
         .collect())
 }
 
-/// The tests that the help of the suite lists, each as a name and a description below a ruled line.
+/// Returns the tests that the help of the suite lists, each as a name and a description below a
+/// ruled line.
 fn suite_tests(suite: &Path) -> Result<Vec<Test>> {
     // Some tests are listed only for enough ranks.
     const RANK_COUNT: u32 = 3;

@@ -7,8 +7,8 @@ use bytes::Bytes;
 use super::{Process, Result};
 use crate::Head;
 use crate::group::protocol::fetches::FetchId;
+use crate::group::protocol::fragment::Fragmenter;
 use crate::group::protocol::message::{Arrival, Departure, Entry, Message, Release};
-use crate::group::protocol::piece::Cutter;
 use crate::group::{FenceKind, GroupError, JobId, Name};
 
 impl Process {
@@ -20,7 +20,7 @@ impl Process {
             self.conclude(outcome);
             self.settle();
         } else if !matches!(message, Ok(Message::Ended(_))) {
-            self.links.send(from, self.last_words());
+            self.links.send(from, self.ended_message());
         }
     }
 
@@ -42,18 +42,19 @@ impl Process {
         }
     }
 
-    /// An error ends the process, which tells all who may be waiting for it.
+    /// Ends the process if `outcome` is an error, and tells all processes that may be waiting for
+    /// it.
     fn conclude(&mut self, outcome: Result<()>) {
         let Err(error) = outcome else { return };
         self.end = Some(error);
         let callers = self.sequencer.iter().flat_map(|sequencer| sequencer.callers.iter().copied());
         let above = self.view.parent.unwrap_or(self.view.head);
         for name in BTreeSet::from_iter(self.relay.children().chain(callers).chain([above])) {
-            self.links.send(name, self.last_words());
+            self.links.send(name, self.ended_message());
         }
     }
 
-    fn last_words(&self) -> Message {
+    fn ended_message(&self) -> Message {
         let is_head_lost = self.end == Some(GroupError::HeadLost);
         Message::Ended(if is_head_lost { self.view.head } else { self.view.own })
     }
@@ -78,11 +79,11 @@ impl Process {
         let broken = GroupError::Protocol { name: from };
         let is_local = |name| self.view.daemon_of(name) == Some(self.view.own);
         match message {
-            Message::Entry(..) if self.view.parent.is_none() => return Err(broken),
-            Message::Entry(number, entry) if number > self.relay.applied => {
+            Message::Entry { .. } if self.view.parent.is_none() => return Err(broken),
+            Message::Entry { number, entry } if number > self.relay.applied => {
                 return self.apply(number, entry);
             }
-            Message::Entry(..) => {}
+            Message::Entry { .. } => {}
             // During an abort a child gets entries from the head, and so may overtake its parent.
             Message::Ack(number) if number > self.relay.applied => {
                 return if self.view.is_head() { Err(broken) } else { Ok(()) };
@@ -96,42 +97,59 @@ impl Process {
                     self.pass_up(report);
                 }
             }
-            Message::Submit(Entry::Departures(all)) => {
-                self.sequencer.iter_mut().for_each(|sequencer| _ = sequencer.callers.insert(from));
-                return all.into_iter().try_for_each(|departure| self.report(departure));
-            }
-            Message::Submit(entry) => match (self.sequencer.as_mut().ok_or(broken)?, entry) {
-                _ if self.view.departure(from).is_some() => {}
-                (sequencer, Entry::Checkpoint) => sequencer.checkpoint(),
-                (_, Entry::Release(_)) => return Err(broken),
-                (sequencer, entry) => {
-                    sequencer
-                        .callers
-                        .extend(self.view.roster.node_of(from).is_none().then_some(from));
-                    sequencer.publish(entry);
-                }
-            },
+            Message::Submit(entry) => return self.handle_submission(from, entry),
             Message::Confirm(count) => {
-                self.outbox.handle_confirm(count).then_some(()).ok_or(broken)?;
+                if !self.outbox.handle_confirm(count) {
+                    return Err(broken);
+                }
                 self.outbox.pump(&self.view, &mut self.links);
             }
             Message::Ended(name) => return self.report(Departure { name, is_lost: true }),
             Message::Commit(pairs) if is_local(from) => {
-                self.depot.commit(from, pairs);
-                self.depot.answer(from, &self.view, &mut self.links);
+                self.modex_server.commit(from, pairs);
+                self.modex_server.answer(from, &self.view, &mut self.links);
             }
-            Message::Fetch(serial, owner) if is_local(owner) => {
-                self.depot.ask(owner, from, serial);
-                self.depot.answer(owner, &self.view, &mut self.links);
+            Message::Fetch { serial, owner } if is_local(owner) => {
+                self.modex_server.ask(owner, from, serial);
+                self.modex_server.answer(owner, &self.view, &mut self.links);
             }
-            Message::Commit(_) | Message::Fetch(..) => return Err(broken),
-            Message::Fetched(serial, owner, outcome) => {
+            Message::Commit(_) | Message::Fetch { .. } => return Err(broken),
+            Message::Fetched { serial, owner, outcome } => {
                 let ending = outcome.as_ref().map(drop).map_err(|&error| error);
-                if let (true, Ok(pairs)) =
-                    (self.fetches.end(owner, FetchId(serial), ending), outcome)
-                {
+                let was_awaited = self.fetches.end(owner, FetchId(serial), ending);
+                if was_awaited && let Ok(pairs) = outcome {
                     self.attributes.store(owner, &pairs).ok_or(broken)?;
                 }
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes an entry that `from` wants the head to publish. A daemon passes departures on.
+    fn handle_submission(&mut self, from: Name, entry: Entry) -> Result<()> {
+        if let Entry::Departures(all) = entry {
+            if let Some(sequencer) = &mut self.sequencer {
+                sequencer.callers.insert(from);
+            }
+            for departure in all {
+                self.report(departure)?;
+            }
+            return Ok(());
+        }
+        let broken = GroupError::Protocol { name: from };
+        let Some(sequencer) = &mut self.sequencer else { return Err(broken) };
+        if self.view.departure(from).is_some() {
+            return Ok(());
+        }
+        match entry {
+            Entry::Checkpoint => sequencer.checkpoint(),
+            Entry::Release(_) => return Err(broken),
+            entry => {
+                let is_tool = self.view.roster.node_of(from).is_none();
+                if is_tool {
+                    sequencer.callers.insert(from);
+                }
+                sequencer.publish(entry);
             }
         }
         Ok(())
@@ -140,11 +158,11 @@ impl Process {
     /// Acts on a departure that the head has not made known yet.
     fn report(&mut self, departure: Departure) -> Result<()> {
         let Departure { name, is_lost } = departure;
+        let is_own_or_daemon =
+            name == self.view.own || Some(name) == self.view.daemon_of(self.view.own);
         if is_lost && name == self.view.head {
             return Err(GroupError::HeadLost);
-        } else if is_lost
-            && [Some(self.view.own), self.view.daemon_of(self.view.own)].contains(&Some(name))
-        {
+        } else if is_lost && is_own_or_daemon {
             return Err(GroupError::Lost { name });
         } else if !self.view.is_news(departure) {
             return Ok(());
@@ -163,7 +181,7 @@ impl Process {
         Ok(())
     }
 
-    /// Sends a subtree's arrival to the parent. At the head, it ends the fence.
+    /// Sends a subtree's arrival to the parent. The head has no parent, and ends the fence instead.
     fn pass_up(&mut self, arrival: Arrival) {
         let Some(sequencer) = &mut self.sequencer else {
             let parent = self.view.parent.unwrap_or(self.view.head);
@@ -171,9 +189,10 @@ impl Process {
         };
         let Arrival { signature, round, purpose, outcome, .. } = arrival;
         let is_for_first = purpose.kind == FenceKind::Gather;
-        let mut outcome = outcome.map(|all| Cutter::new(all, self.view.has_relays, self.packs));
+        let mut outcome =
+            outcome.map(|all| Fragmenter::new(all, self.view.has_relays, self.compresses));
         loop {
-            let outcome = outcome.as_mut().map(Cutter::cut).map_err(|error| *error);
+            let outcome = outcome.as_mut().map(Fragmenter::cut).map_err(|error| *error);
             let release = Release { signature: signature.clone(), round, is_for_first, outcome };
             let is_last = release.is_last();
             sequencer.publish(Entry::Release(release));
@@ -195,12 +214,12 @@ impl Process {
         let parent = self.view.parent;
         match entry {
             Entry::Cast(cast) if cast.job.covers(self.view.own.job) && !self.has_left => {
-                self.inbox.handle_cast(self.view.own, cast, &mut self.joiner)
+                self.inbox.handle_cast(self.view.own, cast, &mut self.reassembler)
             }
             Entry::Release(release) if !self.has_left => self.fences.handle_release(
                 &self.view,
                 release,
-                &mut self.joiner,
+                &mut self.reassembler,
                 &mut self.attributes,
             ),
             Entry::Cast(_) | Entry::Release(_) => Ok(()),
@@ -210,7 +229,9 @@ impl Process {
                 Ok(())
             }
             Entry::Departures(all) => {
-                all.into_iter().for_each(|departure| self.view.depart(departure));
+                for departure in all {
+                    self.view.depart(departure);
+                }
                 self.reshape(first, parent)
             }
             Entry::Abort(name) => {
@@ -229,9 +250,11 @@ impl Process {
         let toward_first = is_for_first.then(|| view.child_toward(signature.scope.name(0)));
         for &child in sources.iter().filter(|&&source| source != view.own) {
             match (toward_first, &release.outcome) {
-                (Some(toward), Ok(piece)) if toward != Some(child) => {
-                    let hollow = Release { outcome: Ok(piece.hollow()), ..release.clone() };
-                    links.send(child, Message::Entry(relay.applied, Entry::Release(hollow)));
+                (Some(toward), Ok(fragment)) if toward != Some(child) => {
+                    let without_bytes =
+                        Release { outcome: Ok(fragment.without_bytes()), ..release.clone() };
+                    let entry = Entry::Release(without_bytes);
+                    links.send(child, Message::Entry { number: relay.applied, entry });
                 }
                 _ => links.send_encoded(child, packet.clone()),
             }
@@ -243,11 +266,13 @@ impl Process {
     /// Follows a change of the view, whose departures from `first` on are new.
     fn reshape(&mut self, first: usize, old_parent: Option<Name>) -> Result<()> {
         let Self { view, links, .. } = self;
-        let is_lost = |name: &Name| view.is_lost(*name);
-        if let Some(name) =
-            view.daemon_of(view.own).filter(is_lost).or(Some(view.own).filter(is_lost))
+        if let Some(daemon) = view.daemon_of(view.own)
+            && view.is_lost(daemon)
         {
-            return Err(GroupError::Lost { name });
+            return Err(GroupError::Lost { name: daemon });
+        }
+        if view.is_lost(view.own) {
+            return Err(GroupError::Lost { name: view.own });
         }
         self.relay.reshape(view.children(), links);
         // An abort makes the head adopt members whose daemons have already given them up.
@@ -259,18 +284,20 @@ impl Process {
         self.fetches.handle_departures(view);
         for &Departure { name, .. } in &view.departures[first..] {
             self.inbox.handle_departure(name);
-            self.depot.answer(name, view, links);
+            self.modex_server.answer(name, view, links);
         }
-        let new_parent = view.parent.filter(|_| view.parent != old_parent);
-        new_parent.inspect(|&parent| links.send(parent, Message::Ack(self.relay.stable)));
-        for report in self.gather.reshape(view, first, new_parent.is_some()) {
+        let has_moved = view.parent.is_some() && view.parent != old_parent;
+        if has_moved && let Some(parent) = view.parent {
+            links.send(parent, Message::Ack(self.relay.stable));
+        }
+        for report in self.gather.reshape(view, first, has_moved) {
             self.pass_up(report);
         }
         self.acknowledge();
         Ok(())
     }
 
-    /// Tells of the checkpoints that the whole subtree has passed.
+    /// Acknowledges the checkpoints that the whole subtree has passed.
     fn acknowledge(&mut self) {
         if !self.relay.poll_stable() {
             return;

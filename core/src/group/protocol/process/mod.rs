@@ -10,15 +10,15 @@ use core::time::Duration;
 use bytes::Bytes;
 
 use super::attributes::Attributes;
-use super::depot::Depot;
 use super::fences::Fences;
 use super::fetches::Fetches;
+use super::fragment::{FRAGMENT_BYTES, Fragmenter, Reassembler};
 use super::gather::Gather;
 use super::inbox::Inbox;
 use super::links::Links;
 use super::message::{Departure, Entry, Message};
+use super::modex_server::ModexServer;
 use super::outbox::Outbox;
-use super::piece::{Cutter, Joiner, PIECE_BYTES};
 use super::relay::Relay;
 use super::scope::Signature;
 use super::sequencer::Sequencer;
@@ -52,25 +52,26 @@ pub struct Process {
     links: Links,
     relay: Relay,
     gather: Gather,
-    depot: Depot,
-    /// Only the head has one.
+    modex_server: ModexServer,
+    /// The sequencer, if this process is the head.
     sequencer: Option<Box<Sequencer>>,
     outbox: Outbox,
     inbox: Inbox,
-    joiner: Joiner,
+    reassembler: Reassembler,
     fences: Fences,
     fetches: Fetches,
     attributes: Attributes,
-    packs: bool,
+    compresses: bool,
     has_left: bool,
-    /// How many of the view's departures have been told as events, and looked at by a receive.
+    /// How many of the view's departures [`Self::poll_event`] has yielded.
     event_count: usize,
+    /// How many of the view's departures [`Self::poll_message`] has looked at.
     noticed_count: usize,
     end: Option<GroupError>,
 }
 
 impl Process {
-    /// The process `name`, in a tree of the mode that `rule` picks.
+    /// Creates the process `name`, in a tree of the mode that `rule` picks.
     ///
     /// # Errors
     /// If `name` is neither on the roster nor fit for a tool, which has a job of its own.
@@ -81,7 +82,8 @@ impl Process {
         }
         let mode = rule.select(roster.node_count(), false);
         let view = View::new(name, roster, mode);
-        let (mut links, mut relay) = (Links::new(name), Relay::default());
+        let mut links = Links::new(name);
+        let mut relay = Relay::default();
         relay.reshape(view.children(), &mut links);
         Ok(Self {
             sequencer: view.is_head().then(Box::default),
@@ -89,14 +91,14 @@ impl Process {
             links,
             relay,
             gather: Gather::default(),
-            depot: Depot::default(),
+            modex_server: ModexServer::default(),
             outbox: Outbox::default(),
             inbox: Inbox::default(),
-            joiner: Joiner::default(),
+            reassembler: Reassembler::default(),
             fences: Fences::default(),
             fetches: Fetches::default(),
             attributes: Attributes::default(),
-            packs: false,
+            compresses: false,
             has_left: false,
             event_count: 0,
             noticed_count: 0,
@@ -104,17 +106,17 @@ impl Process {
         })
     }
 
-    /// Says whether to compress the long messages that start here. It is off by default.
+    /// Sets whether to compress the long messages that this process sends. The default is not to.
     pub fn set_compression(&mut self, packs: bool) {
-        self.packs = packs;
+        self.compresses = packs;
     }
 
-    /// Its name.
+    /// Returns the name of this process.
     pub fn name(&self) -> Name {
         self.view.own
     }
 
-    /// The tree's shape now.
+    /// Returns the tree's shape now.
     pub fn mode(&self) -> Mode {
         self.view.mode
     }
@@ -133,7 +135,7 @@ impl Process {
         self.links.transmits.pop_front()
     }
 
-    /// When [`handle_time`](Self::handle_time) is next due.
+    /// Returns when [`handle_time`](Self::handle_time) is next due.
     pub fn poll_deadline(&self) -> Option<Duration> {
         self.fences.alarm.into_iter().chain(self.fetches.deadline()).min()
     }
@@ -162,26 +164,27 @@ impl Process {
             self.inbox.own.push_back(bytes.clone());
         }
         let is_far = || self.view.daemon_of(self.view.own) != Some(self.view.head);
-        let is_relayed = self.view.has_relays || (bytes.len() > PIECE_BYTES && is_far());
-        self.outbox.push(job, tag, Cutter::new(bytes, is_relayed, self.packs));
+        let is_relayed = self.view.has_relays || (bytes.len() > FRAGMENT_BYTES && is_far());
+        self.outbox.push(job, tag, Fragmenter::new(bytes, is_relayed, self.compresses));
         self.outbox.pump(&self.view, &mut self.links);
         self.settle();
         Ok(())
     }
 
-    /// Whether all broadcasts are on their way. A sender that waits for this stays in its window.
+    /// Returns whether all broadcasts are on their way. A sender that waits for this stays in its
+    /// window.
     pub fn is_sent(&self) -> bool {
         self.outbox.is_sent()
     }
 
     /// Asks for the acknowledgement of all broadcasts so far, which otherwise comes in batches.
     pub fn flush(&mut self) {
-        self.outbox.hurry();
+        self.outbox.request_confirmation();
         self.outbox.pump(&self.view, &mut self.links);
         self.settle();
     }
 
-    /// Whether every live process is known to have all of this one's broadcasts.
+    /// Returns whether every live process is known to have all of this one's broadcasts.
     pub fn is_acknowledged(&self) -> bool {
         self.outbox.is_confirmed()
     }
@@ -215,11 +218,13 @@ impl Process {
             departures.len() as u32 + 1 >= size
                 && (0..size).all(|vpid| is_silent(from.job.process(vpid)))
         };
-        let last = departures.iter().rfind(|gone| from.matches(gone.name));
-        last.filter(|_| {
-            self.inbox.own.is_empty() && roster.job_size(from.job).is_some_and(has_ended)
-        })
-        .map_or(Ok(None), |gone| Err(gone.error()))
+        if let Some(last) = departures.iter().rfind(|gone| from.matches(gone.name))
+            && self.inbox.own.is_empty()
+            && roster.job_size(from.job).is_some_and(has_ended)
+        {
+            return Err(last.error());
+        }
+        Ok(None)
     }
 
     /// Yields the next departure.
@@ -229,7 +234,7 @@ impl Process {
         Some(if is_lost { Event::Lost(name) } else { Event::Left(name) })
     }
 
-    /// The series of fences among `scope` in `context`. Asking again gives the same one.
+    /// Returns the group for fences among `scope` in `context`. Asking again gives the same group.
     ///
     /// # Errors
     /// If the scope names an unknown job or process, repeats one, or lacks this process.
@@ -250,8 +255,9 @@ impl Process {
     ) -> Result<FenceId> {
         self.check_active()?;
         let staged = (purpose.kind == FenceKind::Modex).then(|| self.attributes.staged());
-        let (contribution, way) = (staged.as_deref().unwrap_or(contribution), &mut self.links);
-        let fence = self.fences.enter(group, purpose, contribution, deadline, (&self.view, way));
+        let contribution = staged.as_deref().unwrap_or(contribution);
+        let fence =
+            self.fences.enter(group, purpose, contribution, deadline, &self.view, &mut self.links);
         self.settle();
         fence
     }
@@ -271,7 +277,7 @@ impl Process {
         self.attributes.stage(key, value);
     }
 
-    /// The value that a modex or a fetch stored for `name` under `key`.
+    /// Returns the value that a modex or a fetch stored for `name` under `key`.
     pub fn attribute(&self, name: Name, key: &str) -> Option<Bytes> {
         self.attributes.get(name, key)
     }
@@ -290,7 +296,7 @@ impl Process {
     /// Drops all staged and stored attributes, and takes back what was committed.
     pub fn purge(&mut self) {
         self.attributes = Attributes::default();
-        self.joiner = Joiner::default();
+        self.reassembler = Reassembler::default();
         if let Some(daemon) = self.view.daemon_of(self.view.own) {
             self.send(daemon, Message::Commit(None));
         }
@@ -306,7 +312,7 @@ impl Process {
             self.view.daemon_of(owner).ok_or(GroupError::UnknownProcess { name: owner })?;
         let fetch = self.fetches.add(owner, deadline);
         self.fetches.handle_departures(&self.view);
-        self.send(daemon, Message::Fetch(fetch.0, owner));
+        self.send(daemon, Message::Fetch { serial: fetch.0, owner });
         Ok(fetch)
     }
 
@@ -323,10 +329,12 @@ impl Process {
 
     /// Leaves in good order, once the own broadcasts are acknowledged. A daemon goes on relaying.
     pub fn leave(&mut self) {
-        if !core::mem::replace(&mut self.has_left, true) {
-            let (name, above) = (self.view.own, self.view.daemon_of(self.view.own));
+        if !self.has_left {
+            self.has_left = true;
+            let name = self.view.own;
+            let above = self.view.daemon_of(self.view.own);
             let notice = Entry::Departures(alloc::vec![Departure { name, is_lost: false }]);
-            (self.inbox, self.joiner, self.attributes) = Default::default();
+            (self.inbox, self.reassembler, self.attributes) = Default::default();
             self.send(above.unwrap_or(self.view.head), Message::Submit(notice));
         }
     }
@@ -336,7 +344,7 @@ impl Process {
         if self.has_left { Err(GroupError::Left { name: self.view.own }) } else { Ok(()) }
     }
 
-    /// A tool gets no entries, so it could not tell if it waited in vain.
+    /// Fails for a tool, which gets no entries and so could not tell if it waited in vain.
     fn check_inside(&self) -> Result<()> {
         self.check_active()?;
         let is_tool = self.view.parent.is_none() && !self.view.is_head();

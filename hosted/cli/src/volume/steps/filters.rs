@@ -4,7 +4,7 @@ use clap::Args;
 use gabion_volume::{BoxFilter, Derivative, Lengths, Mode, Smooth, Step};
 
 use super::StepOptions;
-use crate::arguments::examples;
+use crate::options::examples;
 use crate::values::List;
 
 // A doc comment on shared options would become the help of each command that has them.
@@ -40,7 +40,9 @@ impl BoxArguments {
 
 /// Smooth with a Gaussian, as scipy.ndimage.gaussian_filter does
 #[derive(Debug, Args)]
-#[command(after_help = examples!("gabion smooth scan.npy smooth.npy --sigma 1,2,2 --memory 256MiB"))]
+#[command(after_help = examples!(
+    "gabion smooth scan.npy smooth.npy --sigma 1,2,2 --memory 256MiB"
+))]
 pub(crate) struct SmoothOptions {
     #[command(flatten)]
     gaussian: GaussianArguments,

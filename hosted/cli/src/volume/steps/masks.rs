@@ -7,8 +7,8 @@ use gabion_volume::{ClearBorder, Connectivity, Cutoff, FillHoles, Lengths, Morph
 use gabion_volume::{Step, Threshold};
 
 use super::{StepOptions, volume};
-use crate::arguments::examples;
-use crate::setting::with;
+use crate::invocation::with;
+use crate::options::examples;
 
 /// Make a mask of the voxels above or below a value
 #[derive(Debug, Args)]

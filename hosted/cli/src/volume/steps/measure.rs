@@ -6,8 +6,8 @@ use clap::Args;
 use gabion_volume::{Measure, Step};
 
 use super::{StepArguments, StepOptions, volume};
-use crate::arguments::examples;
-use crate::setting::with;
+use crate::invocation::with;
+use crate::options::examples;
 use crate::values::List;
 use crate::volume::WriteArguments;
 

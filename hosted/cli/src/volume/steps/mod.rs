@@ -12,13 +12,13 @@ use clap::Subcommand;
 use gabion_volume::{Input, Step, Volume};
 
 pub(super) use self::measure::give_out_to_measure;
-use crate::setting::with;
+use crate::invocation::with;
 
 /// The options of one step.
 pub(crate) trait StepOptions {
     fn step(&self) -> Step;
 
-    /// The files that they name.
+    /// Lists the files that the options name.
     fn paths(&self) -> Vec<&Path> {
         Vec::new()
     }
@@ -69,7 +69,7 @@ steps! {
     Downsample: values::DownsampleOptions,
 }
 
-/// The volume of a file that a step reads besides its input.
+/// Returns the volume of a file that a step reads besides its input.
 fn volume(path: &Path, dataset: Option<&str>) -> Volume {
     Volume::open(with(Input::new(path), dataset, Input::dataset))
 }

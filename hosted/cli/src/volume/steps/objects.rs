@@ -7,8 +7,8 @@ use gabion_volume::{Connectivity, Distance, Label, Lengths, Maxima, Separate, Sm
 use gabion_volume::{Step, Watershed};
 
 use super::{StepOptions, volume};
-use crate::arguments::examples;
-use crate::setting::with;
+use crate::invocation::with;
+use crate::options::examples;
 use crate::values::List;
 
 #[derive(Debug, Args)]

@@ -6,8 +6,8 @@ use clap::Args;
 use gabion_volume::{Cast, Downsample, Dtype, Mask, Method, Step};
 
 use super::{StepOptions, volume};
-use crate::arguments::examples;
-use crate::setting::with;
+use crate::invocation::with;
+use crate::options::examples;
 use crate::values::List;
 
 /// Set the voxels outside a mask to zero

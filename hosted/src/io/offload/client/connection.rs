@@ -9,16 +9,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_core::io::offload::{Name, Outage, Watchdog};
-use gabion_core::io::v2::Command;
+use gabion_core::io::v2::{Command, Operation};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::files::Handles;
-use super::lent::LentRanges;
+use super::handles::{Handles, target};
+use super::lent_ranges::LentRanges;
 use super::link::{Link, MAX_NAP};
 use super::ring::{Reply, Ring, Waiter};
-use crate::io::path::resolve;
+use crate::io::storage::path::resolve;
 
 /// A service that ends this often in a row without answering anything is given up. One of the
 /// commands that are repeated may be what ends it.
@@ -27,11 +27,12 @@ const MAX_FRUITLESS_RESTART_COUNT: u32 = 5;
 pub(crate) struct Connection {
     /// What messages call the service.
     name: String,
-    /// Its control file, unless it is a rank of the MPI job.
+    /// The service's control file, unless the service is a rank of the MPI job.
     pub(super) path: Option<PathBuf>,
     root: PathBuf,
     pub(super) link: Box<dyn Link>,
-    /// Held while a thread sends, so that no handle changes under its requests.
+    /// The handles. A thread holds this lock while it sends, so that no handle changes under its
+    /// requests.
     pub(super) handles: Mutex<Handles>,
     pub(super) lent: Mutex<LentRanges>,
     state: Mutex<Box<State>>,
@@ -85,12 +86,12 @@ impl Connection {
         }
     }
 
-    /// Whether `path` lies below the service's root.
+    /// Returns whether `path` lies below the service's root.
     pub(crate) fn reaches(&self, path: &Path) -> bool {
         resolve(path).is_ok_and(|path| path.starts_with(&self.root))
     }
 
-    /// What the service calls the host's `path`.
+    /// Returns what the service calls the host's `path`.
     pub(crate) fn name_of(&self, path: &Path) -> io::Result<OsString> {
         name_below(&self.root, path, &self.name)
     }
@@ -99,7 +100,7 @@ impl Connection {
         self.outage.get().map(String::as_str)
     }
 
-    /// What to tell the user of a `fault` of this service.
+    /// Returns what to tell the user of a `fault` of this service.
     pub(super) fn cause(&self, fault: Fault) -> io::Error {
         let name = &self.name;
         match (fault, self.outage()) {
@@ -111,7 +112,7 @@ impl Connection {
                 io::ErrorKind::Unsupported,
                 format!("{name} speaks version 1, which has no checksums and no work near storage"),
             ),
-            _ => crate::io::route::cause(fault),
+            _ => crate::io::storage::calls::error_of(fault),
         }
     }
 
@@ -119,7 +120,7 @@ impl Connection {
         Sender { connection: self, state: self.state.lock() }
     }
 
-    /// Sends one command with the data and the extra in `sent`, and waits for its answer.
+    /// Sends one command, and waits for its answer. `sent` has the command's data and its extra.
     pub(super) fn call(&self, command: Command, sent: [&[u8]; 2]) -> Result<(u64, Vec<u8>), Fault> {
         let reply = Arc::new(Reply::new());
         self.sender().push(command, sent, Waiter::Call(reply.clone()));
@@ -127,20 +128,35 @@ impl Connection {
         reply.get().cloned().expect("every command is answered")
     }
 
-    /// Waits until no answers are `missing`.
+    /// Waits until `missing`, which counts the answers that the caller lacks, returns zero.
     pub(super) fn wait(&self, missing: impl Fn() -> u32) {
         self.wait_with(&mut self.state.lock(), |_| missing());
     }
 
-    /// Waits until a long `command` would hold up no short one. The caller must not hold the handles.
+    /// Waits until a long `command` would hold up no short one. The caller must not hold the
+    /// handles.
     pub(super) fn await_turn(&self, command: &Command) {
         if command.operation.is_long() {
-            self.wait_with(&mut self.state.lock(), |ring| u32::from(!ring.welcomes(command)));
+            self.wait_with(&mut self.state.lock(), |ring| u32::from(!ring.has_room_for(command)));
         }
     }
 
-    pub(super) fn drain(&self) {
+    /// Returns a free handle. It closes one if it must, but never the one that is `spared`.
+    pub(super) fn vacate(&self, handles: &mut Handles, spared: Option<usize>) -> usize {
+        let handle = handles.choose(spared);
+        self.close_handle(handles, handle);
+        handle
+    }
+
+    /// Closes `handle`, if it is open. Its holder learns of a fault when it closes its file.
+    pub(super) fn close_handle(&self, handles: &mut Handles, handle: usize) {
+        let Some(holder) = handles.holders[handle].take() else { return };
+        // The service refuses to close a handle that has an unanswered command.
         self.wait_with(&mut self.state.lock(), Ring::unanswered_count);
+        let close = Command::new(Operation::Close, target(handle), 0, 0);
+        if let Err(fault) = self.call(close, [&[], &[]]) {
+            holder.late_fault.get_or_init(|| fault);
+        }
     }
 
     /// Takes the answers that have come, and says whether the service is there or may come back.
@@ -169,8 +185,8 @@ impl Connection {
         }
     }
 
-    /// Takes the answers that have come and, if it `must_look`, looks at the service's health.
-    /// Returns false after an outage.
+    /// Takes the answers that have come. If `must_look` is set, it also checks that the service
+    /// lives. Returns false after an outage.
     fn advance(&self, state: &mut State, must_look: bool) -> bool {
         if self.outage.get().is_some() {
             return false;
@@ -181,9 +197,9 @@ impl Connection {
             None => self.reap(state),
         };
         let Err(outage) = outcome else { return true };
-        let words = self.link.last_words();
-        let outage = if words.is_some() { Outage::Crashed } else { outage };
-        self.outage.get_or_init(|| describe(&self.name, outage, words));
+        let message = self.link.crash_message();
+        let outage = if message.is_some() { Outage::Crashed } else { outage };
+        self.outage.get_or_init(|| describe(&self.name, outage, message));
         // A service that was only stalled must not go on to run the commands that it has not taken.
         self.link.leave();
         if let Some(memory) = self.link.memory() {
@@ -201,7 +217,8 @@ impl Connection {
     }
 
     fn look(&self, state: &mut State) -> Result<(), Outage> {
-        // A service that is found gone has given all its answers before, so they are taken after.
+        // The answers are taken after the heartbeat, so that none is missed from a service that is
+        // found gone.
         let heartbeat = self.link.heartbeat();
         self.reap(state)?;
         match heartbeat {
@@ -214,7 +231,8 @@ impl Connection {
         }
     }
 
-    /// Makes one attempt to go on with a new service, in place of one that is absent `since` then.
+    /// Makes one attempt to go on with a new service. The old one has been absent `since` this
+    /// time.
     fn reconnect(&self, state: &mut State, since: Instant) -> Result<(), Outage> {
         state.absent_since = Some(since);
         let met = self.link.reconnect().ok_or(Outage::Absent)?;
@@ -241,7 +259,8 @@ impl Drop for Connection {
 }
 
 impl Sender<'_> {
-    /// Writes a command, and the data and the extra that it has `sent`. It waits for room.
+    /// Writes a command, and waits for room if need be. `sent` has the command's data and its
+    /// extra.
     #[inline]
     pub(super) fn push(&mut self, command: Command, sent: [&[u8]; 2], mut waiter: Waiter) {
         let connection = self.connection;
@@ -276,7 +295,7 @@ impl Drop for Sender<'_> {
     }
 }
 
-/// What the `service` with this `root` calls `path`.
+/// Returns what the `service` with this `root` calls `path`.
 pub(in crate::io::offload) fn name_below(
     root: &Path,
     path: &Path,
@@ -289,10 +308,10 @@ pub(in crate::io::offload) fn name_below(
     Ok(name.to_owned())
 }
 
-/// Says that the service of this `name` has an `outage`, with its last `words` if it has crashed.
-pub(super) fn describe(name: &str, outage: Outage, words: Option<String>) -> String {
-    match words {
-        Some(words) => format!("{name} {outage}: {words}"),
+/// Describes the `outage` of the service with this `name`, with its `message` if it has crashed.
+pub(super) fn describe(name: &str, outage: Outage, message: Option<String>) -> String {
+    match message {
+        Some(message) => format!("{name} {outage}: {message}"),
         None => format!("{name} {outage}"),
     }
 }

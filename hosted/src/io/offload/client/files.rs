@@ -9,23 +9,24 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
-use gabion_core::io::driver::HANDLE_COUNT;
-use gabion_core::io::driver::window::DEPTH;
+use gabion_core::driver::io::window::DEPTH;
+use gabion_core::driver::io::{Fault, HANDLE_COUNT};
 use gabion_core::io::v2::{Command, Operation};
-use gabion_core::io::{Fault, FileId, Layout, Statistics, SubfileIndex, Target};
+use gabion_core::io::{Layout, Statistics, SubfileIndex};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::connection::Connection;
+use super::handles::{Handles, Holder, target};
 use super::ring::Waiter;
-use crate::io::client::Piece;
-use crate::io::completion::Completion;
-use crate::io::descriptor::{Access, SubfilePaths};
+use crate::io::client::completion::Completion;
+use crate::io::client::groups::Groups;
+use crate::io::client::subrequest::Subrequest;
 use crate::io::offload::job;
+use crate::io::storage::descriptor::{Access, SubfilePaths};
 
 /// The service can start on this much while the caller copies more.
 const BATCH_BYTES: usize = 64 << 10;
-const GROUP_COUNT: usize = 256;
 
 static SERIAL: AtomicU64 = AtomicU64::new(0);
 
@@ -34,51 +35,28 @@ static SERIAL: AtomicU64 = AtomicU64::new(0);
 pub(crate) struct Listing {
     /// The control file of the service, unless the services are ranks of the MPI job.
     pub(in crate::io::offload) service: Option<OsString>,
-    /// Each one's names at the service, and its identity there.
-    pub(in crate::io::offload) subfiles: Vec<(SubfilePaths, u64)>,
+    /// Each subfile as the service knows it.
+    pub(in crate::io::offload) subfiles: Vec<ListedSubfile>,
     pub(in crate::io::offload) is_writable: bool,
     pub(in crate::io::offload) syncs_each_write: bool,
 }
 
-struct Holder {
-    serial: u64,
-    subfile: SubfileIndex,
-    late_fault: Arc<OnceLock<Fault>>,
+/// One subfile of a [`Listing`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct ListedSubfile {
+    /// The names of the subfile and of its checksum file at the service.
+    pub(in crate::io::offload) paths: SubfilePaths,
+    /// The number that the service answers when it opens the subfile.
+    pub(in crate::io::offload) identity: u64,
 }
 
-/// Who has each of a connection's handles.
-pub(super) struct Handles {
-    holders: [Option<Holder>; HANDLE_COUNT],
-    /// The next to be taken from its holder.
-    victim: usize,
-}
-
-impl Default for Handles {
-    fn default() -> Self {
-        Self { holders: [const { None }; _], victim: 0 }
-    }
-}
-
-impl Handles {
-    /// A free handle. It takes one from its holder if it must, but never the one that is `spared`.
-    fn vacate(&mut self, connection: &Connection, spared: Option<usize>) -> usize {
-        if let Some(free) = self.holders.iter().position(Option::is_none) {
-            return free;
-        }
-        let victim = (self.victim + usize::from(spared == Some(self.victim))) % HANDLE_COUNT;
-        self.victim = (victim + 1) % HANDLE_COUNT;
-        self.close(connection, victim);
-        victim
-    }
-
-    fn close(&mut self, connection: &Connection, handle: usize) {
-        let Some(holder) = self.holders[handle].take() else { return };
-        connection.drain();
-        let close = Command::new(Operation::Close, target(handle), 0, 0);
-        if let Err(fault) = connection.call(close, [&[], &[]]) {
-            holder.late_fault.get_or_init(|| fault);
-        }
-    }
+/// What an open does besides opening.
+#[derive(Clone, Copy, Default)]
+struct Creation {
+    /// [`Command::NEW`], [`Command::RENEWS`], both or none.
+    flags: u16,
+    /// The permission bits of a new file.
+    mode: u32,
 }
 
 pub(crate) struct Offload {
@@ -86,7 +64,7 @@ pub(crate) struct Offload {
     connections: Vec<Arc<Connection>>,
     pub(crate) listing: Listing,
     serial: u64,
-    /// What closing a handle reported.
+    /// The first fault from closing one of the file's handles.
     late_fault: Arc<OnceLock<Fault>>,
 }
 
@@ -98,27 +76,30 @@ impl Offload {
         access: Access,
         mode: u32,
     ) -> io::Result<(Self, Vec<io::Result<u64>>)> {
-        let names = paths.map(|paths| Ok((paths.try_map(|path| connection.name_of(path))?, 0)));
+        let names = paths.map(|paths| {
+            let paths = paths.try_map(|path| connection.name_of(path))?;
+            Ok(ListedSubfile { paths, identity: 0 })
+        });
         let subfiles = names.collect::<io::Result<_>>()?;
         let Access { is_new, is_writable, syncs_each_write, renews_checksums, .. } = access;
         let service = connection.path.clone().map(OsString::from);
         let listing = Listing { service, subfiles, is_writable, syncs_each_write };
         let mut this = Self::new(vec![connection.clone()], listing);
-        let flags =
-            u16::from(is_new) * Command::NEW + u16::from(renews_checksums) * Command::RENEWS;
+        let mut creation = Creation { flags: 0, mode };
+        if is_new {
+            creation.flags |= Command::NEW;
+        }
+        if renews_checksums {
+            creation.flags |= Command::RENEWS;
+        }
         let mut lengths = Vec::new();
         for index in 0..this.listing.subfiles.len() {
             let handles = &mut *connection.handles.lock();
-            let handle = handles.vacate(&connection, None);
-            let opened = this.open_one(
-                &connection,
-                handles,
-                handle,
-                SubfileIndex(index as u32),
-                (flags, mode),
-            );
+            let handle = connection.vacate(handles, None);
+            let opened =
+                this.open_one(&connection, handles, handle, SubfileIndex(index as u32), creation);
             let length = opened.and_then(|identity| {
-                this.listing.subfiles[index].1 = identity;
+                this.listing.subfiles[index].identity = identity;
                 let size = Command::new(Operation::Size, target(handle), 0, 0);
                 if is_new {
                     Ok(0)
@@ -145,7 +126,8 @@ impl Offload {
         let this = Self::new(connections, listing);
         let connection = this.first_connection();
         let first = this.handle(connection, &mut connection.handles.lock(), SubfileIndex(0), None);
-        first.map_err(|fault| this.cause(fault)).map(|_| this)
+        first.map_err(|fault| this.cause(fault))?;
+        Ok(this)
     }
 
     fn new(connections: Vec<Arc<Connection>>, listing: Listing) -> Self {
@@ -165,12 +147,13 @@ impl Offload {
         self.first_connection().link.version() > 1
     }
 
-    /// Whether its services can copy to the subfiles of `other`.
+    /// Returns whether this file's services can copy to the subfiles of `other`.
     pub(crate) fn shares_storage(&self, other: &Self) -> bool {
         self.shares_service(SubfileIndex(0), other, SubfileIndex(0))
     }
 
-    /// Whether one service has its `subfile` and that of `other`, and can copy between them.
+    /// Returns whether one service has this file's `subfile` and the subfile `theirs` of `other`,
+    /// and can copy between them.
     pub(crate) fn shares_service(
         &self,
         subfile: SubfileIndex,
@@ -181,63 +164,61 @@ impl Offload {
             && Arc::ptr_eq(self.connection_of(subfile), other.connection_of(theirs))
     }
 
-    /// Sends `pieces` as fast as there is room. Their loans must stand until they are answered.
+    /// Sends `subrequests` as fast as there is room. Their loans must stand until they are
+    /// answered.
     pub(in crate::io) fn submit(
         &self,
         completion: &Arc<Completion>,
-        mut pieces: impl Iterator<Item = Piece>,
+        subrequests: impl Iterator<Item = Subrequest>,
     ) {
-        let mut group = Vec::new();
-        loop {
-            group.extend(pieces.by_ref().take(GROUP_COUNT));
+        let mut groups = Groups::new(subrequests);
+        while let Some(group) = groups.next_sorted_by(|subrequest| subrequest.command.target) {
             completion.expect(group.len());
-            group.sort_by_key(|piece| piece.command.target);
-            for pieces in group.chunk_by(|a, b| a.command.target == b.command.target) {
-                let subfile = pieces[0].command.target.subfile;
+            for subrequests in group.chunk_by(|a, b| a.command.target == b.command.target) {
+                let subfile = subrequests[0].command.target.subfile;
                 let connection = self.connection_of(subfile);
-                connection.await_turn(&pieces[0].command);
+                connection.await_turn(&subrequests[0].command);
                 let mut handles = connection.handles.lock();
                 let handle = self.handle(connection, &mut handles, subfile, None);
-                send(connection, handle.map(|own| [own; 2]), completion, pieces);
+                send(connection, handle.map(|own| [own; 2]), completion, subrequests);
             }
-            if group.len() < GROUP_COUNT {
-                return;
-            }
-            group.clear();
         }
     }
 
-    /// Sends `pieces` that copy to `destination`, whose storage its services share.
+    /// Sends `subrequests` that copy to `destination`, whose storage its services share.
     pub(in crate::io) fn submit_copies(
         &self,
         destination: &Self,
         completion: &Arc<Completion>,
-        pieces: impl Iterator<Item = Piece>,
+        subrequests: impl Iterator<Item = Subrequest>,
     ) {
-        for piece in pieces {
-            let Command { target, destination: written, .. } = piece.command;
+        for subrequest in subrequests {
+            let Command { target, destination: written, .. } = subrequest.command;
             let connection = self.connection_of(target.subfile);
-            connection.await_turn(&piece.command);
+            connection.await_turn(&subrequest.command);
             let handles = &mut *connection.handles.lock();
             let both = self.handle(connection, handles, target.subfile, None).and_then(|own| {
                 Ok([own, destination.handle(connection, handles, written.subfile, Some(own))?])
             });
             completion.expect(1);
-            send(connection, both, completion, &[piece]);
+            send(connection, both, completion, &[subrequest]);
         }
     }
 
-    /// Has `pieces` served, and ends their loans before it returns.
+    /// Has `subrequests` served, and ends their loans before it returns.
     pub(in crate::io) fn run(
         &self,
         layout: Layout,
-        pieces: impl Iterator<Item = Piece>,
+        subrequests: impl Iterator<Item = Subrequest>,
     ) -> Result<u64, Fault> {
         let completion = Completion::new(layout);
         // The caller's iterator may panic while earlier pieces are under way.
-        let submitted = catch_unwind(AssertUnwindSafe(|| self.submit(&completion, pieces)));
+        let submitted = catch_unwind(AssertUnwindSafe(|| self.submit(&completion, subrequests)));
         self.finish(&completion);
-        submitted.map_or_else(|panic| resume_unwind(panic), |()| completion.outcome())
+        if let Err(panic) = submitted {
+            resume_unwind(panic);
+        }
+        completion.outcome()
     }
 
     pub(in crate::io) fn finish(&self, completion: &Completion) {
@@ -259,18 +240,18 @@ impl Offload {
         }
     }
 
-    /// The counters of each of its services.
+    /// Returns the counters of each of the file's services.
     pub(crate) fn statistics(&self) -> io::Result<Vec<Statistics>> {
         self.connections.iter().map(|connection| connection.statistics()).collect()
     }
 
-    /// Closes its handles, and reports any error that closing one ever gave.
+    /// Closes the file's handles, and reports any error that closing one ever gave.
     pub(crate) fn close(&self) -> io::Result<()> {
         for connection in &self.connections {
             let mut handles = connection.handles.lock();
             for handle in 0..HANDLE_COUNT {
                 if handles.holders[handle].as_ref().is_some_and(|own| own.serial == self.serial) {
-                    handles.close(connection, handle);
+                    connection.close_handle(&mut handles, handle);
                 }
             }
         }
@@ -282,8 +263,8 @@ impl Offload {
         failed.unwrap_or(self.first_connection()).cause(fault)
     }
 
-    /// The handle of `subfile` among the `handles` of `connection`. The one that is `spared` stays
-    /// open.
+    /// Returns the handle of `subfile` among the `handles` of `connection`, and opens one if need
+    /// be. The handle that is `spared` stays open.
     fn handle(
         &self,
         connection: &Connection,
@@ -297,36 +278,40 @@ impl Offload {
         {
             return Ok(handle);
         }
-        let handle = handles.vacate(connection, spared);
-        let identity = self.open_one(connection, handles, handle, subfile, (0, 0))?;
-        if identity == self.listing.subfiles[subfile.0 as usize].1 {
+        let handle = connection.vacate(handles, spared);
+        let identity = self.open_one(connection, handles, handle, subfile, Creation::default())?;
+        if identity == self.listing.subfiles[subfile.0 as usize].identity {
             return Ok(handle);
         }
-        handles.close(connection, handle);
+        connection.close_handle(handles, handle);
         Err(Fault::Storage(Errno::STALE.raw_os_error() as u16))
     }
 
-    /// Opens `subfile` as a free `handle`, with further flags and the permissions of a new file.
-    /// Returns its identity.
+    /// Opens `subfile` as a free `handle`, and returns its identity.
     fn open_one(
         &self,
         connection: &Connection,
         handles: &mut Handles,
         handle: usize,
         subfile: SubfileIndex,
-        (flags, mode): (u16, u32),
+        creation: Creation,
     ) -> Result<u64, Fault> {
         let Listing { ref subfiles, is_writable, syncs_each_write, .. } = self.listing;
-        let SubfilePaths { data, checksums } = &subfiles[subfile.0 as usize].0;
+        let SubfilePaths { data, checksums } = &subfiles[subfile.0 as usize].paths;
         let names = [Some(data), checksums.as_ref()];
         let names = names.map(|name| name.map_or(&[][..], |name| name.as_encoded_bytes()));
-        let mut command = Command::new(Operation::Open, target(handle), 0, mode.into());
-        command.flags = flags
-            + u16::from(is_writable) * Command::WRITABLE
-            + u16::from(syncs_each_write) * Command::SYNCS_EACH_WRITE;
+        let mut command = Command::new(Operation::Open, target(handle), 0, creation.mode.into());
+        command.flags = creation.flags;
+        if is_writable {
+            command.flags |= Command::WRITABLE;
+        }
+        if syncs_each_write {
+            command.flags |= Command::SYNCS_EACH_WRITE;
+        }
         [command.data.bytes, command.extra.bytes] = names.map(|name| name.len() as u32);
         let (identity, _) = connection.call(command, names)?;
-        let (serial, late_fault) = (self.serial, self.late_fault.clone());
+        let serial = self.serial;
+        let late_fault = self.late_fault.clone();
         handles.holders[handle] = Some(Holder { serial, subfile, late_fault });
         Ok(identity)
     }
@@ -339,23 +324,27 @@ impl Drop for Offload {
     }
 }
 
-/// Sends `pieces` with the `handles` of their target and their destination, or fails them for want
-/// of those.
+/// Sends `subrequests` with the `handles` of their target and their destination. If there are no
+/// handles, it fails the subrequests.
 fn send(
     connection: &Connection,
     handles: Result<[usize; 2], Fault>,
     completion: &Arc<Completion>,
-    pieces: &[Piece],
+    subrequests: &[Subrequest],
 ) {
     let [own, written] = match handles {
         Ok(handles) => handles.map(target),
         Err(fault) => {
-            return pieces.iter().for_each(|piece| completion.answer(&piece.command, Err(fault)));
+            for subrequest in subrequests {
+                completion.answer(&subrequest.command, Err(fault));
+            }
+            return;
         }
     };
     let lent = connection.lent.lock().clone();
-    let (mut sender, mut batch_bytes) = (connection.sender(), 0);
-    for &piece @ Piece { mut command, loan, arguments, .. } in pieces {
+    let mut sender = connection.sender();
+    let mut batch_bytes = 0;
+    for &subrequest @ Subrequest { mut command, loan, arguments, .. } in subrequests {
         (command.target, command.destination) = (own, written);
         command.data.bytes = loan.len() as u32;
         match lent.find(loan) {
@@ -366,14 +355,10 @@ fn send(
         let sent = unsafe {
             [if command.operation.sends_data() { loan.bytes() } else { &[] }, arguments.bytes()]
         };
-        sender.push(command, sent, Waiter::Request(piece, completion.clone()));
+        sender.push(command, sent, Waiter::Request(subrequest, completion.clone()));
         if batch_bytes >= BATCH_BYTES || command.extra.bytes > 0 {
             batch_bytes = 0;
             sender.publish();
         }
     }
-}
-
-fn target(handle: usize) -> Target {
-    Target { file: FileId(handle as u32), ..Target::default() }
 }

@@ -14,10 +14,10 @@ use parking_lot::Mutex;
 
 use super::connection::{Connection, describe};
 use super::first_version::FirstVersionLink;
-use super::link::{Link, nap};
+use super::link::{Link, NAPS};
 use super::socket::SocketLink;
 use crate::io::offload::control::{self, Header, State};
-use crate::io::path::require_regular;
+use crate::io::storage::path::require_regular;
 
 const SPOKEN: Versions = Versions { oldest: 1, ..Versions::SERVED };
 /// A service that has its control file, and does not serve within this time, has stalled.
@@ -30,13 +30,13 @@ static KNOWN: Mutex<Vec<Known>> = Mutex::new(Vec::new());
 
 struct Known {
     path: PathBuf,
-    /// The device and the inode of its control file.
+    /// The device and the inode of the service's control file.
     identity: [u64; 2],
     connection: Weak<Connection>,
 }
 
 impl Connection {
-    /// The process's connection to the service at `path`, which is made if need be.
+    /// Returns the process's connection to the service at `path`, which is made if need be.
     pub(crate) fn to(path: &Path) -> io::Result<Arc<Self>> {
         let name = format!("the offload service at {path:?}");
         let restart_time = restart_time()?;
@@ -59,7 +59,7 @@ impl Connection {
     }
 }
 
-/// How long a client waits for a service to start again.
+/// Returns how long a client waits for a service to start again.
 fn restart_time() -> io::Result<Duration> {
     let Some(text) = std::env::var_os(RESTART_VARIABLE).filter(|text| !text.is_empty()) else {
         return Ok(DEFAULT_RESTART_TIME);
@@ -81,15 +81,16 @@ fn outage_of(cause: &io::Error) -> Option<Outage> {
 fn refusal(name: &str, path: &Path, cause: io::Error) -> io::Error {
     io::Error::other(match outage_of(&cause) {
         Some(Outage::Crashed) => {
-            let words = File::open(path).ok().and_then(|file| control::last_words(&file));
-            describe(name, Outage::Crashed, words)
+            let message = File::open(path).ok().and_then(|file| control::crash_message(&file));
+            describe(name, Outage::Crashed, message)
         }
         Some(outage) => describe(name, outage, None),
         None => format!("{name} cannot be reached: {cause}"),
     })
 }
 
-/// Returns a link and the service's root. It waits for an absent service with this `patience`.
+/// Returns a link and the service's root. It waits at most for `patience` for a service that is
+/// absent.
 fn connect(path: &Path, patience: Duration) -> io::Result<(Box<dyn Link>, PathBuf)> {
     let started = Instant::now();
     loop {
@@ -104,11 +105,12 @@ fn connect(path: &Path, patience: Duration) -> io::Result<(Box<dyn Link>, PathBu
                     && started.elapsed() < patience => {}
             Err(cause) => return Err(cause),
         }
-        std::thread::sleep(nap(started.elapsed()));
+        std::thread::sleep(NAPS.nap(started.elapsed()));
     }
 }
 
-/// `None` while the service is starting, and has not said which version it speaks.
+/// Tries to connect once. Returns `None` while the service is starting, and has not said which
+/// version it speaks.
 fn try_connect(path: &Path) -> io::Result<Option<(Box<dyn Link>, PathBuf)>> {
     require_regular(path.metadata()?)?;
     let file = File::open(path)?;

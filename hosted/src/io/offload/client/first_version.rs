@@ -13,13 +13,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use gabion_accel::rings::{ClientEnd, Region};
-use gabion_core::io::driver::window::{ANSWER_BYTES, answer_offset};
+use gabion_core::driver::io::Fault;
+use gabion_core::driver::io::window::{ANSWER_BYTES, answer_offset};
+use gabion_core::io::Statistics;
 use gabion_core::io::offload::{Access, Action, Outage, Watchdog};
 use gabion_core::io::v2::{Answer, Command, Operation};
-use gabion_core::io::{Fault, Statistics};
 use parking_lot::Mutex;
 
-use super::link::{Link, commands_between, nap};
+use super::link::{Link, NAPS, commands_between};
 use crate::io::offload::control::{self, Memory};
 use crate::io::offload::window::Window;
 
@@ -84,7 +85,7 @@ impl FirstVersionLink {
     }
 }
 
-/// The action that asks for the same as `command`, and the length of its place.
+/// Returns the action that asks for the same as `command`, and the length of its place.
 fn translate(command: &Command) -> Option<(Action, u32)> {
     let handle = command.target.file.0;
     let action = match command.operation {
@@ -119,7 +120,8 @@ impl Link for FirstVersionLink {
     }
 
     fn answer_count(&self) -> Result<u32, Outage> {
-        let (region, state) = (self.memory.region(), &mut *self.state.lock());
+        let region = self.memory.region();
+        let state = &mut *self.state.lock();
         state.end.poll_replies(region, |command, reply, span| {
             if !command.operation.sends_data() {
                 let mut bytes = vec![0; span.byte_count()];
@@ -142,7 +144,7 @@ impl Link for FirstVersionLink {
     }
 
     fn sleep(&self, _: u32, waited: Duration) -> bool {
-        std::thread::sleep(nap(waited));
+        std::thread::sleep(NAPS.nap(waited));
         true
     }
 
@@ -150,8 +152,8 @@ impl Link for FirstVersionLink {
         heartbeat(&self.memory)
     }
 
-    fn last_words(&self) -> Option<String> {
-        control::last_words(&self.memory.file)
+    fn crash_message(&self) -> Option<String> {
+        control::crash_message(&self.memory.file)
     }
 
     fn leave(&self) {
@@ -161,7 +163,10 @@ impl Link for FirstVersionLink {
 }
 
 fn heartbeat(memory: &Memory) -> Result<u32, Outage> {
-    control::has_service(&memory.file).then(|| memory.region().heartbeat()).ok_or(Outage::Absent)
+    if !control::has_service(&memory.file) {
+        return Err(Outage::Absent);
+    }
+    Ok(memory.region().heartbeat())
 }
 
 fn claim(memory: &Memory) -> io::Result<Option<usize>> {
@@ -175,7 +180,9 @@ fn claim(memory: &Memory) -> io::Result<Option<usize>> {
 }
 
 fn attach(memory: &Memory, pair: usize) -> Result<Box<ClientEnd<Command>>, Outage> {
-    let (region, started, mut watchdog) = (memory.region(), Instant::now(), Watchdog::default());
+    let region = memory.region();
+    let started = Instant::now();
+    let mut watchdog = Watchdog::default();
     let mut attached = None;
     loop {
         watchdog.handle_look(heartbeat(memory)?, 0, started.elapsed().as_millis() as u64)?;
@@ -185,7 +192,7 @@ fn attach(memory: &Memory, pair: usize) -> Result<Box<ClientEnd<Command>>, Outag
         }
         match attached {
             Some(end) if end.is_open(region)? => return Ok(end),
-            _ => std::thread::sleep(nap(started.elapsed())),
+            _ => std::thread::sleep(NAPS.nap(started.elapsed())),
         }
     }
 }

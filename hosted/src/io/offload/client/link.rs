@@ -4,25 +4,27 @@ use std::fs::File;
 use std::ops::Range;
 use std::time::Duration;
 
-use gabion_core::io::driver::window::{COMMAND_BYTES, command_offset};
+use gabion_core::driver::io::window::{COMMAND_BYTES, command_offset};
 use gabion_core::io::offload::Outage;
 use gabion_core::io::v2::Command;
 
 use crate::io::offload::window::Window;
+use crate::nap::NapPolicy;
 
-/// How often a waiter looks whether the service still lives.
+/// How often a waiter checks whether the service still lives.
 pub(super) const MAX_NAP: Duration = Duration::from_millis(50);
-const MIN_NAP: Duration = Duration::from_micros(30);
-const NAP_PARTS: u32 = 8;
+/// The naps of a waiter that its service cannot wake.
+pub(crate) const NAPS: NapPolicy =
+    NapPolicy { shortest: Duration::from_micros(30), longest: MAX_NAP };
 
 /// A link to one service. Only [`Link::sleep`] is called by several threads at once.
 pub(crate) trait Link: Send + Sync {
-    /// The version of the wire that the service speaks.
+    /// Returns the version of the wire that the service speaks.
     fn version(&self) -> u32;
 
     fn window(&self) -> &Window;
 
-    /// The file behind the window, if the service reaches that memory directly.
+    /// Returns the file behind the window, if the service reaches that memory directly.
     fn memory(&self) -> Option<&File> {
         None
     }
@@ -30,27 +32,27 @@ pub(crate) trait Link: Send + Sync {
     /// Hands over the commands in the window's ring with these indices, and what they send.
     fn ring(&self, indices: Range<u32>);
 
-    /// The number of answers in the window's ring so far. What they return is there too.
+    /// Returns the number of answers in the window's ring so far. What they return is there too.
     fn answer_count(&self) -> Result<u32, Outage>;
 
     /// Asks to be woken at `count` answers, if the link can do that.
     fn set_alarm(&self, _count: u32) {}
 
-    /// Passes some time while there are `seen_count` answers, in a wait that has lasted for
-    /// `waited`. Returns whether it is time to look at the service's health.
+    /// Sleeps briefly while there are still `seen_count` answers, in a wait that has lasted for
+    /// `waited`. Returns whether it is time to check that the service lives.
     fn sleep(&self, seen_count: u32, waited: Duration) -> bool;
 
-    /// A number that changes while the service lives.
+    /// Returns a number that changes while the service lives.
     fn heartbeat(&self) -> Result<u32, Outage>;
 
-    /// Tries to meet a service that has taken the place of one that is absent. Both counts then
-    /// start from zero.
+    /// Tries to connect to a service that has taken the place of an absent one. The counts of
+    /// commands and answers then start from zero.
     fn reconnect(&self) -> Option<Result<(), Outage>> {
         None
     }
 
-    /// Why the service has crashed, if it has.
-    fn last_words(&self) -> Option<String> {
+    /// Returns why the service has crashed, if it has.
+    fn crash_message(&self) -> Option<String> {
         None
     }
 
@@ -58,12 +60,7 @@ pub(crate) trait Link: Send + Sync {
     fn leave(&self);
 }
 
-/// How long to nap where the service cannot wake a waiter: a part of its wait so far.
-pub(crate) fn nap(waited: Duration) -> Duration {
-    (waited / NAP_PARTS).clamp(MIN_NAP, MAX_NAP)
-}
-
-/// The commands with these `indices` in this process's own ring, each with its offset.
+/// Returns the commands with these `indices` in this process's own ring, each with its offset.
 pub(crate) fn commands_between(
     window: &Window,
     indices: Range<u32>,

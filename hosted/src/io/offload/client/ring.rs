@@ -5,17 +5,16 @@ use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use gabion_accel::near::{check_list, fill_list};
-use gabion_core::io::Fault;
-use gabion_core::io::driver::window::{
+use gabion_core::driver::io::window::{
     ANSWER_BYTES, COMMAND_BYTES, SPARE, answer_offset, command_offset,
 };
-use gabion_core::io::driver::{ClientRing, HANDLE_COUNT};
+use gabion_core::driver::io::{ClientRing, Fault, HANDLE_COUNT};
 use gabion_core::io::offload::{Outage, Place, Watchdog};
 use gabion_core::io::v2::{Answer, Command, Operation};
 
 use super::link::Link;
-use crate::io::client::Piece;
-use crate::io::completion::Completion;
+use crate::io::client::completion::Completion;
+use crate::io::client::subrequest::Subrequest;
 use crate::io::offload::window::{self, Window};
 
 /// A command's outcome, and the bytes that it has returned.
@@ -23,14 +22,14 @@ pub(super) type Reply = OnceLock<Result<(u64, Vec<u8>), Fault>>;
 
 /// Who waits for an answer.
 pub(super) enum Waiter {
-    Request(Piece, Arc<Completion>),
+    Request(Subrequest, Arc<Completion>),
     Call(Arc<Reply>),
 }
 
 /// What it takes to open a handle again.
 struct OpenHandle {
     command: Command,
-    /// Those of the subfile and of its checksum file.
+    /// The names of the subfile and of its checksum file.
     names: [Vec<u8>; 2],
     identity: u64,
 }
@@ -39,9 +38,9 @@ pub(super) struct Ring {
     sent: ClientRing<Waiter>,
     /// The commands that have been written for this service.
     written_count: u32,
-    /// Those that it has been told of.
+    /// The commands that the service has been told of.
     rung_count: u32,
-    /// The answers that have been taken from it.
+    /// The answers that have been taken from the service.
     pub(super) answer_count: u32,
     handles: [Option<OpenHandle>; HANDLE_COUNT],
 }
@@ -65,11 +64,11 @@ impl Ring {
         self.sent.max_sleep_count()
     }
 
-    pub(super) fn welcomes(&self, command: &Command) -> bool {
+    pub(super) fn has_room_for(&self, command: &Command) -> bool {
         self.sent.welcomes(command)
     }
 
-    /// A number that changes with each command and each answer.
+    /// Returns a number that changes with each command and each answer.
     pub(super) fn activity(&self) -> u32 {
         self.written_count.wrapping_add(self.answer_count)
     }
@@ -88,7 +87,7 @@ impl Ring {
         if !data.is_empty() && !is_lent(command.data) {
             window.store(command.data.offset, data);
         }
-        if command.operation == Operation::Write && command.extra.bytes > 0 {
+        if command.operation == Operation::Write && command.has_checksum_list() {
             let mut list = vec![0; command.extra.bytes as usize];
             fill_list(command.offset, data, &mut list);
             window.store(command.extra.offset, &list);
@@ -136,7 +135,7 @@ impl Ring {
         (self.written_count, self.rung_count, self.answer_count) = (0, 0, 0);
     }
 
-    /// Brings a new service to where the old one was.
+    /// Opens the files again at a new service, and repeats the unanswered commands.
     pub(super) fn resume(&mut self, link: &dyn Link) -> Result<(), Outage> {
         self.forget_service();
         for index in 0..HANDLE_COUNT {
@@ -181,7 +180,8 @@ impl Ring {
         self.write(link.window(), command);
         self.publish(link);
         link.set_alarm(self.written_count);
-        let (started, mut watchdog) = (Instant::now(), Watchdog::default());
+        let started = Instant::now();
+        let mut watchdog = Watchdog::default();
         while link.answer_count()? == self.answer_count {
             if link.sleep(self.answer_count, started.elapsed()) {
                 watchdog.handle_look(link.heartbeat()?, 0, started.elapsed().as_millis() as u64)?;
@@ -219,22 +219,23 @@ impl Ring {
     }
 }
 
-/// Whether `place` lies in a lent buffer, which is the caller's own memory.
+/// Returns whether `place` lies in a lent buffer, which is the caller's own memory.
 #[inline]
 fn is_lent(place: Place) -> bool {
     place.offset as usize >= window::MIN_BYTES
 }
 
 impl Waiter {
-    /// A success comes with the command as it was sent, and the window that has its places.
+    /// Gives the waiter its answer. A success comes with the command as it was sent, and the window
+    /// that has its results.
     #[inline]
     pub(super) fn answer(self, outcome: Result<(u64, &Command, &Window), Fault>) {
         match self {
-            Self::Request(piece, completion) => {
+            Self::Request(subrequest, completion) => {
                 let outcome = outcome.and_then(|(value, sent, window)| {
-                    deliver(&piece, value, sent, window).map(|()| value)
+                    deliver(&subrequest, value, sent, window).map(|()| value)
                 });
-                completion.answer(&piece.command, outcome);
+                completion.answer(&subrequest.command, outcome);
             }
             Self::Call(reply) => {
                 let copy = |(value, sent, window): (u64, &Command, &Window)| match sent.operation {
@@ -247,29 +248,38 @@ impl Waiter {
     }
 }
 
-/// Where the result lies whose length is `value`.
+/// Returns where the result lies whose length is `value`.
 fn result_place(value: u64, sent: &Command) -> Result<Place, Fault> {
-    let fits = value <= sent.data.bytes.into();
-    fits.then_some(Place { bytes: value as u32, ..sent.data }).ok_or(Fault::Unknown)
+    if value > sent.data.bytes.into() {
+        return Err(Fault::Unknown);
+    }
+    Ok(Place { bytes: value as u32, ..sent.data })
 }
 
-/// Copies what a command has returned into the loan of its `piece`, and checks a read.
+/// Copies what a command has returned into the loan of its `subrequest`, and checks a read.
 #[inline]
-fn deliver(piece: &Piece, value: u64, sent: &Command, window: &Window) -> Result<(), Fault> {
+fn deliver(
+    subrequest: &Subrequest,
+    value: u64,
+    sent: &Command,
+    window: &Window,
+) -> Result<(), Fault> {
     let is_transfer = matches!(sent.operation, Operation::Read | Operation::Write);
     if is_transfer && value != sent.bytes {
         return Err(Fault::Unknown);
-    } else if sent.operation.sends_data() || piece.loan.len() == 0 {
+    } else if sent.operation.sends_data() || subrequest.loan.len() == 0 {
         return Ok(());
     }
     if !is_lent(sent.data) {
         let place = result_place(value, sent)?;
         // SAFETY: A loan that is not sent is exclusive, and stands until this answer.
-        window.own(place).copy_to_uninit(&mut unsafe { piece.loan.target() }[..value as usize]);
+        window
+            .own(place)
+            .copy_to_uninit(&mut unsafe { subrequest.loan.target() }[..value as usize]);
     }
-    if sent.operation == Operation::Read && sent.extra.bytes > 0 {
+    if sent.operation == Operation::Read && sent.has_checksum_list() {
         // SAFETY: The read has filled the loan, which stands until this answer.
-        check_list(sent.offset, unsafe { piece.loan.bytes() }, &window.to_vec(sent.extra))?;
+        check_list(sent.offset, unsafe { subrequest.loan.bytes() }, &window.to_vec(sent.extra))?;
     }
     Ok(())
 }

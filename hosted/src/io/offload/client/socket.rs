@@ -31,11 +31,11 @@ pub(super) struct SocketLink {
     pub(super) root: PathBuf,
     memory: File,
     window: Window,
-    meeting: Mutex<Meeting>,
+    session: Mutex<Session>,
 }
 
-/// What one service has given.
-struct Meeting {
+/// The descriptors that connect this process to one service.
+struct Session {
     socket: OwnedFd,
     doorbell: OwnedFd,
 }
@@ -51,13 +51,13 @@ impl SocketLink {
         fcntl_add_seals(&memory, SealFlags::SHRINK)?;
         let window = Window::shared(&memory, window::MIN_BYTES)?;
         let path = std::path::absolute(path)?;
-        let (meeting, root) = meet(&path, &memory)?;
-        Ok(Self { path, root, memory, window, meeting: Mutex::new(meeting) })
+        let (session, root) = meet(&path, &memory)?;
+        Ok(Self { path, root, memory, window, session: Mutex::new(session) })
     }
 }
 
 /// Greets the service, and returns its root too.
-fn meet(path: &Path, memory: &File) -> io::Result<(Meeting, PathBuf)> {
+fn meet(path: &Path, memory: &File) -> io::Result<(Session, PathBuf)> {
     let absent = || io::Error::other(Outage::Absent);
     let connect = |socket: &OwnedFd, address: &_| rustix::net::connect(socket, address);
     let socket = greeting::socket_path(path).and_then(|path| greeting::open_socket(&path, connect));
@@ -79,14 +79,14 @@ fn meet(path: &Path, memory: &File) -> io::Result<(Meeting, PathBuf)> {
     match (theirs.number, doorbell) {
         (greeting::WELCOME, Some(doorbell)) => {
             let root = std::ffi::OsStr::from_bytes(&theirs.root).into();
-            Ok((Meeting { socket, doorbell }, root))
+            Ok((Session { socket, doorbell }, root))
         }
         (greeting::FULL, _) => Err(io::Error::other(Outage::Full)),
         _ => Err(io::Error::other("it cannot map this process's memory")),
     }
 }
 
-/// Whether `socket` has a message or has been closed, within `timeout`.
+/// Returns whether `socket` has a message or has been closed, within `timeout`.
 fn is_readable(socket: &OwnedFd, timeout: Duration) -> bool {
     let timeout = Timespec::try_from(timeout).unwrap_or_default();
     poll(&mut [PollFd::new(socket, PollFlags::IN)], Some(&timeout)) == Ok(1)
@@ -107,8 +107,8 @@ impl Link for SocketLink {
 
     fn ring(&self, indices: Range<u32>) {
         if self.window.registers().ring(indices.end) {
-            // It fails only after 2^64 rings that nobody has read.
-            let _ = rustix::io::write(&self.meeting.lock().doorbell, &1u64.to_ne_bytes());
+            // The write fails only after 2^64 rings that nobody has read.
+            let _ = rustix::io::write(&self.session.lock().doorbell, &1u64.to_ne_bytes());
         }
     }
 
@@ -125,7 +125,7 @@ impl Link for SocketLink {
     }
 
     fn heartbeat(&self) -> Result<u32, Outage> {
-        if is_readable(&self.meeting.lock().socket, Duration::ZERO) {
+        if is_readable(&self.session.lock().socket, Duration::ZERO) {
             return Err(Outage::Absent);
         }
         Ok(self.window.registers().heartbeat())
@@ -134,8 +134,8 @@ impl Link for SocketLink {
     fn reconnect(&self) -> Option<Result<(), Outage>> {
         self.window.registers().reset();
         Some(match meet(&self.path, &self.memory) {
-            Ok((meeting, root)) if root == self.root => {
-                *self.meeting.lock() = meeting;
+            Ok((session, root)) if root == self.root => {
+                *self.session.lock() = session;
                 Ok(())
             }
             Ok(_) => Err(Outage::Restarted),
@@ -143,13 +143,13 @@ impl Link for SocketLink {
         })
     }
 
-    fn last_words(&self) -> Option<String> {
-        control::last_words(&File::open(&self.path).ok()?)
+    fn crash_message(&self) -> Option<String> {
+        control::crash_message(&File::open(&self.path).ok()?)
     }
 
     fn leave(&self) {
         self.window.registers().leave();
         // The service may have gone already.
-        let _ = rustix::net::shutdown(&self.meeting.lock().socket, rustix::net::Shutdown::Both);
+        let _ = rustix::net::shutdown(&self.session.lock().socket, rustix::net::Shutdown::Both);
     }
 }

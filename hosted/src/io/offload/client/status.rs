@@ -4,9 +4,10 @@ use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use gabion_core::io::driver::status::{self, BUCKET_COUNT, ClientRow, Summary};
+use gabion_core::driver::io::status::{self, BUCKET_COUNT, ClientRow, Summary};
+use gabion_core::driver::io::{Fault, Target};
+use gabion_core::io::Statistics;
 use gabion_core::io::v2::{Command, Operation};
-use gabion_core::io::{Fault, Statistics, Target};
 use serde::Serialize;
 
 use super::Connection;
@@ -19,21 +20,21 @@ const REPORT_BYTES: u32 = 128 << 10;
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ServiceStatus {
-    /// The time since it started.
+    /// The time since the service started.
     pub uptime_seconds: f64,
-    /// The commands that wait or run in its queue. A copy counts twice.
+    /// The commands that wait or run in the service's queue. A copy counts twice.
     pub queue_depth: u64,
-    /// The most that ever did.
+    /// The greatest depth that the queue has had.
     pub longest_queue: u64,
     /// The clients that have ever come.
     pub attach_count: u64,
-    /// What all of them have had done.
+    /// The counters of all clients together.
     #[serde(flatten)]
     pub traffic: Traffic,
     /// Count `i` is that of the commands that took more than `2^(i-1)` and at most `2^i`
     /// microseconds. The first also has the quicker ones, and the last the slower ones.
     pub latency_counts: Vec<u64>,
-    /// The clients that it has now. The process that asks is among them.
+    /// The clients that the service has now. The process that asks is among them.
     pub clients: Vec<ClientStatus>,
 }
 
@@ -41,13 +42,13 @@ pub struct ServiceStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct ClientStatus {
-    /// The number of clients that came before it.
+    /// The number of clients that attached before this one.
     pub serial: u64,
-    /// Its process id, as it has stated that.
+    /// The process id that the client has stated.
     pub process_id: u32,
-    /// The commands that it has sent, and that have no answer yet.
+    /// The commands that the client has sent, and that have no answer yet.
     pub waiting_count: u32,
-    /// What it has had done.
+    /// The counters of the client's commands.
     #[serde(flatten)]
     pub traffic: Traffic,
 }
@@ -56,13 +57,13 @@ pub struct ClientStatus {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[non_exhaustive]
 pub struct Traffic {
-    /// The commands that it has answered.
+    /// The commands that the service has answered.
     pub command_count: u64,
-    /// Those that have failed.
+    /// The commands that have failed.
     pub error_count: u64,
-    /// The bytes of data and results that it has sent.
+    /// The bytes of data and results that the service has sent.
     pub sent_bytes: u64,
-    /// The bytes of data and arguments that it has received.
+    /// The bytes of data and arguments that the service has received.
     pub received_bytes: u64,
     /// The bytes that work near storage has covered.
     pub scanned_bytes: u64,
@@ -103,8 +104,8 @@ impl ServiceStatus {
         ask().map_err(|cause| Error::file("get the status of", path, cause))
     }
 
-    /// The latency that this `fraction` of the commands has stayed within, rounded up to a power of
-    /// two of microseconds. `None` if there was no command.
+    /// Returns the latency that this `fraction` of the commands has stayed within, rounded up to a
+    /// power of two of microseconds. `None` if there was no command.
     pub fn latency_quantile(&self, fraction: f64) -> Option<Duration> {
         let wanted_count = (fraction * self.latency_counts.iter().sum::<u64>() as f64).max(1.0);
         let mut count = 0;
@@ -138,7 +139,7 @@ impl ServiceStatus {
 }
 
 impl Connection {
-    /// The counters of the service's queue.
+    /// Returns the counters of the service's queue.
     pub(super) fn statistics(&self) -> io::Result<Statistics> {
         let report = self.report()?;
         let statistics = match self.link.version() {

@@ -6,12 +6,12 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::io::opener::Description;
+use crate::io::file::description::Description;
 
 /// A call on the first of its paths. A second is the output.
 #[derive(Debug, Serialize, Deserialize)]
 pub(crate) enum Call {
-    /// Its result is [`Opened`].
+    /// Opens a file. The result is [`Opened`].
     Open(Opening),
     /// Ends a file that was opened.
     End {
@@ -74,6 +74,21 @@ pub(super) struct Request {
     pub(super) is_writable: bool,
     pub(super) is_watched: bool,
     pub(super) has_checksums: bool,
+}
+
+/// The result of [`Call::Split`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SplitResult {
+    pub(crate) stripe_bytes: u64,
+    pub(crate) subfile_count: u32,
+    pub(crate) bytes: u64,
+}
+
+/// The result of [`Call::Fuse`].
+#[derive(Serialize, Deserialize)]
+pub(crate) struct FuseResult {
+    pub(crate) output: OsString,
+    pub(crate) bytes: u64,
 }
 
 /// A file that the service holds open for the ranks.

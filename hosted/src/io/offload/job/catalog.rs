@@ -1,4 +1,4 @@
-//! A rank's way to the names in a folder that only the job's services see.
+//! A rank's access to the names in a folder that only the job's services see.
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
@@ -7,20 +7,21 @@ use serde::de::DeserializeOwned;
 
 use super::call::{Call, Ending, Opened, Opening, Request};
 use super::client::{Client, roots};
-use crate::error::Echo;
+use crate::error::RemoteError;
 use crate::io::Options;
-use crate::io::opener::Description;
+use crate::io::file::description::Description;
 use crate::{Error, Result, codec};
 
-/// Whether `path` lies below the root of a service among the ranks of this MPI job. It is no part
-/// of the API.
+/// Returns whether `path` lies below the root of a service among the ranks of this MPI job. It is
+/// no part of the API.
 pub fn is_served(path: &Path) -> bool {
     let roots = roots();
     !roots.is_empty()
         && plain_path(path).is_some_and(|path| roots.iter().any(|root| path.starts_with(root)))
 }
 
-/// `path` from the top, without `..`. This rank may not see its folders, so no link is followed.
+/// Returns `path` from the root, without `..`. This rank may not see its folders, so no link is
+/// followed.
 fn plain_path(path: &Path) -> Option<PathBuf> {
     let mut plain = PathBuf::new();
     for part in std::path::absolute(path).ok()?.components() {
@@ -35,19 +36,19 @@ fn plain_path(path: &Path) -> Option<PathBuf> {
     Some(plain)
 }
 
-/// The calls of the first service, on files with some options.
+/// Makes calls to the first service, about files with these options.
 pub(crate) struct Catalog(Options);
 
 /// A file that the service holds open. Dropping it discards the file.
 pub(crate) struct RemoteFile {
     path: PathBuf,
-    /// `None` once it has ended.
+    /// The service's number for the file, or `None` once the file has ended.
     token: Option<u64>,
     pub(crate) fingerprint: Option<u64>,
 }
 
 impl Catalog {
-    /// The catalog that has `path`, unless the `options` name another service.
+    /// Creates the catalog that has `path`, unless the `options` name another service.
     pub(crate) fn serving(path: &Path, options: &Options) -> Option<Self> {
         (options.offload.is_none() && is_served(path)).then(|| Self(options.clone()))
     }
@@ -64,7 +65,8 @@ impl Catalog {
     /// Has the service carry out `call` on `paths`, of which there is at least one.
     pub(crate) fn call<T: DeserializeOwned>(&self, call: Call, paths: &[&Path]) -> Result<T> {
         let failure = |cause| Error::file("reach", paths[0], cause);
-        let (client, options) = (Client::get().map_err(failure)?, &self.0);
+        let client = Client::get().map_err(failure)?;
+        let options = &self.0;
         let layout = options.chosen_layout(client.service_count())?;
         let for_service = |path: &Path| OsString::from(plain_path(path).unwrap_or(path.into()));
         let request = Request {
@@ -80,7 +82,7 @@ impl Catalog {
             has_checksums: options.has_checksums,
         };
         let result = client.call(&codec::encode(&request)?).map_err(failure)?;
-        Ok(codec::decode::<Result<T, Echo>>(&result)??)
+        Ok(codec::decode::<Result<T, RemoteError>>(&result)??)
     }
 }
 

@@ -10,35 +10,36 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use gabion_core::Rank;
-use gabion_core::io::driver::window::COMMAND_BYTES;
+use gabion_core::driver::io::window::COMMAND_BYTES;
 use gabion_core::io::offload::{Outage, Place};
 use gabion_core::io::v2::Versions;
 use hashbrown::HashMap;
 use parking_lot::Mutex;
 
-use super::message::{self, Card, Segments};
-use crate::io::offload::client::{Connection, Link, commands_between, nap};
+use super::message::{self, Segments, ServiceInfo};
+use crate::io::offload::client::{Connection, Link, NAPS, commands_between};
 use crate::io::offload::service::CLIENT_COUNT;
 use crate::io::offload::window::Window;
+use crate::nap::NapPolicy;
 use crate::transport::Services;
 
 /// A waiter only yields its core for this long, and then naps.
 const SPIN_TIME: Duration = Duration::from_micros(100);
 /// MPI moves a long message only while it is polled.
-const MAX_TRANSFER_NAP: Duration = Duration::from_micros(100);
-const MAX_NAP: Duration = Duration::from_millis(2);
+const TRANSFER_NAPS: NapPolicy = NapPolicy { longest: Duration::from_micros(100), ..NAPS };
+const QUIET_NAPS: NapPolicy = NapPolicy { longest: Duration::from_millis(2), ..NAPS };
 
 static CLIENT: OnceLock<Result<Client, String>> = OnceLock::new();
 
 /// This process as a client of the job's services.
 pub(super) struct Client {
-    post: Arc<Post>,
+    dispatcher: Arc<Dispatcher>,
     connections: Vec<Arc<Connection>>,
 }
 
-struct Post {
+struct Dispatcher {
     services: &'static Services,
-    /// One for each service.
+    /// One inbox for each service.
     inboxes: Vec<Inbox>,
     call_count: AtomicU32,
     /// The results of calls that their threads have not picked up yet.
@@ -54,29 +55,30 @@ struct Inbox {
 }
 
 struct JobLink {
-    post: Arc<Post>,
-    /// The place of its service among all.
+    dispatcher: Arc<Dispatcher>,
+    /// The index of this link's service among all.
     index: usize,
 }
 
-/// The names of the root that the job's services have. There are none in a service, and in a job
-/// without any.
+/// Returns the names of the root that the job's services have. A service gets none, and neither
+/// does a job without services.
 pub(super) fn roots() -> Vec<PathBuf> {
     let services = Services::get().filter(|services| !services.is_service());
-    services.map_or(Vec::new(), |services| Card::decode(&services.cards[0]).roots)
+    services.map_or(Vec::new(), |services| ServiceInfo::decode(&services.infos[0]).roots)
 }
 
-/// The connection to each of the job's services.
+/// Returns the connection to each of the job's services.
 pub(crate) fn connections() -> io::Result<Vec<Arc<Connection>>> {
     Ok(Client::get()?.connections.clone())
 }
 
-/// Passes a moment of a wait that has lasted for `waited`.
+/// Yields or naps once, in a wait that has lasted for `waited`.
 pub(super) fn pause(waited: Duration, is_transferring: bool) {
     if waited < SPIN_TIME {
         return std::thread::yield_now();
     }
-    std::thread::sleep(nap(waited).min(if is_transferring { MAX_TRANSFER_NAP } else { MAX_NAP }));
+    let naps = if is_transferring { TRANSFER_NAPS } else { QUIET_NAPS };
+    std::thread::sleep(naps.nap(waited));
 }
 
 impl Client {
@@ -89,12 +91,12 @@ impl Client {
 
     fn new(services: &'static Services) -> Result<Self, String> {
         let name = |rank: Rank| format!("the offload service on MPI rank {rank}");
-        let cards = Vec::from_iter(services.cards.iter().map(|card| Card::decode(card)));
-        for (&rank, card) in services.ranks.iter().zip(&cards) {
+        let infos = Vec::from_iter(services.infos.iter().map(|info| ServiceInfo::decode(info)));
+        for (&rank, info) in services.ranks.iter().zip(&infos) {
             Versions::SERVED
-                .agree(card.versions)
+                .agree(info.versions)
                 .map_err(|outage| format!("{} {outage}", name(rank)))?;
-            if card.roots.first() != cards[0].roots.first() {
+            if info.roots.first() != infos[0].roots.first() {
                 return Err(format!("{} has another root than the first service", name(rank)));
             }
         }
@@ -104,8 +106,8 @@ impl Client {
             return Err("an offload service cannot be used at MPI_THREAD_FUNNELED".into());
         }
         let inbox = |_| Ok(Inbox { window: Window::private()?, answer_count: AtomicU32::new(0) });
-        let inboxes = cards.iter().map(inbox).collect::<io::Result<_>>();
-        let post = Arc::new(Post {
+        let inboxes = infos.iter().map(inbox).collect::<io::Result<_>>();
+        let dispatcher = Arc::new(Dispatcher {
             services,
             inboxes: inboxes.map_err(|cause| cause.to_string())?,
             call_count: AtomicU32::new(0),
@@ -115,11 +117,11 @@ impl Client {
             started: Instant::now(),
         });
         let connect = |(index, &rank): (usize, &Rank)| {
-            let link = Box::new(JobLink { post: post.clone(), index });
+            let link = Box::new(JobLink { dispatcher: dispatcher.clone(), index });
             Arc::new(Connection::new(name(rank), None, PathBuf::new(), link, Duration::ZERO))
         };
         let connections = services.ranks.iter().enumerate().map(connect).collect();
-        Ok(Self { post, connections })
+        Ok(Self { dispatcher, connections })
     }
 
     pub(super) fn service_count(&self) -> usize {
@@ -129,23 +131,23 @@ impl Client {
     /// Sends the first service a call, and waits for its result. The launcher ends the job if a
     /// service dies, so the wait has no limit.
     pub(super) fn call(&self, call: &[u8]) -> io::Result<Vec<u8>> {
-        let number = self.post.call_count.fetch_add(1, Relaxed);
-        self.post.send(0, message::with_body(message::CALL, number, call));
+        let number = self.dispatcher.call_count.fetch_add(1, Relaxed);
+        self.dispatcher.send(0, message::with_body(message::CALL, number, call));
         let started = Instant::now();
         loop {
-            self.post
+            self.dispatcher
                 .receive()
                 .map_err(|outage| io::Error::other(format!("its service {outage}")))?;
-            if let Some(result) = self.post.results.lock().remove(&number) {
+            if let Some(result) = self.dispatcher.results.lock().remove(&number) {
                 return Ok(result);
             }
-            pause(started.elapsed(), self.post.is_transferring.load(Relaxed));
+            pause(started.elapsed(), self.dispatcher.is_transferring.load(Relaxed));
         }
     }
 }
 
-impl Post {
-    /// An error shows at the next receive.
+impl Dispatcher {
+    /// Sends `message` to service `index`. An error shows at the next receive.
     fn send(&self, index: usize, message: Vec<u8>) {
         if self.services.mailbox.send(self.services.ranks[index], message).is_err() {
             self.is_broken.store(true, Relaxed);
@@ -165,7 +167,7 @@ impl Post {
         if self.is_broken.load(Relaxed) { Err(Outage::Absent) } else { Ok(()) }
     }
 
-    /// `None` if the message makes no sense.
+    /// Takes in one message. Returns `None` if it is damaged.
     fn take(&self, from: Rank, message: &[u8]) -> Option<()> {
         let inbox = &self.inboxes[self.services.ranks.binary_search(&from).ok()?];
         match message::split_pair(message)? {
@@ -186,7 +188,7 @@ impl Link for JobLink {
     }
 
     fn window(&self) -> &Window {
-        &self.post.inboxes[self.index].window
+        &self.dispatcher.inboxes[self.index].window
     }
 
     fn ring(&self, indices: Range<u32>) {
@@ -203,25 +205,25 @@ impl Link for JobLink {
                 }
             }
         }
-        self.post.send(self.index, segments.into_message(indices.end));
+        self.dispatcher.send(self.index, segments.into_message(indices.end));
     }
 
     fn answer_count(&self) -> Result<u32, Outage> {
-        self.post.receive()?;
-        Ok(self.post.inboxes[self.index].answer_count.load(Acquire))
+        self.dispatcher.receive()?;
+        Ok(self.dispatcher.inboxes[self.index].answer_count.load(Acquire))
     }
 
     fn sleep(&self, _: u32, waited: Duration) -> bool {
-        pause(waited, self.post.is_transferring.load(Relaxed));
+        pause(waited, self.dispatcher.is_transferring.load(Relaxed));
         true
     }
 
-    /// The launcher watches the service, so this is only a clock.
+    /// Returns the launcher watches the service, so this returns only the time.
     fn heartbeat(&self) -> Result<u32, Outage> {
-        Ok(self.post.started.elapsed().as_millis() as u32)
+        Ok(self.dispatcher.started.elapsed().as_millis() as u32)
     }
 
     fn leave(&self) {
-        self.post.send(self.index, message::with_body(message::LEAVE, 0, &[]));
+        self.dispatcher.send(self.index, message::with_body(message::LEAVE, 0, &[]));
     }
 }

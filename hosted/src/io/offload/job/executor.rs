@@ -10,13 +10,13 @@ use hashbrown::HashMap;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::call::{Call, Ending, Opened, Opening, Request};
-use crate::error::{Echo, catch};
-use crate::io::direct::Located;
-use crate::io::offload::Listing;
+use super::call::{Call, Ending, FuseResult, Opened, Opening, Request, SplitResult};
+use crate::error::{RemoteError, catch};
+use crate::io::file::description::Description;
+use crate::io::file::direct::Located;
 use crate::io::offload::client::name_below;
-use crate::io::opener::Description;
-use crate::io::path::resolve;
+use crate::io::offload::{ListedSubfile, Listing};
+use crate::io::storage::path::resolve;
 use crate::io::{Collector, Copier, File, Options, Placement, Verifier, inspect, relink, remove};
 use crate::{Error, Result, World, codec};
 
@@ -29,9 +29,9 @@ pub(super) struct Executor {
     files: Mutex<HashMap<u64, File>>,
 }
 
-/// The result of a call that has succeeded, as it travels.
+/// Returns the result of a call that has succeeded, as it travels.
 fn success(value: impl Serialize) -> Result<Vec<u8>> {
-    codec::encode(&Ok::<_, Echo>(value))
+    codec::encode(&Ok::<_, RemoteError>(value))
 }
 
 impl Executor {
@@ -43,20 +43,19 @@ impl Executor {
     pub(super) fn run(&self, request: &[u8]) -> Vec<u8> {
         catch(|| self.try_run(codec::decode(request)?)).unwrap_or_else(|error| {
             tracing::info!(%error, "a call has failed");
-            codec::encode(&Err::<(), _>(Echo::of(&error))).expect("an error has an encoding")
+            codec::encode(&Err::<(), _>(RemoteError::of(&error))).expect("an error has an encoding")
         })
     }
 
     fn try_run(&self, request: Request) -> Result<Vec<u8>> {
-        let (options, call) = (options_of(&request), request.call);
+        let options = options_of(&request);
+        let call = request.call;
         let path = Path::new(request.paths.first().ok_or(Error::transport("a call has no path"))?);
         if !matches!(call, Call::End { .. } | Call::Check { .. }) {
             let folders = request.subfile_dir.iter().chain(&request.config_dir);
-            request
-                .paths
-                .iter()
-                .chain(folders)
-                .try_for_each(|path| self.require_inside(path.as_ref()))?;
+            for path in request.paths.iter().chain(folders) {
+                self.require_inside(path.as_ref())?;
+            }
         }
         let output = request.paths.get(1).map(Path::new);
         let required_output = || output.ok_or(Error::transport("a call has no output"));
@@ -81,20 +80,27 @@ impl Executor {
             Call::Relink => success(relink(path, &options)?),
             Call::Remove => success(remove(path, &options)?),
             Call::Collect { removes, dead_after } => {
-                let collector = Collector::new().remove(removes);
-                success(dead_after.into_iter().fold(collector, Collector::dead_after).run(path)?)
+                let mut collector = Collector::new().remove(removes);
+                if let Some(idle) = dead_after {
+                    collector = collector.dead_after(idle);
+                }
+                success(collector.run(path)?)
             }
             Call::Verify { renews } => {
                 success(Verifier::new(&world()?).options(options).renew(renews).run(path)?)
             }
             Call::Split { is_synced } => {
                 let (layout, bytes) = copier(is_synced)?.split(path, required_output()?)?;
-                success((layout.stripe_bytes(), layout.subfile_count(), bytes))
+                success(SplitResult {
+                    stripe_bytes: layout.stripe_bytes(),
+                    subfile_count: layout.subfile_count(),
+                    bytes,
+                })
             }
             Call::Fuse { is_synced, removes } => {
                 let fuse = if removes { Copier::fuse_and_remove } else { Copier::fuse };
                 let (output, bytes) = fuse(&copier(is_synced)?, path, output)?;
-                success((OsString::from(output), bytes))
+                success(FuseResult { output: output.into(), bytes })
             }
             Call::Copy { is_synced } => {
                 success(OsString::from(copier(is_synced)?.copy(path, required_output()?)?))
@@ -122,7 +128,8 @@ impl Executor {
             Opening::CreateSet => options.create_set(world, path),
         }?;
         let list = |Located { paths, inode, .. }: &Located| {
-            Ok((paths.try_map(|path| name_below(&self.root, path, SERVICE))?, *inode))
+            let paths = paths.try_map(|path| name_below(&self.root, path, SERVICE))?;
+            Ok(ListedSubfile { paths, identity: *inode })
         };
         let located = file.route.direct.iter().flat_map(|direct| &direct.subfiles);
         let subfiles = located.map(list).collect::<io::Result<_>>();
@@ -133,7 +140,8 @@ impl Executor {
             syncs_each_write: options.syncs_each_write,
         };
         let description = Description::of(&file.route).offloaded(listing);
-        let (token, fingerprint) = (self.token_count.fetch_add(1, Relaxed), file.fingerprint());
+        let token = self.token_count.fetch_add(1, Relaxed);
+        let fingerprint = file.fingerprint();
         self.files.lock().insert(token, file);
         Ok(Opened { token, description, fingerprint })
     }

@@ -1,8 +1,8 @@
 //! What travels between a service and the ranks that it serves. All numbers have 32 bits, and are
 //! little-endian.
 //!
-//! A message is its kind and a number, and then a body. A *card* is the oldest and the newest
-//! version that the service speaks, and then the names of its root, each with a zero after it.
+//! A message is its kind and a number, and then a body. A service's *info* is the oldest and the
+//! newest version that it speaks, and then the names of its root, each with a zero after it.
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -27,7 +27,7 @@ fn encode_pair(first: u32, second: u32) -> [u8; PAIR_BYTES] {
     (u64::from(first) | u64::from(second) << 32).to_le_bytes()
 }
 
-/// The two numbers at the start of `bytes`, and the rest.
+/// Returns the two numbers at the start of `bytes`, and the rest.
 pub(super) fn split_pair(bytes: &[u8]) -> Option<(u32, u32, &[u8])> {
     let (pair, rest) = bytes.split_first_chunk()?;
     let pair = u64::from_le_bytes(*pair);
@@ -81,13 +81,13 @@ pub(super) fn apply_segments(mut body: &[u8], window: &Window) -> Option<()> {
 
 /// What a service tells all ranks of itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct ServiceInfo {
     pub(super) versions: Versions,
-    /// Its root without links, and then as it was given.
+    /// The service's root without links, and then as it was given.
     pub(super) roots: Vec<PathBuf>,
 }
 
-impl Card {
+impl ServiceInfo {
     pub(super) fn encode(&self) -> Vec<u8> {
         let mut bytes = encode_pair(self.versions.oldest, self.versions.newest).to_vec();
         for root in &self.roots {
@@ -120,8 +120,9 @@ mod tests {
         assert_eq!(apply_segments(&message[8..18], &window), None);
         assert_eq!(apply_segments(b"\xff\xff\xff\xff\x01\0\0\0x", &window), None);
 
-        let card = Card { versions: Versions { oldest: 2, newest: 3 }, roots: vec!["/a".into()] };
-        assert_eq!(card.encode(), b"\x02\0\0\0\x03\0\0\0/a\0");
-        assert_eq!(Card::decode(&[card.encode(), vec![0; 9]].concat()), card);
+        let info =
+            ServiceInfo { versions: Versions { oldest: 2, newest: 3 }, roots: vec!["/a".into()] };
+        assert_eq!(info.encode(), b"\x02\0\0\0\x03\0\0\0/a\0");
+        assert_eq!(ServiceInfo::decode(&[info.encode(), vec![0; 9]].concat()), info);
     }
 }

@@ -11,7 +11,7 @@ mod executor;
 mod message;
 mod service;
 
-pub(crate) use call::{Call, Ending, Opening};
+pub(crate) use call::{Call, Ending, FuseResult, Opening, SplitResult};
 pub use catalog::is_served;
 pub(crate) use catalog::{Catalog, RemoteFile};
 pub(super) use client::connections;

@@ -9,13 +9,13 @@ use std::time::Instant;
 
 use gabion_accel::service::{CopyEngine, Doorbell};
 use gabion_core::Rank;
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_core::io::v2::Versions;
 use parking_lot::Mutex;
 
 use super::client::pause;
 use super::executor::Executor;
-use super::message::{self, Card, Segments};
+use super::message::{self, Segments, ServiceInfo};
 use crate::io::offload::service::{self, CLIENT_COUNT, HostEngine};
 use crate::io::offload::window::Window;
 use crate::transport::{Services, Signal};
@@ -47,8 +47,8 @@ pub(crate) fn serve(
     worker_count: u32,
     mut is_over: impl FnMut() -> bool,
 ) -> Result<()> {
-    let card = Card { versions: Versions::SERVED, roots: roots.to_vec() };
-    let services = Services::join_as_service(&card.encode())?;
+    let info = ServiceInfo { versions: Versions::SERVED, roots: roots.to_vec() };
+    let services = Services::join_as_service(&info.encode())?;
     let [root, _] = roots;
     tracing::info!(rank = services.own_rank.0, ?root, worker_count, "serving");
     let engine = &Engine {
@@ -78,7 +78,10 @@ pub(crate) fn serve(
             Ok(!services.mailbox.poll_end()?)
         })
     });
-    outcome.inspect_err(|_| services.mailbox.abandon())
+    if outcome.is_err() {
+        services.mailbox.abandon();
+    }
+    outcome
 }
 
 impl Engine {
@@ -166,7 +169,8 @@ impl CopyEngine for Engine {
     }
 
     async fn fetch(&self, client: usize, offset: u32, into: &mut [u8]) -> Result<(), Fault> {
-        self.client(client)?.window.span(offset, into.len()).map(|span| span.copy_to(into))
+        self.client(client)?.window.span(offset, into.len())?.copy_to(into);
+        Ok(())
     }
 
     async fn store(&self, client: usize, offset: u32, from: &[u8]) -> Result<(), Fault> {

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use gabion_accel::service::{CopyEngine, Doorbell};
-use gabion_core::io::Fault;
+use gabion_core::driver::io::Fault;
 use gabion_core::io::v2::Versions;
 use parking_lot::{Mutex, RwLock};
 use rustix::event::{EventfdFlags, PollFd, PollFlags, Timespec, epoll, eventfd, poll};
@@ -21,11 +21,11 @@ use rustix::fs::{SealFlags, fcntl_get_seals};
 use rustix::io::Errno;
 use rustix::net::{self, SocketFlags};
 
-use super::crew::HostEngine;
+use super::workers::HostEngine;
 use crate::io::offload::control::{self, Memory, State};
 use crate::io::offload::greeting::{self, Greeting};
 use crate::io::offload::window::{self, Window};
-use crate::io::path::unless_missing;
+use crate::io::storage::path::unless_missing;
 
 const BACKLOG_COUNT: i32 = 4096;
 /// A process that connects and does not greet within this time is dropped.
@@ -60,7 +60,7 @@ struct Client {
 struct Peer {
     socket: OwnedFd,
     since: Instant,
-    /// Its client's flag, once it has greeted.
+    /// Its client's flag for a closed socket, once the peer has greeted.
     has_hung_up: Option<Arc<AtomicBool>>,
 }
 
@@ -113,7 +113,7 @@ impl Listener {
     }
 
     /// Greets new clients and notices those that have gone, for at most `timeout`.
-    pub fn tend(&self, timeout: Duration) {
+    pub fn poll_clients(&self, timeout: Duration) {
         let mut peers = self.peers.lock();
         let sockets = peers.iter().map(|peer| &peer.socket).chain([&self.socket]);
         let mut polled = Vec::from_iter(sockets.map(|socket| PollFd::new(socket, PollFlags::IN)));
@@ -121,7 +121,7 @@ impl Listener {
         let _ = poll(&mut polled, Timespec::try_from(timeout).ok().as_ref());
         let mut has_news =
             Vec::from_iter(polled.iter().map(|one| !one.revents().is_empty())).into_iter();
-        peers.retain_mut(|peer| self.attend(peer, has_news.next() == Some(true)));
+        peers.retain_mut(|peer| self.serve_peer(peer, has_news.next() == Some(true)));
         loop {
             match net::accept_with(&self.socket, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK) {
                 Ok(socket) => peers.push(Peer { socket, since: Instant::now(), has_hung_up: None }),
@@ -134,8 +134,8 @@ impl Listener {
         }
     }
 
-    /// Returns whether `peer` stays.
-    fn attend(&self, peer: &mut Peer, has_news: bool) -> bool {
+    /// Greets `peer`, or notices that it has gone. Returns whether it stays.
+    fn serve_peer(&self, peer: &mut Peer, has_news: bool) -> bool {
         match (&peer.has_hung_up, has_news) {
             (Some(_), false) => true,
             (None, false) => peer.since.elapsed() < MAX_SILENCE,
@@ -171,7 +171,9 @@ impl Listener {
             Ok(admitted) => admitted,
             Err(cause) => {
                 tracing::warn!(process = theirs.number, %cause, "a client is refused");
-                return own.send(socket, None).ok().and(None);
+                // The client may have gone already.
+                let _ = own.send(socket, None);
+                return None;
             }
         };
         own.number = greeting::WELCOME;
@@ -191,7 +193,8 @@ impl Listener {
         if !is_sealed || !(window::MIN_BYTES..=window::MAX_BYTES).contains(&len) {
             return Err(io::Error::other("its window could shrink, or has a wrong length"));
         }
-        let (window, doorbell) = (Window::shared(&memory, len)?, new_doorbell(&self.epoll)?);
+        let window = Window::shared(&memory, len)?;
+        let doorbell = new_doorbell(&self.epoll)?;
         Ok(Client { window, process, doorbell, has_hung_up: Arc::default() })
     }
 
@@ -225,7 +228,7 @@ impl Client {
     }
 }
 
-/// A counter of which each change ends a wait on `epoll`. Nobody has to read it.
+/// Creates an event counter whose every change ends a wait on `epoll`. Nobody has to read it.
 fn new_doorbell(epoll: &OwnedFd) -> io::Result<OwnedFd> {
     let doorbell = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
     let flags = epoll::EventFlags::IN | epoll::EventFlags::ET;
@@ -256,11 +259,17 @@ impl CopyEngine for Listener {
     }
 
     async fn fetch(&self, client: usize, offset: u32, into: &mut [u8]) -> Result<(), Fault> {
-        self.copy(client, |window| window.span(offset, into.len()).map(|span| span.copy_to(into)))
+        self.copy(client, |window| {
+            window.span(offset, into.len())?.copy_to(into);
+            Ok(())
+        })
     }
 
     async fn store(&self, client: usize, offset: u32, from: &[u8]) -> Result<(), Fault> {
-        self.copy(client, |window| window.span(offset, from.len()).map(|span| span.copy_from(from)))
+        self.copy(client, |window| {
+            window.span(offset, from.len())?.copy_from(from);
+            Ok(())
+        })
     }
 
     async fn notify(&self, client: usize, answer_count: u32) {
@@ -290,7 +299,7 @@ impl HostEngine for Listener {
     }
 
     fn wake(&self) {
-        // It fails only after 2^64 wakes.
+        // The write fails only after 2^64 wakes.
         let _ = rustix::io::write(&self.own_doorbell, &1u64.to_ne_bytes());
     }
 }

@@ -1,10 +1,10 @@
 //! The service as a Linux process.
 
-mod crew;
-mod folder;
 mod listener;
+mod root;
 mod server;
+mod workers;
 
-pub(super) use crew::{CLIENT_COUNT, HostEngine, run};
 pub use listener::Listener;
 pub use server::Server;
+pub(super) use workers::{CLIENT_COUNT, HostEngine, run};

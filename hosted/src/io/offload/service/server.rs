@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use gabion_accel::rings::Region;
 use gabion_core::io::offload::Outage;
 
-use super::crew::{self, CLIENT_COUNT};
 use super::listener::Listener;
+use super::workers::{self, CLIENT_COUNT};
 use crate::io::Options;
 use crate::io::offload::control::{Header, Memory, SERVICE_LOCK};
 use crate::io::offload::job;
-use crate::io::path::require_regular;
+use crate::io::storage::path::require_regular;
 use crate::{Error, Result};
 
 const TICK: Duration = Duration::from_millis(250);
@@ -35,7 +35,8 @@ impl Server {
     /// # Errors
     /// If `root` is no folder, or `path` is in use or is some other file.
     pub fn bind(path: impl AsRef<Path>, root: impl AsRef<Path>) -> Result<Self> {
-        let (path, root) = (path.as_ref().to_owned(), real_root(root.as_ref())?);
+        let path = path.as_ref().to_owned();
+        let root = real_root(root.as_ref())?;
         let memory = claim(&path).map_err(|cause| Error::file("serve at", &path, cause))?;
         memory.region().prepare(root.as_os_str().as_encoded_bytes());
         Ok(Self { memory, path, root })
@@ -54,9 +55,9 @@ impl Server {
         listener.announce().map_err(failure)?;
         tracing::info!(?path, ?root, worker_count, "serving");
         let started = Instant::now();
-        let outcome = crew::run(&listener, &root, worker_count, || {
+        let outcome = workers::run(&listener, &root, worker_count, || {
             listener.beat(started.elapsed().as_millis() as u32);
-            listener.tend(TICK);
+            listener.poll_clients(TICK);
             Ok(!is_over())
         });
         if let Err(crash @ Error::Panicked(_)) = &outcome {

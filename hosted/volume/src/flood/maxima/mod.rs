@@ -17,7 +17,9 @@ use super::height_dtype;
 use super::layout::{Changes, Layout};
 use crate::buffer::Buffer;
 use crate::chain::{GlobalStep, Walk};
-use crate::engine::{BlockIds, BoxGrid, Boxes, Demand, Estimate, OpenOutlet, Outlet, OutletShape};
+use crate::engine::{
+    BlockIds, BoxGrid, Boxes, Demand, Estimate, OutputShape, PassOutput, SharedOutput,
+};
 use crate::engine::{Producer, Round, Stream, TaskReader, Tiling};
 use crate::error::argument;
 use crate::job::Job;
@@ -28,7 +30,7 @@ use crate::{Dtype, Metadata, Step};
 /// Voxels touch by faces, edges and corners.
 const REACH: u32 = 3;
 const NEIGHBOUR_COUNT: u64 = 26;
-/// What it takes to flood a voxel, and a voxel of a face.
+/// The time to flood a voxel, and the added time for a voxel of a face.
 const VOXEL_NS: f64 = 5.0;
 const FACE_VOXEL_NS: f64 = 10.0;
 
@@ -84,7 +86,7 @@ pub(crate) struct MaximaPass {
 /// The memory of a box.
 struct Needs {
     state_bytes: u64,
-    /// What it takes besides, to read and to flood.
+    /// The memory that the box takes besides its state, to read and to flood.
     reading_bytes: u64,
     flooding_bytes: u64,
 }
@@ -95,12 +97,16 @@ impl MaximaPass {
     }
 
     fn needs(&self, layout: &Layout, task: Shape, batch_depth: u64) -> Needs {
-        let (len, height_bytes) =
-            (layout.len as u64, self.heights[0].metadata.dtype.bytes() as u64);
+        let len = layout.len as u64;
+        let height_bytes = self.heights[0].metadata.dtype.bytes() as u64;
         // A voxel may be a start of a flood, and be on its stack twice.
-        let lists_bytes = 3 * size_of::<u32>() as u64 * len + 2 * height_bytes * (task[X] + 2);
+        const PLACES_PER_VOXEL: u64 = 3;
+        let padded_row_bytes = height_bytes * (task[X] + 2);
+        let lists_bytes = PLACES_PER_VOXEL * size_of::<u32>() as u64 * len + 2 * padded_row_bytes;
+        // A voxel has a height, a level and a byte of flags.
+        let voxel_bytes = 2 * height_bytes + 1;
         Needs {
-            state_bytes: (2 * height_bytes + 1) * len + Changes::bytes(layout),
+            state_bytes: voxel_bytes * len + Changes::bytes(layout),
             reading_bytes: voxel_count(&[batch_depth, task[Y], task[X], height_bytes]),
             flooding_bytes: lists_bytes + Changes::bytes(layout),
         }
@@ -112,10 +118,10 @@ impl MaximaPass {
         heights: &Stream,
         tiling: &Tiling,
         frame: &Region,
-        outlet: OpenOutlet<'_>,
+        output: SharedOutput<'_>,
     ) -> Result<()> {
-        let (grid, layout) =
-            (BoxGrid::new(tiling, frame, BlockIds::new(job, 1)), self.layout(tiling.task));
+        let grid = BoxGrid::new(tiling, frame, BlockIds::new(job, 1));
+        let layout = self.layout(tiling.task);
         let needs = self.needs(&layout, tiling.task, tiling.batch_depth);
         let mut boxes = Boxes::<Terrain<H>>::new(job, &grid)?;
         boxes.add(0, grid.box_count(), Terrain::default)?;
@@ -124,10 +130,10 @@ impl MaximaPass {
         let least = Mutex::new(f64::INFINITY);
         let reading_bytes = needs.state_bytes + needs.reading_bytes + tiling.reader_bytes;
         let reading = Round::of_all(0).scratch_bytes(reading_bytes + needs.flooding_bytes);
-        boxes.run(reading, |index, terrain, link| {
+        boxes.run(reading, |index, terrain, context| {
             let task = grid.task(index);
-            let (mut reader, mut values) =
-                (TaskReader::new(job, heights, tiling), Buffer::default());
+            let mut reader = TaskReader::new(job, heights, tiling);
+            let mut values = Buffer::default();
             let mut extremes = [f64::INFINITY, f64::NEG_INFINITY];
             *terrain = Terrain::new(&layout, Changes::new(&layout, &grid, index));
             for batch in tiling.batches(&task) {
@@ -143,26 +149,27 @@ impl MaximaPass {
             let mut least = least.lock();
             *least = least.min(extremes[0]);
             drop(least);
-            terrain.send_changes(&rules, link)
+            terrain.send_changes(&rules, context)
         })?;
         let least = job.world.all_reduce_pairwise(least.into_inner(), f64::min)?;
 
         boxes.run(
             Round::of_all(0).scratch_bytes(needs.flooding_bytes),
-            |index, terrain, link| {
+            |index, terrain, context| {
                 let task = grid.task(index);
                 terrain.start_if_flat(&rules, &task, least);
-                terrain.flood_from_ghosts(&rules, link)?;
+                terrain.flood_from_ghosts(&rules, context)?;
                 job.advance(task.len())
             },
         )?;
         let round = Round::of_addressed(0).scratch_bytes(needs.flooding_bytes);
-        boxes.settle(round, |_, terrain, link| terrain.flood_from_ghosts(&rules, link))?;
+        boxes.settle(round, |_, terrain, context| terrain.flood_from_ghosts(&rules, context))?;
 
-        let writing_bytes = outlet.shape.estimate(tiling.task, tiling.batch_depth).bytes;
+        let writing_bytes = output.shape.estimate(tiling.task, tiling.batch_depth).bytes;
         boxes.run(Round::of_all(0).scratch_bytes(writing_bytes), |index, terrain, _| {
-            let (task, terrain) = (grid.task(index), std::mem::take(terrain));
-            outlet.writer(tiling)?.write(&task, |layer, marks| {
+            let task = grid.task(index);
+            let terrain = std::mem::take(terrain);
+            output.writer(tiling)?.write(&task, |layer, marks| {
                 let rows = marks.chunks_mut(layer.shape()[X]);
                 for (start, row) in layout.rows(&task, layer).zip(rows) {
                     terrain.mark(start, row);
@@ -186,12 +193,12 @@ impl Producer for MaximaPass {
         &self.metadata
     }
 
-    /// Each voxel is read, flooded and written.
+    /// Counts each voxel three times, because it is read, flooded and written.
     fn work_count(&self) -> u64 {
         self.metadata.voxel_count().saturating_mul(3)
     }
 
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
+    fn demand<'a>(&'a self, output: OutputShape<'a>) -> Demand<'a> {
         let estimate = move |task, batch_depth, writing: Estimate| {
             let layout = self.layout(task);
             let needs = self.needs(&layout, task, batch_depth);
@@ -201,7 +208,7 @@ impl Producer for MaximaPass {
             let cost_ns = VOXEL_NS * layout.len as f64 + FACE_VOXEL_NS * layout.face_len() as f64;
             writing.with_bytes(most_bytes) + Estimate::new(needs.state_bytes, cost_ns)
         };
-        Demand::of_boxes(self.metadata.full_shape(), outlet, NEIGHBOUR_COUNT, estimate)
+        Demand::of_boxes(self.metadata.full_shape(), output, NEIGHBOUR_COUNT, estimate)
     }
 
     fn run(
@@ -209,13 +216,13 @@ impl Producer for MaximaPass {
         job: &Job<'_>,
         inputs: &[Stream],
         tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        outlet.start(job, Dtype::Bool)?;
+        output.start(job, Dtype::Bool)?;
         let is_wide = inputs[0].metadata.dtype == Dtype::F64;
         let run = if is_wide { Self::run_frame::<f64> } else { Self::run_frame::<f32> };
         for frame in self.metadata.whole().frames() {
-            run(self, job, &inputs[0], tiling, &frame, outlet.open())?;
+            run(self, job, &inputs[0], tiling, &frame, output.open())?;
         }
         Ok(())
     }

@@ -41,13 +41,13 @@ impl Rules<'_> {
 
 #[derive(Default)]
 pub(super) struct Terrain<H> {
-    /// Ghosts have minus infinity, so no flood of this box claims them.
+    /// The value of each voxel. Ghosts have minus infinity, so no flood of this box claims them.
     heights: Vec<H>,
     states: Vec<u8>,
     /// For a claimed voxel, the value of the peak whose flood holds it.
     peaks: Vec<H>,
     changes: Changes,
-    /// Whether it is so flat that its own peaks have to wait for the least value of the frame.
+    /// Whether the box is so flat that its own peaks have to wait for the least value of the frame.
     is_flat: bool,
 }
 
@@ -89,11 +89,14 @@ impl<H: Float + Pod> Terrain<H> {
         }
     }
 
-    /// The places of the box `task` that have no higher neighbour in it, and a level above `floor`.
+    /// Returns the places of the box `task` that have no higher neighbour in it, and a level above
+    /// `floor`.
     fn find_peaks(&self, rules: &Rules<'_>, task: &Region, floor: f64) -> Vec<u32> {
-        let (mut peaks, mut marks) = (Vec::with_capacity(task.len()), vec![0; task.shape()[X]]);
+        let mut peaks = Vec::with_capacity(task.len());
+        let mut marks = vec![0; task.shape()[X]];
         for start in rules.layout.rows(task, task) {
-            let (offsets, least) = (&rules.layout.offsets, H::from_sample(floor));
+            let offsets = &rules.layout.offsets;
+            let least = H::from_sample(floor);
             steps::mark_peaks(Kernels::best(), &self.heights, start, offsets, least, &mut marks);
             for (first, marks) in (start..).step_by(16).zip(marks.chunks(16)) {
                 if is_zero(marks) {
@@ -147,10 +150,10 @@ impl<H: Float + Pod> Terrain<H> {
     pub(super) fn flood_from_ghosts(
         &mut self,
         rules: &Rules<'_>,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<()> {
         let mut starts = Vec::new();
-        link.receive(|_, updates: &[Update]| {
+        context.receive(|_, updates: &[Update]| {
             for &Update { place, detail, value } in updates {
                 self.states[place as usize] = detail as u8;
                 self.peaks[place as usize] = H::from_key(value);
@@ -163,12 +166,16 @@ impl<H: Float + Pod> Terrain<H> {
             self.spread(rules, start as usize, &mut stack);
             self.flood(rules, &mut stack);
         }
-        self.send_changes(rules, link)
+        self.send_changes(rules, context)
     }
 
-    pub(super) fn send_changes(&mut self, rules: &Rules<'_>, link: &mut Context<'_>) -> Result<()> {
+    pub(super) fn send_changes(
+        &mut self,
+        rules: &Rules<'_>,
+        context: &mut Context<'_>,
+    ) -> Result<()> {
         let describe = |place: usize| (self.states[place].into(), self.peaks[place].to_key());
-        self.changes.send(rules.layout, rules.grid, link, describe)
+        self.changes.send(rules.layout, rules.grid, context, describe)
     }
 
     #[inline(always)]
@@ -179,7 +186,7 @@ impl<H: Float + Pod> Terrain<H> {
         stack.push(place as u32);
     }
 
-    /// Whether a `place` that has been claimed is a ghost.
+    /// Returns whether a `place` that has been claimed is a ghost.
     fn is_ghost(&self, place: usize) -> bool {
         self.heights[place] == lowest()
     }
@@ -202,7 +209,8 @@ impl<H: Float + Pod> Terrain<H> {
     /// Returns whether one of them beats it.
     fn spread(&mut self, rules: &Rules<'_>, place: usize, stack: &mut Vec<u32>) -> bool {
         let (peak, own_state) = (self.peaks[place], self.states[place]);
-        let (level, mut is_outdone) = (rules.level(peak), false);
+        let level = rules.level(peak);
+        let mut is_outdone = false;
         for &offset in &rules.layout.offsets {
             let other = place.wrapping_add_signed(offset);
             let Some(&state) = self.states.get(other) else { continue };

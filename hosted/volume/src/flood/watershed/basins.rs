@@ -35,12 +35,14 @@ pub(super) struct Basins {
 const WALL_CHOICE: u8 = u8::MAX;
 const UNREACHED_CHOICE: u8 = WALL_CHOICE - 1;
 
-/// The choice of each place of the box `task`.
+/// Returns the choice of each place of the box `task`.
 fn choose_parents<H: Height>(relief: &Relief<H>, layout: &Layout, task: &Region) -> Vec<u8> {
-    let (kernels, mut choices) = (Kernels::best(), filled_vec(layout.len, WALL_CHOICE));
+    let kernels = Kernels::best();
+    let mut choices = filled_vec(layout.len, WALL_CHOICE);
     for start in layout.rows(task, task) {
         let row = start..start + task.shape()[X];
-        let (heights, costs) = (&relief.heights[row.clone()], &relief.costs[row.clone()]);
+        let heights = &relief.heights[row.clone()];
+        let costs = &relief.costs[row.clone()];
         let choices = &mut choices[row];
         if !layout.offsets.is_empty() {
             choose_least(kernels, &relief.costs, start, &layout.offsets, choices);
@@ -75,7 +77,8 @@ impl<H: Height> Descent<'_, H> {
     /// Finds the basin of each place that is no wall.
     fn follow_all(&mut self) {
         let Self { layout, choices, first_ghost_basin, ghosts, .. } = self;
-        let (basins, mut path) = (&mut self.found.basins[..], Vec::with_capacity(layout.len));
+        let basins = &mut self.found.basins[..];
+        let mut path = Vec::with_capacity(layout.len);
         for (start, &choice) in choices.iter().enumerate() {
             if (choice == WALL_CHOICE) | (basins[start] != OUTSIDE) {
                 continue;
@@ -104,8 +107,9 @@ impl<H: Height> Descent<'_, H> {
     }
 
     /// Tells the relays about each voxel of a face that one across it may take its label from.
-    fn announce(&self, grid: &BoxGrid<'_>, index: u32, link: &mut Context<'_>) -> Result<()> {
-        let (Self { layout, costs, choices, found, .. }, task) = (self, grid.task(index));
+    fn announce(&self, grid: &BoxGrid<'_>, index: u32, context: &mut Context<'_>) -> Result<()> {
+        let Self { layout, costs, choices, found, .. } = self;
+        let task = grid.task(index);
         for &direction in &layout.box_directions {
             let Some(neighbour) = grid.neighbour(index, direction) else { continue };
             let is_parent = |&place: &usize| {
@@ -119,8 +123,8 @@ impl<H: Height> Descent<'_, H> {
             };
             let (mut labelled, mut forwards) = (Vec::new(), Vec::new());
             for place in layout.side(&task, direction).filter(is_parent) {
-                let (basin, place) =
-                    (found.basins[place] as usize, layout.ghost_of(place, direction));
+                let basin = found.basins[place] as usize;
+                let place = layout.ghost_of(place, direction);
                 match basin.checked_sub(self.first_ghost_basin) {
                     None => labelled.push(Update { place, detail: 0, value: found.labels[basin] }),
                     Some(ghost) => {
@@ -128,9 +132,9 @@ impl<H: Height> Descent<'_, H> {
                     }
                 }
             }
-            send_updates(link, grid.ids.id(RELAY, neighbour), labelled.into_iter())?;
+            send_updates(context, grid.ids.id(RELAY, neighbour), labelled.into_iter())?;
             if !forwards.is_empty() {
-                link.send(grid.ids.id(RELAY, index), forwards)?;
+                context.send(grid.ids.id(RELAY, index), forwards)?;
             }
         }
         Ok(())
@@ -145,11 +149,11 @@ impl Basins {
         grid: &BoxGrid<'_>,
         index: u32,
         unreached_label: u64,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<Self> {
         let choices = choose_parents(&relief, layout, &grid.task(index));
         let Relief { heights, costs, marker_places, marker_labels, .. } = relief;
-        // Fresh memory is slow, so the basins take that of the heights if it suits them.
+        // Fresh memory is slow, so the basins reuse the memory of the heights if it suits them.
         let mut basins = bytemuck::allocation::try_cast_vec(heights).unwrap_or_default();
         basins.clear();
         basins.resize(layout.len, OUTSIDE);
@@ -159,10 +163,11 @@ impl Basins {
             found.basins[place as usize] = found.labels.len() as u32;
             found.labels.push(label);
         }
-        let (first_ghost_basin, ghosts) = (found.labels.len(), Vec::new());
+        let first_ghost_basin = found.labels.len();
+        let ghosts = Vec::new();
         let mut descent = Descent::<H> { layout, costs, choices, found, first_ghost_basin, ghosts };
         descent.follow_all();
-        descent.announce(grid, index, link)?;
+        descent.announce(grid, index, context)?;
         let Descent { mut found, ghosts, .. } = descent;
         found.labels.reserve_exact(ghosts.len());
         found.labels.resize(first_ghost_basin + ghosts.len(), 0);

@@ -21,12 +21,12 @@ pub(super) trait Height: Pod + Ord + Send + Sync + Default + BitOr<Output = Self
     const UNREACHED: Self::Cost;
     const STEP: Self::Cost;
 
-    /// NaN lies above infinity, and the two zeros are one.
+    /// Returns the key of `value`. NaN lies above infinity, and the two zeros are one.
     fn of(value: Self::Float) -> Self;
 
     fn floor(self) -> Self::Cost;
 
-    /// The steps and the height of a cost.
+    /// Returns the steps and the height of a cost.
     fn split(cost: Self::Cost) -> (u32, u64);
 
     fn join(step_count: u32, height: u64) -> Self::Cost;
@@ -68,7 +68,7 @@ heights! {
     u64: f64, u128;
 }
 
-/// A bit for each of at most 64 `costs` that is not the floor of its height.
+/// Returns a bit for each of at most 64 `costs` that is not the floor of its height.
 pub(super) fn off_floors<H: Height>(heights: &[H], costs: &[H::Cost]) -> u64 {
     Kernels::best().vectorize(
         #[inline(always)]

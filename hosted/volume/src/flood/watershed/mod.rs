@@ -24,7 +24,7 @@ use self::frame::Needs;
 use super::height_dtype;
 use super::layout::Layout;
 use crate::chain::{GlobalStep, Walk};
-use crate::engine::{Demand, Outlet, OutletShape, Producer, Stream, Tiling};
+use crate::engine::{Demand, OutputShape, PassOutput, Producer, Stream, Tiling};
 use crate::job::Job;
 use crate::region::{Shape, spatial};
 use crate::steps::{NotZero, ToReal};
@@ -67,20 +67,20 @@ impl GlobalStep for Watershed {
         "watershed"
     }
 
-    fn companions(&self) -> Vec<&Volume> {
+    fn side_inputs(&self) -> Vec<&Volume> {
         self.mask.iter().chain([&self.markers]).collect()
     }
 
     fn pass(&self, walk: &mut Walk<'_>, input: Stream) -> Result<WatershedPass> {
         input.metadata.require_named_axes()?;
-        let markers = walk.companion(&self.markers, &input.metadata, "--markers")?;
+        let markers = walk.side_input(&self.markers, &input.metadata, "--markers")?;
         if markers.metadata.dtype == Dtype::Bool {
             let warning = "watershed: the markers are a mask, so all have the same label; \
                 number them first with `gabion label`";
             walk.planner.job.warn_of_run(warning);
         }
         let mask = match &self.mask {
-            Some(mask) => Some(NotZero::of(walk.companion(mask, &input.metadata, "--mask")?)?),
+            Some(mask) => Some(NotZero::of(walk.side_input(mask, &input.metadata, "--mask")?)?),
             None => None,
         };
         let dtype = height_dtype(input.metadata.dtype);
@@ -138,17 +138,18 @@ impl Producer for WatershedPass {
         &self.metadata
     }
 
-    /// Each voxel is read, flooded, followed to its marker and written.
+    /// Counts each voxel four times, because it is read, flooded, followed to its marker and
+    /// written.
     fn work_count(&self) -> u64 {
         self.metadata.voxel_count().saturating_mul(4)
     }
 
-    fn demand<'a>(&'a self, outlet: OutletShape<'a>) -> Demand<'a> {
+    fn demand<'a>(&'a self, output: OutputShape<'a>) -> Demand<'a> {
         let estimate = move |task, batch_depth, writing| {
             Needs::new(&self.inputs, &self.layout(task), task, batch_depth).estimate(writing)
         };
         let neighbour_count = crate::engine::directions(self.reach, [true; 3]).count() as u64;
-        Demand::of_boxes(self.metadata.full_shape(), outlet, neighbour_count, estimate)
+        Demand::of_boxes(self.metadata.full_shape(), output, neighbour_count, estimate)
     }
 
     fn run(
@@ -156,15 +157,16 @@ impl Producer for WatershedPass {
         job: &Job<'_>,
         inputs: &[Stream],
         tiling: &Tiling,
-        outlet: &mut Outlet<'_>,
+        output: &mut PassOutput<'_>,
     ) -> Result<()> {
-        outlet.start(job, self.metadata.dtype)?;
-        let (layout, unreached_label) = (&self.layout(tiling.task), self.unreached_label);
+        output.start(job, self.metadata.dtype)?;
+        let layout = &self.layout(tiling.task);
+        let unreached_label = self.unreached_label;
         let is_wide = inputs[0].metadata.dtype == Dtype::F64;
         let run = if is_wide { frame::run::<u64> } else { frame::run::<u32> };
         for frame in self.metadata.whole().frames() {
-            let setting = frame::Setting::new(job, inputs, tiling, &frame, layout);
-            run(&setting, unreached_label, outlet.open())?;
+            let frame = frame::Frame::new(job, inputs, tiling, &frame, layout);
+            run(&frame, unreached_label, output.open())?;
         }
         Ok(())
     }

@@ -10,6 +10,7 @@ use crate::flood::layout::{Update, send_updates};
 /// The kinds of block.
 pub(super) const VOXELS: u32 = 0;
 pub(super) const RELAY: u32 = 1;
+pub(super) const KIND_COUNT: u32 = 2;
 
 /// Says that a ghost of a neighbour has the same label as a ghost of this box.
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -23,7 +24,7 @@ pub(super) struct Forward {
 
 #[derive(Default)]
 pub(super) struct Relay {
-    /// Sorted by their ghosts.
+    /// The forwards of this box, sorted by their ghosts.
     forwards: Vec<Forward>,
     labelled: Vec<Update>,
 }
@@ -35,14 +36,15 @@ fn append<V: Copy>(list: &mut Vec<V>, items: &[V]) {
 }
 
 impl Relay {
-    /// The most that it keeps for each voxel on a face.
+    /// The most memory that a relay keeps for each voxel on a face.
     pub(super) const KEPT_BYTES: u64 = (size_of::<Forward>() + size_of::<Update>()) as u64;
 
     /// Takes the forwards of its own box and the labels that have arrived, and passes those on.
-    pub(super) fn pass_on(&mut self, ids: BlockIds, link: &mut Context<'_>) -> Result<()> {
-        let own_voxels = ids.id(VOXELS, ids.index(link.id()));
-        let (forward_count, first_new) = (self.forwards.len(), self.labelled.len());
-        for message in link.messages()? {
+    pub(super) fn pass_on(&mut self, ids: BlockIds, context: &mut Context<'_>) -> Result<()> {
+        let own_voxels = ids.id(VOXELS, ids.index(context.id()));
+        let forward_count = self.forwards.len();
+        let first_new = self.labelled.len();
+        for message in context.messages()? {
             let message = message?;
             if message.sender().block() == own_voxels {
                 append(&mut self.forwards, message.as_slice()?);
@@ -67,14 +69,14 @@ impl Relay {
         }
         outgoing.sort_unstable_by_key(|update| update.detail);
         for updates in outgoing.chunk_by(|a, b| a.detail == b.detail) {
-            send_updates(link, ids.id(RELAY, updates[0].detail), updates.iter().copied())?;
+            send_updates(context, ids.id(RELAY, updates[0].detail), updates.iter().copied())?;
         }
         Ok(())
     }
 
     /// Hands all labels to the voxels of its box.
-    pub(super) fn finish(self, ids: BlockIds, link: &mut Context<'_>) -> Result<()> {
-        send_updates(link, ids.id(VOXELS, ids.index(link.id())), self.labelled.into_iter())
+    pub(super) fn finish(self, ids: BlockIds, context: &mut Context<'_>) -> Result<()> {
+        send_updates(context, ids.id(VOXELS, ids.index(context.id())), self.labelled.into_iter())
     }
 }
 

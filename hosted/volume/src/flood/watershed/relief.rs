@@ -30,7 +30,7 @@ pub(super) struct Relief<H: Height> {
     pub(super) marker_places: Vec<u32>,
     /// The bits of each marker's label.
     pub(super) marker_labels: Vec<u64>,
-    /// The places from which a flood may still descend.
+    /// The *ledges*: the places from which a flood may still descend.
     ledges: Vec<u32>,
     changes: Changes,
 }
@@ -100,9 +100,9 @@ impl<H: Height> Relief<H> {
     }
 
     /// Goes on from the ghosts that the neighbours have lowered, until no cost can fall.
-    pub(super) fn resume(&mut self, layout: &Layout, link: &mut Context<'_>) -> Result<()> {
+    pub(super) fn resume(&mut self, layout: &Layout, context: &mut Context<'_>) -> Result<()> {
         let mut ghosts = Vec::new();
-        link.receive(|_, updates: &[Update]| {
+        context.receive(|_, updates: &[Update]| {
             for &Update { place, detail, value } in updates {
                 if detail >= MAX_STEP_COUNT {
                     let problem = "a flood runs for 2^31 steps at one height, which is the limit";
@@ -126,9 +126,9 @@ impl<H: Height> Relief<H> {
         &mut self,
         layout: &Layout,
         grid: &BoxGrid<'_>,
-        link: &mut Context<'_>,
+        context: &mut Context<'_>,
     ) -> Result<()> {
-        self.changes.send(layout, grid, link, |place| H::split(self.costs[place]))
+        self.changes.send(layout, grid, context, |place| H::split(self.costs[place]))
     }
 
     /// Takes all steps up from `start`, which may be a ghost, and from where they lead. Notes the
@@ -142,7 +142,8 @@ impl<H: Height> Relief<H> {
             for &offset in &layout.offsets {
                 let other = (place as usize).wrapping_add_signed(offset);
                 let Some(height) = heights.get(other) else { continue };
-                let (floor, other_cost) = (height.floor(), costs[other]);
+                let floor = height.floor();
+                let other_cost = costs[other];
                 is_ledge |= (floor <= cost) & (cost + H::STEP < other_cost);
                 if (cost < floor) & (floor < other_cost) {
                     costs[other] = floor;
@@ -156,7 +157,7 @@ impl<H: Height> Relief<H> {
         }
     }
 
-    /// Whether a step from `place` that does not climb would lower a cost.
+    /// Returns whether a step from `place` that does not climb would lower a cost.
     fn can_descend(&self, layout: &Layout, place: usize) -> bool {
         let cost = self.costs[place];
         layout.offsets.iter().any(|&offset| {
@@ -170,21 +171,22 @@ impl<H: Height> Relief<H> {
     /// they lead.
     fn descend(&mut self, layout: &Layout, queue: &mut Vec<u32>) {
         // The voxels that a descent reaches come in order of cost, so they need no heap.
-        let (mut waiting, mut lake) = (BinaryHeap::new(), VecDeque::<u32>::new());
+        let mut waiting = BinaryHeap::new();
+        let mut descents = VecDeque::<u32>::new();
         loop {
             while let Some(ledge) = self.ledges.pop() {
                 if self.can_descend(layout, ledge as usize) {
                     waiting.push(Reverse((self.costs[ledge as usize], ledge)));
                 }
             }
-            let place = match (waiting.peek(), lake.front()) {
+            let place = match (waiting.peek(), descents.front()) {
                 (Some(&Reverse((cost, ledge))), next)
                     if next.is_none_or(|&next| cost < self.costs[next as usize]) =>
                 {
                     waiting.pop();
                     ledge as usize
                 }
-                _ => match lake.pop_front() {
+                _ => match descents.pop_front() {
                     Some(next) => next as usize,
                     None => return,
                 },
@@ -193,14 +195,15 @@ impl<H: Height> Relief<H> {
             for &offset in &layout.offsets {
                 let other = place.wrapping_add_signed(offset);
                 let Some(height) = self.heights.get(other) else { continue };
-                let (floor, descent) = (height.floor(), cost + H::STEP);
+                let floor = height.floor();
+                let descent = cost + H::STEP;
                 if floor.max(descent) >= self.costs[other] {
                     continue;
                 }
                 self.costs[other] = floor.max(descent);
                 self.changes.note(other);
                 if floor < descent {
-                    lake.push_back(other as u32);
+                    descents.push_back(other as u32);
                 } else {
                     self.climb(layout, other as u32, queue);
                 }
@@ -251,7 +254,8 @@ impl<H: Height> Spill for Relief<H> {
             for (cost, height) in costs.iter_mut().zip(heights) {
                 *cost = height.floor();
             }
-            let (words, others) = (input.take_vec::<u64>()?, input.take_vec::<H::Cost>()?);
+            let words = input.take_vec::<u64>()?;
+            let others = input.take_vec::<H::Cost>()?;
             let mut others = others.into_iter();
             for (costs, word) in costs.chunks_mut(64).zip(words) {
                 for (bit, cost) in set_bits(word).zip(others.by_ref()) {

@@ -35,7 +35,7 @@ impl Places {
         &mut self.words[self.margin_len + index]
     }
 
-    /// The bits of the places that lie `offset` from those of the word with this `index`.
+    /// Returns the bits of the places that lie `offset` from those of the word with this `index`.
     #[inline(always)]
     fn shifted(&self, index: usize, offset: isize) -> u64 {
         let first = ((self.margin_len + index) * WORD_LEN).wrapping_add_signed(offset);
@@ -44,7 +44,7 @@ impl Places {
     }
 }
 
-/// A bit for each of 64 `heights` that is above its place in `others`.
+/// Returns a bit for each of 64 `heights` that is above its place in `others`.
 #[inline(always)]
 fn above<H: Height>(heights: &[H; WORD_LEN], others: &[H; WORD_LEN]) -> u64 {
     let mut marks = [0; WORD_LEN];
@@ -54,7 +54,7 @@ fn above<H: Height>(heights: &[H; WORD_LEN], others: &[H; WORD_LEN]) -> u64 {
     pack(&marks)
 }
 
-/// The 64 heights from the place `first` on. What lies outside the box is a wall.
+/// Returns the 64 heights from the place `first` on. What lies outside the box is a wall.
 #[inline(always)]
 fn word_at<H: Height>(heights: &[H], first: isize) -> [H; WORD_LEN] {
     if let Some(own) = heights.get(first as usize..).and_then(<[H]>::first_chunk) {
@@ -67,15 +67,16 @@ fn word_at<H: Height>(heights: &[H], first: isize) -> [H; WORD_LEN] {
 pub(super) struct Climb {
     /// The markers, and the places whose costs are their floors.
     pub(super) reached: Places,
-    /// Those of them that touch a place which is neither reached nor a wall.
+    /// The reached places that touch a place which is neither reached nor a wall.
     pub(super) rim: Vec<u32>,
 }
 
 /// Climbs from the `markers` along these `offsets`. The markers still have their `heights`.
 pub(super) fn climb<H: Height>(heights: &[H], markers: &[u32], offsets: &[isize]) -> Climb {
-    let (mut reached, mut open) =
-        (Places::new(heights.len(), offsets), Places::new(heights.len(), offsets));
-    let (word_count, slope_count) = (reached.words().len(), offsets.len());
+    let mut reached = Places::new(heights.len(), offsets);
+    let mut open = Places::new(heights.len(), offsets);
+    let word_count = reached.words().len();
+    let slope_count = offsets.len();
     let mut slopes = vec![0; word_count * slope_count];
     for &marker in markers {
         *reached.word_mut(marker as usize / WORD_LEN) |= 1 << (marker as usize % WORD_LEN);

@@ -46,9 +46,10 @@ impl<'a> Attributes<'a> {
             for record in storage.records() {
                 let is_shared =
                     record.get(ID_RANGE.end).is_some_and(|flags| flags & MSG_FLAG_SHARED != 0);
-                messages.push(match is_shared {
-                    true => object.shared_in_heap(MSG_ATTRIBUTE, &record[ID_RANGE])?,
-                    false => storage.message(record, ID_RANGE)?,
+                messages.push(if is_shared {
+                    object.shared_in_heap(MSG_ATTRIBUTE, &record[ID_RANGE])?
+                } else {
+                    storage.message(record, ID_RANGE)?
                 });
             }
         }
@@ -81,17 +82,19 @@ impl<'a> Attributes<'a> {
         })
     }
 
-    /// The strings of the attribute `name`, of any length, if it has at most a few.
+    /// Returns the strings of the attribute `name`, of any length, if it has at most a few.
     pub(super) fn texts(&self, name: &str) -> Option<Vec<String>> {
         const MAX_TEXT_COUNT: usize = 32;
-        let (file, (datatype, data)) = (&self.object.file, self.values(&self.find(name)?).ok()?);
+        let file = &self.object.file;
+        let (datatype, data) = self.values(&self.find(name)?).ok()?;
         let read = |stored: &[u8]| {
             let bytes = match datatype {
                 DatatypeMessage::FixedString { .. } => stored.to_vec(),
                 DatatypeMessage::VarLenString { .. } => {
                     let mut fields = file.fields(stored);
-                    let (len, address, index) =
-                        (fields.number(4).ok()?, fields.address().ok()?, fields.number(4).ok()?);
+                    let len = fields.number(4).ok()?;
+                    let address = fields.address().ok()?;
+                    let index = fields.number(4).ok()?;
                     if len == 0 {
                         Vec::new()
                     } else {
@@ -108,7 +111,7 @@ impl<'a> Attributes<'a> {
             .collect()
     }
 
-    /// The type of an attribute, and the bytes of its values.
+    /// Returns the type of an attribute, and the bytes of its values.
     fn values<'m>(&self, parts: &Parts<'m>) -> Result<(DatatypeMessage, &'m [u8]), Problem> {
         let context = &self.object.file.context;
         let resolve = |shared_flag: u8, kind: u16, part: &[u8]| match parts.flags & shared_flag {

@@ -48,10 +48,10 @@ enum Storage {
 
 pub(super) struct Dataset {
     file: Arc<File>,
-    /// Its path and its file, for messages.
+    /// The dataset's path and file, for messages.
     pub(super) name: String,
     pub(super) shape: Vec<u64>,
-    /// The shape of the pieces in which it is best read.
+    /// The shape of the pieces in which the dataset is best read.
     pub(super) chunk: Vec<u64>,
     pub(super) element: Element,
     /// The stored number that stands wherever none has been written.
@@ -155,13 +155,13 @@ impl Dataset {
         Ok(Self { file: object.file.clone(), name, shape, chunk, element, fill, storage })
     }
 
-    /// The offset and the coding of its samples, if they lie in its file as one flat array.
+    /// Returns the offset and the coding of its samples, if they lie in its file as one flat array.
     pub(super) fn flat(&self) -> Option<(u64, Coding)> {
         let Storage::Contiguous { address } = self.storage else { return None };
         Some((self.file.offset(address), self.element.coding()?))
     }
 
-    /// The size of the largest chunk that is decoded when it is read as `wanted` samples.
+    /// Returns the size of the largest chunk that is decoded when it is read as `wanted` samples.
     pub(super) fn largest_chunk_bytes(&self, wanted: Sample) -> u64 {
         match &self.storage {
             Storage::Virtual(mappings) => mappings.largest_chunk_bytes(wanted),
@@ -241,12 +241,12 @@ impl Dataset {
         })
     }
 
-    /// The first voxel of the chunk at `place` in the grid.
+    /// Returns the first voxel of the chunk at `place` in the grid.
     fn corner(&self, place: &[u64]) -> Vec<u64> {
         place.iter().zip(&self.chunk).map(|(index, width)| index * width).collect()
     }
 
-    /// The stored numbers of the chunk at `place` in the grid, if it has been written.
+    /// Returns the stored numbers of the chunk at `place` in the grid, if it has been written.
     fn stored_chunk(&self, cache: &mut Cache, place: &[u64]) -> Result<Option<Vec<u8>>, Problem> {
         let number_bytes = self.element.stored_bytes;
         let chunk_bytes = product(&self.chunk, number_bytes);
@@ -293,12 +293,12 @@ fn combination(parts: &[Vec<(u64, Pick)>], mut number: usize) -> (Vec<u64>, Vec<
     chosen.into_iter().rev().unzip()
 }
 
-/// The bytes of an array of this `shape`, or the largest number if they are more.
+/// Returns the bytes of an array of this `shape`, or the largest number if they are more.
 fn product(shape: &[u64], number_bytes: usize) -> u64 {
     shape.iter().copied().fold(number_bytes as u64, u64::saturating_mul)
 }
 
-/// The shape of pieces that each lie in one stretch of a flat array.
+/// Returns the shape of pieces that each lie in one stretch of a flat array.
 fn slab(shape: &[u64], number_bytes: usize) -> Vec<u64> {
     let mut room = SLAB_BYTES / number_bytes as u64;
     let mut slab = shape.to_vec();
@@ -341,12 +341,13 @@ fn filters_of(object: &Object) -> Result<Vec<Filter>, Problem> {
     Ok(FilterPipeline::decode(&message)?.0.filters)
 }
 
-/// `None` stands for zero.
+/// Reads the fill value of a dataset. `None` stands for zero.
 fn fill_of(object: &Object, layout: &DataLayoutMessage) -> Result<Option<Vec<u8>>, Problem> {
     let value = if let Some(message) = object.first(MSG_FILL_VALUE)? {
         let (message, _) = FillValueMessage::decode(&message)?;
         let is_virtual = matches!(layout, DataLayoutMessage::Virtual { .. });
-        message.fill_value.filter(|_| is_virtual || message.fill_write_time != FILL_TIME_NEVER)
+        let is_used = is_virtual || message.fill_write_time != FILL_TIME_NEVER;
+        if is_used { message.fill_value } else { None }
     } else if let Some(message) = object.first(MSG_FILL_VALUE_OLD)? {
         let mut fields = object.file.fields(&message);
         let len = fields.number(4)?;

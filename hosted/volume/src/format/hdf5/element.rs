@@ -19,7 +19,7 @@ struct Field {
 }
 
 impl Field {
-    /// `None` unless it lies within `bytes`.
+    /// Creates the field. Returns `None` unless it lies within `bytes`.
     fn new(offset: impl Into<u32>, bit_count: impl Into<u32>, bytes: u32) -> Option<Self> {
         let (offset, bit_count) = (offset.into(), bit_count.into());
         let fits = bytes <= 8 && bit_count > 0 && offset + bit_count <= 8 * bytes;
@@ -68,12 +68,12 @@ impl Float {
         })
     }
 
-    /// The biased exponent of infinity and NaN.
+    /// Returns the biased exponent of infinity and NaN.
     fn top_exponent(self) -> i64 {
         (1 << self.exponent.bit_count) - 1
     }
 
-    /// Whether a Rust float with these constants holds all of its values.
+    /// Returns whether a Rust float with these constants holds all of its values.
     fn fits(self, mantissa_digits: u32, min_exp: i32, max_exp: i32) -> bool {
         self.mantissa.bit_count < mantissa_digits
             && 2 - self.bias >= min_exp.into()
@@ -148,7 +148,7 @@ impl Element {
         Ok(Self { sample, stored_bytes: datatype.element_size() as usize, is_big_endian, bits })
     }
 
-    /// The coding of the stored bytes, if they need no unpacking.
+    /// Returns the coding of the stored bytes, if they need no unpacking.
     pub(super) fn coding(self) -> Option<Coding> {
         matches!(self.bits, Bits::Whole).then(|| Coding::new(self.sample, self.is_big_endian))
     }
@@ -186,7 +186,8 @@ impl Element {
         if wanted == self.sample {
             return Ok(self.unpack(stored));
         }
-        let (own, numbers) = (self.sample, self.numbers(stored));
+        let own = self.sample;
+        let numbers = self.numbers(stored);
         let is_exact =
             own.dtype().is_float() || numbers.iter().all(|number| number.abs() < MAX_EXACT_INTEGER);
         match wanted {

@@ -27,7 +27,7 @@ pub(in crate::format) fn is_hdf5(handle: &Handle) -> gabion::Result<bool> {
     Ok(find_superblock(handle)?.is_some())
 }
 
-/// The superblock is at 0, or after a user block of 512 bytes times a power of two.
+/// Finds the superblock. It is at 0, or after a user block of 512 bytes times a power of two.
 fn find_superblock(handle: &Handle) -> gabion::Result<Option<u64>> {
     let offsets = [0].into_iter().chain((9..63).map(|bits| 1 << bits));
     for offset in offsets.take_while(|&offset| offset < handle.bytes) {
@@ -68,7 +68,7 @@ pub(super) fn strip_checksum(block: &[u8]) -> Result<&[u8], Problem> {
 
 pub(super) struct File {
     pub(super) handle: Handle,
-    /// Its place among the open files.
+    /// The file's index among the open files.
     pub(super) index: usize,
     /// The offset at which addresses start.
     base: u64,
@@ -77,7 +77,7 @@ pub(super) struct File {
     pub(super) root: u64,
     /// The address of the object that continues the superblock.
     pub(super) extension: Option<u64>,
-    /// Whether a writer has it open, or has died with it open.
+    /// Whether a writer has the file open, or has died with it open.
     pub(super) is_unfinished: bool,
 }
 
@@ -116,7 +116,7 @@ impl File {
         self.context.sizeof_size.into()
     }
 
-    /// The offset in the file of `address`.
+    /// Returns the offset in the file of `address`.
     pub(super) fn offset(&self, address: u64) -> u64 {
         self.base.saturating_add(address)
     }
@@ -152,7 +152,7 @@ impl BlockReader for &File {
 }
 
 impl File {
-    /// The object with this `index` in the global heap at `address`.
+    /// Returns the object with this `index` in the global heap at `address`.
     pub(super) fn heap_object(&self, address: u64, index: u32) -> Result<Option<Vec<u8>>, Problem> {
         const PREFIX_BYTES: usize = 16;
         let heap_bytes =
@@ -169,7 +169,7 @@ pub(super) fn as_format_error(problem: Problem) -> FormatError {
     FormatError::InvalidData(problem.cause().into())
 }
 
-/// `None` for the address that stands for no address.
+/// Returns `address`, or `None` if it is HDF5's undefined address.
 pub(super) fn defined(address: u64) -> Option<u64> {
     (address != rust_hdf5::format::UNDEF_ADDR).then_some(address)
 }
@@ -252,7 +252,7 @@ impl Cache {
         len: u64,
         decode: impl FnOnce(&[u8]) -> Result<ChunkBTreeV1Node, Problem>,
     ) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
-        /// This is enough for the way from the root to a leaf, with nodes of the usual size.
+        /// This many nodes hold the path from the root to a leaf, if they have the usual size.
         const NODE_COUNT: usize = 8;
         const MAX_NODE_BYTES: u64 = 8 << 10;
         let key = BlockKey { file_index: file.index, address, len };

@@ -21,7 +21,7 @@ const OF_THE_CRATE: [u16; 11] = [
     filter::FILTER_BITROUND,
 ];
 
-/// The most that filters make of a chunk. LZ4 in tiny blocks adds half as much again.
+/// Returns the most that filters make of a chunk. LZ4 in tiny blocks adds half as much again.
 pub(super) fn limit_bytes(chunk_bytes: usize) -> usize {
     packed_limit_bytes(chunk_bytes.saturating_add(chunk_bytes / 2))
 }

@@ -7,16 +7,16 @@ use std::ops::Range;
 
 /// Neighbouring indices along one axis, and the indices that they are copied to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Run {
+pub(super) struct IndexRun {
     pub(super) source: u64,
     pub(super) target: u64,
     pub(super) len: u64,
 }
 
-/// What is chosen along one axis. Its runs are in order, and there is at least one.
+/// The indices that are chosen along one axis. Its runs are in order, and there is at least one.
 #[derive(Clone)]
 pub(super) struct Pick {
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Vec<IndexRun>,
     /// The distance in the buffer from one target index to the next.
     pub(super) stride_bytes: usize,
 }
@@ -26,7 +26,7 @@ impl Pick {
     pub(super) fn of_box(ranges: &[Range<u64>], sample_bytes: usize) -> Vec<Self> {
         let shape = Vec::from_iter(ranges.iter().map(|range| range.end - range.start));
         let pick = |(range, stride_bytes): (&Range<u64>, usize)| {
-            let run = Run { source: range.start, target: 0, len: range.end - range.start };
+            let run = IndexRun { source: range.start, target: 0, len: range.end - range.start };
             Self { runs: vec![run], stride_bytes }
         };
         ranges.iter().zip(strides_bytes(&shape, sample_bytes)).map(pick).collect()
@@ -34,22 +34,23 @@ impl Pick {
 
     /// Chooses one `index`, along an axis that the buffer lacks.
     pub(super) fn single(index: u64) -> Self {
-        Self { runs: vec![Run { source: index, target: 0, len: 1 }], stride_bytes: 0 }
+        Self { runs: vec![IndexRun { source: index, target: 0, len: 1 }], stride_bytes: 0 }
     }
 
-    /// Cuts it at the borders of chunks of this `width`. Each part comes with the index of its
-    /// chunk, and counts from that chunk's start.
+    /// Cuts the pick at the borders of chunks of this `width`. Each part comes with the index of
+    /// its chunk, and counts from that chunk's start.
     pub(super) fn by_chunk(&self, width: u64) -> Vec<(u64, Self)> {
         let mut parts: Vec<(u64, Self)> = Vec::new();
         for mut rest in self.runs.iter().copied() {
             while rest.len > 0 {
                 let (index, source) = (rest.source / width, rest.source % width);
-                let run = Run { source, target: rest.target, len: rest.len.min(width - source) };
+                let run =
+                    IndexRun { source, target: rest.target, len: rest.len.min(width - source) };
                 match parts.last_mut() {
                     Some((last_index, part)) if *last_index == index => part.runs.push(run),
                     _ => parts.push((index, Self { runs: vec![run], ..*self })),
                 }
-                rest = Run {
+                rest = IndexRun {
                     source: rest.source + run.len,
                     target: rest.target + run.len,
                     len: rest.len - run.len,
@@ -60,7 +61,7 @@ impl Pick {
     }
 }
 
-/// The distance between neighbours along each axis of an array in C order.
+/// Returns the distance between neighbours along each axis of an array in C order.
 pub(super) fn strides_bytes(shape: &[u64], sample_bytes: usize) -> Vec<usize> {
     let stride = |axis: usize| shape[axis + 1..].iter().product::<u64>() as usize * sample_bytes;
     (0..shape.len()).map(stride).collect()

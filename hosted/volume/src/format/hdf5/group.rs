@@ -103,7 +103,8 @@ fn link(file: &File, message: &[u8]) -> Result<(String, Link), Problem> {
 
 /// Reads the links of the table that `message` points to.
 fn symbol_table(file: &File, message: &[u8]) -> Result<Links, Problem> {
-    let (address_bytes, length_bytes) = (file.address_bytes(), file.length_bytes());
+    let address_bytes = file.address_bytes();
+    let length_bytes = file.length_bytes();
     let mut fields = file.fields(message);
     let (tree_address, heap_address) = (fields.address()?, fields.address()?);
     let heap = file.peek(heap_address, local_heap_header_size(address_bytes, length_bytes))?;
@@ -130,9 +131,10 @@ fn symbol_table(file: &File, message: &[u8]) -> Result<Links, Problem> {
     Ok(links)
 }
 
-/// The addresses of the symbol table nodes below the B-tree at `root`.
+/// Returns the addresses of the symbol table nodes below the B-tree at `root`.
 fn leaves(file: &File, root: u64) -> Result<Vec<u64>, Problem> {
-    let (address_bytes, length_bytes) = (file.address_bytes(), file.length_bytes());
+    let address_bytes = file.address_bytes();
+    let length_bytes = file.length_bytes();
     let mut pending = vec![root];
     let mut seen = HashSet::from([root]);
     let mut leaves = Vec::new();
@@ -155,13 +157,13 @@ fn entry_count(file: &File, node_address: u64) -> Result<u64, Problem> {
     Ok(count_in(&file.metadata(node_address, NODE_PREFIX_BYTES)?))
 }
 
-/// The count of entries in the `prefix` of a node.
+/// Returns the count of entries in the `prefix` of a node.
 pub(super) fn count_in(prefix: &[u8]) -> u64 {
     u16::from_le_bytes([prefix[6], prefix[7]]).into()
 }
 
-/// The bytes in use of a version 1 B-tree node: its prefix, its siblings, and keys around its
-/// children.
+/// Returns the bytes in use of a version 1 B-tree node: its prefix, its siblings, and keys around
+/// its children.
 pub(super) fn tree_node_bytes(file: &File, child_count: u64, key_bytes: usize) -> u64 {
     const SIBLING_COUNT: u64 = 2;
     let addresses = (SIBLING_COUNT + child_count) * file.address_bytes() as u64;

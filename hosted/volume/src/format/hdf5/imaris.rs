@@ -7,7 +7,7 @@ use crate::format::packing::Attributes as _;
 use crate::format::{Problem, show_shape};
 use crate::metadata::Geometry;
 
-/// Whether `path` is that of one channel at one time, at full resolution.
+/// Returns whether `path` is that of one channel at one time, at full resolution.
 pub(super) fn is_full_image(path: &str) -> bool {
     path.starts_with("/DataSet/ResolutionLevel 0/") && path.ends_with("/Data")
 }
@@ -19,7 +19,7 @@ pub(super) struct Image {
 }
 
 impl Image {
-    /// `None` unless the dataset at `path`, which has this `stored_shape`, is an image of Imaris.
+    /// Describes the dataset at `path`, which has this `stored_shape`, if it is an image of Imaris.
     pub(super) fn find(
         tree: &mut Tree<'_, '_>,
         path: &str,
@@ -34,7 +34,8 @@ impl Image {
         let shape = Vec::from_iter(widths.iter().map(|&width| width as u64));
         let fits = shape.iter().zip(stored_shape).all(|(own, &stored)| (1..=stored).contains(own));
         if stored_shape.len() != shape.len() || !fits {
-            let (own, stored) = (show_shape(&shape), show_shape(stored_shape));
+            let own = show_shape(&shape);
+            let stored = show_shape(stored_shape);
             return Err(
                 format!("Imaris gives its size as {own}, but it holds {stored} voxels").into()
             );
@@ -43,7 +44,8 @@ impl Image {
     }
 
     pub(super) fn warning(&self, stored_shape: &[u64]) -> Option<String> {
-        let (own, stored) = (show_shape(&self.shape), show_shape(stored_shape));
+        let own = show_shape(&self.shape);
+        let stored = show_shape(stored_shape);
         let warning =
             format!("Imaris has padded its {own} voxels to {stored}; the padding is left out");
         (self.shape != stored_shape).then_some(warning)

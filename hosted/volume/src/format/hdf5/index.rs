@@ -146,7 +146,8 @@ impl Index {
         }
     }
 
-    /// The number of the chunk at `place`: in C order, but an unlimited axis is the slowest.
+    /// Returns the number of the chunk at `place`: in C order, but an unlimited axis is the
+    /// slowest.
     fn number(&self, place: &[u64]) -> Result<u64, Problem> {
         let mut axes = Vec::from_iter(0..place.len());
         axes.sort_by_key(|&axis| self.max_shape[axis] != UNLIMITED);
@@ -158,18 +159,18 @@ impl Index {
     }
 }
 
-/// The position of item `index`, where items of `item_bytes` lie from `start` on. A position that
-/// overflows lies outside any file.
+/// Returns the position of item `index`, where items of `item_bytes` lie from `start` on. A
+/// position that overflows lies outside any file.
 fn at(start: u64, index: u64, item_bytes: u64) -> u64 {
     start.saturating_add(index.saturating_mul(item_bytes))
 }
 
-/// The bytes of `block` from `start` on.
+/// Returns the bytes of `block` from `start` on.
 fn tail(block: &[u8], start: u64) -> Result<&[u8], Problem> {
     block.get(start as usize..).ok_or_else(truncated)
 }
 
-/// Whether bit `index` is set, where the first bit of a byte is its highest.
+/// Returns whether bit `index` is set, where the first bit of a byte is its highest.
 fn is_set(bitmap: &[u8], index: u64) -> Result<bool, Problem> {
     let byte = bitmap.get((index / 8) as usize).ok_or_else(truncated)?;
     Ok(byte & (0x80 >> (index % 8)) != 0)
@@ -184,7 +185,8 @@ struct Entries {
 }
 
 impl Entries {
-    /// Page `index` of the pages at `address`, each of which has room for `full_count` entries.
+    /// Locates page `index` of the pages at `address`, each of which has room for `full_count`
+    /// entries.
     fn page(address: u64, index: u64, full_count: u64, entry_bytes: u64) -> Self {
         let page_bytes = at(SUM_BYTES as u64, full_count, entry_bytes);
         Self {
@@ -228,7 +230,7 @@ impl Search<'_> {
         self.file.fields(tail(block, start)?).optional_address()
     }
 
-    /// The bytes at the start of each block of an array, up to the address of its header.
+    /// Returns the bytes at the start of each block of an array, up to the address of its header.
     fn prefix_bytes(&self) -> u64 {
         SIGNATURE_AND_KIND_BYTES + self.file.address_bytes() as u64
     }
@@ -239,7 +241,8 @@ impl Search<'_> {
         number: u64,
     ) -> Result<Option<Extent>, Problem> {
         let Some(address) = defined(header.data_blk_addr) else { return Ok(None) };
-        let (prefix_bytes, count) = (self.prefix_bytes(), header.num_elmts);
+        let prefix_bytes = self.prefix_bytes();
+        let count = header.num_elmts;
         let entry_bytes = header.element_size.into();
         if number >= count {
             return Err("its index has too few chunks".into());
@@ -269,8 +272,8 @@ impl Search<'_> {
         if number >= header.max_idx_set {
             return Ok(None);
         }
-        let (entry_bytes, address_bytes) =
-            (header.raw_elmt_size.into(), self.file.address_bytes() as u64);
+        let entry_bytes = header.raw_elmt_size.into();
+        let address_bytes = self.file.address_bytes() as u64;
         // The index block has the first entries, then addresses of data blocks and of super blocks.
         let addresses_start = at(self.prefix_bytes(), geometry.idx_blk_elmts(), entry_bytes);
         let address_count = (geometry.ndblk_addrs() + geometry.nsblk_addrs()) as u64;
@@ -313,7 +316,6 @@ impl Search<'_> {
         self.entry(&page, spot.offset_in_dblk % full_count)
     }
 
-    /// Finds the chunk whose first voxel is at `corner`.
     /// Reads the node of a version 1 B-tree at `address`, for chunks with `rank` axes.
     fn btree_1_node(&mut self, address: u64, rank: usize) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
         // A key has a size, a mask, the corner, and one more coordinate, which is 0 for a chunk.

@@ -12,7 +12,7 @@ use rust_hdf5::format::selection::{Hyperslab, Selection};
 
 use super::dataset::{Dataset, Datasets};
 use super::file::{Cache, File, REPACK};
-use super::gather::{Pick, Run};
+use super::gather::{IndexRun, Pick};
 use super::selection::{self, Indices};
 use super::tree::{Node, Target, missing_dataset, missing_file};
 use crate::coding::Sample;
@@ -25,9 +25,9 @@ const MAX_RUN_COUNT: usize = 1 << 21;
 
 /// One axis of the virtual dataset in a mapping.
 struct Axis {
-    /// From indices of the source to those of the virtual dataset.
-    runs: Vec<Run>,
-    /// `None` if only one index is mapped.
+    /// The runs from indices of the source to those of the virtual dataset.
+    runs: Vec<IndexRun>,
+    /// The source's axis, or `None` if only one index is mapped.
     source_axis: Option<usize>,
 }
 
@@ -40,7 +40,7 @@ struct Mapping {
 
 #[derive(Default)]
 pub(super) struct Mappings {
-    /// Where they overlap, the last one counts.
+    /// The mappings. Where they overlap, the last one counts.
     list: Vec<Mapping>,
     /// The count of mappings, with those of their sources.
     deep_count: usize,
@@ -138,7 +138,7 @@ impl Mappings {
         Ok(())
     }
 
-    /// The shape that the chunks of the first source have in the virtual dataset.
+    /// Returns the shape that the chunks of the first source have in the virtual dataset.
     pub(super) fn chunk(&self) -> Option<Vec<u64>> {
         let first = self.list.first()?;
         let width = |axis: &Axis| axis.source_axis.map_or(1, |own| first.source.chunk[own]);
@@ -182,7 +182,8 @@ impl Mapping {
             |axes: &[Indices]| Vec::from_iter(counts(axes).into_iter().filter(|&count| count != 1));
         let is_inside = sources.iter().zip(&source.shape).all(|(axis, &width)| axis.end() <= width);
         if !is_inside || long(sources) != long(targets) {
-            let (own, theirs) = (show_shape(&counts(targets)), show_shape(&source.shape));
+            let own = show_shape(&counts(targets));
+            let theirs = show_shape(&source.shape);
             let cause = format!(
                 "its virtual dataset takes {own} voxels from {}, which has {theirs}",
                 source.name
@@ -217,8 +218,8 @@ impl Mapping {
 }
 
 impl Axis {
-    /// The runs from the source into the buffer, if there are any.
-    fn translate(&self, pick: &Pick) -> Option<Vec<Run>> {
+    /// Returns the runs from the source into the buffer, if there are any.
+    fn translate(&self, pick: &Pick) -> Option<Vec<IndexRun>> {
         let mut runs = Vec::new();
         for picked in &pick.runs {
             let picked_end = picked.source + picked.len;
@@ -226,7 +227,7 @@ impl Axis {
                 self.runs.partition_point(|run| run.target + run.len <= picked.source);
             for run in self.runs[before_count..].iter().take_while(|run| run.target < picked_end) {
                 let start = run.target.max(picked.source);
-                runs.push(Run {
+                runs.push(IndexRun {
                     source: run.source + (start - run.target),
                     target: picked.target + (start - picked.source),
                     len: picked_end.min(run.target + run.len) - start,

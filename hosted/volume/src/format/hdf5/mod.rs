@@ -103,7 +103,10 @@ fn names(attributes: &Attributes<'_>, axis_count: usize) -> Option<Vec<Option<Ax
             .collect()
     };
     let names = attributes.texts("DIMENSION_LABELS").or_else(of_ilastik)?;
-    (names.len() == axis_count).then(|| names.iter().map(|name| Axis::named(name)).collect())
+    if names.len() != axis_count {
+        return None;
+    }
+    Some(names.iter().map(|name| Axis::named(name)).collect())
 }
 
 struct DatasetChunks {

@@ -65,7 +65,8 @@ impl Object {
                     continue;
                 }
                 let mut fields = file.fields(&message.body);
-                let (address, len) = (fields.address()?, fields.number(file.length_bytes())?);
+                let address = fields.address()?;
+                let len = fields.number(file.length_bytes())?;
                 header_bytes = header_bytes.saturating_add(len);
                 if !seen.insert(address) || header_bytes > MAX_METADATA_BYTES {
                     return Err("an object's header has no end".into());
@@ -80,7 +81,7 @@ impl Object {
         self.messages.iter().any(|message| message.kind == kind)
     }
 
-    /// The bodies of the messages of this `kind`.
+    /// Returns the bodies of the messages of this `kind`.
     pub(super) fn all(&self, kind: u16) -> impl Iterator<Item = Result<Vec<u8>, Problem>> {
         self.messages.iter().filter(move |message| message.kind == kind).map(move |message| {
             if message.is_shared {

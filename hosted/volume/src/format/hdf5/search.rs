@@ -35,7 +35,7 @@ pub(super) fn choose(
     }
 }
 
-/// The paths of the arrays. If there are none, those of the other datasets.
+/// Returns the paths of the arrays. If there are none, those of the other datasets.
 fn candidates(tree: &mut Tree<'_, '_>) -> Result<Vec<String>, Problem> {
     let root = tree.root();
     let mut seen = HashSet::from([root.id()]);

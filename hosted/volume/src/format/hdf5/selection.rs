@@ -6,7 +6,7 @@ use std::ops::Range;
 use rust_hdf5::format::selection::{Hyperslab, HyperslabBlock, RegularHyperslab, Selection};
 
 use super::file::REPACK;
-use super::gather::Run;
+use super::gather::IndexRun;
 use crate::format::Problem;
 
 /// The separate ranges that one selection may have along an axis.
@@ -28,14 +28,15 @@ impl Indices {
         self.0.first().map_or(0, |range| range.start)
     }
 
-    /// One more than the last index.
+    /// Returns one more than the last index.
     pub(super) fn end(&self) -> u64 {
         self.0.last().map_or(0, |range| range.end)
     }
 
-    /// Pairs them, in order, with as many `targets`.
-    pub(super) fn onto(&self, targets: &Self) -> Vec<Run> {
-        let (mut sources, mut source) = (self.0.iter(), 0..0);
+    /// Pairs these indices, in order, with as many `targets`.
+    pub(super) fn onto(&self, targets: &Self) -> Vec<IndexRun> {
+        let mut sources = self.0.iter();
+        let mut source = 0..0;
         let mut runs = Vec::new();
         for mut target in targets.0.iter().cloned() {
             while !target.is_empty() {
@@ -43,7 +44,7 @@ impl Indices {
                     source = sources.next().expect("there are as many sources as targets").clone();
                 }
                 let len = (source.end - source.start).min(target.end - target.start);
-                runs.push(Run { source: source.start, target: target.start, len });
+                runs.push(IndexRun { source: source.start, target: target.start, len });
                 source.start += len;
                 target.start += len;
             }
@@ -56,7 +57,7 @@ fn irregular() -> Problem {
     Problem::new("its virtual dataset selects points, or blocks that form no grid", REPACK)
 }
 
-/// The hyperslab of `selection` and its unlimited axis, if it has one.
+/// Returns the hyperslab of `selection` and its unlimited axis, if it has one.
 pub(super) fn unlimited(selection: &Selection) -> Option<(&RegularHyperslab, usize)> {
     let Selection::Hyperslab { form: Hyperslab::Regular(slab), .. } = selection else {
         return None;
@@ -64,8 +65,8 @@ pub(super) fn unlimited(selection: &Selection) -> Option<(&RegularHyperslab, usi
     Some((slab, slab.unlim_dim()?))
 }
 
-/// What `selection` chooses along each axis of an array with this `shape`. An unlimited selection
-/// ends where the array does.
+/// Returns what `selection` chooses along each axis of an array with this `shape`. An unlimited
+/// selection ends where the array does.
 pub(super) fn indices(selection: &Selection, shape: &[u64]) -> Result<Vec<Indices>, Problem> {
     let axes = match selection {
         Selection::All => shape.iter().map(|&width| Indices::below(width)).collect(),
@@ -106,7 +107,8 @@ fn regular(slab: &RegularHyperslab, axis: usize, width: u64) -> Result<Indices, 
     Ok(Indices(ranges))
 }
 
-/// HDF5 stores even a regular hyperslab as a list of `blocks`, unless it is unlimited.
+/// Finds the indices along each axis of a list of `blocks`, which must form a grid. HDF5 stores
+/// even a regular hyperslab as such a list, unless it is unlimited.
 fn grid(blocks: &[HyperslabBlock], rank: usize) -> Result<Vec<Indices>, Problem> {
     let along = |axis: usize| {
         let bounds =

@@ -75,14 +75,14 @@ impl FileId {
 
 pub(super) struct Tree<'a, 'w> {
     job: &'a Job<'w>,
-    /// The file that the user named is the first.
+    /// The open files. The one that the user named is the first.
     files: Vec<Arc<File>>,
     indices: HashMap<FileId, usize>,
     groups: HashMap<NodeId, Rc<Links>>,
 }
 
 impl<'a, 'w> Tree<'a, 'w> {
-    /// *Collective.*
+    /// Creates the tree whose root is in the file of `handle`. *Collective.*
     pub(super) fn new(job: &'a Job<'w>, handle: Handle) -> Result<Self, Problem> {
         let id = job.world.broadcast(Rank::HEAD, || Ok(FileId::of(&handle.path)))?;
         let indices = HashMap::from_iter(id.map(|id| (id, 0)));
@@ -218,7 +218,7 @@ impl<'a, 'w> Tree<'a, 'w> {
     }
 }
 
-/// The paths at which HDF5 looks for the file that `parent` calls `name`, in its order.
+/// Returns the paths at which HDF5 looks for the file that `parent` calls `name`, in its order.
 fn places(parent: &Path, name: &Path, prefixes: &str) -> Vec<PathBuf> {
     let mut paths = Vec::new();
     let mut relative = name;

@@ -39,7 +39,7 @@ const PAGE_LEN: u64 = 1 << PAGE_BITS;
 const ENTRIES_PREFIX_BYTES: u64 = 14;
 const MASK_BYTES: u64 = 4;
 
-/// How a volume lies in an HDF5 file, in chunks of this shape.
+/// Returns how a volume lies in an HDF5 file, in chunks of this shape.
 pub(in crate::format) fn layout(
     metadata: &Metadata,
     chunk: Shape,
@@ -94,7 +94,7 @@ fn fields(start: &[u8]) -> Fields {
     Fields::default().bytes(start)
 }
 
-/// An object header of version 2, whose size has two bytes.
+/// Returns an object header of version 2, whose size has two bytes.
 fn object(messages: &[(u16, Vec<u8>)]) -> Vec<u8> {
     let mut body = Fields::default();
     for (kind, message) in messages {
@@ -114,19 +114,20 @@ fn root_group() -> Vec<u8> {
     object(&[(MSG_LINK_INFO, no_heap_of_links.0), (MSG_GROUP_INFO, vec![0, 0]), (MSG_LINK, link.0)])
 }
 
-/// A simple dataspace of version 2.
+/// Returns a simple dataspace of version 2.
 fn dataspace(shape: &[u64]) -> Vec<u8> {
     fields(&[2, shape.len() as u8, 0, 1]).numbers(shape, 8).0
 }
 
-/// A datatype in this machine's byte order. Bool is the enumeration that h5py has for it.
+/// Returns a datatype in this machine's byte order. Bool is the enumeration that h5py has for it.
 fn datatype(dtype: Dtype) -> Vec<u8> {
     const INTEGER: u8 = 0x10;
     const FLOAT: u8 = 0x11;
     const ENUMERATION: u8 = 0x38;
     const SIGNED: u8 = 0x08;
     const IMPLIED_LEADING_BIT: u8 = 0x20;
-    let (size, order) = (dtype.bytes() as u64, u8::from(cfg!(target_endian = "big")));
+    let size = dtype.bytes() as u64;
+    let order = u8::from(cfg!(target_endian = "big"));
     let number = |start: &[u8]| fields(start).number(size, 4).number(0, 2).number(8 * size, 2);
     let float = |mantissa_bits: u8, exponent_bits: u8| {
         let start = number(&[FLOAT, order | IMPLIED_LEADING_BIT, mantissa_bits + exponent_bits, 0]);
@@ -147,7 +148,7 @@ fn datatype(dtype: Dtype) -> Vec<u8> {
     .0
 }
 
-/// An attribute of version 3, with `count` values.
+/// Returns an attribute of version 3, with `count` values.
 fn attribute(name: &str, datatype: &[u8], count: usize, values: &[u8]) -> (u16, Vec<u8>) {
     let space = dataspace(&[count as u64]);
     let start = fields(&[3, 0])
@@ -174,7 +175,8 @@ impl Structures {
         self.compressor.kind != Kind::None
     }
 
-    /// The bytes in which an entry has the size of a compressed chunk. HDF5 fixes this rule.
+    /// Returns the bytes in which an entry has the size of a compressed chunk. HDF5 fixes this
+    /// rule.
     fn size_bytes(&self) -> usize {
         let chunk_bytes = voxel_count(&self.chunk) * self.metadata.dtype.bytes() as u64;
         (1 + (chunk_bytes.ilog2() as usize + 8) / 8).min(8)
@@ -184,12 +186,12 @@ impl Structures {
         8 + if self.is_compressed() { self.size_bytes() as u64 + MASK_BYTES } else { 0 }
     }
 
-    /// The pages of the index, if it has too many entries to do without.
+    /// Returns the pages of the index, if it has too many entries to do without.
     fn page_count(&self) -> Option<u64> {
         (self.chunk_count() > PAGE_LEN).then(|| self.chunk_count().div_ceil(PAGE_LEN))
     }
 
-    /// A global heap with the name of each axis, from index 1 on.
+    /// Returns a global heap with the name of each axis, from index 1 on.
     fn heap(&self) -> Vec<u8> {
         let mut heap = fields(b"GCOL\x01\0\0\0").number(HEAP_BYTES, 8);
         for (index, axis) in (1..).zip(&self.metadata.axes) {
@@ -293,7 +295,8 @@ impl Header for Structures {
         file_bytes: u64,
         next_extent: &mut NextExtent<'_>,
     ) -> Result<()> {
-        let (chunk_count, entry_kind) = (self.chunk_count(), u8::from(self.is_compressed()));
+        let chunk_count = self.chunk_count();
+        let entry_kind = u8::from(self.is_compressed());
         let superblock = fields(b"\x89HDF\r\n\x1a\n\x03\x08\x08\0")
             .numbers(&[0, UNDEFINED, file_bytes, ROOT_ADDRESS], 8);
         let index = fields(b"FAHD\0")

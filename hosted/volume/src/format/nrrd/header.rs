@@ -11,7 +11,7 @@ const MAGIC: &[u8] = b"NRRD000";
 pub(super) struct Header {
     /// The fields by their names, in lower case and without spaces.
     fields: HashMap<String, String>,
-    /// Where it ends in its file.
+    /// The offset at which the header ends in its file.
     pub(super) end: u64,
 }
 
@@ -80,18 +80,18 @@ impl Header {
         self.fields.get(&key(name)).map(String::as_str)
     }
 
-    /// The value of a field that must be there, in lower case.
+    /// Returns the value of a field that must be there, in lower case.
     pub(super) fn require(&self, name: &str) -> Result<String, Problem> {
         Ok(self.get(name).ok_or(format!("its header lacks {name:?}"))?.to_lowercase())
     }
 
-    /// The numbers of a field, whatever brackets and commas are between them.
+    /// Returns the numbers of a field, whatever brackets and commas are between them.
     pub(super) fn numbers<T: std::str::FromStr>(&self, name: &str) -> Result<Vec<T>, Problem> {
         let text = self.get(name).unwrap_or_default();
         numbers_in(text).ok_or_else(|| self.invalid(name))
     }
 
-    /// The problem of a field whose value makes no sense.
+    /// Returns the problem of a field whose value makes no sense.
     pub(super) fn invalid(&self, name: &str) -> Problem {
         format!("its {name:?} cannot be {:?}", self.get(name).unwrap_or_default()).into()
     }
@@ -102,7 +102,7 @@ pub(super) fn numbers_in<T: std::str::FromStr>(text: &str) -> Option<Vec<T>> {
     words.filter(|word| !word.is_empty()).map(|word| word.parse().ok()).collect()
 }
 
-/// Whether this is the rest of a detached header.
+/// Returns whether this is the rest of a detached header.
 fn names_a_file(rest: &[u8]) -> bool {
     let is_field = |line: &str| key(line).starts_with("datafile:");
     str::from_utf8(rest).is_ok_and(|text| text.lines().any(is_field))

@@ -30,7 +30,7 @@ struct Location {
     file: Option<String>,
     line_count: u64,
     encoding: Encoding,
-    /// `None` if the voxels end where the file does.
+    /// The bytes before the voxels, or `None` if the voxels end where the file does.
     skipped_bytes: Option<u64>,
 }
 
@@ -86,7 +86,7 @@ pub(super) fn open(
     Ok(([handle].into_iter().chain(detached).collect(), description))
 }
 
-/// The offset that is `line_count` lines after `offset`.
+/// Returns the offset that is `line_count` lines after `offset`.
 fn skip_lines(handle: &Handle, offset: u64, line_count: u64) -> gabion::Result<u64> {
     if line_count == 0 {
         return Ok(offset);

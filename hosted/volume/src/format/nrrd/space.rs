@@ -7,7 +7,7 @@ use crate::format::{Axes, Problem};
 use crate::metadata::{Geometry, Pose};
 use crate::{Axis, Unit};
 
-/// From one voxel to the next along an axis. It is empty for an axis that is not in space.
+/// The step from one voxel to the next along an axis. It is empty for an axis that is not in space.
 pub(super) type Direction = Vec<f64>;
 
 /// Gives the geometry of the axes that are kept, and adds to `warnings`.
@@ -32,10 +32,13 @@ pub(super) fn geometry(
         count if count == axes.kept.len() => directions,
         count if count == names.iter().flatten().filter(|name| name.is_spatial()).count() => {
             let mut own = directions.into_iter();
-            let of_axis = |name: &Option<Axis>| {
-                name.filter(|name| name.is_spatial()).and_then(|_| own.next())
-            };
-            names.iter().map(of_axis).map(Option::unwrap_or_default).collect()
+            let mut all = Vec::new();
+            for name in names {
+                let is_spatial = name.is_some_and(Axis::is_spatial);
+                let direction = if is_spatial { own.next() } else { None };
+                all.push(direction.unwrap_or_default());
+            }
+            all
         }
         _ => {
             warnings.push("its space directions do not suit its axes, and are left out".into());

@@ -9,7 +9,7 @@ use gabion::io::{Copier, File, Options, Placement};
 use gabion_accel::Kernels;
 
 use super::layout::{FileFormat, no_extent};
-use super::work::Work;
+use super::resume_folder::ResumeFolder;
 use super::{Chunking, Draft, Layout, Output};
 use crate::buffer::Buffer;
 use crate::dtype::with_sample;
@@ -33,7 +33,7 @@ pub(super) struct FileDraft {
     format: FileFormat,
     is_gzipped: bool,
     file: Option<Arc<File>>,
-    work: Option<Work>,
+    resume_folder: Option<ResumeFolder>,
     started: Option<Started>,
 }
 
@@ -49,7 +49,7 @@ enum Body {
 
 impl FileDraft {
     pub(super) fn new(output: Output, format: FileFormat, is_gzipped: bool) -> Self {
-        Self { output, format, is_gzipped, file: None, work: None, started: None }
+        Self { output, format, is_gzipped, file: None, resume_folder: None, started: None }
     }
 
     fn layout(&self, job: &Job<'_>, metadata: &Metadata) -> Result<Layout> {
@@ -60,7 +60,8 @@ impl FileDraft {
     /// Calls `open` so that each rank writes for itself, if that is safe and works. Else rank 0
     /// serves the file. *Collective.*
     fn open_for_all(&self, job: &Job<'_>, open: impl Fn(&Options) -> Result<File>) -> Result<File> {
-        let (world, options) = (job.world, job.io_options());
+        let world = job.world;
+        let options = job.io_options();
         if world.rank_count() > 1 && job.runtime.offload.is_none() {
             let folder = real_path(&self.output.path).with_file_name("");
             let kind = rustix::fs::statfs(&folder).ok().map(|found| found.f_type as u32);
@@ -105,9 +106,11 @@ impl Destination for FileDraft {
     }
 
     fn start(&mut self, job: &Job<'_>, metadata: &Metadata) -> Result<Vec<Box<dyn Target>>> {
-        let (layout, file) =
-            (self.layout(job, metadata)?, self.file.clone().expect("it has been claimed"));
-        let (shape, order, offset) = (metadata.full_shape(), layout.order, layout.header.bytes());
+        let layout = self.layout(job, metadata)?;
+        let file = self.file.clone().expect("it has been claimed");
+        let shape = metadata.full_shape();
+        let order = layout.order;
+        let offset = layout.header.bytes();
         let voxel_bytes = layout.dtype.bytes();
         let (mut target, body): (Box<dyn Target>, _) = match layout.chunking {
             None => {
@@ -148,7 +151,7 @@ impl Destination for FileDraft {
     }
 
     fn journal(&self) -> Option<&Journal> {
-        self.work.as_ref().map(|work| &work.journal)
+        self.resume_folder.as_ref().map(|resume_folder| &resume_folder.journal)
     }
 }
 
@@ -163,13 +166,13 @@ impl Draft for FileDraft {
             Some(fingerprint) => {
                 // Only a draft finds all that would keep the name from being given.
                 File::create(job.world, path)?.discard()?;
-                let work = Work::take(job, path, fingerprint, |data| {
+                let resume_folder = ResumeFolder::take(job, path, fingerprint, |data| {
                     std::fs::File::create_new(data).map(drop)
                 })?;
                 let file = self.open_for_all(job, |options| {
-                    options.clone().writable(true).open(job.world, work.data())
+                    options.clone().writable(true).open(job.world, resume_folder.data())
                 })?;
-                self.work = Some(work);
+                self.resume_folder = Some(resume_folder);
                 file
             }
             None if job.runtime.stripes.is_some() => {
@@ -187,7 +190,9 @@ impl Draft for FileDraft {
         let file = self.file.expect("it has been claimed");
         let end = match &body {
             Body::Chunked(slots) => {
-                self.work.iter().try_for_each(|work| work.forget_tasks(job))?;
+                if let Some(resume_folder) = &self.resume_folder {
+                    resume_folder.forget_tasks(job)?;
+                }
                 slots.compact(job)?
             }
             &Body::Flat { end } => end,
@@ -202,17 +207,19 @@ impl Draft for FileDraft {
             file.set_size(end)
         })?;
         drop(body);
-        let (file, is_synced) =
-            (Arc::into_inner(file).expect("its targets have ended"), job.runtime.is_synced);
+        let file = Arc::into_inner(file).expect("its targets have ended");
+        let is_synced = job.runtime.is_synced;
         if is_synced { file.close_synced() } else { file.close() }?;
-        let Some(work) = self.work else { return Ok(()) };
+        let Some(resume_folder) = self.resume_folder else { return Ok(()) };
         job.at_head(|| {
-            let Ok(old) = work.destination.metadata() else { return Ok(()) };
-            std::fs::set_permissions(work.data(), old.permissions())
-                .map_err(|cause| unwritable(&work.destination, cause))
+            let Ok(old) = resume_folder.destination.metadata() else { return Ok(()) };
+            std::fs::set_permissions(resume_folder.data(), old.permissions())
+                .map_err(|cause| unwritable(&resume_folder.destination, cause))
         })?;
-        Copier::new(job.world).sync(is_synced).rename(work.data(), &work.destination)?;
-        work.remove(job)
+        Copier::new(job.world)
+            .sync(is_synced)
+            .rename(resume_folder.data(), &resume_folder.destination)?;
+        resume_folder.remove(job)
     }
 }
 
@@ -280,7 +287,8 @@ impl Converting {
 
 impl Target for Converting {
     fn writer(&self) -> Result<Writer<'_>> {
-        let (mut write, mut converted) = (self.inner.writer()?, Buffer::default());
+        let mut write = self.inner.writer()?;
+        let mut converted = Buffer::default();
         Ok(Box::new(move |region, bytes| {
             converted.resize(region.len() * self.to.bytes());
             self.convert(bytes, &mut converted)?;

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use gabion::Result;
 use gabion::io::Folder;
 
-use super::work::Work;
+use super::resume_folder::ResumeFolder;
 use crate::engine::Journal;
 use crate::error::as_unwritable;
 use crate::job::Job;
 
 pub(in crate::format) struct FolderClaim {
     pub(in crate::format) folder: Arc<Folder>,
-    work: Option<Work>,
+    resume_folder: Option<ResumeFolder>,
 }
 
 impl FolderClaim {
@@ -26,17 +26,18 @@ impl FolderClaim {
         fingerprint: Option<u64>,
     ) -> Result<Self> {
         let mut folder = Folder::create(job.world, path, may_replace).map_err(as_unwritable)?;
-        let take =
-            |fingerprint| Work::take(job, path, fingerprint, |data| std::fs::create_dir(data));
-        let work = fingerprint.map(take).transpose()?;
-        if let Some(work) = &work {
-            folder = folder.adopt(work.data());
+        let take = |fingerprint| {
+            ResumeFolder::take(job, path, fingerprint, |data| std::fs::create_dir(data))
+        };
+        let resume_folder = fingerprint.map(take).transpose()?;
+        if let Some(resume_folder) = &resume_folder {
+            folder = folder.adopt(resume_folder.data());
         }
-        Ok(Self { folder: Arc::new(folder), work })
+        Ok(Self { folder: Arc::new(folder), resume_folder })
     }
 
     pub(in crate::format) fn journal(&self) -> Option<&Journal> {
-        self.work.as_ref().map(|work| &work.journal)
+        self.resume_folder.as_ref().map(|resume_folder| &resume_folder.journal)
     }
 
     /// Gives the folder its name. *Collective.*
@@ -44,6 +45,6 @@ impl FolderClaim {
         let folder = Arc::into_inner(self.folder).expect("its targets have ended");
         if job.runtime.is_synced { folder.close_synced() } else { folder.close() }
             .map_err(as_unwritable)?;
-        self.work.map_or(Ok(()), |work| work.remove(job))
+        self.resume_folder.map_or(Ok(()), |resume_folder| resume_folder.remove(job))
     }
 }

@@ -29,7 +29,7 @@ pub(super) enum FileFormat {
 }
 
 pub(in crate::format) struct Layout {
-    /// That of the voxels, and of the chunks.
+    /// The order of the voxels, and of the chunks.
     pub(in crate::format) order: Order,
     /// The type that the file has for the volume's.
     pub(in crate::format) dtype: Dtype,
@@ -71,7 +71,7 @@ impl Header for Vec<u8> {
     }
 }
 
-/// The extents of a flat array, which no header asks for.
+/// Returns the extents of a flat array, which no header asks for.
 pub(super) fn no_extent() -> Result<Extent> {
     unreachable!("a flat array has no chunks")
 }
@@ -86,7 +86,7 @@ impl Layout {
         }
     }
 
-    /// The same flat array in gzip. Its members are compressed by all workers.
+    /// Returns the layout of this flat array in gzip. Its members are compressed by all workers.
     pub(super) fn gzipped(self, shape: Shape) -> Result<Self> {
         let mut header = GzEncoder::new(Vec::new(), flate2::Compression::fast());
         self.header.write(&mut header, 0, &mut no_extent)?;
@@ -148,13 +148,9 @@ impl FileFormat {
             Self::Mrc => {
                 let upright =
                     metadata.geometry.pose.as_ref().and_then(|pose| pose.upright_directions());
-                output.warn_of_axes(
-                    job,
-                    metadata,
-                    Order::ENGINE.0,
-                    Some(usual_names)
-                        .filter(|_| upright.is_none() && !mrc::is_original(&metadata.geometry)),
-                );
+                let keeps_names = upright.is_some() || mrc::is_original(&metadata.geometry);
+                let names = if keeps_names { None } else { Some(usual_names) };
+                output.warn_of_axes(job, metadata, Order::ENGINE.0, names);
                 if metadata.unit().is_none() && metadata.voxel_size().iter().any(Option::is_some) {
                     job.warn(
                         &output.path,

@@ -3,8 +3,8 @@
 mod file;
 mod folder;
 mod layout;
+mod resume_folder;
 mod slices;
-mod work;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -26,7 +26,7 @@ use crate::metadata::{Naming, letters};
 use crate::region::{Shape, Z, one_frame, voxel_count};
 use crate::{Axis, Metadata, VolumeError};
 
-/// By the number of spatial axes, so that a chunk has 2^18 voxels.
+/// The width of a default chunk by the number of spatial axes, so that a chunk has 2^18 voxels.
 const CHUNK_WIDTHS: [u64; 3] = [1 << 18, 512, 64];
 const MAX_CHUNK_LEN: u64 = 1 << 27;
 
@@ -36,7 +36,7 @@ const MAX_CHUNK_LEN: u64 = 1 << 27;
 pub struct Output {
     pub(super) path: PathBuf,
     pub(super) chunks: Option<Vec<u64>>,
-    /// An empty list asks for none.
+    /// The shape of a shard. An empty list asks for no shards.
     pub(super) shards: Option<Vec<u64>>,
     pub(super) compressor: Option<Compressor>,
     pub(super) zarr_version: Option<u8>,
@@ -48,9 +48,9 @@ pub struct Output {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Levels {
-    /// As many as it takes for the last to fit one chunk of the default shape.
+    /// As many levels as it takes for the last to fit one chunk of the default shape.
     Auto,
-    /// This many, with the volume itself.
+    /// This many levels, with the volume itself.
     Count(u32),
 }
 
@@ -70,21 +70,21 @@ impl FromStr for Levels {
 pub(crate) trait Draft: Destination {
     fn path(&self) -> &Path;
 
-    /// Whether it is a label image in an OME image, which may be the input.
+    /// Returns whether the output is a label image in an OME image, which may be the input.
     fn is_label_image(&self) -> bool {
         false
     }
 
-    /// Fails unless it may take the place of the folder that is at its local path.
+    /// Fails unless the output may take the place of the folder that is at its local path.
     fn require_folder_replaceable(&self) -> io::Result<()> {
         Err(io::ErrorKind::IsADirectory.into())
     }
 
-    /// Takes its place before any work is done, so that a wrong path fails at once. A run that may
-    /// resume has a `fingerprint`. *Collective.*
+    /// Creates the output's draft before any work is done, so that a wrong path fails at once. A
+    /// run that may resume has a `fingerprint`. *Collective.*
     fn claim(&mut self, job: &Job<'_>, fingerprint: Option<u64>) -> Result<()>;
 
-    /// Gives it its name. All its targets must have been dropped. *Collective.*
+    /// Gives the output its name. All its targets must have been dropped. *Collective.*
     fn commit(self: Box<Self>, job: &Job<'_>) -> Result<()>;
 }
 
@@ -176,7 +176,7 @@ impl Output {
         Self { is_resumed, ..self }
     }
 
-    /// The error for an output that cannot be as it is asked for.
+    /// Returns the error for an output that cannot be as it is asked for.
     pub(super) fn refusal(&self, problem: &str) -> gabion::Error {
         argument(format!("cannot write {:?}: {problem}", self.path))
     }
@@ -258,7 +258,7 @@ impl Output {
         }
     }
 
-    /// The chunks of an array, cut to the shape `limit`.
+    /// Returns the chunks of an array, cut to the shape `limit`.
     pub(super) fn chunk(&self, metadata: &Metadata, limit: Shape) -> Result<Shape> {
         let wanted = match &self.chunks {
             Some(lengths) => self.spread(metadata, lengths, "--chunks")?,
@@ -285,7 +285,8 @@ impl Output {
         let stored =
             Vec::from_iter(slots.into_iter().filter_map(position).map(|axis| metadata.axes[axis]));
         if stored != metadata.axes {
-            let (own, stored) = (letters(&metadata.axes), letters(&stored));
+            let own = letters(&metadata.axes);
+            let stored = letters(&stored);
             let warning = format!(
                 "its format cannot have the axes in the order {own}, so they are stored as {stored}"
             );
@@ -295,7 +296,8 @@ impl Output {
         if let Some(names) =
             names.filter(|&names| metadata.naming == Naming::Stated && names != spatial)
         {
-            let (own, names) = (letters(&spatial), letters(names));
+            let own = letters(&spatial);
+            let names = letters(names);
             let warning = format!(
                 "the order of the axes is kept, but its format will call the axes {own} by the \
                 names {names}"

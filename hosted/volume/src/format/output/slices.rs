@@ -80,7 +80,8 @@ impl Destination for SlicesDraft {
             Order::ENGINE.0,
             Some(&Axis::ALL[5 - metadata.spatial_count()..]),
         );
-        let (chunk, encoder_bytes) = (plane(metadata), self.compressor().state_bytes(1 << 20));
+        let chunk = plane(metadata);
+        let encoder_bytes = self.compressor().state_bytes(1 << 20);
         Ok(Level::only(
             metadata,
             Storage::Chunked { chunk, shard: chunk, latency: Latency::Compressed, encoder_bytes },
@@ -143,7 +144,9 @@ impl Slices {
             let is_counted =
                 if slot == Z { has_depth } else { self.metadata.position_of(axis).is_some() };
             let width = least_digit_count.max((shape[slot] - 1).to_string().len());
-            parts.extend(is_counted.then(|| format!("{axis}{:0width$}", place[slot])));
+            if is_counted {
+                parts.push(format!("{axis}{:0width$}", place[slot]));
+            }
         }
         parts.join("_") + ".tif"
     }
@@ -152,8 +155,8 @@ impl Slices {
 impl ChunkStore for Slices {
     fn writer(&self) -> Result<ChunkWriter<'_>> {
         let encode = tiff::slice(&self.metadata, self.compressor);
-        let (mut encode, mut file) =
-            (encode.map_err(|problem| gabion::Error::other(problem.cause()))?, Vec::new());
+        let mut encode = encode.map_err(|problem| gabion::Error::other(problem.cause()))?;
+        let mut file = Vec::new();
         Ok(Box::new(move |place, voxels| {
             encode(voxels.expect("no plane is left out"), &mut file)?;
             self.folder.write_at(self.name(place), 0, &file).map_err(as_unwritable)

@@ -33,7 +33,8 @@ pub(super) fn gdal_scale(directory: &Directory<'_>) -> Result<Option<StatedScale
         let item = document.descendants().find(|node| node.attribute("role") == Some(role))?;
         item.text()?.trim().parse::<f64>().ok().filter(|number| number.is_finite())
     };
-    let (slope, intercept) = (number("scale").unwrap_or(1.0), number("offset").unwrap_or(0.0));
+    let slope = number("scale").unwrap_or(1.0);
+    let intercept = number("offset").unwrap_or(0.0);
     if (slope, intercept) == (1.0, 0.0) {
         return Ok(None);
     }

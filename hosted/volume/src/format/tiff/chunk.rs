@@ -41,7 +41,7 @@ pub(super) struct Encoding {
     bit_count: u64,
     compression: Compression,
     predictor: Predictor,
-    /// Whether it names a predictor that only some programs use with its compression.
+    /// Whether the page names a predictor that only some programs use with its compression.
     is_predictor_in_doubt: bool,
     is_big_endian: bool,
     /// Whether each stored byte has its bits in the reverse order.
@@ -115,7 +115,8 @@ impl Encoding {
         self.compression != Compression::None
     }
 
-    /// Whether the samples lie in the file as they would in memory, but for their byte order.
+    /// Returns whether the samples lie in the file as they would in memory, but for their byte
+    /// order.
     pub(super) fn is_plain(&self) -> bool {
         !self.is_compressed() && !self.is_packed() && !self.is_reversed
     }
@@ -134,7 +135,9 @@ impl Encoding {
         chunk_bytes: usize,
     ) -> Result<Vec<u8>, Problem> {
         if self.is_reversed {
-            stored.iter_mut().for_each(|byte| *byte = byte.reverse_bits());
+            for byte in stored.iter_mut() {
+                *byte = byte.reverse_bits();
+            }
         }
         let row_bytes = self.row_bytes(width) as usize;
         let needed_bytes = row_count as usize * row_bytes;
@@ -175,9 +178,10 @@ impl Encoding {
             for first_bit in (0..width).map(|column| column * bit_count) {
                 let byte = |index: usize| row.get(first_bit / 8 + index).copied().unwrap_or(0);
                 let word = u32::from_be_bytes([byte(0), byte(1), byte(2), 0]) << (first_bit % 8);
-                let value = match is_signed {
-                    true => (word.cast_signed() >> (32 - bit_count)) as u16,
-                    false => (word >> (32 - bit_count)) as u16,
+                let value = if is_signed {
+                    (word.cast_signed() >> (32 - bit_count)) as u16
+                } else {
+                    (word >> (32 - bit_count)) as u16
                 };
                 match self.sample.bytes() {
                     1 => samples.push(value as u8),
@@ -194,7 +198,7 @@ fn is_of_tifffile(file: &TiffFile) -> Result<bool, Problem> {
     Ok(first.text(Tag::Software)?.starts_with("tifffile"))
 }
 
-/// The name of a compression that is not read.
+/// Returns the name of a compression that is not read.
 fn compression_name(code: u64) -> String {
     let name = match code {
         2..=4 => "Fax",
@@ -211,7 +215,7 @@ fn compression_name(code: u64) -> String {
     name.into()
 }
 
-/// The type that holds `bit_count` bits of the `format` that the tag `SampleFormat` names.
+/// Returns the type that holds `bit_count` bits of the `format` that the tag `SampleFormat` names.
 fn sample(format: u64, bit_count: u64) -> Result<Sample, Problem> {
     let kind = match format {
         1 | 4 if bit_count == 1 => return Ok(Sample::Plain(Dtype::Bool)),

@@ -59,7 +59,7 @@ impl TiffFile {
         Ok(Self { is_big_endian: start[0] == b'M', word_bytes, ..file })
     }
 
-    /// Exactly `len` bytes from `offset` on.
+    /// Returns exactly `len` bytes from `offset` on.
     pub(super) fn read(&self, offset: u64, len: u64) -> Result<Vec<u8>, Problem> {
         match &self.storage {
             Storage::Shared(handle) => handle.read(offset, len),
@@ -72,7 +72,7 @@ impl TiffFile {
         }
     }
 
-    /// The unsigned number that `bytes` are.
+    /// Returns the unsigned number that `bytes` are.
     pub(super) fn number(&self, bytes: &[u8]) -> u64 {
         unsigned(bytes, self.is_big_endian)
     }
@@ -90,7 +90,8 @@ impl TiffFile {
         Ok(Directory { file: self, offset, entries, next })
     }
 
-    /// An entry has a tag and a type of two bytes each, a count, and its values or their offset.
+    /// Returns the size of an entry. It has a tag and a type of two bytes each, a count, and its
+    /// values or their offset.
     fn entry_bytes(&self) -> usize {
         4 + 2 * self.word_bytes
     }
@@ -106,7 +107,7 @@ impl TiffFile {
 /// The directories of a file, each of which says where the next is.
 pub(super) struct Chain<'a> {
     file: &'a TiffFile,
-    /// It is 0 after the last.
+    /// The offset of the next directory. It is 0 after the last.
     next: u64,
     seen: HashSet<u64>,
 }
@@ -173,7 +174,7 @@ impl Directory<'_> {
         Some(Entry { kind: Kind::of(file.number(&entry[2..4])), count: file.number(count), field })
     }
 
-    /// The first `len` bytes of the values of `entry`, each of which has `value_bytes`.
+    /// Returns the first `len` bytes of the values of `entry`, each of which has `value_bytes`.
     fn bytes(&self, entry: &Entry<'_>, value_bytes: usize, len: u64) -> Result<Vec<u8>, Problem> {
         if entry.count.saturating_mul(value_bytes as u64) <= entry.field.len() as u64 {
             return Ok(entry.field[..len as usize].into());
@@ -181,17 +182,17 @@ impl Directory<'_> {
         self.file.read(self.file.number(entry.field), len)
     }
 
-    /// How many values `tag` has, if it is there.
+    /// Returns how many values `tag` has, if it is there.
     pub(super) fn count(&self, tag: Tag) -> Option<u64> {
         self.entry(tag).map(|entry| entry.count)
     }
 
-    /// Where the values of `tag` lie, if they are too many for its entry.
+    /// Returns where the values of `tag` lie, if they are too many for its entry.
     pub(super) fn offset_of(&self, tag: Tag) -> Option<u64> {
         self.entry(tag).map(|entry| self.file.number(entry.field))
     }
 
-    /// The values of `tag`, or none if it is not there.
+    /// Returns the values of `tag`, or none if it is not there.
     pub(super) fn numbers(&self, tag: Tag) -> Result<Vec<u64>, Problem> {
         let Some(entry) = self.entry(tag) else { return Ok(Vec::new()) };
         let Kind::Integer { bytes } = entry.kind else {
@@ -204,12 +205,12 @@ impl Directory<'_> {
         Ok(values.chunks_exact(bytes).map(|value| self.file.number(value)).collect())
     }
 
-    /// The first value of `tag`.
+    /// Returns the first value of `tag`.
     pub(super) fn number(&self, tag: Tag) -> Result<Option<u64>, Problem> {
         Ok(self.numbers(tag)?.first().copied())
     }
 
-    /// The first value of `tag`, if that is a fraction.
+    /// Returns the first value of `tag`, if that is a fraction.
     pub(super) fn fraction(&self, tag: Tag) -> Result<Option<f64>, Problem> {
         let Some(entry @ Entry { kind: Kind::Rational, count: 1.., .. }) = self.entry(tag) else {
             return Ok(None);
@@ -219,7 +220,7 @@ impl Directory<'_> {
         Ok(Some(self.file.number(numerator) as f64 / self.file.number(denominator) as f64))
     }
 
-    /// The text of `tag` without the blanks around it. It is empty if the tag is not there.
+    /// Returns the text of `tag` without the blanks around it. It is empty if the tag is not there.
     pub(super) fn text(&self, tag: Tag) -> Result<String, Problem> {
         let Some(entry @ Entry { kind: Kind::Integer { bytes: 1 }, .. }) = self.entry(tag) else {
             return Ok(String::new());

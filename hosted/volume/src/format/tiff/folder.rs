@@ -29,7 +29,7 @@ enum Planes {
     Stack(Stack, LastPage),
 }
 
-/// Whether the file with this first `directory` and `page` has further planes.
+/// Returns whether the file with this first `directory` and `page` has further planes.
 fn is_stack(directory: &Directory<'_>, page: &Page, notes: &Notes) -> Result<bool, Problem> {
     let file = directory.file;
     let depth = notes.depth.or(notes.array.as_ref().map(|array| array.depth(page)));
@@ -53,7 +53,8 @@ impl Member {
         let file = TiffFile::open(path)?;
         let directory = first_image(&file)?;
         let page = OpenPage::of(&directory)?;
-        let (first, notes) = (page.page, Notes::of(&directory, &page.page)?);
+        let first = page.page;
+        let notes = Notes::of(&directory, &page.page)?;
         if !is_stack(&directory, &first, &notes)? {
             return Ok(Self { first, notes, planes: Planes::Slice(file, page) });
         }
@@ -86,8 +87,8 @@ pub(super) fn in_file(path: &Path, problem: Problem) -> Problem {
     problem.within(format!("in {:?}", path.file_name().unwrap_or_default()))
 }
 
-/// The notes of the file at `path`, if it says in which other files the planes of a series or of
-/// several stacks are.
+/// Returns the notes of the file at `path`, if it says in which other files the planes of a series
+/// or of several stacks are.
 fn scattered_notes(path: &Path) -> Result<Option<(TiffFile, Notes)>, Problem> {
     let file = TiffFile::open(path)?;
     let directory = first_image(&file)?;
@@ -110,7 +111,9 @@ pub(in crate::format) fn describe_folder(paths: Vec<PathBuf>) -> Result<Descript
     let may_be_stack = leading.iter().all(|(axis, _)| !axis.is_spatial());
     let member =
         Member::open(&paths[0], may_be_stack).map_err(|problem| in_file(&paths[0], problem))?;
-    let (first, calibration, depth) = (member.first, member.calibration(), member.plane_count());
+    let first = member.first;
+    let calibration = member.calibration();
+    let depth = member.plane_count();
     let mut notes = member.notes;
     notes.warnings.extend(warnings);
     if depth > 1 {
@@ -153,14 +156,14 @@ impl Folder {
         Ok(member)
     }
 
-    /// `open` is the file that was read last, with its index.
+    /// Reads from the folder's files. `open` is the file that was read last, with its index.
     fn read(
         &self,
         region: &Region<3>,
         open: &mut Option<(usize, Member)>,
     ) -> Result<Vec<u8>, Problem> {
-        let (index, plane) =
-            ((region.0[0].start / self.depth) as usize, region.0[0].start % self.depth);
+        let index = (region.0[0].start / self.depth) as usize;
+        let plane = region.0[0].start % self.depth;
         let in_own = |problem| in_file(&self.paths[index], problem);
         let mut member = match open.take() {
             Some((open_index, member)) if open_index == index => member,

@@ -42,6 +42,7 @@ pub(super) fn spacing(directory: &Directory<'_>) -> Option<Spacing> {
     let unit = Unit::named(String::from_utf8_lossy(&name).trim_end_matches('\0'))?;
 
     let z = directory.fraction(PLANES).ok()??;
-    let (y, x) = (fraction(setting(Y_SIZE)?)?, fraction(setting(X_SIZE)?)?);
+    let y = fraction(setting(Y_SIZE)?)?;
+    let x = fraction(setting(X_SIZE)?)?;
     Some(Spacing::new([z, y, x].map(|size| (size, Some(unit)))))
 }

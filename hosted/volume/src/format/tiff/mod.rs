@@ -36,7 +36,7 @@ use crate::region::Region;
 #[derive(Clone, Default)]
 struct Dimensions {
     shape: Vec<u64>,
-    /// It is empty where nothing names the axes.
+    /// The name of each axis. It is empty where nothing names the axes.
     names: Vec<Option<Axis>>,
 }
 
@@ -48,7 +48,7 @@ impl Dimensions {
         Self { shape, names }
     }
 
-    /// The shape of a chunk of the volume, from that of a chunk of its planes.
+    /// Returns the shape of a chunk of the volume, from that of a chunk of its planes.
     fn chunk(&self, of_planes: [u64; 3]) -> Vec<u64> {
         let mut chunk = vec![1; self.shape.len()];
         for (own, len) in chunk.iter_mut().rev().zip(of_planes.into_iter().rev()) {
@@ -57,7 +57,7 @@ impl Dimensions {
         chunk
     }
 
-    /// The planes, rows and columns of a chunk that has these `ranges`.
+    /// Returns the planes, rows and columns of a chunk that has these `ranges`.
     fn locate(&self, ranges: &[Range<u64>]) -> Region<3> {
         let (leading, in_plane) = ranges.split_at(ranges.len() - 2);
         let first = leading

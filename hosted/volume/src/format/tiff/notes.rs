@@ -25,9 +25,9 @@ pub(super) struct Notes {
     /// The axes that count its planes, slowest first, if one of them is time or channels.
     pub(super) leading: Option<Vec<(Axis, u64)>>,
     pub(super) time_step_seconds: Option<f64>,
-    /// The number of planes that it promises for the whole file.
+    /// The number of planes that the description promises for the whole file.
     pub(super) depth: Option<u64>,
-    /// Whether its uint16 stand for int16.
+    /// Whether the file's uint16 stand for int16.
     is_biased: bool,
     pub(super) spacing: Option<Spacing>,
     pub(super) stated_scale: Option<StatedScale>,
@@ -68,7 +68,7 @@ impl Notes {
         Ok(notes)
     }
 
-    /// What the samples of `page` stand for.
+    /// Returns what the samples of `page` stand for.
     pub(super) fn calibration(&self, page: &Page) -> Calibration {
         let sample = if self.is_biased { Sample::Biased } else { page.encoding.sample };
         let scale = self.stated_scale.as_ref().and_then(|stated| stated.scale.clone());
@@ -179,7 +179,7 @@ pub(super) struct Array {
     pub(super) shape: Vec<u64>,
     pub(super) names: Vec<Option<Axis>>,
     pub(super) name: Option<String>,
-    /// Whether only its first plane has a directory.
+    /// Whether only the array's first plane has a directory.
     pub(super) is_truncated: bool,
 }
 
@@ -212,14 +212,14 @@ impl Array {
         Ok(Some(Self { shape, names, name, is_truncated: fields["truncated"] == true }))
     }
 
-    /// How many planes like those of `page` it has.
+    /// Returns how many planes like those of `page` it has.
     pub(super) fn depth(&self, page: &Page) -> u64 {
         self.shape.iter().copied().fold(1, u64::saturating_mul) / page.plane_len()
     }
 }
 
-/// The long axes that count the planes of an ImageJ stack, if one of them is time or channels.
-/// `order` names them, fastest first.
+/// Returns the long axes that count the planes of an ImageJ stack, if one of them is time or
+/// channels. `order` names them, fastest first.
 fn hyperstack(
     [images, frames, slices, channels]: [Option<u64>; 4],
     order: &str,

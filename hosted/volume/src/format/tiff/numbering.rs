@@ -14,7 +14,7 @@ const TIME_WORDS: [&str; 3] = ["t", "tp", "time"];
 /// A name, as the numbers in it and the text around them.
 struct Name {
     whole: String,
-    /// In lower case. Each but the last comes before a number.
+    /// The texts, in lower case. Each but the last comes before a number.
     texts: Vec<String>,
     numbers: Vec<u128>,
 }
@@ -35,7 +35,7 @@ impl Name {
         name
     }
 
-    /// The axis that the number at `place` counts, by the word before it.
+    /// Returns the axis that the number at `place` counts, by the word before it.
     fn axis_at(&self, place: usize) -> Axis {
         let text = self.texts[place].trim_end_matches(|c: char| !c.is_alphabetic());
         match text.rsplit(|c: char| !c.is_alphabetic()).next().unwrap_or_default() {
@@ -48,7 +48,7 @@ impl Name {
 
 /// The files of a folder as a grid.
 pub(super) struct Numbering {
-    /// In C order.
+    /// The files, in C order.
     pub(super) paths: Vec<PathBuf>,
     pub(super) leading: Vec<(Axis, u64)>,
     pub(super) warnings: Vec<String>,
@@ -101,7 +101,7 @@ pub(super) fn read(paths: Vec<PathBuf>) -> Result<Numbering, Problem> {
     )
 }
 
-/// One name for each number at `place`, in the order of the numbers.
+/// Returns one name for each number at `place`, in the order of the numbers.
 fn distinct(names: &[Name], place: usize) -> Vec<&Name> {
     let mut distinct = Vec::from_iter(names);
     distinct.sort_by_key(|name| name.numbers[place]);
@@ -123,10 +123,8 @@ fn as_grid(paths: Vec<PathBuf>, names: &[Name], places: &[usize]) -> Result<Numb
     let keys = Vec::from_iter(
         names.iter().map(|name| Vec::from_iter(places.iter().map(|&place| name.numbers[place]))),
     );
-    let (cell_count, key_count) = (
-        axes.iter().map(|&(_, len)| len).fold(1, u64::saturating_mul),
-        BTreeSet::from_iter(&keys).len(),
-    );
+    let cell_count = axes.iter().map(|&(_, len)| len).fold(1, u64::saturating_mul);
+    let key_count = BTreeSet::from_iter(&keys).len();
     if cell_count != paths.len() as u64 || key_count != paths.len() {
         return Err(Problem::new(
             format!(

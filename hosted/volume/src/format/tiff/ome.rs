@@ -22,7 +22,7 @@ pub(super) fn is_description(text: &str) -> bool {
     text.starts_with('<') && text.ends_with("OME>")
 }
 
-/// Whether a file with this `start` is OME-XML by itself, as a `.companion.ome` is.
+/// Returns whether a file with this `start` is OME-XML by itself, as a `.companion.ome` is.
 pub(in crate::format) fn is_companion(start: &[u8]) -> bool {
     let text = String::from_utf8_lossy(&start[..start.len().min(1024)]);
     text.trim_start_matches('\u{feff}').starts_with('<') && text.contains("<OME")
@@ -44,7 +44,7 @@ pub(super) struct Image {
     pub(super) time_step_seconds: Option<f64>,
     pub(super) channels: Vec<Channel>,
     pub(super) other_files: Vec<PathBuf>,
-    /// In C order. It is empty where the description lists none.
+    /// Where each plane lies, in C order. It is empty where the description lists none.
     pub(super) planes: Vec<Option<Plane>>,
     /// The file with the description, if that is not the one that was named.
     pub(super) metadata_file: Option<PathBuf>,
@@ -54,9 +54,10 @@ fn parse(text: &str) -> Result<Document<'_>, Problem> {
     Ok(Document::parse(text).map_err(|cause| format!("its OME-XML is damaged: {cause}"))?)
 }
 
-/// The description in the file at `path`, which is OME-XML or a TIFF.
+/// Returns the description in the file at `path`, which is OME-XML or a TIFF.
 fn read_description(path: &Path) -> Result<String, Problem> {
-    let (mut file, mut bytes) = (std::fs::File::open(path)?, Vec::new());
+    let mut file = std::fs::File::open(path)?;
+    let mut bytes = Vec::new();
     (&mut file).take(4).read_to_end(&mut bytes)?;
     if is_tiff(&bytes) {
         return first_image(&TiffFile::open(path)?)?.text(Tag::ImageDescription);
@@ -209,7 +210,7 @@ impl Image {
         !self.other_files.is_empty()
     }
 
-    /// Whether some plane is not the page with its number.
+    /// Returns whether some plane is not the page with its number.
     pub(super) fn is_scattered(&self) -> bool {
         let is_in_turn = |(directory, plane): (u32, &Option<Plane>)| {
             plane.is_none_or(|plane| plane.directory == directory)
@@ -236,7 +237,8 @@ fn escape(text: &str) -> String {
     escaped
 }
 
-/// The description of a volume whose planes follow each other in the order of the `leading` slots.
+/// Returns the description of a volume whose planes follow each other in the order of the `leading`
+/// slots.
 pub(super) fn describe(metadata: &Metadata, leading: [usize; 3]) -> Result<String, Problem> {
     let pixel_type = match metadata.dtype {
         Dtype::Bool => "uint8".into(),

@@ -22,7 +22,7 @@ const MAX_TILE_PADDING_LEN: u64 = 1 << 24;
 
 const FLAT_CHUNK_LEN: u64 = 64 << 10;
 
-/// Planes, rows and columns.
+/// Returns a shape in planes, rows and columns.
 fn shape(directory: &Directory<'_>) -> Result<[u64; 3], Problem> {
     let width = |tag| match directory.number(tag)? {
         Some(width @ 1..=0xffff_ffff) => Ok(width),
@@ -32,7 +32,7 @@ fn shape(directory: &Directory<'_>) -> Result<[u64; 3], Problem> {
     Ok([depth, width(Tag::ImageLength)?, width(Tag::ImageWidth)?])
 }
 
-/// The first directory that is neither a thumbnail nor a mask, or else the very first.
+/// Returns the first directory that is neither a thumbnail nor a mask, or else the very first.
 pub(super) fn first_image(file: &TiffFile) -> Result<Directory<'_>, Problem> {
     let mut chain = file.chain()?;
     while let Some(directory) = chain.next()? {
@@ -45,7 +45,7 @@ pub(super) fn first_image(file: &TiffFile) -> Result<Directory<'_>, Problem> {
 
 #[derive(Clone, Copy)]
 pub(super) struct Page {
-    /// Planes, rows and columns. Nearly every page has one plane.
+    /// The page's planes, rows and columns. Nearly every page has one plane.
     pub(super) shape: [u64; 3],
     /// The shape of a strip or tile.
     pub(super) chunk: [u64; 3],
@@ -89,7 +89,7 @@ impl Page {
         Ok(page)
     }
 
-    /// Where the first strip lies, if all are there and each follows the one before.
+    /// Returns where the first strip lies, if all are there and each follows the one before.
     fn flat_offset(&self, extents: &Extents) -> Option<u64> {
         let [_, height, width] = self.shape;
         let row_bytes = self.encoding.row_bytes(width);
@@ -108,7 +108,7 @@ impl Page {
         Some(start)
     }
 
-    /// Whether `directory` holds a thumbnail or a mask that only goes with this page.
+    /// Returns whether `directory` holds a thumbnail or a mask that only goes with this page.
     pub(super) fn is_accompanied_by(&self, directory: &Directory<'_>) -> Result<bool, Problem> {
         let kind = directory.number(Tag::NewSubfileType)?.unwrap_or(0);
         Ok(kind & MASK != 0 || (kind & REDUCED != 0 && shape(directory)? != self.shape))
@@ -126,7 +126,7 @@ impl Page {
         self.plane_len().saturating_mul(self.encoding.sample.bytes() as u64)
     }
 
-    /// The memory of its list of strips or tiles, while that is read.
+    /// Returns the memory of its list of strips or tiles, while that is read.
     pub(super) fn extents_bytes(&self) -> u64 {
         const CHUNK_BYTES: u64 = 24;
         len(tile_counts(self.shape, self.chunk)).saturating_mul(CHUNK_BYTES)
@@ -174,7 +174,8 @@ impl Extents {
             Some(_) if page.is_tiled => [Tag::TileOffsets, Tag::TileByteCounts],
             _ => [Tag::StripOffsets, Tag::StripByteCounts],
         };
-        let (offsets, mut lens) = (directory.numbers(offsets)?, directory.numbers(lens)?);
+        let offsets = directory.numbers(offsets)?;
+        let mut lens = directory.numbers(lens)?;
         let count = len([0, 1, 2].map(|axis| page.shape[axis].div_ceil(page.chunk[axis])));
         let lacks_lens = lens.is_empty() || lens == [0];
         if lacks_lens && !page.encoding.is_compressed() {
@@ -188,7 +189,7 @@ impl Extents {
         Ok(Self { offsets, lens })
     }
 
-    /// `None` for a strip or tile that was never written.
+    /// Returns where a strip or tile lies, or `None` if it was never written.
     fn get(&self, index: u64) -> Option<Extent> {
         let (offset, len) = (self.offsets[index as usize], self.lens[index as usize]);
         (offset > 0 && len > 0).then_some(Extent { offset, len })
@@ -221,8 +222,8 @@ impl OpenPage {
         Ok(Self { page, extents, cached: None, fill })
     }
 
-    /// The samples of `region`, in this machine's byte order. In a flat page it may reach into
-    /// planes that follow the page without directories of their own.
+    /// Returns the samples of `region`, in this machine's byte order. In a flat page it may reach
+    /// into planes that follow the page without directories of their own.
     pub(super) fn read(&mut self, file: &TiffFile, region: &Region<3>) -> Result<Vec<u8>, Problem> {
         let Page { shape, chunk, encoding, offset, .. } = self.page;
         if let Some(offset) = offset {
@@ -253,7 +254,8 @@ impl OpenPage {
         Ok(samples)
     }
 
-    /// The samples of `part`, which is all that the page has of the chunk with this `index`.
+    /// Returns the samples of `part`, which is all that the page has of the chunk with this
+    /// `index`.
     fn decode(&self, file: &TiffFile, index: u64, part: &Region<3>) -> Result<Vec<u8>, Problem> {
         let Page { chunk, encoding, is_tiled, .. } = self.page;
         let Some(extent) = self.extents.get(index) else { return Ok(self.fill.repeat(part.len())) };
@@ -261,9 +263,10 @@ impl OpenPage {
         let row_count = (depth - 1) * chunk[1] + height;
         let row_bytes = encoding.row_bytes(chunk[2]);
         let chunk_bytes = (chunk[0] * chunk[1] * row_bytes) as usize;
-        let max_stored_bytes = match encoding.is_compressed() {
-            true => 2 * packed_limit_bytes(chunk_bytes) as u64,
-            false => row_count * row_bytes,
+        let max_stored_bytes = if encoding.is_compressed() {
+            2 * packed_limit_bytes(chunk_bytes) as u64
+        } else {
+            row_count * row_bytes
         };
         let stored = file.read(extent.offset, extent.len.min(max_stored_bytes))?;
         let name = if is_tiled { "tile" } else { "strip" };

@@ -20,7 +20,7 @@ pub(in crate::format) fn describe_companion(handle: &Handle) -> Result<Descripti
     describe(None, Notes::of_ome(Image::parse(&String::from_utf8_lossy(&bytes), &handle.path)?))
 }
 
-/// `own` is the file that was named, if that is a TIFF.
+/// Describes the volume. `own` is the file that was named, if that is a TIFF.
 pub(super) fn describe(own: Option<TiffFile>, mut notes: Notes) -> Result<Description, Problem> {
     let no_planes =
         || Problem::new("its OME description lists no planes in TIFF files", "save it as OME-TIFF");
@@ -75,7 +75,7 @@ struct Cursor {
 
 struct OpenFile {
     index: Option<u32>,
-    /// `None` for the file that was named.
+    /// The file that is open, or `None` for the file that was named.
     other: Option<TiffFile>,
     directory_offsets: Vec<u64>,
 }
@@ -87,7 +87,8 @@ impl OpenFile {
             .as_ref()
             .or(files.own.as_ref())
             .ok_or("its OME description names no file for a plane")?;
-        let (mut chain, mut directory_offsets) = (file.chain()?, Vec::new());
+        let mut chain = file.chain()?;
+        let mut directory_offsets = Vec::new();
         while let Some(directory) = chain.next()? {
             directory_offsets.push(directory.offset);
         }
@@ -96,7 +97,7 @@ impl OpenFile {
 }
 
 impl Cursor {
-    /// The file and the page of the plane with this `index`.
+    /// Returns the file and the page of the plane with this `index`.
     fn open<'a>(
         &'a mut self,
         files: &'a Files,

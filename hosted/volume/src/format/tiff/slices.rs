@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::format::Problem;
 
-/// The TIFF files of a folder in natural order, if `path` is one that holds no set.
+/// Returns the TIFF files of a folder in natural order, if `path` is one that holds no set.
 pub(in crate::format) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, Problem> {
     if !path.is_dir() {
         return Ok(None);
@@ -38,7 +38,8 @@ pub(in crate::format) fn slices_in(path: &Path) -> Result<Option<Vec<PathBuf>>, 
     }
 }
 
-/// Whether two names that follow each other would not, if their numbers had a sign or a fraction.
+/// Returns whether two names that follow each other would not, if their numbers had a sign or a
+/// fraction.
 fn may_be_reversed(first: &str, second: &str) -> bool {
     let [a, b] = [first, second].map(|name| Vec::from_iter(runs(name)));
     let Some(at) = a.iter().zip(&b).position(|(a, b)| a != b) else { return false };

@@ -13,7 +13,7 @@ const PLACEHOLDERS: [f64; 3] = [1.0, 72.0, 96.0];
 
 #[derive(Clone)]
 pub(super) struct Spacing {
-    /// Along z, y and x, each with its unit.
+    /// The sizes along z, y and x, each with its unit.
     lengths: [(f64, Option<Unit>); 3],
 }
 

@@ -111,7 +111,7 @@ impl Planes {
         Ok(())
     }
 
-    /// The axes that the `notes` give, as far as the pages can be read in them.
+    /// Returns the axes that the `notes` give, as far as the pages can be read in them.
     fn dimensions(&self, notes: &Notes) -> Result<Dimensions, Problem> {
         let [_, height, width] = self.first.shape;
         if let Some(leading) = &notes.leading {
@@ -155,7 +155,8 @@ pub(in crate::format) fn describe(handle: Handle) -> Result<Description, Problem
             .warnings
             .push("it holds arrays of different names, which are read as one stack".into());
     }
-    let (dimensions, sample) = (planes.dimensions(&notes)?, notes.calibration(&first).sample);
+    let dimensions = planes.dimensions(&notes)?;
+    let sample = notes.calibration(&first).sample;
     let (coding, voxels) = match planes.flat_offset {
         Some(offset) => {
             let flat = Flat { offset, ..Flat::default() };

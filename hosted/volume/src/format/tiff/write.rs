@@ -35,7 +35,7 @@ pub(in crate::format) enum Flavour {
     Ome,
 }
 
-/// How a volume lies in a TIFF file.
+/// Returns how a volume lies in a TIFF file.
 pub(in crate::format) fn layout(
     metadata: &Metadata,
     flavour: Flavour,
@@ -65,7 +65,7 @@ pub(in crate::format) fn layout(
     })
 }
 
-/// What makes the file of one slice of a volume out of its voxels.
+/// Returns what makes the file of one slice of a volume out of its voxels.
 pub(in crate::format) fn slice(
     metadata: &Metadata,
     compressor: Compressor,
@@ -91,7 +91,7 @@ pub(in crate::format) fn slice(
     })
 }
 
-/// The description of a stack of this `shape`, which is a part of the volume or all of it.
+/// Returns the description of a stack of this `shape`, which is a part of the volume or all of it.
 fn imagej_description(metadata: &Metadata, shape: Shape) -> String {
     let mut text = format!("ImageJ=1.11a\nimages={}\n", shape[T] * shape[C] * shape[Z]);
     if shape[T] * shape[C] > 1 {
@@ -119,15 +119,15 @@ struct Pages {
     sample_format: u64,
     compressor: Compressor,
     compression_code: u64,
-    /// Along x and y.
+    /// The resolution along x and y.
     resolutions: [[u32; 2]; 2],
-    /// It ends in a zero, and has an even length.
+    /// The description. It ends in a zero, and has an even length.
     description: Vec<u8>,
     /// The size of an offset: 4, or 8 in BigTIFF.
     word_bytes: u64,
 }
 
-/// One over `size`, as a fraction with as many digits as fit.
+/// Returns one over `size`, as a fraction with as many digits as fit.
 fn per_unit(size: f64) -> [u32; 2] {
     let count = 10f64.powi(9 - size.log10().ceil().clamp(0.0, 9.0) as i32);
     [count as u32, ((count * size).round() as u32).max(1)]
@@ -200,14 +200,14 @@ impl Pages {
         self.height.div_ceil(self.strip_height)
     }
 
-    /// The size of the directory of the page with this `index`.
+    /// Returns the size of the directory of the page with this `index`.
     fn directory_bytes(&self, index: u64) -> u64 {
-        let (count_bytes, entry_bytes) =
-            (if self.word_bytes == 8 { 8 } else { 2 }, 4 + 2 * self.word_bytes);
+        let count_bytes = if self.word_bytes == 8 { 8 } else { 2 };
+        let entry_bytes = 4 + 2 * self.word_bytes;
         count_bytes + (ENTRY_COUNT + u64::from(index == 0)) * entry_bytes + self.word_bytes
     }
 
-    /// Where the directory of the page with this `index` lies.
+    /// Returns where the directory of the page with this `index` lies.
     fn offset_of(&self, index: u64) -> u64 {
         let values_bytes = RESOLUTIONS_BYTES + 2 * self.word_bytes * self.strip_count();
         let first_extra_bytes =
@@ -216,13 +216,15 @@ impl Pages {
         2 * self.word_bytes + before_bytes + if index > 0 { first_extra_bytes } else { 0 }
     }
 
-    /// The lowest `len` bytes of `number`, in this machine's byte order.
+    /// Returns the lowest `len` bytes of `number`, in this machine's byte order.
     fn number(number: u64, len: u64) -> Vec<u8> {
-        let (bytes, len) = (number.to_ne_bytes(), len as usize);
+        let bytes = number.to_ne_bytes();
+        let len = len as usize;
         if cfg!(target_endian = "big") { &bytes[8 - len..] } else { &bytes[..len] }.into()
     }
 
-    /// The directory and the values of the page with this `index`, whose strips lie at `extents`.
+    /// Returns the directory and the values of the page with this `index`, whose strips lie at
+    /// `extents`.
     fn encode(&self, index: u64, extents: &[Extent]) -> Vec<u8> {
         let short = |tag: Tag, value: u64| (tag, SHORT, 1, Self::number(value, 2));
         let long = |tag: Tag, value: u64| (tag, LONG, 1, Self::number(value, 4));
@@ -292,11 +294,10 @@ impl Header for Pages {
         out.write_all(&Self::number(self.offset_of(0), self.word_bytes))?;
         let page_bytes = self.height * self.row_bytes();
         for index in 0..self.count {
-            let extents = match self.is_compressed() {
-                true => (0..self.strip_count()).map(|_| next_extent()).collect::<Result<_>>()?,
-                false => {
-                    vec![Extent { offset: self.bytes() + index * page_bytes, bytes: page_bytes }]
-                }
+            let extents = if self.is_compressed() {
+                (0..self.strip_count()).map(|_| next_extent()).collect::<Result<_>>()?
+            } else {
+                vec![Extent { offset: self.bytes() + index * page_bytes, bytes: page_bytes }]
             };
             out.write_all(&self.encode(index, &extents))?;
         }

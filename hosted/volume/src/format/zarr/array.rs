@@ -21,7 +21,7 @@ const INDICES_BYTES: usize = 128 << 10;
 
 pub(super) struct ZarrArray {
     location: Location,
-    /// The way from there to its chunks.
+    /// The path from there to the array's chunks.
     subfolder: String,
     stored: Stored,
     axes: Axes,
@@ -74,7 +74,7 @@ impl ZarrArray {
         self.stored.shard_counts().product::<u64>() as usize * ENTRY_BYTES
     }
 
-    /// The distance in samples between neighbours along each axis that is kept.
+    /// Returns the distance in samples between neighbours along each axis that is kept.
     fn strides(&self) -> Vec<usize> {
         let (shape, order) = (&self.stored.chunk.shape, &self.stored.chunk.order);
         let stride = |axis: &usize| {
@@ -89,7 +89,7 @@ impl ZarrArray {
 struct Loader<'a> {
     array: &'a ZarrArray,
     decoder: Decoder,
-    /// By key. A shard that was never written has none.
+    /// The index of each shard, by its key. A shard that was never written has none.
     indices: HashMap<String, Option<Vec<u8>>>,
 }
 
@@ -120,14 +120,15 @@ impl Loader<'_> {
         self.decoder.decode(steps, samples, array.chunk_bytes()).map(|()| true)
     }
 
-    /// Where the chunk that holds `ranges` lies in the shard `key`.
+    /// Returns where the chunk that holds `ranges` lies in the shard `key`.
     fn find_in_shard(
         &mut self,
         shard: &Shard,
         key: &str,
         ranges: &[Range<u64>],
     ) -> Result<Option<Range<u64>>, Problem> {
-        let (array, index_bytes) = (self.array, self.array.shard_index_bytes());
+        let array = self.array;
+        let index_bytes = self.array.shard_index_bytes();
         if !self.indices.contains_key(key) {
             if self.indices.len() * (index_bytes + key.len()) >= INDICES_BYTES {
                 self.indices.clear();

@@ -11,8 +11,9 @@ pub(super) struct Attributes<'a> {
 }
 
 impl Attributes<'_> {
-    /// In version 2, xarray keeps `_FillValue` as the array's fill value. Other programs name the
-    /// axes as xarray does, and mean nothing by a fill value of 0.
+    /// Returns whether the array's fill value is xarray's `_FillValue`. In version 2, xarray keeps
+    /// `_FillValue` as the array's fill value. Other programs name the axes as xarray does, and
+    /// mean nothing by a fill value of 0.
     fn has_xarrays_fill(&self) -> bool {
         let has = |name| self.own.get(name).is_some();
         let is_meant = has("scale_factor") || self.metadata["fill_value"].as_f64() != Some(0.0);
@@ -35,7 +36,7 @@ impl packing::Attributes for Attributes<'_> {
     }
 }
 
-/// In version 3, xarray writes a float's eight bytes in Base64.
+/// Reads a number. In version 3, xarray writes a float's eight bytes in Base64.
 fn number(value: &Value) -> Option<f64> {
     let Value::String(text) = value else { return value.as_f64() };
     let bytes = BASE64_STANDARD.decode(text).ok()?;

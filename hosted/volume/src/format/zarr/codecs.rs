@@ -3,12 +3,10 @@
 use serde_json::Value;
 
 use super::delta::Delta;
-use super::metadata::{field, name_of};
+use super::fields::{REWRITE, field, name_of};
 use crate::format::Problem;
 use crate::format::codec::{Checksum, Codec, packed_limit_bytes};
 use crate::format::problem::missing;
-
-pub(super) const REWRITE: &str = "copy it with zarr into an array that has the default codecs";
 
 pub(super) enum Step {
     Bytes(Codec),
@@ -55,7 +53,7 @@ impl Step {
         }))
     }
 
-    /// The most that it makes of `bytes`.
+    /// Returns the largest size that this step can make of `bytes`.
     fn limit_bytes(&self, bytes: usize) -> usize {
         match self {
             Self::Bytes(Codec::Shuffle { .. }) | Self::Rounding => bytes,
@@ -65,12 +63,13 @@ impl Step {
     }
 }
 
-/// The most that a chunk of `chunk_bytes` can take after `steps`, with room for a poor compressor.
+/// Returns the most that a chunk of `chunk_bytes` can take after `steps`, with room for a poor
+/// compressor.
 pub(super) fn stored_limit_bytes(steps: &[Step], chunk_bytes: usize) -> usize {
     limit_bytes(steps, chunk_bytes).saturating_mul(2)
 }
 
-/// The most that `steps` make of `chunk_bytes`. Many steps must not add up to any size.
+/// Returns the most that `steps` make of `chunk_bytes`. Many steps must not add up to any size.
 fn limit_bytes(steps: &[Step], chunk_bytes: usize) -> usize {
     const MAX_GROWTH: usize = 8;
     let grown_bytes = steps.iter().fold(chunk_bytes, |bytes, step| step.limit_bytes(bytes));

@@ -3,7 +3,7 @@
 use half::f16;
 use serde_json::Value;
 
-use super::codecs::REWRITE;
+use super::fields::REWRITE;
 use super::metadata::coding;
 use crate::Dtype;
 use crate::coding::{Coding, Sample};

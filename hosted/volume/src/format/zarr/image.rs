@@ -16,7 +16,7 @@ pub(super) struct ImageLevel {
     pub(super) is_labels: bool,
 }
 
-/// The axis that an entry of OME's `axes`, or a plain name, stands for.
+/// Returns the axis that an entry of OME's `axes`, or a plain name, stands for.
 pub(super) fn axis_of(entry: &Value) -> Option<Axis> {
     let named = entry["name"].as_str().or(entry.as_str()).and_then(Axis::named);
     match entry["type"].as_str() {
@@ -27,7 +27,8 @@ pub(super) fn axis_of(entry: &Value) -> Option<Axis> {
     }
 }
 
-/// The `axes` of a pyramid whose arrays have `axis_count`. Before version 0.3 they were implied.
+/// Returns the `axes` of a pyramid whose arrays have `axis_count`. Before version 0.3 they were
+/// implied.
 pub(super) fn axes_of(pyramid: &Value, axis_count: usize) -> Value {
     match pyramid.get("axes") {
         Some(axes) => axes.clone(),
@@ -37,7 +38,7 @@ pub(super) fn axes_of(pyramid: &Value, axis_count: usize) -> Value {
 }
 
 impl ImageLevel {
-    /// The scale and the translation along a stored `axis`, if it has a scale.
+    /// Returns the scale and the translation along a stored `axis`, if it has a scale.
     fn placement(&self, axis: usize) -> Option<(f64, f64)> {
         let steps =
             [&self.level, &self.pyramid].map(|owner| owner["coordinateTransformations"].as_array());
@@ -56,7 +57,7 @@ impl ImageLevel {
         self.pyramid["axes"][axis]["unit"].as_str()
     }
 
-    /// Adds what it says to the `description` of the array, which keeps these `axes`.
+    /// Adds what the image says to the `description` of the array, which keeps these `axes`.
     pub(super) fn describe(&self, axes: &Axes, description: &mut Description) {
         let stored_axis = |name: Axis| {
             Some(axes.kept[description.names.iter().position(|&own| own == Some(name))?])
@@ -86,7 +87,8 @@ impl ImageLevel {
         description.is_labels = self.is_labels;
     }
 
-    /// `axes` has the stored axis of each spatial axis, and `None` for the others.
+    /// Reads the voxel size and the origin. `axes` has the stored axis of each spatial axis, and
+    /// `None` for the others.
     fn geometry(&self, axes: &[Option<usize>]) -> Geometry {
         let unit_of = |axis: usize| self.unit_name(axis).and_then(Unit::named);
         let unit = axes.iter().flatten().rev().find_map(|&axis| unit_of(axis));

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::fields::field;
 use super::image::{axes_of, axis_of};
 use super::location::{Location, Part};
-use super::metadata::field;
 use super::node::{MAX_METADATA_BYTES, Node};
 use super::plan::{ArrayPlan, group_files};
 use crate::format::{Problem, json};
@@ -16,7 +16,7 @@ use crate::metadata::{complete, letters};
 use crate::region::{Shape, T, Z, one_frame, spatial, tile_counts};
 use crate::{Axis, Dtype, Metadata};
 
-/// The image that an output at `path` would be a label image of, by its name.
+/// Returns the image that an output at `path` would be a label image of, by its name.
 pub(in crate::format) fn image_of_labels(path: &Path) -> Option<PathBuf> {
     let labels = path.parent().filter(|parent| parent.file_name() == Some("labels".as_ref()))?;
     let image = labels.parent()?;
@@ -34,7 +34,7 @@ pub(super) struct Parent {
     /// The slot of each stored axis.
     slots: Vec<usize>,
     names: Vec<String>,
-    /// Of each level.
+    /// The shape of each level.
     shapes: Vec<Shape>,
 }
 
@@ -80,14 +80,16 @@ impl Parent {
         self.names.clone()
     }
 
-    /// The stored axes of labels with this `metadata`: those of the image.
+    /// Returns the stored axes of labels with this `metadata`: those of the image.
     pub(super) fn slots_for(&self, metadata: &Metadata) -> Result<Vec<usize>, String> {
-        let (own, image) = (metadata.full_shape(), self.shapes[0]);
+        let own = metadata.full_shape();
+        let image = self.shapes[0];
         let fits = |slot: usize| {
             self.slots.contains(&slot) && (slot >= Z || own[slot] == 1 || own[slot] == image[slot])
         };
         if !metadata.slots().into_iter().all(fits) {
-            let (own, theirs) = (letters(&metadata.axes), self.names.concat());
+            let own = letters(&metadata.axes);
+            let theirs = self.names.concat();
             return Err(format!(
                 "the axes {own} of the labels do not suit those of the image, {theirs}"
             ));
@@ -102,18 +104,18 @@ impl Parent {
         Ok(self.slots.clone())
     }
 
-    /// Whether the image has the spatial shape of `metadata`.
+    /// Returns whether the image has the spatial shape of `metadata`.
     pub(super) fn has_shape_of(&self, metadata: &Metadata) -> bool {
         spatial(&metadata.full_shape()) == spatial(&self.shapes[0])
     }
 
-    /// The names of the image's last `count` axes, if they are the usual letters.
+    /// Returns the names of the image's last `count` axes, if they are the usual letters.
     pub(super) fn last_axes(&self, count: usize) -> Option<Vec<Axis>> {
         let names = self.names.get(self.names.len().checked_sub(count)?..)?;
         names.iter().map(|name| Axis::named(name)).collect()
     }
 
-    /// The shape and the factor of each level of labels that have this `shape`.
+    /// Returns the shape and the factor of each level of labels that have this `shape`.
     pub(super) fn levels_for(&self, shape: Shape) -> Vec<(Shape, [u64; 3])> {
         let mut levels = vec![(shape, [1; 3])];
         for [finer, coarser] in self.shapes.array_windows() {
@@ -139,8 +141,8 @@ impl Parent {
         levels
     }
 
-    /// The image's own description, if the `arrays` of the labels have its shapes. Their first time
-    /// point is its `first_time`.
+    /// Returns the image's own description, if the `arrays` of the labels have its shapes. Their
+    /// first time point is its `first_time`.
     pub(super) fn pyramid_for(&self, arrays: &[ArrayPlan], first_time: u64) -> Option<Value> {
         if arrays
             .iter()
@@ -180,7 +182,8 @@ fn shift(level: &mut Value, axis: usize, steps: f64) -> Option<()> {
     Some(())
 }
 
-/// The files that make the group at `labels` list the label image `name`. What else it says stays.
+/// Returns the files that make the group at `labels` list the label image `name`. What else it says
+/// stays.
 pub(super) fn listing_files(
     labels: &Location,
     version: u8,

@@ -13,7 +13,7 @@ use crate::job::Job;
 /// The files that make a folder or a prefix a group or an array.
 pub(super) const NODE_NAMES: [&str; 3] = ["zarr.json", ".zarray", ".zgroup"];
 
-/// Whether `path` is really an address such as `s3://bucket/key`.
+/// Returns whether `path` is really an address such as `s3://bucket/key`.
 pub(crate) fn is_address(path: &Path) -> bool {
     let scheme = path.to_str().and_then(|text| text.split_once("://")).map(|(scheme, _)| scheme);
     scheme.is_some_and(|scheme| {
@@ -21,7 +21,7 @@ pub(crate) fn is_address(path: &Path) -> bool {
     })
 }
 
-/// Whether the folder at `path` is a group or an array.
+/// Returns whether the folder at `path` is a group or an array.
 pub(in crate::format) fn is_node(path: &Path) -> bool {
     NODE_NAMES.iter().any(|name| path.join(name).is_file())
 }
@@ -51,7 +51,8 @@ pub(super) trait Bucket: Send + Sync {
         bytes: &mut Vec<u8>,
     ) -> Result<Option<String>, Problem>;
 
-    /// The names of the first objects and folders just below `prefix`, unless it cannot list them.
+    /// Returns the names of the first objects and folders just below `prefix`, unless it cannot
+    /// list them.
     fn children(&self, prefix: &str) -> Result<Option<Vec<String>>, Problem>;
 
     /// Shows `visit` the keys of all objects below `prefix`, some at a time.
@@ -72,11 +73,11 @@ pub(super) trait Bucket: Send + Sync {
 #[derive(Clone)]
 pub(super) enum Location {
     Folder(PathBuf),
-    /// The key has no slash at either end.
+    /// A location at an address. Its key has no slash at either end.
     Remote(Arc<dyn Bucket>, String),
 }
 
-/// The key of `name` below `prefix`.
+/// Returns the key of `name` below `prefix`.
 pub(super) fn join_keys(prefix: &str, name: &str) -> String {
     let parts = prefix.split('/').chain(name.split('/'));
     Vec::from_iter(parts.filter(|part| !part.is_empty() && *part != ".")).join("/")
@@ -100,7 +101,7 @@ impl Location {
         }
     }
 
-    /// The location above, and its own name in that.
+    /// Returns the location above, and its own name in that.
     pub(super) fn split(&self) -> Option<(Self, String)> {
         match self {
             Self::Folder(folder) => Some((
@@ -115,7 +116,8 @@ impl Location {
         }
     }
 
-    /// The names in it, unless it cannot list them. At an address they may be only the first.
+    /// Returns the names in it, unless it cannot list them. At an address they may be only the
+    /// first.
     pub(super) fn children(&self) -> Result<Option<Box<dyn Iterator<Item = String>>>, Problem> {
         Ok(match self {
             Self::Folder(folder) => {

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::codecs::{REWRITE, Step};
+use super::codecs::Step;
+use super::fields::{REWRITE, field, name_of};
 use super::location::Location;
 use crate::coding::{Coding, Sample};
 use crate::dtype::with_sample;
@@ -21,7 +22,8 @@ pub(super) struct Stored {
     /// What one file holds.
     pub(super) file_shape: Vec<u64>,
     pub(super) key_prefix: Option<&'static str>,
-    /// Those under which a chunk is looked for. There are two only where nothing tells which it is.
+    /// The separators under which a chunk is looked for. There are two only where nothing tells
+    /// which it is.
     pub(super) separators: Vec<String>,
     pub(super) is_version_3: bool,
     /// Whether the metadata names the separator.
@@ -36,7 +38,7 @@ pub(super) struct Chunk {
     /// The array's axis behind each of the chunk's, slowest first.
     pub(super) order: Vec<usize>,
     pub(super) is_big_endian: bool,
-    /// In the order in which they were applied.
+    /// The filters and compressors, in the order in which they were applied.
     pub(super) codecs: Vec<Step>,
 }
 
@@ -53,19 +55,6 @@ pub(super) enum Separator {
     Dot,
     /// The store cannot be listed.
     Unknown,
-}
-
-pub(super) fn field<'a, T: Deserialize<'a>>(owner: &'a Value, name: &str) -> Result<T, Problem> {
-    T::deserialize(&owner[name])
-        .map_err(|cause| format!("its {name:?} is not valid: {cause}").into())
-}
-
-pub(super) fn name_of(extension: &Value) -> &str {
-    extension["name"]
-        .as_str()
-        .or(extension["id"].as_str())
-        .or(extension.as_str())
-        .unwrap_or_default()
 }
 
 pub(super) fn parse(metadata: &Value) -> Result<Stored, Problem> {
@@ -94,7 +83,7 @@ pub(super) fn parse(metadata: &Value) -> Result<Stored, Problem> {
 }
 
 impl Stored {
-    /// How many chunks a file has along each axis.
+    /// Returns how many chunks a file has along each axis.
     pub(super) fn shard_counts(&self) -> impl Iterator<Item = u64> {
         self.file_shape.iter().zip(&self.chunk.shape).map(|(file, chunk)| file / chunk)
     }
@@ -263,7 +252,7 @@ fn pipeline(shape: Vec<u64>, codecs: &[Value]) -> Result<Chunk, Problem> {
     Ok(chunk)
 }
 
-/// The sample that `value` stands for, in this machine's byte order.
+/// Returns the sample that `value` stands for, in this machine's byte order.
 fn fill(value: &Value, sample: Sample) -> Option<Vec<u8>> {
     let whole = value.as_i64().map(i128::from).or(value.as_u64().map(i128::from));
     if let (Sample::Plain(dtype), Some(number)) = (sample, whole) {

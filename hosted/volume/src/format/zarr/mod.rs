@@ -6,6 +6,7 @@ mod array;
 mod attributes;
 mod codecs;
 mod delta;
+mod fields;
 mod image;
 mod labels;
 mod location;
@@ -41,7 +42,7 @@ use crate::job::Job;
 /// What rank 0 finds out about the array, and tells the others.
 #[derive(Serialize, Deserialize)]
 struct Found {
-    /// From the path that the user gave.
+    /// The array's path, from the path that the user gave.
     path: String,
     array: Value,
     attributes: Value,
@@ -103,7 +104,7 @@ fn find(root: Location, dataset: Option<&str>) -> Result<Found, Problem> {
     Ok(Found { path: node.path, array, attributes: node.attributes, axis_names, image, separator })
 }
 
-/// The group that holds the array at `location`, and the array's name in it.
+/// Returns the group that holds the array at `location`, and the array's name in it.
 fn group_above(location: &Location) -> Result<Option<(Node, String)>, Problem> {
     let Some((parent, name)) = location.split() else { return Ok(None) };
     // The keys that open an array need not open what lies above it.
@@ -125,7 +126,8 @@ impl Found {
         };
         let names =
             Vec::from_iter(axes.kept.iter().map(|&axis| image::axis_of(&stored_names[axis])));
-        let (shape, coding) = (axes.pick(&stored.shape), stored.coding.clone());
+        let shape = axes.pick(&stored.shape);
+        let coding = stored.coding.clone();
         let attributes = Attributes { metadata: &self.array, own: &self.attributes };
         let stated_scale = packing::stated_scale(&attributes, coding.dtype());
         let array = ZarrArray::open(root.join(&self.path), stored, axes.clone())?;

@@ -53,7 +53,7 @@ const NODE: Members = &[
     Member("dimension_names", None),
 ];
 
-/// The `members` of the file `name` at `location`, or `Null` if there is no such file.
+/// Returns the `members` of the file `name` at `location`, or `Null` if there is no such file.
 fn read_json(location: &Location, name: &str, members: Members) -> Result<Value, Problem> {
     let read = || {
         if let Location::Folder(folder) = location {
@@ -76,16 +76,16 @@ fn read_json(location: &Location, name: &str, members: Members) -> Result<Value,
 
 pub(super) struct Node {
     pub(super) location: Location,
-    /// The way to it from the node that was read first.
+    /// The path to this node from the one that was read first.
     pub(super) path: String,
-    /// `None` for a group.
+    /// The array's metadata, or `None` for a group.
     pub(super) array: Option<Value>,
     pub(super) attributes: Value,
     pub(super) version: u8,
 }
 
 impl Node {
-    /// `None` if there is neither a group nor an array.
+    /// Reads the node at a location. Returns `None` if there is neither a group nor an array.
     pub(super) fn read(location: Location) -> Result<Option<Self>, Problem> {
         if matches!(&location, Location::Folder(folder) if !is_node(folder)) {
             return Ok(None);
@@ -107,12 +107,12 @@ impl Node {
         Ok(Some(Self { location, path: String::new(), array, attributes, version }))
     }
 
-    /// What OME says about it. Version 0.5 has that under a key of its own.
+    /// Returns what OME says about it. Version 0.5 has that under a key of its own.
     pub(super) fn ome(&self) -> &Value {
         self.attributes.get("ome").unwrap_or(&self.attributes)
     }
 
-    /// An OME image's description.
+    /// Returns an OME image's description.
     pub(super) fn pyramid(&self) -> Option<&Value> {
         self.ome()["multiscales"].get(0)
     }
@@ -125,7 +125,8 @@ impl Node {
             .or(self.attributes.get("_ARRAY_DIMENSIONS"))
     }
 
-    /// Whether it holds the coordinates along an axis. xarray names such an array after its axis.
+    /// Returns whether the node holds the coordinates along an axis. xarray names such an array
+    /// after its axis.
     fn is_coordinate(&self) -> bool {
         let own_name = self.path.rsplit('/').next();
         self.axis_names() == Some(&serde_json::json!([own_name]))
@@ -136,11 +137,12 @@ impl Node {
         Ok(Self::read(self.location.join(name))?.map(|node| Self { path, ..node }))
     }
 
-    /// The paths of the arrays and OME images below a group. Coordinates count only if there is
-    /// nothing else.
+    /// Returns the paths of the arrays and OME images below a group. Coordinates count only if
+    /// there is nothing else.
     pub(super) fn contents(&self) -> Result<Vec<String>, Problem> {
-        let (mut groups, mut arrays, mut coordinates) =
-            (Vec::<Self>::new(), Vec::new(), Vec::new());
+        let mut groups = Vec::<Self>::new();
+        let mut arrays = Vec::new();
+        let mut coordinates = Vec::new();
         let (mut count, mut group) = (0, None);
         loop {
             let parent: &Self = group.as_ref().unwrap_or(self);

@@ -36,7 +36,7 @@ pub(super) struct ArrayPlan {
     /// How much coarser it is than the level before.
     pub(super) factor: [u64; 3],
     pub(super) chunk: Shape,
-    /// It is the chunk where there are no shards.
+    /// The shape of a shard, or that of a chunk where there are no shards.
     pub(super) shard: Shape,
 }
 
@@ -119,7 +119,7 @@ impl StorePlan {
         Ok(Self { metadata, version, compressor, slots, arrays, is_image, parent: parent.cloned() })
     }
 
-    /// The path of the array with this `index` in the store.
+    /// Returns the path of the array with this `index` in the store.
     pub(super) fn path(&self, index: usize) -> String {
         if self.is_image { index.to_string() } else { String::new() }
     }
@@ -129,7 +129,7 @@ impl StorePlan {
         self.slots.iter().map(|&slot| values[slot]).collect()
     }
 
-    /// The name of each stored axis, unless a plain array's are only the usual ones.
+    /// Returns the name of each stored axis, unless a plain array's are only the usual ones.
     fn names(&self) -> Option<Vec<String>> {
         let Metadata { axes, naming, .. } = &self.metadata;
         if let Some(parent) = &self.parent {
@@ -141,7 +141,7 @@ impl StorePlan {
         (is_known || self.is_image).then(|| names.iter().map(Axis::to_string).collect())
     }
 
-    /// The metadata of the array with this `index`.
+    /// Returns the metadata of the array with this `index`.
     pub(super) fn array_json(&self, index: usize) -> Value {
         let array = &self.arrays[index];
         if self.version == 2 { self.array_json_2(array) } else { self.array_json_3(array) }
@@ -214,7 +214,8 @@ impl StorePlan {
         array
     }
 
-    /// Each file of metadata, with its path. The one that makes the store visible is the last.
+    /// Lists each file of metadata, with its path. The one that makes the store visible is the
+    /// last.
     pub(super) fn files(&self) -> Vec<(String, Value)> {
         let mut files = Vec::new();
         for index in 0..self.arrays.len() {
@@ -233,7 +234,7 @@ impl StorePlan {
         files
     }
 
-    /// What OME says about the image.
+    /// Returns what OME says about the image.
     fn ome(&self) -> Value {
         let first_time = self.metadata.first_time;
         let own =
@@ -307,7 +308,8 @@ impl StorePlan {
         };
         let axes =
             Vec::from_iter(self.slots.iter().zip(self.names().unwrap_or_default()).map(axis));
-        let (mut datasets, mut scale) = (Vec::new(), sizes.map(|size| size.unwrap_or(1.0)));
+        let mut datasets = Vec::new();
+        let mut scale = sizes.map(|size| size.unwrap_or(1.0));
         let is_moved = self.arrays.len() > 1 || origin != [0.0; 5];
         for (index, array) in self.arrays.iter().enumerate() {
             let factor = one_frame(array.factor).map(|factor| factor as f64);
@@ -329,7 +331,7 @@ impl StorePlan {
     }
 }
 
-/// The files of a group in which OME says `ome`. The one that makes it a group is the last.
+/// Returns the files of a group in which OME says `ome`. The one that makes it a group is the last.
 pub(super) fn group_files(version: u8, mut ome: Value) -> Vec<(String, Value)> {
     if version == 2 {
         return vec![(".zattrs".into(), ome), (".zgroup".into(), json!({"zarr_format": 2}))];
@@ -341,8 +343,8 @@ pub(super) fn group_files(version: u8, mut ome: Value) -> Vec<(String, Value)> {
     )]
 }
 
-/// The shape and the factor of each level. An axis is halved once it is about as fine as the
-/// finest.
+/// Returns the shape and the factor of each level. An axis is halved once it is about as fine as
+/// the finest.
 fn pyramid(output: &Output, metadata: &Metadata) -> Result<Vec<(Shape, [u64; 3])>> {
     let mut levels = vec![(metadata.full_shape(), [1; 3])];
     let mut sizes: [Option<f64>; 3] = from_fn(|axis| metadata.geometry.size_from_end(2 - axis));
@@ -375,12 +377,12 @@ fn pyramid(output: &Output, metadata: &Metadata) -> Result<Vec<(Shape, [u64; 3])
     }
 }
 
-/// A codec, a grid or a key encoding of Zarr 3.
+/// Returns a codec, a grid or a key encoding of Zarr 3.
 fn configured(name: &str, configuration: Value) -> Value {
     json!({"name": name, "configuration": configuration})
 }
 
-/// The shards of an array of this `shape` that has these chunks.
+/// Returns the shards of an array of this `shape` that has these chunks.
 fn shard(output: &Output, metadata: &Metadata, shape: Shape, chunk: Shape) -> Result<Shape> {
     let counts = tile_counts(shape, chunk).map(|count| count.max(1));
     let multiples = match output.shards.as_deref() {
@@ -406,7 +408,7 @@ fn shard(output: &Output, metadata: &Metadata, shape: Shape, chunk: Shape) -> Re
     Ok(from_fn(|axis| chunk[axis] * multiples[axis]))
 }
 
-/// How many chunks a default shard has along each axis, of the `counts` of the whole array.
+/// Returns how many chunks a default shard has along each axis, of the `counts` of the whole array.
 fn default_multiples(counts: Shape, chunk: Shape, is_remote: bool) -> Shape {
     const MAX_CHUNK_COUNT: u64 = 1 << 12;
     let mut multiples = [1; 5];

@@ -23,7 +23,7 @@ const CONCURRENT_COPY_COUNT: usize = 16;
 
 struct Remote {
     store: Box<dyn ObjectStore>,
-    /// A web server cannot list.
+    /// What lists the store's objects. A web server has none.
     lister: Option<Box<dyn PaginatedListStore>>,
     /// Its one thread moves the bytes of all connections. The callers do the rest.
     executor: tokio::runtime::Runtime,
@@ -68,7 +68,7 @@ pub(super) fn connect(job: &Job<'_>, address: &str) -> Result<Location, Problem>
     ))
 }
 
-/// The error with all its causes, on one line.
+/// Returns the error with all its causes, on one line.
 fn problem(error: Error) -> Problem {
     let mut text = error.to_string();
     let mut source = std::error::Error::source(&error);

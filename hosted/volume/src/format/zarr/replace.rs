@@ -20,7 +20,7 @@ pub(super) fn require_replaceable(path: &Path) -> io::Result<()> {
     )))
 }
 
-/// A file or folder in `folder` that is no part of its volume.
+/// Returns a file or folder in `folder` that is no part of its volume.
 fn first_stranger(folder: &Path) -> io::Result<Option<PathBuf>> {
     let node = read_node(folder)?;
     if node.as_ref().is_some_and(|node| node.array.is_some()) {
@@ -79,8 +79,8 @@ fn first_stranger_in_array(root: &Path, node: Option<&Node>) -> io::Result<Optio
     Ok(None)
 }
 
-/// Whether the object `name` of a remote store is metadata or a chunk of the volume of `root`.
-/// Without a root, it is judged as what a failed run may have left.
+/// Returns whether the object `name` of a remote store is metadata or a chunk of the volume of
+/// `root`. Without a root, it is judged as what a failed run may have left.
 pub(super) fn is_part_of_volume(root: Option<&Node>, name: &str) -> bool {
     let is_in_array = |name: &str| METADATA_NAMES.contains(&name) || index_count(name).is_some();
     let (folder, rest) = name.split_once('/').unwrap_or((name, ""));
@@ -97,8 +97,8 @@ pub(super) fn is_part_of_volume(root: Option<&Node>, name: &str) -> bool {
             || (levels.any(|level| level["path"] == folder) && is_in_array(rest)))
 }
 
-/// How many indices `key` has, if it is a chunk's key or the start of one: `c/1/2`, `c.1.2` or
-/// `1.2`.
+/// Returns how many indices `key` has, if it is a chunk's key or the start of one: `c/1/2`, `c.1.2`
+/// or `1.2`.
 fn index_count(key: &str) -> Option<usize> {
     let mut parts = Vec::from_iter(key.split(['/', '.']));
     if parts[0] == "c" {

@@ -50,7 +50,7 @@ impl Drop for NewFolder {
 }
 
 impl StoreDraft {
-    /// *Collective.*
+    /// Plans the store of an output. *Collective.*
     pub(in crate::format) fn new(job: &Job<'_>, output: Output, is_image: bool) -> Result<Self> {
         let is_s3 = output.path.to_string_lossy().to_lowercase().starts_with("s3://");
         if is_address(&output.path) && !is_s3 {
@@ -71,7 +71,8 @@ impl StoreDraft {
 
     /// Warns of what `plan` does not keep of `metadata`.
     fn warn(&self, job: &Job<'_>, metadata: &Metadata, plan: &StorePlan) {
-        let (path, parent) = (&self.output.path, self.parent.as_ref());
+        let path = &self.output.path;
+        let parent = self.parent.as_ref();
         let names = parent.and_then(|parent| parent.last_axes(metadata.spatial_count()));
         let order = Order::ending_in(plan.slots.clone());
         self.output.warn_of_axes(job, metadata, order.0, names.as_deref());
@@ -98,7 +99,8 @@ impl StoreDraft {
     }
 }
 
-/// The error of an output at `path`. A call that was cut short has failed only for that reason.
+/// Returns the error of an output at `path`. A call that was cut short has failed only for that
+/// reason.
 fn failure(job: &Job<'_>, path: &Path, problem: &Problem) -> gabion::Error {
     job.runtime.check().err().unwrap_or_else(|| unwritable(path, problem.cause()))
 }
@@ -215,7 +217,8 @@ impl Draft for StoreDraft {
     }
 
     fn commit(mut self: Box<Self>, job: &Job<'_>) -> Result<()> {
-        let (plan, path) = (self.plan.as_ref().expect("it has been written"), &self.output.path);
+        let plan = self.plan.as_ref().expect("it has been written");
+        let path = &self.output.path;
         match self.claim.take().expect("it has been claimed") {
             Claim::Folder(claim) => {
                 let write = |(name, content)| {
@@ -342,8 +345,10 @@ fn append_checksum(bytes: &mut Vec<u8>) {
 
 impl ChunkStore for ArrayStore {
     fn writer(&self) -> Result<ChunkWriter<'_>> {
-        let (plan, &ArrayPlan { chunk, shard, .. }) = (&self.plan, self.array());
-        let (multiples, order) = (tile_counts(shard, chunk), Order::ending_in(plan.slots.clone()));
+        let plan = &self.plan;
+        let &ArrayPlan { chunk, shard, .. } = self.array();
+        let multiples = tile_counts(shard, chunk);
+        let order = Order::ending_in(plan.slots.clone());
         let mut encoder = Encoder::new(plan.compressor, plan.metadata.dtype.bytes())?;
         if plan.version == 3 {
             encoder = encoder.without_checksum()?;

@@ -23,9 +23,10 @@ pub(super) struct DepthDistance {
 /// The distances that one row carries along z.
 struct RowState<'a> {
     behind: &'a mut [u16],
-    /// To the seeds that have come into the window during the current segment.
+    /// The distance to the seeds that have come into the window during the current segment.
     entered: &'a mut [u16],
-    /// For each plane of the segment, to the seeds that were in the window at its start.
+    /// For each plane of the segment, the distance to the seeds that were in the window at its
+    /// start.
     ahead: &'a mut [u16],
 }
 
@@ -34,7 +35,7 @@ impl DepthDistance {
         usize::from(self.reach) + 1
     }
 
-    /// The rows of a [`RowState`].
+    /// Returns the rows of a [`RowState`].
     fn state_row_count(&self) -> usize {
         self.segment_len() + 2
     }
@@ -64,7 +65,8 @@ impl LocalStep for DepthDistance {
         self.name
     }
 
-    /// A copy of the edge is never nearer than the edge itself.
+    /// Repeats the edge beyond the volume, because a copy of the edge is never nearer than the edge
+    /// itself.
     fn stencil(&self, _: &Metadata) -> Result<Stencil> {
         let halo = [self.reach.into(), 0, 0];
         Ok(Stencil::new(Dtype::U16).halo(halo).modes([Mode::Nearest; 3]).with_fixed_cost())
@@ -80,7 +82,9 @@ impl LocalStep for DepthDistance {
         output: &mut Tile<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
-        let (input, kernels, [depth, _, width]) = (&inputs[0], Kernels::best(), output.shape());
+        let input = &inputs[0];
+        let kernels = Kernels::best();
+        let [depth, _, width] = output.shape();
         let reach = usize::from(self.reach);
         let first_phase = (output.corner()[0] % self.segment_len() as u64) as usize;
         let states = bytemuck::cast_slice_mut(scratch).chunks_mut(self.state_row_count() * width);
@@ -103,7 +107,8 @@ impl LocalStep for DepthDistance {
                     steps::step_nearer(kernels, marks(reach), self.seed, self.reach, state.entered);
                 }
                 steps::step_away(kernels, marks(0), self.seed, state.behind);
-                let (ahead, out) = (&state.ahead[phase * width..], output.row_mut(z, y));
+                let ahead = &state.ahead[phase * width..];
+                let out = output.row_mut(z, y);
                 steps::combine::<u16, Minimum>(kernels, state.behind, ahead, out);
                 steps::accumulate::<u16, Minimum>(kernels, state.entered, out);
             }

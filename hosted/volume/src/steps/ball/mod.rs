@@ -83,7 +83,7 @@ struct Ball {
     limit: f64,
     /// The longest step along each axis that stays in the volume.
     reach: [u64; 3],
-    /// Whether its sums need float64.
+    /// Whether the ball's sums need float64.
     is_wide: bool,
 }
 
@@ -120,7 +120,8 @@ impl Operation for Morphology {
 
     fn apply(&self, _: &mut Walk<'_>, input: Stream) -> Result<Stream> {
         input.metadata.require_named_axes()?;
-        let (name, ball) = (self.step_name(), Ball::new(&self.radius, &input.metadata)?);
+        let name = self.step_name();
+        let ball = Ball::new(&self.radius, &input.metadata)?;
         let seeds: &[u8] = match self.kind {
             Kind::Erode => &[0],
             Kind::Dilate => &[1],

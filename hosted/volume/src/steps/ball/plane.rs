@@ -28,7 +28,8 @@ impl PlaneReach {
         /// Adding this to a small whole number leaves that in the low bits.
         const SHIFTER: f32 = (1 << (f32::MANTISSA_DIGITS - 1)) as f32;
         let Ball { weights, limit, reach, .. } = self.ball;
-        let (limit, scale) = (R::from_sample(limit), R::from_sample(1.0 / weights[1]));
+        let limit = R::from_sample(limit);
+        let scale = R::from_sample(1.0 / weights[1]);
         let most = reach[1] as f32;
         Kernels::best().vectorize(
             #[inline(always)]
@@ -50,12 +51,14 @@ impl PlaneReach {
 
     fn mark<R: Float + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>, scratch: &mut [u8]) {
         let Ball { weights, reach, .. } = self.ball;
-        let (kernels, [depth, height, width]) = (Kernels::best(), output.shape());
-        let ([_, padded_height, padded_width], [top, left]) =
-            (input.shape(), [reach[1], reach[2]].map(|len| len as usize));
+        let kernels = Kernels::best();
+        let [depth, height, width] = output.shape();
+        let [_, padded_height, padded_width] = input.shape();
+        let [top, left] = [reach[1], reach[2]].map(|len| len as usize);
         let mut along_x =
             LineTransform::<R>::new(padded_width, Metric { weight: weights[2], reach: reach[2] });
-        let (depth_reach, depth_weight) = (reach[0] as u16, R::from_sample(weights[0]));
+        let depth_reach = reach[0] as u16;
+        let depth_weight = R::from_sample(weights[0]);
         let mut squares = vec![R::default(); width];
         let covers: &mut [u16] = &mut cast_slice_mut(scratch)[..padded_height * width];
         for z in 0..depth {
@@ -95,7 +98,7 @@ impl LocalStep for PlaneReach {
         Ok(Stencil::new(Dtype::Bool).halo(halo).modes([Mode::Nearest; 3]).with_fixed_cost())
     }
 
-    /// The covers of a plane. The room for the lines is only set aside, as they have their own.
+    /// Sets aside the covers of a plane, and room for the lines, which have memory of their own.
     fn scratch_bytes(&self, [_, height, width]: [u64; 3]) -> u64 {
         let [_, top, left] = self.ball.reach;
         let covers_bytes = (height + 2 * top).saturating_mul(width * size_of::<u16>() as u64);

@@ -14,7 +14,7 @@ use crate::{Dtype, LocalStep, Metadata, Mode, Stencil, Tile, Window};
 
 /// The time for a voxel grows with its box.
 const MAX_BOX_LEN: u64 = 1 << 20;
-/// What a selection takes for each byte of a box.
+/// The time that a selection takes for each byte of a box.
 const SELECTION_BYTE_NS: f64 = 0.1;
 
 #[derive(Debug)]
@@ -39,19 +39,20 @@ impl Median {
         self.row_count() * self.sizes[2]
     }
 
-    /// Whether a network of comparisons serves its box.
+    /// Returns whether a network of comparisons serves its box.
     fn has_network(&self) -> bool {
         self.sizes[2] == 3 && [3, 9].contains(&self.row_count())
     }
 
-    /// The row with this `index` of the boxes of the row `[z, y]`.
+    /// Returns the row with this `index` of the boxes of the row `[z, y]`.
     fn row<'a, T: Pod>(&self, input: &Window<'a>, [z, y]: [usize; 2], index: usize) -> &'a [T] {
         input.row(z + index / self.sizes[1], y + index % self.sizes[1])
     }
 
     /// Filters with boxes of three or nine rows of three.
     fn by_network<T: Sample + Pod>(&self, input: &Window<'_>, output: &mut Tile<'_>) {
-        let (kernels, [depth, height, _]) = (Kernels::best(), output.shape());
+        let kernels = Kernels::best();
+        let [depth, height, _] = output.shape();
         for z in 0..depth {
             for y in 0..height {
                 let row = |index| self.row::<T>(input, [z, y], index);
@@ -71,12 +72,14 @@ impl Median {
         output: &mut Tile<'_>,
         scratch: &mut [u8],
     ) {
-        let (kernels, [depth, height, width]) = (Kernels::best(), output.shape());
+        let kernels = Kernels::best();
+        let [depth, height, width] = output.shape();
         let row_len = SELECTION_LEN + self.sizes[2] - 1;
         let keys: &mut [K] = &mut bytemuck::cast_slice_mut(scratch)[..self.row_count() * row_len];
         let [rank, box_len] = [self.box_len() / 2, self.box_len()].map(|n| K::from_key(n as u64));
         // The greatest key of a float is that of a NaN.
-        let (nan_key, bit_count) = (K::from_key(u64::MAX), 8 * size_of::<T>() as u32);
+        let nan_key = K::from_key(u64::MAX);
+        let bit_count = 8 * size_of::<T>() as u32;
         let key_of = |value: T| match value.partial_cmp(&value) {
             Some(_) => K::from_key(value.to_key()),
             None => nan_key,
@@ -122,7 +125,7 @@ impl LocalStep for Median {
         Ok(stencil.with_cost_ns(SELECTION_BYTE_NS * box_bytes as f64))
     }
 
-    /// The keys of the boxes that are searched at once.
+    /// Returns the keys of the boxes that are searched at once.
     fn scratch_bytes(&self, _: [u64; 3]) -> u64 {
         (self.row_count() * (SELECTION_LEN + self.sizes[2]) * size_of::<u64>()) as u64
     }
@@ -133,7 +136,8 @@ impl LocalStep for Median {
         output: &mut Tile<'_>,
         scratch: &mut [u8],
     ) -> Result<()> {
-        let (input, dtype) = (&inputs[0], output.dtype());
+        let input = &inputs[0];
+        let dtype = output.dtype();
         if self.has_network() {
             with_sample!(dtype, T => self.by_network::<T>(input, output));
             return Ok(());

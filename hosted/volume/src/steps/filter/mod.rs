@@ -90,7 +90,9 @@ impl BoxFilter {
     fn slide(&self, mut stream: Stream, sizes: [u64; 3], reduce: Reduce) -> Result<Stream> {
         // The dilation of an opening undoes the shift that a box of an even size gave the erosion.
         let is_mirrored = self.kind == Kind::Tophat && reduce == Reduce::Maximum;
-        let (name, mode, dtype) = (self.step_name(), self.mode, stream.metadata.dtype);
+        let name = self.step_name();
+        let mode = self.mode;
+        let dtype = stream.metadata.dtype;
         let shape = spatial(&stream.metadata.full_shape());
         for axis in [2, 1, 0] {
             // A window of this size has the whole axis and what lies beyond, wherever it stands.

@@ -23,7 +23,7 @@ use crate::{Dtype, LocalStep, Metadata, Mode, Stencil, Tile, Window};
 pub(super) enum Reduce {
     Minimum,
     Maximum,
-    /// Only for float64.
+    /// The sum, which is only for float64.
     Sum,
 }
 
@@ -62,7 +62,8 @@ impl RowKernels {
                 steps::combine::<T, R>(Kernels::best(), first, second, cast_slice_mut(out));
             },
             accumulate: |values, totals| {
-                let (values, totals) = (cast_slice(values), cast_slice_mut(totals));
+                let values = cast_slice(values);
+                let totals = cast_slice_mut(totals);
                 steps::accumulate::<T, R>(Kernels::best(), values, totals);
             },
         }
@@ -122,20 +123,21 @@ impl Segments<'_> {
 }
 
 impl Sliding {
-    /// Where the window of a tile's first voxel starts in its input.
+    /// Returns where the window of a tile's first voxel starts in its input.
     fn lead(&self) -> usize {
         usize::from(self.is_mirrored && self.size.is_multiple_of(2))
     }
 
-    /// Where the window of a tile's first voxel starts in its segment.
+    /// Returns where the window of a tile's first voxel starts in its segment.
     fn first_phase(&self, output: &Tile<'_>) -> usize {
         (output.corner()[self.axis] % self.size as u64) as usize
     }
 
     fn across_rows(&self, input: &Window<'_>, output: &mut Tile<'_>, scratch: &mut [u8]) {
-        let (shape, axis) = (output.shape(), self.axis);
-        let (kernels, row_bytes) =
-            (RowKernels::new(self.reduce, self.dtype), shape[2] * self.dtype.bytes());
+        let shape = output.shape();
+        let axis = self.axis;
+        let kernels = RowKernels::new(self.reduce, self.dtype);
+        let row_bytes = shape[2] * self.dtype.bytes();
         // Along z each row keeps its state for the next tile. Along y the planes share one.
         let is_continued = axis == 0 && input.is_continued();
         let first_phase = self.first_phase(output);
@@ -149,20 +151,23 @@ impl Sliding {
                     let [z, y] = row_at(self.lead() + place + index);
                     input.row_bytes(z, y)
                 };
-                let ([z, y], phase) = (row_at(place), (first_phase + place) % self.size);
+                let [z, y] = row_at(place);
+                let phase = (first_phase + place) % self.size;
                 segments.reduce(phase, place > 0 || is_continued, row, output.row_bytes_mut(z, y));
             }
         }
     }
 
     fn along_rows(&self, input: &Window<'_>, output: &mut Tile<'_>, scratch: &mut [u8]) {
-        let ([depth, height, _], first_phase) = (output.shape(), self.first_phase(output));
+        let [depth, height, _] = output.shape();
+        let first_phase = self.first_phase(output);
         let kernels = RowKernels::new(self.reduce, self.dtype);
         for z in 0..depth {
             for y in 0..height {
                 let row = &input.row_bytes(z, y)[self.lead() * self.dtype.bytes()..];
                 if self.reduce == Reduce::Sum {
-                    let (row, scratch) = (cast_slice(row), cast_slice_mut(scratch));
+                    let row = cast_slice(row);
+                    let scratch = cast_slice_mut(scratch);
                     self.add_along(row, first_phase, scratch, output.row_mut(z, y));
                 } else {
                     self.double_along(kernels, row, scratch, output.row_bytes_mut(z, y));
@@ -174,7 +179,8 @@ impl Sliding {
     /// Finds the minimum or the maximum of each window from two shorter ones, which may overlap.
     fn double_along(&self, kernels: RowKernels, row: &[u8], scratch: &mut [u8], out: &mut [u8]) {
         let (mut current, mut next) = scratch.split_at_mut(row.len());
-        let (voxel_bytes, mut span) = (self.dtype.bytes(), 1);
+        let voxel_bytes = self.dtype.bytes();
+        let mut span = 1;
         while 2 * span < self.size {
             let source = if span == 1 { row } else { &*current };
             let result_bytes = row.len() - (2 * span - 1) * voxel_bytes;
@@ -219,7 +225,8 @@ impl LocalStep for Sliding {
     }
 
     fn scratch_bytes(&self, [_, height, width]: [u64; 3]) -> u64 {
-        let (size, voxel_bytes) = (self.size as u64, self.dtype.bytes() as u64);
+        let size = self.size as u64;
+        let voxel_bytes = self.dtype.bytes() as u64;
         match self.axis {
             0 => voxel_count(&[height, size + 1, width, voxel_bytes]),
             1 => voxel_count(&[size + 1, width, voxel_bytes]),

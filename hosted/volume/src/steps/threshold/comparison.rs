@@ -15,7 +15,7 @@ pub(super) struct Bounds {
 
 #[derive(Debug)]
 pub(crate) struct Comparison {
-    /// One for all frames, or one for each.
+    /// The bounds: one pair for all frames, or one for each.
     pub(super) bounds: Vec<Bounds>,
     pub(super) channel_count: u64,
 }
@@ -46,8 +46,8 @@ fn mark<T: Sample + bytemuck::Pod>(
     });
 }
 
-/// The greatest value of a type that is not above `cutoff` as a float64, unless all are. Comparing
-/// with that spares converting each voxel.
+/// Returns the greatest value of a type that is not above `cutoff` as a float64, unless all are.
+/// Comparing with that spares converting each voxel.
 fn greatest_not_above<T: Sample>(cutoff: f64, [least, greatest]: [T; 2]) -> Option<T> {
     if least.to_f64() > cutoff {
         return None;

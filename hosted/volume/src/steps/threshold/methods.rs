@@ -20,7 +20,7 @@ const FLOAT_BIN_COUNT: usize = 256;
 const INTEGER_TOLERANCE: f64 = 0.5;
 const MAX_ITERATION_COUNT: usize = 1000;
 
-/// The number that `cutoff` stands for among the voxels of `scanner`. *Collective.*
+/// Returns the number that `cutoff` stands for among the voxels of `scanner`. *Collective.*
 pub(super) fn value(cutoff: Cutoff, scanner: &Scanner<'_>) -> Result<f64> {
     let value = match cutoff {
         Cutoff::Value(value) => value,
@@ -47,9 +47,10 @@ fn from_histogram<T: Sample + Pod>(cutoff: Cutoff, scanner: &Scanner<'_>) -> Res
     if cutoff == Cutoff::Li && dtype.is_float() {
         return li_of_floats(scanner, &survey, [least, greatest]);
     }
-    let histogram = match dtype.is_float() {
-        true => Histogram::of_floats(scanner, [least, greatest])?,
-        false => Histogram::of_integers(scanner, &survey, [least, greatest])?,
+    let histogram = if dtype.is_float() {
+        Histogram::of_floats(scanner, [least, greatest])?
+    } else {
+        Histogram::of_integers(scanner, &survey, [least, greatest])?
     };
     Ok(match cutoff {
         Cutoff::Otsu => histogram.otsu(dtype),
@@ -62,12 +63,12 @@ fn single(value: f64) -> f64 {
     f64::from(value as f32)
 }
 
-/// The rounding of arithmetic on the bins of `dtype`.
+/// Returns the rounding of arithmetic on the bins of `dtype`.
 fn rounding(dtype: Dtype) -> fn(f64) -> f64 {
     if dtype == Dtype::F32 { single } else { std::convert::identity }
 }
 
-/// Its first and its last bin are not empty.
+/// A histogram whose first and last bin are not empty.
 struct Histogram {
     counts: Vec<u64>,
     centres: Vec<f64>,
@@ -105,7 +106,8 @@ impl Histogram {
     }
 
     fn of_floats<T: Sample + Pod>(scanner: &Scanner<'_>, extremes: [T; 2]) -> Result<Self> {
-        let (round, [low, high]) = (rounding(scanner.dtype()), extremes.map(T::to_f64));
+        let round = rounding(scanner.dtype());
+        let [low, high] = extremes.map(T::to_f64);
         let step = round(round(high - low) / FLOAT_BIN_COUNT as f64);
         let starts = (0..FLOAT_BIN_COUNT).map(|index| round(round(index as f64 * step) + low));
         let binning = Binning::with_edges(starts.chain([high]).collect());
@@ -117,12 +119,14 @@ impl Histogram {
         Ok(Self { counts: binning.totals(&counters), centres: centres.collect() })
     }
 
-    /// The centre after which a split gives the greatest variance between the two classes.
+    /// Returns the centre after which a split gives the greatest variance between the two classes.
     fn otsu(&self, dtype: Dtype) -> f64 {
         let round = rounding(dtype);
         // The weight and the mean of the class that grows by one of `bins` at a time.
         let classes = |bins: &mut dyn Iterator<Item = (&u64, &f64)>| {
-            let (mut weight, mut moment, mut classes) = (0.0, 0.0, Vec::new());
+            let mut weight = 0.0;
+            let mut moment = 0.0;
+            let mut classes = Vec::new();
             for (&count, &centre) in bins {
                 let count = f64::from(count as f32);
                 weight = single(weight + count);
@@ -132,7 +136,8 @@ impl Histogram {
             classes
         };
         let bins = self.counts.iter().zip(&self.centres);
-        let (lower, upper) = (classes(&mut bins.clone()), classes(&mut bins.rev()));
+        let lower = classes(&mut bins.clone());
+        let upper = classes(&mut bins.rev());
         let splits = lower.iter().zip(upper.iter().rev().skip(1));
         let variances = splits.map(|(&(low_weight, low_mean), &(high_weight, high_mean))| {
             let distance = round(low_mean - high_mean);
@@ -148,7 +153,8 @@ impl Histogram {
                 weights.clone().zip(bins).map(|(weight, bin)| weight * bin as f64).sum();
             moment / weights.sum::<f64>()
         };
-        let (len, weigh) = (self.counts.len(), |count: u64| f64::from(count as f32));
+        let len = self.counts.len();
+        let weigh = |count: u64| f64::from(count as f32);
         let mut next = mean(0..len, |count| count as f64);
         for _ in 0..MAX_ITERATION_COUNT {
             let (current, split) = (next, next as usize + 1);
@@ -163,13 +169,15 @@ impl Histogram {
         next + self.centres[0]
     }
 
-    /// The centre that lies farthest below the line from the peak to the end of the longer tail.
+    /// Returns the centre that lies farthest below the line from the peak to the end of the longer
+    /// tail.
     fn triangle(&self) -> f64 {
         let last = self.counts.len() - 1;
         let peak = first_greatest(self.counts.iter().map(|&count| count as f64));
         let is_tail_high = peak < last - peak;
         let bin = |from_tail: usize| if is_tail_high { last - from_tail } else { from_tail };
-        let (height, width) = (self.counts[peak] as f64, bin(peak) as f64);
+        let height = self.counts[peak] as f64;
+        let width = bin(peak) as f64;
         let length = (height * height + width * width).sqrt();
         let distances = (0..bin(peak)).map(|step| {
             height / length * step as f64 - width / length * self.counts[bin(step)] as f64
@@ -184,7 +192,7 @@ fn first_greatest(values: impl Iterator<Item = f64>) -> usize {
     greatest.map_or(0, |(index, _)| index)
 }
 
-/// The next threshold, from the means of the two classes. All count from the least value.
+/// Returns the next threshold, from the means of the two classes. All count from the least value.
 fn li_step(low_mean: f64, high_mean: f64) -> Option<f64> {
     (low_mean > 0.0).then(|| (low_mean - high_mean) / (low_mean.ln() - high_mean.ln()))
 }
@@ -193,7 +201,7 @@ fn li_step(low_mean: f64, high_mean: f64) -> Option<f64> {
 #[derive(Default, Serialize, Deserialize)]
 struct Classes {
     high_count: u64,
-    /// They count from the least value.
+    /// The sums of the two classes. They count from the least value.
     sums: [Sum; 2],
 }
 
@@ -214,9 +222,11 @@ fn li_of_floats<T: Sample + Pod>(
     survey: &Survey,
     extremes: [T; 2],
 ) -> Result<f64> {
-    let ([least, greatest], count, kernels) =
-        (extremes.map(T::to_f64), survey.finite_count(), scanner.kernels());
-    let (mut threshold, mut last_high_count) = (survey.sum::<T>() / count as f64 - least, None);
+    let [least, greatest] = extremes.map(T::to_f64);
+    let count = survey.finite_count();
+    let kernels = scanner.kernels();
+    let mut threshold = survey.sum::<T>() / count as f64 - least;
+    let mut last_high_count = None;
     for _ in 0..MAX_ITERATION_COUNT {
         let Classes { high_count, sums: [low, high] } =
             scanner.rescan(Classes::default, |classes, values: &[T]| {

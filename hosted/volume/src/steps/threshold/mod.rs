@@ -107,16 +107,16 @@ impl Threshold {
         Self { within: Some(mask), ..self }
     }
 
-    /// Whether a cutoff depends on the voxels.
+    /// Returns whether a cutoff depends on the voxels.
     fn is_computed(&self) -> bool {
         self.above.iter().chain(&self.below).any(|cutoff| cutoff.number().is_none())
     }
 
-    /// The bounds of each frame of `input`. A dry walk has none.
+    /// Returns the bounds of each frame of `input`. A dry walk has none.
     fn compute(&self, walk: &mut Walk<'_>, input: &Stream) -> Result<Vec<Bounds>> {
         let mut inputs = vec![input.clone()];
         if let Some(mask) = &self.within {
-            inputs.push(NotZero::of(walk.companion(mask, &input.metadata, "--within")?)?);
+            inputs.push(NotZero::of(walk.side_input(mask, &input.metadata, "--within")?)?);
         }
         let (job, metadata) = (walk.planner.job, &input.metadata);
         let demand = Scanner::demand(metadata, &Stats::new());
@@ -145,7 +145,7 @@ impl Operation for Threshold {
         "threshold"
     }
 
-    fn companions(&self) -> Vec<&Volume> {
+    fn side_inputs(&self) -> Vec<&Volume> {
         self.within.iter().collect()
     }
 
