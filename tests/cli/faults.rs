@@ -191,7 +191,8 @@ fn a_low_limit_on_descriptors_is_met_or_named() {
 #[test]
 fn a_cap_on_memory_is_met_or_named() {
     let causes = ["out of memory", "would do", "cannot start a thread"];
-    under_limits("-d", &[1500, 3000, 5000, 8000, 16_000, 100_000], &causes);
+    // Below the first of these, the loader has no room for the program's own static data.
+    under_limits("-d", &[2500, 3500, 5000, 8000, 16_000, 100_000], &causes);
 }
 
 #[test]
