@@ -2,6 +2,7 @@
 
 mod bcast;
 mod bench;
+mod book;
 mod bound;
 mod cases;
 mod changes;
@@ -31,7 +32,6 @@ mod shared;
 mod smooth;
 mod stale;
 mod stats;
-mod tutorial;
 mod worst;
 
 use std::path::PathBuf;
@@ -60,7 +60,7 @@ impl Sandbox {
         Self(tempfile::tempdir().unwrap())
     }
 
-    /// Creates a sandbox on which the sample lies as `in.npy`.
+    /// Creates a sandbox in which the sample lies as `in.npy`.
     fn with_brain() -> Self {
         let sandbox = Self::new();
         std::fs::copy(

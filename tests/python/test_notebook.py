@@ -31,13 +31,13 @@ def shown(notebook):
 
 
 def test_the_tutorial_shows_what_it_computes(tmp_path):
-    notebook = nbformat.read(ROOT / "docs/tutorial.ipynb", as_version=4)
+    notebook = nbformat.read(ROOT / "docs/tutorials/grains.ipynb", as_version=4)
     stored = shown(notebook)
     assert sum(has_picture for _, results in stored for _, has_picture in results) >= 2
     assert shown(execute(notebook, tmp_path)) == stored
 
-    # Those go on from the tutorial's files.
-    pages = [(ROOT / name).read_text() for name in ("README.md", "docs/python.md")]
+    # The manual's examples go on from the tutorial's files.
+    pages = [path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]]
     examples = re.findall(r"```python\n(.*?)```", "".join(pages), re.DOTALL)
     assert len(examples) >= 5
     execute(

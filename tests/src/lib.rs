@@ -5,15 +5,19 @@
 struct Readme;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/io.md")]
+#[doc = include_str!("../../docs/tutorials/simulation.md")]
+struct SimulationTutorial;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/reference/io.md")]
 struct IoManual;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/group.md")]
+#[doc = include_str!("../../docs/reference/group.md")]
 struct GroupManual;
 
 #[cfg(doctest)]
-#[doc = include_str!("../../docs/collectives.md")]
+#[doc = include_str!("../../docs/reference/collectives.md")]
 struct CollectivesManual;
 
 mod hosts;
@@ -49,9 +53,11 @@ pub fn outside_cargo(program: impl AsRef<OsStr>) -> Command {
     let mut command = Command::new(program);
     command.current_dir(workspace());
     // What Cargo tells a program about its package would make it build some crates again.
-    std::env::vars()
-        .filter(|(name, _)| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
-        .for_each(|(name, _)| _ = command.env_remove(name));
+    for (name, _) in std::env::vars() {
+        if name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_") {
+            command.env_remove(name);
+        }
+    }
     command
 }
 
@@ -117,6 +123,14 @@ pub fn s3_server() -> PathBuf {
 /// If there is no `micromamba`, or it fails.
 pub fn oldest_python() -> PathBuf {
     conda_program("python3.10", "python=3.10")
+}
+
+/// Returns the program that builds the manual, which is fetched from conda-forge on first use.
+///
+/// # Panics
+/// If there is no `micromamba`, or it fails.
+pub fn mdbook() -> PathBuf {
+    conda_program("mdbook", "mdbook")
 }
 
 fn conda_program(name: &str, package: &str) -> PathBuf {

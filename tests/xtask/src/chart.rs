@@ -4,8 +4,8 @@ use std::fmt::Write;
 
 use anyhow::{Context, Result, ensure};
 
-const PAGE: &str = "docs/performance.md";
-const CHART: &str = "docs/speed.svg";
+const PAGE: &str = "docs/design/performance.md";
+const CHART: &str = "docs/design/speed.svg";
 
 /// A label, the start of a row, the columns with speed-ups, and a column that they are divided by.
 const BARS: [(&str, &str, &[usize], Option<usize>); 20] = [

@@ -10,9 +10,8 @@ use crate::toolchain::cross;
 use crate::{api, chart, dpu, header, lint, packages, releases, wheel};
 
 const SEED_COUNT: u64 = 4000;
-/// The tests with MPI are small, so the two largest crates need no optimizing for them.
-const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0 \
-    --config profile.dev.package.gabion-cli.opt-level=0";
+/// The tests with MPI are small, so the largest crate needs no optimizing for them.
+const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0";
 /// Most of these tests start several processes, or take gigabytes, so they run one at a time. A
 /// test has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
 const IGNORED: &str = "--test core --test runtime --test cli --test capi \
@@ -58,6 +57,7 @@ fn use_idle_cores() -> Result<()> {
     shell::run(&mut cargo("test --locked --profile xtask -p xtask"))?;
     api::check()?;
     chart::check()?;
+    shell::run(Command::new(gabion_tests::mdbook()).args(["build", "docs"]))?;
     shell::run(&mut cargo(&format!("{} --no-verify --allow-dirty", packages::PACKAGE)))?;
     build_for_arm()?;
     releases::check()?;
