@@ -18,8 +18,22 @@ def watershed(relief: Any, markers: Any, mask: Any) -> Any:
     return diplib.SeededWatershed(relief, markers, mask, 1, -1, 0, {"labels", "no gaps"})
 
 
+def opening(mask: Any, radius: int) -> Any:
+    return diplib.Opening(mask, diplib.SE(2 * radius + 1, "elliptic"))
+
+
+def grains(scan: Any) -> Any:
+    """Split the grains of a scan, with the steps and the sizes of Gabion's chain."""
+    clean = diplib.MedianFilter(scan, diplib.Kernel(3, "rectangular"))
+    mask = opening(diplib.OtsuThreshold(clean), 2)
+    distance = diplib.EuclideanDistanceTransform(mask, "object")
+    return diplib.Watershed(distance, mask, 1, 1, 0, {"labels", "high first"})
+
+
 # The inputs and the function of each job.
 JOBS: dict[str, tuple[list[str], Callable[..., Any]]] = {
+    "opening": (["mask"], lambda mask: opening(mask, 5)),
+    "grains": (["scan"], grains),
     "distance": (["mask"], lambda mask: diplib.EuclideanDistanceTransform(mask, "object")),
     "fill-holes": (["mask"], lambda mask: diplib.FillHoles(mask, 1)),
     "watershed": (["relief", "markers", "mask"], watershed),

@@ -1,6 +1,7 @@
 """The package beside its peers. `cargo xtask bench python` runs it.
 
-The programs take turns, and each figure is a median. No time covers Python's start or an import.
+The programs take turns, and each figure is printed as its range over the runs. No time covers
+Python's start or an import.
 """
 
 import argparse
@@ -41,8 +42,8 @@ def timed_on_warm_pages(work: Callable[[], Any]) -> tuple[float, Any]:
     return timed(work)
 
 
-def mark(is_met: bool) -> str:
-    return "" if is_met else " MISSED"
+def spread(values: Any) -> str:
+    return f"{min(values):.3g} to {max(values):.3g}"
 
 
 def share_equal(ours: Any, theirs: Any) -> float:
@@ -69,22 +70,23 @@ def steps(folder: Path, peer_script: Path, run_count: int) -> None:
         gabion.asvolume(arrays[name]) for name in ("scan", "mask", "relief", "labels", "field")
     )
     grains = scan.median(3).threshold(above="otsu").opening(2).separate(1)
-    # Each job has its goal, and the part of the result that must equal the first peer's.
-    jobs: dict[str, tuple[Callable[[], Any], float, float]] = {
-        "smooth": (lambda: field.smooth(2).compute(), 15, 1),
-        "median": (lambda: scan.median(3, mode="mirror").compute(), 50, 1),
-        "opening": (lambda: mask.opening(5).compute(), 20, 0.97),
-        "distance": (lambda: mask.distance().compute(), 5, 1),
-        "fill-holes": (lambda: mask.fill_holes().compute(), 3, 1),
-        "watershed": (lambda: relief.watershed(arrays["markers"], mask=mask).compute(), 10, 0.98),
-        "measure": (lambda: labels.measure(scan)["num_pixels"], 10, 1),
-        "grains": (grains.compute, 20, 0.98),
+    # Each job has the part of the result that must equal the first peer's.
+    jobs: dict[str, tuple[Callable[[], Any], float]] = {
+        "smooth": (lambda: field.smooth(2).compute(), 1),
+        "median": (lambda: scan.median(3, mode="mirror").compute(), 1),
+        "opening": (lambda: mask.opening(5).compute(), 0.97),
+        "distance": (lambda: mask.distance().compute(), 1),
+        "fill-holes": (lambda: mask.fill_holes().compute(), 1),
+        "watershed": (lambda: relief.watershed(arrays["markers"], mask=mask).compute(), 0.98),
+        "measure": (lambda: labels.measure(scan)["num_pixels"], 1),
+        "grains": (grains.compute, 0.98),
     }
     peers = {**peer["FLAT"], "smooth": (["field"], lambda own: ndimage.gaussian_filter(own, 2))}
     of_diplib = runpy.run_path(str(Path(__file__).parents[1] / "formats/diplib_peer.py"))["JOBS"]
+    of_diplib["smooth"] = (["field"], lambda own: diplib.Gauss(own, [2], [0], "FIR", [], 4))
     print(f"DIPlib has {diplib.GetNumberOfThreads()} threads\n")
     print("| Job | Fastest peer | Gabion | Speed-up | Equal |\n|---|---|---|---|---|")
-    for name, (work, goal, least_share) in jobs.items():
+    for name, (work, least_share) in jobs.items():
         names, usual = peers[name]
         rivals = [usual, *([of_diplib[name][1]] if name in of_diplib else [])]
         inputs = [arrays[own] for own in names]
@@ -97,9 +99,9 @@ def steps(folder: Path, peer_script: Path, run_count: int) -> None:
         compare = share_in_same_objects if name == "grains" else share_equal
         share = compare(ours, theirs[:, 0] if name == "measure" else theirs)
         assert share >= least_share, f"{name}: only {share} of the result is the peer's"
-        *peer_times, own = np.median(rounds, axis=0)
-        speed_up = min(peer_times) / own
-        cells = f"{min(peer_times):.2f} s | {own:.3f} s | {speed_up:.1f}{mark(speed_up >= goal)}"
+        *peer_times, own = np.transpose(rounds)
+        fastest = min(peer_times, key=np.median)
+        cells = f"{spread(fastest)} s | {spread(own)} s | {spread(fastest / own)}"
         print(f"| {name} | {cells} | {share:.4f} |", flush=True)
 
 
@@ -122,10 +124,10 @@ def small_calls() -> None:
         "separate": lambda: asvolume(mask).separate(1).compute(),
     }
     marks = ndimage.label(array > 0.99)[0]
-    print("\n| A call on 16³ voxels | Time |\n|---|---|")
+    print("\n| A call on 16³ voxels | Median time |\n|---|---|")
     for name, call in calls.items():
         seconds = statistics.median(timed(call)[0] for _ in range(500))
-        print(f"| {name} | {seconds * 1e3:.2f} ms{mark(seconds < 1e-3)} |")
+        print(f"| {name} | {seconds * 1e3:.2f} ms |")
 
 
 def blur(tile: Any) -> Any:
@@ -173,14 +175,13 @@ def stores(folder: Path, size: int, run_count: int) -> None:
         rounds.append([json.loads(subprocess.check_output(line)) for line in lines])
     ours, theirs = (zarr.open_array(folder / f"{name}.zarr")[:] for name in ("gabion", "dask"))
     assert np.array_equal(ours, theirs)
-    figures = np.median(rounds, axis=0)
-    dask_seconds, dask_mib, _ = min(figures[:2], key=lambda own: own[0])
-    print("\n| map_blocks | Time | Peak MiB | Interpreter | Speed-up | Share of memory |")
-    print("|---|---|---|---|---|---|")
+    # For each program, the series of its times, of its peaks and of its interpreter's memory.
+    figures = np.transpose(rounds, (1, 2, 0))
+    dask_seconds, _, _ = min(figures[:2], key=lambda own: np.median(own[0]))
+    print("\n| map_blocks | Seconds | Speed-up | Peak MiB | Interpreter |\n|---|---|---|---|---|")
     for (program, setting), (seconds, peak_mib, interpreter_mib) in zip(runs, figures):
-        ratios = f"{dask_seconds / seconds:.2f} | {peak_mib / dask_mib:.2f}"
-        cells = f"{seconds:.2f} s | {peak_mib:.0f} | {interpreter_mib:.0f}"
-        print(f"| {program}, {setting} | {cells} | {ratios} |")
+        cells = map(spread, [seconds, dask_seconds / seconds, peak_mib, interpreter_mib])
+        print(f"| {program}, {setting} | {' | '.join(cells)} |")
 
 
 def main() -> None:

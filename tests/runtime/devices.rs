@@ -27,7 +27,8 @@ use crate::{files, sets};
 const WINDOW_BYTES: u64 = 1344 << 10;
 const ARENA: u32 = 64 << 10;
 
-/// A client as `docs/design/offload.md` describes one. It reaches its window by `pread` and `pwrite`.
+/// A client as `docs/design/offload.md` describes one. It reaches its window by `pread` and
+/// `pwrite`.
 struct Client {
     window: File,
     doorbell: OwnedFd,

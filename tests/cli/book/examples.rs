@@ -1,8 +1,8 @@
 //! The examples work, and print what their page shows.
 //!
-//! The `sh` blocks of a page run in their order, in one shell and in a folder of their own. A `text`
-//! block directly behind one is a part of what it must print. Doctests run the `rust` blocks, and
-//! `tests/python/test_notebook.py` the `python` blocks.
+//! The `sh` blocks of a page run in their order, in one shell and in a folder of their own. A
+//! `text` block directly behind one is a part of what it must print. Doctests run the `rust`
+//! blocks, and `tests/python/test_notebook.py` the `python` blocks.
 
 use std::fmt::Write;
 use std::os::unix::fs::symlink;

@@ -11,7 +11,9 @@ use gabion_fuzz::{Hdf5Checksums, TARGETS, Target};
 static TARGET: LazyLock<&Target> = LazyLock::new(|| {
     let name = std::env::var("GABION_FUZZ_TARGET").unwrap_or_default();
     let Some(target) = TARGETS.iter().find(|target| target.name == name) else {
-        TARGETS.iter().for_each(|target| println!("{}", target.name));
+        for target in &TARGETS {
+            println!("{}", target.name);
+        }
         std::process::exit((!name.is_empty()).into());
     };
     for (index, sample) in (target.samples)().iter().enumerate() {

@@ -29,7 +29,9 @@ pub(crate) fn run(Options { targets, seconds }: &Options) -> Result<()> {
     let mut build = cargo(&format!(
         "build --locked -p gabion-fuzz --example libfuzzer --features libfuzzer --target {host}"
     ));
-    build.args(["--config", "profile.dev.package.gabion-fuzz.opt-level=2"]);
+    for package in ["gabion-fuzz", "'*'"] {
+        build.arg("--config").arg(format!("profile.dev.package.{package}.opt-level=2"));
+    }
     shell::run(build.env("RUSTFLAGS", COVERAGE).env("CARGO_TARGET_DIR", &home))?;
     let program = home.join(host).join("debug/examples/libfuzzer");
     let all = shell::read(&mut Command::new(&program))?;

@@ -7,12 +7,12 @@ use anyhow::Result;
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, figure, print_head, repeat};
 use crate::shell;
 
 const RANK_COUNT: u32 = 2;
-/// The bytes of a request, the requests of each rank, and the goal.
-const WORKS: [(u64, u64, f64); 2] = [(4096, 32_768, 2.0), (16 << 20, 16, 1.6)];
+/// The bytes of a request, and the requests of each rank.
+const WORKS: [(u64, u64); 2] = [(4096, 32_768), (16 << 20, 16)];
 
 fn seconds(command: &mut Command, keys: &[&str]) -> Result<f64> {
     let report: Value = serde_json::from_str(&shell::read(command)?)?;
@@ -22,11 +22,8 @@ fn seconds(command: &mut Command, keys: &[&str]) -> Result<f64> {
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let adios = peers("adios");
     let plain_peer = peers("io").join("bin/io_peer");
-    println!(
-        "| Bytes | BP5, s | Gabion, s | Speed-up | With an IOC on each rank | Of plain calls |"
-    );
-    println!("|---|---|---|---|---|---|");
-    for (bytes, count, goal) in WORKS {
+    print_head("Bytes | Gabion, s | Speed-up | With an IOC on each rank | Of plain calls");
+    for (bytes, count) in WORKS {
         let bench = |program: &Path, mode: &str, ioc_count: u32| {
             let mut command = mpirun(RANK_COUNT, program);
             let flags = format!("bench {mode} --request-size {bytes} --requests {count} --dir");
@@ -34,7 +31,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             command.env("H5FD_SUBFILING_IOC_PER_NODE", ioc_count.to_string());
             seconds(&mut command, &["open_seconds", "seconds", "close_seconds"])
         };
-        let [theirs, ours, spread, plain] = medians(options, || {
+        let [theirs, ours, spread, plain] = repeat(options, || {
             let mut peer = Command::new(adios.join("adios/bin/mpiexec"));
             peer.args(["-n", &RANK_COUNT.to_string()])
                 .arg(adios.join("bin/adios_peer"))
@@ -46,11 +43,8 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
                 bench(&plain_peer, "--backend posix", 1)?,
             ])
         })?;
-        let [speed, spread, plain] = [ours, spread, plain].map(|seconds| theirs / seconds);
-        let verdict = mark(speed >= goal);
-        println!(
-            "| {bytes} | {theirs:.3} | {ours:.3} | {speed:.2}{verdict} | {spread:.2} | {plain:.2} |"
-        );
+        let [speed_up, spread, plain] = [&ours, &spread, &plain].map(|seconds| &theirs / seconds);
+        println!("| {bytes} | {ours} | {speed_up} | {spread} | {plain} |");
     }
     Ok(())
 }

@@ -7,17 +7,14 @@ use anyhow::{Result, ensure};
 use gabion_tests::{mpirun, peers, run_measured};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, figure, print_head, repeat};
 
-/// Each with its goal, and whether it can also be timed without its messages.
-pub(super) const WORKLOADS: [(&str, f64, bool); 6] = [
-    ("halo-small", 20.0, false),
-    ("all-to-all", 8.0, false),
-    ("iexchange", 3.0, false),
-    ("halo-large", 2.0, true),
-    ("swap-reduce", 2.0, true),
-    ("out-of-core", 2.0, false),
-];
+pub(super) const WORKLOADS: [&str; 6] =
+    ["halo-small", "all-to-all", "iexchange", "halo-large", "swap-reduce", "out-of-core"];
+/// The workloads that can also be timed without their messages.
+const BARE_WORKLOADS: [&str; 2] = ["halo-large", "swap-reduce"];
+/// In `halo-small`, a block sends to 26 neighbours in each of 8 rounds.
+const MESSAGES_PER_BLOCK: u32 = 26 * 8;
 
 /// Returns the report, and the peak memory of the largest process in MiB.
 pub(super) fn measure(
@@ -38,52 +35,38 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let ours = |rank_count, flags: &str| {
         measure(rank_count, GABION.as_ref(), &format!("bench blocks {flags}"), folder)
     };
-    println!(
-        "| Workload | Ranks | DIY, s | Gabion, s | Speed | Goal | Time over bare | Peak \
-            MiB, DIY | Gabion |"
+    print_head(
+        "Workload | Ranks | Gabion, s | Speed-up | Time over bare | Peak MiB of DIY | Of Gabion",
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    for ((name, goal, has_bare), ranks) in
-        WORKLOADS.into_iter().flat_map(|one| [(one, 1), (one, 2)])
-    {
-        let [diy, seconds, bare, diy_peak, peak] = medians(options, || {
+    for (name, ranks) in WORKLOADS.into_iter().flat_map(|name| [(name, 1), (name, 2)]) {
+        let [diy, own, bare, diy_peak, peak] = repeat(options, || {
             let (diy, diy_peak) = measure(ranks, &peer, name, folder)?;
             let (own, peak) = ours(ranks, name)?;
             ensure!(diy["checksum"] == own["checksum"], "{name}: the checksums differ");
-            let bare =
-                has_bare.then(|| figure(&ours(ranks, &format!("{name} --bare"))?.0, "seconds"));
-            Ok([
-                figure(&diy, "seconds")?,
-                figure(&own, "seconds")?,
-                bare.unwrap_or(Ok(0.0))?,
-                diy_peak,
-                peak,
-            ])
+            let mut bare = f64::NAN;
+            if BARE_WORKLOADS.contains(&name) {
+                bare = figure(&ours(ranks, &format!("{name} --bare"))?.0, "seconds")?;
+            }
+            Ok([figure(&diy, "seconds")?, figure(&own, "seconds")?, bare, diy_peak, peak])
         })?;
-        let is_met = diy >= goal * seconds && (name != "out-of-core" || peak <= diy_peak);
-        let over = if has_bare { format!("{:.2}", seconds / bare) } else { String::new() };
-        println!(
-            "| {name} | {ranks} | {diy:.2} | {seconds:.3} | {:.1}{} | {goal} | {over} | \
-                {diy_peak:.0} | {peak:.0} |",
-            diy / seconds,
-            mark(is_met),
-        );
+        let speed_up = &diy / &own;
+        let over_bare = &own / &bare;
+        println!("| {name} | {ranks} | {own} | {speed_up} | {over_bare} | {diy_peak} | {peak} |");
     }
     let counts = [512, 4096, 32_768, 262_144];
-    let costs: [f64; 4] = medians(options, || {
+    let costs = repeat(options, || {
         let mut costs = [0.0; 4];
         for (cost, count) in costs.iter_mut().zip(counts) {
             let report = ours(1, &format!("halo-small --blocks {count}"))?.0;
-            *cost = figure(&report, "seconds")? / f64::from(count * 26 * 8) * 1e9;
+            *cost = figure(&report, "seconds")? / f64::from(count * MESSAGES_PER_BLOCK) * 1e9;
         }
         Ok(costs)
     })?;
-    let spread = costs.into_iter().fold(0.0, f64::max) / costs.into_iter().fold(f64::MAX, f64::min);
-    println!(
-        "\nNanoseconds a message at {counts:?} blocks: {costs:.0?}; spread {spread:.2}{}",
-        mark(spread <= 2.0)
-    );
-    let [even, skewed, balanced] = medians(options, || {
+    print_head("Blocks | Nanoseconds for a message");
+    for (count, cost) in counts.iter().zip(costs) {
+        println!("| {count} | {cost} |");
+    }
+    let [even, skewed, balanced] = repeat(options, || {
         let report = ours(2, "balance")?.0;
         Ok([
             figure(&report, "even_seconds")?,
@@ -91,9 +74,6 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             figure(&report, "balanced_seconds")?,
         ])
     })?;
-    println!(
-        "\nEven {even:.2} s, skewed {skewed:.2} s, balanced {balanced:.2} s{}",
-        mark(balanced <= 1.2 * even)
-    );
+    println!("\nEven {even} s, skewed {skewed} s, balanced {balanced} s");
     Ok(())
 }

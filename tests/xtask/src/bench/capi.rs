@@ -9,14 +9,12 @@ use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 use xtask_front::install;
 
-use super::{GABION, Options, blocks, figure, mark, medians};
+use super::{GABION, Options, blocks, fastest, figure, print_head, repeat};
 use crate::shell;
 
 const REQUEST_COUNT: u32 = 4096;
 /// The works of `bench_hdf5.c`.
 const HDF5_WORKS: [&str; 5] = ["small", "large", "hyperslab", "interleaved", "empty"];
-/// The most write calls that the interleaved work may take.
-const MAX_WRITE_CALL_COUNT: f64 = 64.0;
 
 fn prefix() -> PathBuf {
     gabion_tests::workspace().join("target/bench-prefix")
@@ -53,10 +51,10 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
 
 fn interface(options: &Options, folder: &Path) -> Result<()> {
     let program = build("bench_io.c", &prefix(), "-lgabion")?;
-    println!("\n| Op | Ranks | Depth | Rust, ms | C | C / Rust |\n|---|---|---|---|---|---|");
+    print_head("Op | Ranks | Depth | C's time over Rust's");
     for (op, rank_count) in [("write", 1), ("write", 2), ("read", 1), ("read", 2)] {
         for depth in [1, 256] {
-            let [rust, c, ratio] = medians(options, || {
+            let [ratio] = repeat(options, || {
                 let flags =
                     format!("bench io --op {op} --requests {REQUEST_COUNT} --depth {depth} --dir");
                 let json =
@@ -67,12 +65,9 @@ fn interface(options: &Options, folder: &Path) -> Result<()> {
                     .arg(folder.join("c"))
                     .args(format!("{op} {REQUEST_COUNT} {depth}").split(' '));
                 let c = numbers(&mut command)?.into_iter().fold(0.0, f64::max);
-                Ok([rust * 1e3, c * 1e3, c / rust])
+                Ok([c / rust])
             })?;
-            println!(
-                "| {op} | {rank_count} | {depth} | {rust:.1} | {c:.1} | {ratio:.2}{} |",
-                mark(ratio <= 1.05)
-            );
+            println!("| {op} | {rank_count} | {depth} | {ratio} |");
         }
     }
     Ok(())
@@ -80,20 +75,17 @@ fn interface(options: &Options, folder: &Path) -> Result<()> {
 
 fn workloads(options: &Options, folder: &Path) -> Result<()> {
     let program = build("workloads.cpp", &prefix(), "-lgabion")?;
-    println!("\n| Workload | Ranks | Rust, s | C++ | C++ / Rust |\n|---|---|---|---|---|");
-    for (name, ..) in blocks::WORKLOADS {
+    print_head("Workload | Ranks | The time of C++ over Rust's");
+    for name in blocks::WORKLOADS {
         for rank_count in [1, 2] {
-            let [rust, cxx, ratio] = medians(options, || {
+            let [ratio] = repeat(options, || {
                 let flags = format!("bench blocks {name}");
                 let rust = blocks::measure(rank_count, GABION.as_ref(), &flags, folder)?.0;
                 let cxx = blocks::measure(rank_count, &program, name, folder)?.0;
                 ensure!(rust["checksum"] == cxx["checksum"], "{name}: the checksums differ");
-                let rust = figure(&rust, "seconds")?;
-                let cxx = figure(&cxx, "seconds")?;
-                Ok([rust, cxx, cxx / rust])
+                Ok([figure(&cxx, "seconds")? / figure(&rust, "seconds")?])
             })?;
-            let mark = mark(ratio <= 1.1);
-            println!("| {name} | {rank_count} | {rust:.3} | {cxx:.3} | {ratio:.2}{mark} |");
+            println!("| {name} | {rank_count} | {ratio} |");
         }
     }
     Ok(())
@@ -110,9 +102,9 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
     let program = build("bench_hdf5.c", &peers("io"), "-lhdf5")?;
     let preload =
         format!("LD_PRELOAD={}", prefix().join("lib/libgabion_hdf5_preload.so").display());
-    println!(
-        "\n| Work | Ranks | ROMIO, ms | OMPIO | Subfiling | Sets | Speed | `layout=plain` | \
-         Speed | Write calls |\n|---|---|---|---|---|---|---|---|---|---|"
+    print_head(
+        "Work | Ranks | The faster MPI-IO, ms | Subfiling, ms | Speed-up with sets | \
+         With `layout=plain` | Write calls",
     );
     for (work, rank_count) in HDF5_WORKS.iter().flat_map(|work| [(*work, 2), (*work, 4)]) {
         let cost = |variables: &[&str]| {
@@ -126,7 +118,7 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
         };
         // The Subfiling driver does not aggregate, and is slow on more ranks than cores.
         let has_subfiling = rank_count == 2 && ["small", "large"].contains(&work);
-        let [romio, ompio, subfiling, set, plain, call_count] = medians(options, || {
+        let [romio, ompio, subfiling, set, plain, call_count] = repeat(options, || {
             let subfiling = has_subfiling.then(|| cost(&["HDF5_DRIVER=subfiling"])).transpose()?;
             let set = cost(&[&preload])?;
             Ok([
@@ -138,15 +130,11 @@ fn driver(options: &Options, folder: &Path) -> Result<()> {
                 set.write_call_count,
             ])
         })?;
-        let speeds = [set, plain].map(|ours| {
-            let speed = romio.min(ompio) / ours;
-            format!("{ours:.0} | {speed:.2}{}", mark(speed >= 1.0))
-        });
+        let (name, peer) = fastest([("ROMIO", &romio), ("OMPIO", &ompio)]);
+        let [set, plain] = [&set, &plain].map(|ours| peer / ours);
         println!(
-            "| {work} | {rank_count} | {romio:.0} | {ompio:.0} | {subfiling:.0} | {} | \
-             {call_count}{} |",
-            speeds.join(" | "),
-            mark(work != "interleaved" || call_count <= MAX_WRITE_CALL_COUNT)
+            "| {work} | {rank_count} | {name}, {peer} | {subfiling} | {set} | {plain} | \
+             {call_count} |"
         );
     }
     Ok(())

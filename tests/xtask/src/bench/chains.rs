@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 use gabion_tests::{shared, workspace};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians, python_with_peers};
+use super::{GABION, Options, Series, figure, print_head, python_with_peers, repeat};
 use crate::shell;
 
 const OUTPUTS: [&str; 3] = ["out.npy", "out.zarr", "out.zarr.resume"];
@@ -28,22 +28,24 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     bench.python(&shared("peers/volume_peer.py"), &make)?;
     bench.gabion("convert in.npy in.zarr")?;
 
-    println!("| Job | Peer | Gabion | Speed-up |\n|---|---|---|---|");
-    bench.zarr("smooth-zarr", "smooth scan.zarr out.zarr --sigma 2", 6.0)?;
-    bench.zarr("smooth-zarr", "smooth scan.zarr out.zarr --sigma 2 --memory 64MiB", 6.0)?;
-    bench.zarr("copy-zarr", "convert scan.zarr out.zarr", 1.2)?;
-    ["32,20,20", "16,10,20", "8,10,10"].into_iter().try_for_each(|chunks| bench.hdf5(chunks))?;
+    print_head("Job | Peer, s | Gabion, s | Speed-up");
+    bench.zarr("smooth-zarr", "smooth scan.zarr out.zarr --sigma 2")?;
+    bench.zarr("smooth-zarr", "smooth scan.zarr out.zarr --sigma 2 --memory 64MiB")?;
+    bench.zarr("copy-zarr", "convert scan.zarr out.zarr")?;
+    for chunks in ["32,20,20", "16,10,20", "8,10,10"] {
+        bench.hdf5(chunks)?;
+    }
 
-    println!("\n| Job | Beside | Its time | Gabion | Ratio |\n|---|---|---|---|---|");
+    print_head("Job | Beside | Its seconds | Share of that time");
     let width = (f64::from(options.size) * 0.01f64.cbrt()).round() as u32;
     let middle = format!("{}:{}", (options.size - width) / 2, (options.size + width) / 2);
     let smooth = "smooth in.zarr out.zarr --sigma 2";
     for whole in ["convert in.zarr out.zarr", smooth] {
-        bench.ratio(&format!("{whole} --crop {middle},{middle},{middle}"), whole, 0.05)?;
+        bench.ratio(&format!("{whole} --crop {middle},{middle},{middle}"), whole)?;
     }
     let chain = "run in.npy out.npy smooth --sigma 2 ! threshold --above 0.5 ! cast --to float32";
     bench.require_one_pass(chain)?;
-    bench.ratio(chain, "smooth in.npy out.npy --sigma 2", 1.2)?;
+    bench.ratio(chain, "smooth in.npy out.npy --sigma 2")?;
     bench.resume(&format!("{smooth} --resume"))
 }
 
@@ -91,9 +93,9 @@ impl Bench<'_> {
         Ok(())
     }
 
-    fn zarr(&self, job: &str, line: &str, goal: f64) -> Result<()> {
+    fn zarr(&self, job: &str, line: &str) -> Result<()> {
         self.require_one_pass(line)?;
-        let [peer, own] = medians(self.options, || {
+        let [peer, own] = repeat(self.options, || {
             self.clear();
             let report = self.python(&shared("peers/steps_peer.py"), &format!("{job} ."))?;
             let theirs = self.voxels()?;
@@ -104,32 +106,32 @@ impl Bench<'_> {
             ensure!(is_right, "{line}: the output is not the peer's");
             Ok([figure(&serde_json::from_str(&report)?, "seconds")?, own])
         })?;
-        print_speed_up(line, peer, own, goal);
+        print_speed_up(line, &peer, &own);
         Ok(())
     }
 
     fn hdf5(&self, chunks: &str) -> Result<()> {
         let script = workspace().join("tests/formats/hdf5_peer.py");
         self.python(&script, &format!("scan.h5 scan.npy {chunks}"))?;
-        let [peer, own] = medians(self.options, || {
+        let [peer, own] = repeat(self.options, || {
             let theirs: Value = serde_json::from_str(&self.python(&script, "scan.h5")?)?;
             let (own, ours) = self.gabion("stats scan.h5")?;
             ensure!(figure(&ours, "sum")? == figure(&theirs, "sum")?, "the sum is not h5py's");
             Ok([figure(&theirs, "seconds")?, own])
         })?;
-        print_speed_up(&format!("stats scan.h5, in chunks of {chunks}"), peer, own, 1.0);
+        print_speed_up(&format!("stats scan.h5, in chunks of {chunks}"), &peer, &own);
         Ok(())
     }
 
-    fn ratio(&self, line: &str, other_line: &str, goal: f64) -> Result<()> {
+    fn ratio(&self, line: &str, other_line: &str) -> Result<()> {
         let [other, own] =
-            medians(self.options, || Ok([self.fresh(other_line)?, self.fresh(line)?]))?;
-        print_ratio(line, other_line, [other, own], goal);
+            repeat(self.options, || Ok([self.fresh(other_line)?, self.fresh(line)?]))?;
+        print_ratio(line, other_line, [other, own]);
         Ok(())
     }
 
     fn resume(&self, line: &str) -> Result<()> {
-        let times = medians(self.options, || {
+        let times = repeat(self.options, || {
             let full = self.fresh(line)?;
             let expected = self.voxels()?;
             self.clear();
@@ -141,20 +143,15 @@ impl Bench<'_> {
             ensure!(self.voxels()? == expected, "the resumed run gives other values");
             Ok([full, rest])
         })?;
-        print_ratio("The rest, after a kill at 80 %", line, times, 0.4);
+        print_ratio("The rest, after a kill at 80 %", line, times);
         Ok(())
     }
 }
 
-fn print_speed_up(job: &str, peer: f64, own: f64, goal: f64) {
-    println!(
-        "| {job} | {peer:.3} s | {own:.3} s | {:.2}{} |",
-        peer / own,
-        mark(peer >= goal * own)
-    );
+fn print_speed_up(job: &str, peer: &Series, own: &Series) {
+    println!("| {job} | {peer} | {own} | {} |", peer / own);
 }
 
-fn print_ratio(job: &str, other_job: &str, [other, own]: [f64; 2], goal: f64) {
-    let mark = mark(own <= goal * other);
-    println!("| {job} | {other_job} | {other:.3} s | {own:.3} s | {:.3}{mark} |", own / other);
+fn print_ratio(job: &str, other_job: &str, [other, own]: [Series; 2]) {
+    println!("| {job} | {other_job} | {other} | {} |", &own / &other);
 }

@@ -8,12 +8,11 @@ use anyhow::Result;
 use gabion_core::driver::io::{Op, Queue, Request, Target};
 use gabion_tests::mix;
 
-use super::{Options, mark, medians};
+use super::{Options, print_head, repeat};
 
 const LENGTHS: [usize; 3] = [16, 1024, 65_536];
 const REQUEST_COUNT: u64 = 1 << 21;
 const WORKER_COUNT: usize = 4;
-const MAX_GROWTH: f64 = 3.0;
 /// The queue is built on the stack before it is boxed.
 const STACK_BYTES: usize = 256 << 20;
 
@@ -26,7 +25,7 @@ const PATTERNS: [(&str, (u64, u64)); 4] = [
 ];
 
 pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
-    println!("| Requests | ns with 16 queued | 1,024 | 65,536 | Growth |\n|---|---|---|---|---|");
+    print_head("Requests | Nanoseconds with 16 queued | 1,024 | 65,536");
     for (name, places) in PATTERNS {
         let measure = move || LENGTHS.map(|len| cost_ns(len, places));
         let round = || {
@@ -36,12 +35,8 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
                 .join()
                 .expect("no panic"))
         };
-        let [short, middle, long] = medians(options, round)?;
-        println!(
-            "| {name} | {short:.0} | {middle:.0} | {long:.0} | {:.1}{} |",
-            long / short,
-            mark(long <= MAX_GROWTH * short)
-        );
+        let [short, middle, long] = repeat(options, round)?;
+        println!("| {name} | {short} | {middle} | {long} |");
     }
     Ok(())
 }

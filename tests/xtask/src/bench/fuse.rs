@@ -9,10 +9,8 @@ use std::time::Instant;
 use anyhow::Result;
 use gabion_tests::{mix, peers};
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, print_head, repeat};
 use crate::shell;
-
-const MAX_SLOWDOWN: f64 = 1.3;
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let [whole, stub, copy] = ["whole", "set", "copy"].map(|name| folder.join(name));
@@ -28,9 +26,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         let seconds = started.elapsed().as_secs_f64();
         shell::read(Command::new("cmp").arg(&whole).arg(output)).map(|_| seconds)
     };
-    println!(
-        "| 1 GiB in 4 subfiles | cp | Gabion | x cp | h5fuse (one run) |\n|---|---|---|---|---|"
-    );
+    print_head("1 GiB in 4 subfiles | Gabion, s | Time over `cp`'s | Speed-up over one `h5fuse`");
     for stripe in ["64KiB", "1MiB"] {
         shell::read(Command::new(GABION).arg("split").args([&whole, &stub]).args([
             "--subfiles",
@@ -38,7 +34,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             "--stripe-size",
             stripe,
         ]))?;
-        let [cp, ours] = medians(options, || {
+        let [cp, ours] = repeat(options, || {
             let cp = timed(Command::new("cp").args([&whole, &copy]), &copy)?;
             Ok([
                 cp,
@@ -50,11 +46,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             &stub,
         )?;
         fs::write(&stub, "")?;
-        println!(
-            "| {stripe} stripes | {cp:.2} s | {ours:.2} s | {:.2}{} | {theirs:.1} s |",
-            ours / cp,
-            mark(ours <= MAX_SLOWDOWN * cp)
-        );
+        println!("| {stripe} stripes | {ours} | {} | {:.0} |", &ours / &cp, theirs / ours.median());
     }
     Ok(())
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use gabion_tests::mpirun;
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, Series, figure, print_head, repeat};
 use crate::shell;
 
 /// In the order of the command's results.
@@ -31,26 +31,18 @@ fn microseconds<const N: usize>(report: &Value, key: &str) -> Result<[f64; N]> {
 }
 
 /// Prints the world's collectives beside MPI's, with the ranks that `launch` starts.
-pub(super) fn compare_world(
-    options: &Options,
-    goal: f64,
-    launch: impl Fn() -> Command,
-) -> Result<()> {
+pub(super) fn compare_world(options: &Options, launch: impl Fn() -> Command) -> Result<()> {
     const COUNT: usize = WORLD_WORKS.len();
-    let figures: [f64; 2 * COUNT] = medians(options, || {
+    let figures: [Series; 2 * COUNT] = repeat(options, || {
         let report = bench(launch(), "--turns 1 --world-only")?;
         let both: [[f64; COUNT]; 2] =
             [microseconds(&report, "mpi_seconds")?, microseconds(&report, "seconds")?];
         Ok(both.as_flattened().try_into()?)
     })?;
-    println!("| Collective | Open MPI, µs | Gabion | Ratio |\n|---|---|---|---|");
-    for (index, name) in WORLD_WORKS.iter().enumerate() {
-        let (theirs, ours) = (figures[index], figures[COUNT + index]);
-        println!(
-            "| {name} | {theirs:.0} | {ours:.0} | {:.2}{} |",
-            ours / theirs,
-            mark(ours <= goal * theirs)
-        );
+    print_head("Collective | Gabion, µs | Speed-up over Open MPI");
+    let (theirs, ours) = figures.split_at(COUNT);
+    for ((name, theirs), ours) in WORLD_WORKS.iter().zip(theirs).zip(ours) {
+        println!("| {name} | {ours} | {} |", theirs / ours);
     }
     Ok(())
 }
@@ -73,10 +65,9 @@ fn launch(rank_count: u32) -> Result<Command> {
 }
 
 pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
-    println!("| Of | Collective | Ranks | Open MPI, µs | Gabion on MPI | Ratio | On threads |");
-    println!("|---|---|---|---|---|---|---|");
+    print_head("Of | Collective | Ranks | On MPI, µs | Speed-up over Open MPI | On threads, µs");
     for rank_count in [2, 4] {
-        let figures: [f64; 3 * WORK_COUNT] = medians(options, || {
+        let figures: [Series; 3 * WORK_COUNT] = repeat(options, || {
             let on_mpi = bench(launch(rank_count)?, "--turns 5")?;
             let on_threads =
                 bench(Command::new(GABION), &format!("--turns 5 --ranks {rank_count}"))?;
@@ -92,27 +83,15 @@ pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
             works.chain(LAUNCH_WORKS.map(|name| ("Launch", name))).enumerate()
         {
             let [theirs, on_mpi, on_threads] =
-                [0, 1, 2].map(|column| figures[column * WORK_COUNT + index]);
-            // A launch pays for the one order of all its events, and has no goal.
-            let ratio = on_mpi / theirs;
-            let verdict = mark(on_mpi <= theirs || owner == "Launch");
-            println!(
-                "| {owner} | {name} | {rank_count} | {theirs:.2} | {on_mpi:.2} | \
-                 {ratio:.2}{verdict} | {on_threads:.2} |"
-            );
+                [0, 1, 2].map(|column| &figures[column * WORK_COUNT + index]);
+            let speed_up = theirs / on_mpi;
+            println!("| {owner} | {name} | {rank_count} | {on_mpi} | {speed_up} | {on_threads} |");
         }
     }
     let simulation = bench(Command::new(GABION), "--simulate")?;
     let seconds = figure(&simulation, "seconds")?;
-    println!(
-        "\n{} daemons, simulated in {seconds:.1} s{}\n",
-        simulation["daemons"],
-        mark(seconds < 60.0)
-    );
-    println!(
-        "| Mode | Collective | Rounds | Messages | Most at a daemon | Most bytes at a daemon |"
-    );
-    println!("|---|---|---|---|---|---|");
+    println!("\n{} daemons, simulated in {seconds:.1} s", simulation["daemons"]);
+    print_head("Mode | Collective | Rounds | Messages | Most at a daemon | Most bytes at a daemon");
     for result in simulation["results"].as_array().into_iter().flatten() {
         let keys =
             ["mode", "collective", "rounds", "messages", "max_daemon_messages", "max_daemon_bytes"];

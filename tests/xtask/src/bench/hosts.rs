@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use gabion_tests::{Hosts, mix};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, Series, figure, print_head, repeat};
 use crate::shell;
 
 const HOST_COUNT: u32 = 4;
@@ -19,20 +19,20 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let hosts = Hosts::new(HOST_COUNT, RATE);
     let gabion = std::path::absolute(GABION)?;
     println!("{HOST_COUNT} hosts that each send {RATE}\n");
-    let [computing, sending, both] = medians(options, || {
+    let [computing, sending, both, hidden] = repeat(options, || {
         let json = shell::read(hosts.mpirun(1, &gabion).args(["bench", "blocks", "overlap"]))?;
         let report: Value = serde_json::from_str(&json)?;
-        let seconds = |part| figure(&report, &format!("{part}_seconds"));
-        Ok([seconds("computing")?, seconds("sending")?, seconds("both")?])
+        let computing = figure(&report, "computing_seconds")?;
+        let sending = figure(&report, "sending_seconds")?;
+        let both = figure(&report, "both_seconds")?;
+        let hidden_percent = 100.0 * (computing + sending - both) / computing.min(sending);
+        Ok([computing, sending, both, hidden_percent])
     })?;
-    let hidden = 100.0 * (computing + sending - both) / computing.min(sending);
     println!(
-        "Computing {computing:.2} s, sending {sending:.2} s, both {both:.2} s: \
-         {hidden:.0} % of the shorter is hidden{}\n",
-        mark(hidden >= 85.0)
+        "Computing {computing} s, sending {sending} s, both {both} s: \
+         {hidden} % of the shorter is hidden"
     );
-    super::group::compare_world(options, 1.5, || hosts.mpirun(1, &gabion))?;
-    println!();
+    super::group::compare_world(options, || hosts.mpirun(1, &gabion))?;
 
     // Noise does not shrink on its way. The empty file shows what a launch costs.
     let (noise, empty) = (folder.join("noise"), folder.join("empty"));
@@ -47,7 +47,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         ensure!(report["nodes"] == HOST_COUNT, "the hosts do not count as nodes");
         Ok(started.elapsed().as_secs_f64())
     };
-    let seconds: [f64; MODES.len()] = medians(options, || {
+    let seconds: [Series; MODES.len()] = repeat(options, || {
         let launch = broadcast(&empty, "auto")?;
         let mut seconds = [0.0; _];
         for (seconds, mode) in seconds.iter_mut().zip(MODES) {
@@ -55,10 +55,9 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         }
         Ok(seconds)
     })?;
-    println!("| Mode | Seconds for {} MiB | Speed-up over linear |", FILE_BYTES >> 20);
-    println!("|---|---|---|");
-    for (mode, own) in MODES.into_iter().zip(seconds) {
-        println!("| {mode} | {own:.2} | {:.1} |", seconds[0] / own);
+    print_head(&format!("Mode | Seconds for {} MiB | Speed-up over linear", FILE_BYTES >> 20));
+    for (mode, own) in MODES.into_iter().zip(&seconds) {
+        println!("| {mode} | {own} | {} |", &seconds[0] / own);
     }
     Ok(())
 }

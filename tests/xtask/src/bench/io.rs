@@ -6,15 +6,19 @@ use anyhow::Result;
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, Series, print_head, repeat};
 use crate::shell;
 
-/// A name, the flags, and the goal: a multiple of the driver's rate, or else of the plain one.
-const WORKS: [(&str, &str, f64, f64); 3] = [
-    ("4 KiB", "--requests 4096", 10.0, f64::INFINITY),
-    ("4 KiB x 256", "--requests 4096 --depth 256", f64::INFINITY, 1.0),
-    ("16 MiB", "--requests 8 --request-size 16777216", f64::INFINITY, 0.9),
+/// The name and the flags of each kind of work.
+const WORKS: [(&str, &str); 3] = [
+    ("4 KiB", "--requests 4096"),
+    ("4 KiB, 256 in flight", "--requests 4096 --depth 256"),
+    ("16 MiB", "--requests 8 --request-size 16777216"),
 ];
+const PATTERNS: [&str; 3] = ["contiguous", "interleaved", "random"];
+const RANK_COUNTS: [u32; 2] = [2, 4];
+/// How long the programs stay idle.
+const IDLE_SECONDS: f64 = 2.0;
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let peer = peers("io").join("bin/io_peer");
@@ -25,50 +29,42 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         )?)?;
         super::figure(&json, key)
     };
-    println!(
-        "| Request | Op | Ranks | Pattern | Driver, MB/s | Plain | Gabion | x driver | x plain |"
-    );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    let patterns = ["contiguous", "interleaved", "random"];
-    for ((name, flags, of_driver, of_plain), op) in
-        WORKS.into_iter().flat_map(|work| [(work, "write"), (work, "read")])
+    print_head("Requests | Op | Ranks | Times the driver's rate | Times the plain rate");
+    for ((name, flags), op) in WORKS.into_iter().flat_map(|work| [(work, "write"), (work, "read")])
     {
-        for (rank_count, pattern) in
-            [2, 4].into_iter().flat_map(|count| patterns.map(|pattern| (count, pattern)))
-        {
-            let flags = format!("{flags} --op {op} --pattern {pattern}");
-            let rate = |program, mode| {
-                figure(rank_count, program, &format!("bench {mode} {flags}"), "bytes_per_second")
-                    .map(|rate| rate / 1e6)
-            };
-            let [driver, plain, ours] = medians(options, || {
-                Ok([
-                    rate(&peer, "--backend subfiling")?,
-                    rate(&peer, "--backend posix")?,
-                    rate(Path::new(GABION), "io")?,
-                ])
-            })?;
-            let verdict = mark(ours >= of_driver * driver || ours >= of_plain * plain);
-            println!(
-                "| {name} | {op} | {rank_count} | {pattern} | {driver:.0} | {plain:.0} | \
-                    {ours:.0} | {:.1} | {:.2}{verdict} |",
-                ours / driver,
-                ours / plain,
-            );
+        for rank_count in RANK_COUNTS {
+            let mut over_driver = Vec::new();
+            let mut over_plain = Vec::new();
+            for pattern in PATTERNS {
+                let rate = |program, mode| {
+                    let line = format!("bench {mode} {flags} --op {op} --pattern {pattern}");
+                    figure(rank_count, program, &line, "bytes_per_second")
+                };
+                let [driver, plain, ours] = repeat(options, || {
+                    Ok([
+                        rate(&peer, "--backend subfiling")?,
+                        rate(&peer, "--backend posix")?,
+                        rate(Path::new(GABION), "io")?,
+                    ])
+                })?;
+                over_driver.push(&ours / &driver);
+                over_plain.push(&ours / &plain);
+            }
+            let [over_driver, over_plain] = [over_driver, over_plain].map(Series::joined);
+            println!("| {name} | {op} | {rank_count} | {over_driver} | {over_plain} |");
         }
     }
-    for rank_count in [2, 4] {
+
+    print_head("Idle ranks | The driver, % of a core | Gabion");
+    for rank_count in RANK_COUNTS {
         let load = |program, flags| {
-            figure(rank_count, program, flags, "cpu_seconds").map(|seconds| seconds / 2.0 * 100.0)
+            let cpu_seconds = figure(rank_count, program, flags, "cpu_seconds")?;
+            anyhow::Ok(100.0 * cpu_seconds / IDLE_SECONDS)
         };
-        let [driver, ours] = medians(options, || {
+        let [driver, ours] = repeat(options, || {
             Ok([load(&peer, "idle")?, load(Path::new(GABION), "bench io --idle")?])
         })?;
-        println!(
-            "\nIdle on {rank_count} ranks: the driver {driver:.1} % of a core, Gabion \
-                {ours:.2} %{}",
-            mark(ours < 1.0)
-        );
+        println!("| {rank_count} | {driver} | {ours} |");
     }
     Ok(())
 }

@@ -1,5 +1,5 @@
 //! Gabion beside its peers. The programs take turns, so that a noisy moment hits all alike, and
-//! each figure is a median.
+//! each figure is printed as its range over the runs.
 
 mod adios;
 mod blocks;
@@ -14,6 +14,7 @@ mod io;
 mod model;
 mod offload;
 mod python;
+mod series;
 mod steps;
 mod volumes;
 
@@ -22,6 +23,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
+use self::series::{Series, fastest, repeat};
 use crate::shell::{self, cargo};
 
 const GABION: &str = "target/release/gabion";
@@ -43,7 +45,7 @@ pub(crate) struct Options {
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Suite {
-    /// stats, smooth and label beside NumPy, SciPy, cc3d and dask; and then all of `chains`
+    /// stats, smooth and label beside NumPy, SciPy, cc3d, DIPlib and dask; and then all of `chains`
     Volumes,
     /// Chunked stores, chains, crops and resumed runs, beside dask, tensorstore and h5py
     Chains,
@@ -89,7 +91,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     all.retain(|suite| !matches!(suite, Suite::Chains));
     for suite in if options.suites.is_empty() { &all } else { &options.suites } {
         let folder = tempfile::tempdir_in(&options.dir)?;
-        println!("\nIn {:?}, median of {} runs\n", options.dir, options.runs);
+        println!("\nIn {:?}, ranges of {} runs\n", options.dir, options.runs);
         let run: fn(&Options, &Path) -> Result<()> = match suite {
             Suite::Volumes => volumes::run,
             Suite::Chains => chains::run,
@@ -112,18 +114,6 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Calls `round` as often as the options say, and returns the median of each of its figures.
-fn medians<const N: usize>(
-    options: &Options,
-    mut round: impl FnMut() -> Result<[f64; N]>,
-) -> Result<[f64; N]> {
-    let mut rounds = (0..options.runs).map(|_| round()).collect::<Result<Vec<_>>>()?;
-    Ok(std::array::from_fn(|index| {
-        rounds.sort_by(|a, b| a[index].total_cmp(&b[index]));
-        rounds[rounds.len() / 2][index]
-    }))
-}
-
 /// Returns the Python that has all that `steps_peer.py` imports.
 fn python_with_peers() -> Result<PathBuf> {
     const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
@@ -137,6 +127,7 @@ fn figure(report: &Value, key: &str) -> Result<f64> {
     report[key].as_f64().with_context(|| format!("the report has no {key}"))
 }
 
-fn mark(is_met: bool) -> &'static str {
-    if is_met { "" } else { " MISSED" }
+/// Prints the head of a table, whose `columns` are separated by `|`.
+fn print_head(columns: &str) {
+    println!("\n| {columns} |\n|{}", "---|".repeat(columns.split('|').count()));
 }

@@ -9,7 +9,7 @@ use gabion::io::ServiceStatus;
 use gabion_tests::{Hosts, Service, mix};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, mark, medians};
+use super::{GABION, Options, Series, figure, print_head, repeat};
 use crate::shell;
 
 const RATE: &str = "400mbit";
@@ -45,7 +45,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     std::fs::write(folder.join("volume.raw"), Vec::from_iter(words))?;
     let mut serve = bench.command("serve service --root . --log error");
     let _service = Service::start(&mut serve, &folder.join("service"));
-    println!("| Work | Without | With | Result | Goal |\n|---|---|---|---|---|");
+    print_head("Work | Without | With | With over without");
     bench.stats()?;
     bench.verify_and_fuse()?;
     bench.checksums()?;
@@ -79,39 +79,21 @@ fn cost_of(command: &mut Command) -> Result<Cost> {
     Ok(Cost { seconds, cpu_seconds, report })
 }
 
-fn ms(seconds: f64) -> String {
-    format!("{:.1} ms", 1e3 * seconds)
+/// What a row is printed in.
+#[derive(Clone, Copy)]
+struct Unit {
+    name: &'static str,
+    /// The number of these in a second or a byte.
+    factor: f64,
 }
 
-/// Prints a row whose result is the share that `with` is of `without`, and at most `goal`.
-fn print_share(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
-    let percent = 100.0 * with / without;
-    let verdict = mark(100.0 * with / without < goal);
-    println!(
-        "| {work} | {} | {} | {percent:.2} %{verdict} | Under {goal} % |",
-        show(without),
-        show(with)
-    );
-}
+const MS: Unit = Unit { name: "ms", factor: 1e3 };
+const MICROSECONDS: Unit = Unit { name: "µs", factor: 1e6 };
+const KIB: Unit = Unit { name: "KiB", factor: 1.0 / 1024.0 };
 
-/// Prints a row whose result is how many times `without` that `with` is, and at most `goal`.
-fn print_ratio(work: &str, [without, with]: [f64; 2], show: fn(f64) -> String, goal: f64) {
+fn print_row(work: &str, [without, with]: [&Series; 2], Unit { name, factor }: Unit) {
     let ratio = with / without;
-    let verdict = mark(with <= goal * without);
-    println!(
-        "| {work} | {} | {} | {ratio:.2} times{verdict} | At most {goal} |",
-        show(without),
-        show(with)
-    );
-}
-
-/// Prints a row of two times that have no goal.
-fn print_times(work: &str, [without, with]: [f64; 2]) {
-    println!("| {work} | {} | {} | {:.2} times | |", ms(without), ms(with), with / without);
-}
-
-fn kib(bytes: f64) -> String {
-    format!("{:.0} KiB", bytes / 1024.0)
+    println!("| {work} | {} {name} | {} {name} | {ratio} |", without * factor, with * factor);
 }
 
 impl Bench<'_> {
@@ -138,14 +120,14 @@ impl Bench<'_> {
 
     /// Returns the times of `bench io` with each of two sets of `flags`, and the client's CPU
     /// times.
-    fn compare(&self, flags: [&str; 2]) -> Result<[[f64; 2]; 2]> {
+    fn compare(&self, flags: [&str; 2]) -> Result<[[Series; 2]; 2]> {
         let measure = |flags| {
             // A virtual machine may have given its idle pages back, and they are slow to return.
             drop(std::hint::black_box(vec![1u8; WARM_BYTES]));
             let report = self.cost(&format!("bench io {flags}"))?.report;
             anyhow::Ok([figure(&report, "seconds")?, figure(&report, "cpu_seconds")?])
         };
-        let [without, cpu_without, with, cpu_with] = medians(self.options, || {
+        let [without, cpu_without, with, cpu_with] = repeat(self.options, || {
             let [without, cpu_without] = measure(flags[0])?;
             let [with, cpu_with] = measure(flags[1])?;
             Ok([without, cpu_without, with, cpu_with])
@@ -155,16 +137,23 @@ impl Bench<'_> {
 
     fn stats(&self) -> Result<()> {
         let line = format!("stats volume.raw {}", self.raw);
-        let [own_cpu, cpu, own_seconds, seconds, bytes] = medians(self.options, || {
+        let [own_cpu, cpu, own_seconds, seconds, all_bytes, bytes] = repeat(self.options, || {
             let mut own = self.cost(&line)?;
             let (mut cost, bytes) = self.offloaded(&line)?;
             (own.report["run"], cost.report["run"]) = (Value::Null, Value::Null);
             ensure!(own.report == cost.report, "the service's figures differ");
-            Ok([own.cpu_seconds, cost.cpu_seconds, own.seconds, cost.seconds, bytes])
+            Ok([
+                own.cpu_seconds,
+                cost.cpu_seconds,
+                own.seconds,
+                cost.seconds,
+                self.bytes as f64,
+                bytes,
+            ])
         })?;
-        print_share("`stats`: bytes that reach the client", [self.bytes as f64, bytes], kib, 1.0);
-        print_share("`stats`: the client's CPU time", [own_cpu, cpu], ms, 10.0);
-        print_times("`stats`: time", [own_seconds, seconds]);
+        print_row("`stats`: bytes that reach the client", [&all_bytes, &bytes], KIB);
+        print_row("`stats`: the client's CPU time", [&own_cpu, &cpu], MS);
+        print_row("`stats`: time", [&own_seconds, &seconds], MS);
         Ok(())
     }
 
@@ -177,18 +166,19 @@ impl Bench<'_> {
             "bs=256K",
             "status=none",
         ]);
-        let [read_seconds, seconds, verify_bytes, fuse_bytes] = medians(self.options, || {
-            let plain = cost_of(&mut read)?;
-            let (cost, verify_bytes) = self.offloaded("verify set")?;
-            let (_, fuse_bytes) = self.offloaded("fuse set -o fused.raw")?;
-            Ok([plain.seconds, cost.seconds, verify_bytes, fuse_bytes])
-        })?;
+        let [read_seconds, seconds, all_bytes, verify_bytes, fuse_bytes] =
+            repeat(self.options, || {
+                let plain = cost_of(&mut read)?;
+                let (cost, verify_bytes) = self.offloaded("verify set")?;
+                let (_, fuse_bytes) = self.offloaded("fuse set -o fused.raw")?;
+                Ok([plain.seconds, cost.seconds, self.bytes as f64, verify_bytes, fuse_bytes])
+            })?;
         shell::read(
             Command::new("cmp").current_dir(self.folder).args(["volume.raw", "fused.raw"]),
         )?;
-        print_share("`verify`: bytes that cross", [self.bytes as f64, verify_bytes], kib, 0.01);
-        print_share("`fuse`: bytes that cross", [self.bytes as f64, fuse_bytes], kib, 0.01);
-        print_ratio("`verify` beside one plain read", [read_seconds, seconds], ms, 1.5);
+        print_row("`verify`: bytes that cross", [&all_bytes, &verify_bytes], KIB);
+        print_row("`fuse`: bytes that cross", [&all_bytes, &fuse_bytes], KIB);
+        print_row("`verify` beside one plain read", [&read_seconds, &seconds], MS);
         Ok(())
     }
 
@@ -202,8 +192,8 @@ impl Bench<'_> {
                 let plain = format!("{LARGE} --op {op} {flag}");
                 let [seconds, cpu] = self.compare([&plain, &format!("{plain} --checksums")])?;
                 let work = format!("Checksums: 16 MiB {op}s, {place}");
-                print_ratio(&work, seconds, ms, 1.1);
-                print_times(&format!("{work}: the client's CPU time"), cpu);
+                print_row(&work, seconds.each_ref(), MS);
+                print_row(&format!("{work}: the client's CPU time"), cpu.each_ref(), MS);
             }
         }
         Ok(())
@@ -213,12 +203,8 @@ impl Bench<'_> {
         for op in ["write", "read"] {
             let own = format!("{LARGE} --op {op}");
             let [_, cpu] = self.compare([&own, &format!("{own} --offload service --lent")])?;
-            print_share(
-                &format!("Lent buffers: the client's CPU time, 16 MiB {op}s"),
-                cpu,
-                ms,
-                10.0,
-            );
+            let work = format!("Lent buffers: the client's CPU time, 16 MiB {op}s");
+            print_row(&work, cpu.each_ref(), MS);
         }
         Ok(())
     }
@@ -234,7 +220,7 @@ impl Bench<'_> {
                 "bench io --op {op} --requests 20000 --pattern random --latency --offload service"
             );
             let p99 = || figure(&self.cost(&line)?.report, "p99_seconds");
-            let seconds = medians(self.options, || {
+            let seconds = repeat(self.options, || {
                 let quiet = p99()?;
                 let mut scanner = self.command(scan).stdout(Stdio::null()).spawn()?;
                 std::thread::sleep(Duration::from_millis(300));
@@ -248,13 +234,8 @@ impl Bench<'_> {
                 ensure!(has_scanned, "the scan did not run beside the requests");
                 Ok([quiet, busy?])
             })?;
-            let show = |seconds| format!("{:.0} µs", 1e6 * seconds);
-            print_ratio(
-                &format!("A long scan: 99th percentile of 4 KiB {op}s"),
-                seconds,
-                show,
-                5.0,
-            );
+            let work = format!("A long scan: 99th percentile of 4 KiB {op}s");
+            print_row(&work, seconds.each_ref(), MICROSECONDS);
         }
         Ok(())
     }
@@ -265,8 +246,8 @@ impl Bench<'_> {
             let offloaded = format!("{own} --offload service");
             let [seconds, cpu] = self.compare([&own, &offloaded])?;
             let work = format!("65,536 {pattern} writes of 4 KiB");
-            print_ratio(&format!("{work}: time"), seconds, ms, 1.0);
-            print_share(&format!("{work}: the client's CPU time"), cpu, ms, 33.0);
+            print_row(&format!("{work}: time"), seconds.each_ref(), MS);
+            print_row(&format!("{work}: the client's CPU time"), cpu.each_ref(), MS);
         }
         Ok(())
     }
@@ -277,7 +258,6 @@ impl Bench<'_> {
         std::fs::write(self.folder.join("small.raw"), &volume[..volume.len().min(999_999)])?;
         self.cost("split small.raw small --subfiles 3 --stripe-size 10000 --checksums")?;
         let config = self.cost("inspect small")?.report["config"].take();
-        let mut found_count = 0;
         for seed in 0..FLIP_COUNT {
             let suffix = format!("_{}_of_3", 1 + seed % 3);
             let path = config.as_str().unwrap_or_default().replace(".config", &suffix);
@@ -290,15 +270,11 @@ impl Bench<'_> {
             let damage = serde_json::from_slice::<Value>(&output.stdout)?["damage"].take();
             let start = offset - offset % 4096;
             let expected = serde_json::json!([{"file": path, "offset": start, "bytes": 4096}]);
-            found_count += u64::from(damage == expected && !output.status.success());
+            ensure!(damage == expected && !output.status.success(), "flip {seed}: {damage}");
             subfile.write_all_at(&byte, offset)?;
         }
         self.cost("verify small")?;
-        let verdict = mark(found_count == FLIP_COUNT);
-        println!(
-            "| Flipped bits whose piece `verify` names | | {FLIP_COUNT} | \
-                {found_count}{verdict} | All |"
-        );
+        println!("| Flipped bits whose piece `verify` names | {FLIP_COUNT} | All | |");
         Ok(())
     }
 
@@ -315,7 +291,7 @@ impl Bench<'_> {
             anyhow::Ok([figure(&report["run"], "seconds")?, bytes as f64])
         };
         let line = format!("stats {} {} --json", volume.display(), self.raw);
-        let [across, read_bytes, near, bytes] = medians(self.options, || {
+        let [across, read_bytes, near, bytes] = repeat(self.options, || {
             // The service counts only whole arrays, so a crop has the voxels read.
             let [across, read_bytes] =
                 measure(format!("{line} --crop 0:{},:,:", self.options.size))?;
@@ -324,14 +300,8 @@ impl Bench<'_> {
             Ok([across, read_bytes, near, bytes])
         })?;
         let work = format!("`stats` behind {RATE}/s");
-        print_share(&format!("{work}: bytes on the link"), [read_bytes, bytes], kib, 1.0);
-        let speed = across / near;
-        let verdict = mark(across >= 10.0 * near);
-        println!(
-            "| {work}: time | {} | {} | {speed:.1} times as fast{verdict} | 10 |",
-            ms(across),
-            ms(near)
-        );
+        print_row(&format!("{work}: bytes on the link"), [&read_bytes, &bytes], KIB);
+        print_row(&format!("{work}: time"), [&across, &near], MS);
         Ok(())
     }
 }

@@ -10,20 +10,19 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use gabion_tests::{run_measured, shared, workspace};
 
-use super::{GABION, Options, figure, mark, medians, python_with_peers};
+use super::{GABION, Options, Series, fastest, figure, print_head, python_with_peers, repeat};
 use crate::shell;
 
 const BUDGET: &str = "--memory 64MiB";
 const INPUTS: [&str; 5] = ["scan", "mask", "relief", "markers", "labels"];
 /// The jobs that DIPlib does too. The faster of the two peers counts.
-const DIPLIB_JOBS: [&str; 3] = ["distance", "fill-holes", "watershed"];
+const DIPLIB_JOBS: [&str; 5] = ["opening", "distance", "fill-holes", "watershed", "grains"];
 const HEADER_BYTES: usize = 128;
 
 struct Workload {
     /// What the peer's script calls it.
     name: &'static str,
     line: &'static str,
-    goal: f64,
     /// The part of the voxels, or of the objects' sizes, that must equal the peer's.
     agreement: f64,
 }
@@ -32,41 +31,27 @@ const JOBS: [Workload; 7] = [
     Workload {
         name: "median",
         line: "median scan.npy ours.npy --size 3 --mode mirror",
-        goal: 50.0,
         agreement: 1.0,
     },
     // The peer's erosion keeps the voxels at exactly the radius.
-    Workload {
-        name: "opening",
-        line: "opening mask.npy ours.npy --radius 5",
-        goal: 20.0,
-        agreement: 0.97,
-    },
-    Workload { name: "distance", line: "distance mask.npy ours.npy", goal: 5.0, agreement: 1.0 },
-    Workload {
-        name: "fill-holes",
-        line: "fill-holes mask.npy ours.npy",
-        goal: 3.0,
-        agreement: 1.0,
-    },
+    Workload { name: "opening", line: "opening mask.npy ours.npy --radius 5", agreement: 0.97 },
+    Workload { name: "distance", line: "distance mask.npy ours.npy", agreement: 1.0 },
+    Workload { name: "fill-holes", line: "fill-holes mask.npy ours.npy", agreement: 1.0 },
     // The peer breaks ties in another way.
     Workload {
         name: "watershed",
         line: "watershed relief.npy ours.npy --markers markers.npy --mask mask.npy",
-        goal: 10.0,
         agreement: 0.98,
     },
     Workload {
         name: "measure",
         line: "measure labels.npy ours.csv --intensity scan.npy",
-        goal: 10.0,
         agreement: 1.0,
     },
     Workload {
         name: "grains",
         line: "run scan.npy ours.npy median --size 3 ! threshold --above otsu ! opening --radius 2 \
             ! separate --height 1",
-        goal: 20.0,
         agreement: 0.98,
     },
 ];
@@ -80,11 +65,10 @@ struct Bench<'a> {
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let bench = Bench { python: python_with_peers()?, folder, options };
     bench.peer(&shared("peers/steps_peer.py"), "make")?;
-    println!("| Job | Peer | DIPlib | Gabion | Speed-up | Equal | 64 MiB | Slow-down | Peak MiB |");
-    println!("|---|---|---|---|---|---|---|---|---|");
+    print_head("Job | Fastest peer | Gabion, s | Speed-up | With 64 MiB, s | Peak MiB | Equal");
     let small = JOBS.iter().map(|job| bench.beside_peer(job)).collect::<Result<Vec<_>>>()?;
 
-    println!("\n| Job | Time by size or radius |\n|---|---|");
+    print_head("Job | Seconds by size or radius");
     for line in ["minimum scan.npy ours.npy --size", "mean scan.npy ours.npy --size"] {
         bench.by_width(line, [3, 11, 41, 81])?;
     }
@@ -92,14 +76,13 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         bench.by_width(line, [1, 5, 20, 40])?;
     }
 
-    println!(
-        "\n| Ten times the voxels, with 64 MiB | Time grows | Peak MiB | Then |\n|---|---|---|---|"
-    );
-    INPUTS.into_iter().try_for_each(|name| bench.repeat_ten_times(name))?;
-    for (job, [small_seconds, small_peak]) in JOBS.iter().zip(small) {
-        let [seconds, peak] = medians(options, || bench.gabion(&format!("{} {BUDGET}", job.line)))?;
-        let (name, growth) = (job.name, seconds / small_seconds);
-        println!("| {name} | {growth:.1}{} | {small_peak:.0} | {peak:.0} |", mark(growth <= 12.0));
+    print_head("Ten times the voxels, with 64 MiB | Time grows | Peak MiB");
+    for name in INPUTS {
+        bench.repeat_ten_times(name)?;
+    }
+    for (job, small_seconds) in JOBS.iter().zip(small) {
+        let [seconds, peak] = repeat(options, || bench.gabion(&format!("{} {BUDGET}", job.line)))?;
+        println!("| {} | {} | {peak} |", job.name, &seconds / &small_seconds);
     }
     Ok(())
 }
@@ -123,9 +106,9 @@ impl Bench<'_> {
         Ok([started.elapsed().as_secs_f64(), peak_bytes as f64 / f64::from(1 << 20)])
     }
 
-    /// Prints the line of a job, and returns its time and its peak memory within the budget.
-    fn beside_peer(&self, job: &Workload) -> Result<[f64; 2]> {
-        let [usual, diplib, free, agreement, bounded, peak] = medians(self.options, || {
+    /// Prints the line of a job, and returns its times within the budget.
+    fn beside_peer(&self, job: &Workload) -> Result<Series> {
+        let [usual, diplib, free, agreement, bounded, peak] = repeat(self.options, || {
             for name in ["out.npy", "diplib.npy"] {
                 drop(std::fs::remove_file(self.folder.join(name)));
             }
@@ -138,29 +121,25 @@ impl Bench<'_> {
             let [free, _] = self.gabion(job.line)?;
             Ok([usual, diplib, free, self.agreement(job)?, bounded, peak])
         })?;
-        let speed_up = usual.min(diplib) / free;
-        let slow_down = bounded / free;
-        let other_peer = if diplib.is_nan() { String::new() } else { format!("{diplib:.2} s") };
+        let (tool, peer) = fastest([("steps_peer.py", &usual), ("DIPlib", &diplib)]);
         println!(
-            "| {} | {usual:.2} s | {other_peer} | {free:.3} s | {speed_up:.1}{} | \
-            {agreement:.4} | {bounded:.3} s | {slow_down:.2}{} | {peak:.0} |",
+            "| {} | {tool}, {peer} s | {free} | {} | {bounded} | {peak} | {:.4} |",
             job.name,
-            mark(speed_up >= job.goal),
-            mark(slow_down <= 2.0 || job.name != "grains"),
+            peer / &free,
+            agreement.median(),
         );
-        Ok([bounded, peak])
+        Ok(bounded)
     }
 
     fn by_width(&self, line: &str, widths: [u32; 4]) -> Result<()> {
-        let times = medians(self.options, || {
+        let times = repeat(self.options, || {
             let mut times = [0.0; 4];
             for (seconds, width) in times.iter_mut().zip(widths) {
                 [*seconds, _] = self.gabion(&format!("{line} {width}"))?;
             }
             Ok(times)
         })?;
-        let cells =
-            widths.iter().zip(times).map(|(width, seconds)| format!("{width}: {seconds:.3} s"));
+        let cells = widths.iter().zip(times).map(|(width, seconds)| format!("{width}: {seconds}"));
         println!("| {line} | {} |", Vec::from_iter(cells).join(", "));
         Ok(())
     }

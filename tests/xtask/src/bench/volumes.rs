@@ -1,4 +1,4 @@
-//! The volume commands beside NumPy, SciPy, cc3d, dask and `cp`, file to file.
+//! The volume commands beside NumPy, SciPy, cc3d, DIPlib, dask and `cp`, file to file.
 //!
 //! Gabion's time is that of its whole process. A peer's leaves out Python's start and imports.
 
@@ -8,10 +8,10 @@ use std::process::Command;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
-use gabion_tests::{mix, peers, run_measured, shared};
+use gabion_tests::{mix, run_measured, shared, workspace};
 use serde_json::Value;
 
-use super::{GABION, Options, mark, medians};
+use super::{GABION, Options, fastest, print_head, python_with_peers, repeat};
 use crate::shell;
 
 const BUDGET: &str = "--memory 64MiB";
@@ -19,13 +19,7 @@ const HEADER_BYTES: usize = 128;
 
 const SMOOTH: &str = "smooth --sigma 2";
 const LABEL: &str = "label --threshold 1";
-/// A command for both programs, its peer, the goal beside that, and the goal beside `cp`.
-const JOBS: [(&str, &str, f64, f64); 4] = [
-    ("stats", "scipy", 10.0, f64::INFINITY),
-    (SMOOTH, "scipy", 10.0, 1.5),
-    (LABEL, "cc3d", 3.0, 1.5),
-    ("label --threshold 1 --connectivity 26", "cc3d", 3.0, 1.5),
-];
+const LABEL_26: &str = "label --threshold 1 --connectivity 26";
 
 struct Bench<'a> {
     python: PathBuf,
@@ -34,30 +28,35 @@ struct Bench<'a> {
 }
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
-    let bench = Bench { python: peers("blocks").join("venv/bin/python"), folder, options };
-    shell::read(bench.peer_command("make").args(["--size", &options.size.to_string()]))?;
+    let bench = Bench { python: python_with_peers()?, folder, options };
+    let mut make = bench.peer_command("make", "scipy");
+    shell::read(make.args(["--size", &options.size.to_string()]))?;
     let blurred = std::fs::read(folder.join("in.npy"))?;
-    println!(
-        "| Job | Peer | Gabion | Speed-up | Over cp | With 64 MiB | Slow-down | Over dask | \
-            Peak MiB |"
+    print_head(
+        "Job | Fastest peer | Gabion, s | Speed-up | Time over `cp`'s | With 64 MiB, s | \
+         Peak MiB | Speed-up over dask then",
     );
-    println!("|---|---|---|---|---|---|---|---|---|");
-    JOBS.into_iter().try_for_each(|job| bench.main_job(job))?;
-    println!(
-        "\n| Ten times the voxels, with 64 MiB | Time grows | Peak MiB | Then |\n|---|---|---|---|"
-    );
-    ["stats", SMOOTH, LABEL].into_iter().try_for_each(|job| bench.growth(job, &blurred))?;
-    println!("\n| Input | Job | Fastest peer | Gabion | Speed-up |\n|---|---|---|---|---|");
+    for job in ["stats", SMOOTH, LABEL, LABEL_26] {
+        bench.main_job(job)?;
+    }
+    print_head("Ten times the voxels, with 64 MiB | Time grows | Peak MiB");
+    for job in ["stats", SMOOTH, LABEL] {
+        bench.growth(job, &blurred)?;
+    }
+    print_head("Input | Job | Fastest peer | Speed-up");
     bench.other_inputs(&blurred)?;
     drop(blurred);
-    println!();
     super::chains::run(options, folder)
 }
 
 impl Bench<'_> {
-    fn peer_command(&self, name: &str) -> Command {
+    fn peer_command(&self, name: &str, tool: &str) -> Command {
+        let script = match tool {
+            "diplib" => workspace().join("tests/formats/diplib_volume_peer.py"),
+            _ => shared("peers/volume_peer.py"),
+        };
         let mut command = Command::new(&self.python);
-        command.arg(shared("peers/volume_peer.py")).arg(name).arg(self.folder.join("in.npy"));
+        command.arg(script).args([name, "--tool", tool]).arg(self.folder.join("in.npy"));
         command
     }
 
@@ -71,8 +70,8 @@ impl Bench<'_> {
 
     /// Returns the time and the figures.
     fn peer(&self, job: &str, tool: &str) -> Result<(f64, Value)> {
-        let mut command = self.peer_command(name_of(job));
-        command.args(self.arguments(job, "peer.npy")).args(["--tool", tool]);
+        let mut command = self.peer_command(name_of(job), tool);
+        command.args(self.arguments(job, "peer.npy"));
         let figures: Value = serde_json::from_str(&shell::read(&mut command)?)?;
         Ok((figures["seconds"].as_f64().context("the peer reports its time")?, figures))
     }
@@ -101,30 +100,28 @@ impl Bench<'_> {
         Ok(started.elapsed().as_secs_f64())
     }
 
-    fn main_job(&self, (job, tool, goal, copy_goal): (&str, &str, f64, f64)) -> Result<()> {
-        let [peer, copy, free, bounded, peak] = medians(self.options, || {
-            let (peer, theirs) = self.peer(job, tool)?;
+    fn main_job(&self, job: &str) -> Result<()> {
+        let [reference_tool, other_tool] = peers_of(job);
+        let [other, reference, copy, free, bounded, peak] = repeat(self.options, || {
+            let (other, _) = self.peer(job, other_tool)?;
+            let (reference, theirs) = self.peer(job, reference_tool)?;
             let copy = self.copy()?;
             let checked = |options| {
                 let (seconds, peak, ours) = self.gabion(job, options)?;
                 self.compare(job, &theirs, &ours).map(|()| (seconds, peak))
             };
-            let free = checked("")?;
-            let bounded = checked(BUDGET)?;
-            Ok([peer, copy, free.0, bounded.0, bounded.1])
+            let (free, _) = checked("")?;
+            let (bounded, peak) = checked(BUDGET)?;
+            Ok([other, reference, copy, free, bounded, peak])
         })?;
-        let dask = self.peer(job, "dask")?.0;
+        let (tool, peer) = fastest([(reference_tool, &reference), (other_tool, &other)]);
+        // dask runs once, since it is slow. It is the one peer that needs no memory for the volume.
+        let (dask, _) = self.peer(job, "dask")?;
         println!(
-            "| {job} | {peer:.2} s | {free:.2} s | {:.1}{} | {:.2}{} | {bounded:.2} s | \
-            {:.2}{} | {:.1}{} | {peak:.0} |",
-            peer / free,
-            mark(peer >= goal * free),
-            free / copy,
-            mark(free <= copy_goal * copy),
-            bounded / free,
-            mark(bounded <= 1.5 * free),
-            dask / bounded,
-            mark(dask >= 5.0 * bounded),
+            "| {job} | {tool} | {free} | {} | {} | {bounded} | {peak} | {:.1} |",
+            peer / &free,
+            &free / &copy,
+            dask / bounded.median(),
         );
         Ok(())
     }
@@ -145,17 +142,13 @@ impl Bench<'_> {
         let measure = |count| {
             drop(self.arguments(job, "peer.npy"));
             self.save("<f4", &blurred[HEADER_BYTES..], count)?;
-            medians(self.options, || {
+            repeat(self.options, || {
                 self.gabion(job, BUDGET).map(|(seconds, peak, _)| [seconds, peak])
             })
         };
-        let [small, small_peak] = measure(1)?;
-        let [large, large_peak] = measure(10)?;
-        println!(
-            "| {job} | {:.1}{} | {small_peak:.0} | {large_peak:.0} |",
-            large / small,
-            mark(large <= 12.0 * small)
-        );
+        let [small, _] = measure(1)?;
+        let [large, peak] = measure(10)?;
+        println!("| {job} | {} | {peak} |", &large / &small);
         Ok(())
     }
 
@@ -166,7 +159,7 @@ impl Bench<'_> {
         let made = |value: &dyn Fn(u64) -> u64| {
             Vec::from_iter((0..size.pow(3)).flat_map(|at| (2.0 * value(at) as f32).to_le_bytes()))
         };
-        let labels = &[LABEL, JOBS[3].0][..];
+        let labels = &[LABEL, LABEL_26][..];
         let inputs: [(_, _, &dyn Fn() -> Vec<u8>, _); 5] = [
             ("noise", "<f4", &|| made(&|at| mix(at) & 1), labels),
             (
@@ -192,19 +185,17 @@ impl Bench<'_> {
         for (input, code, voxels, jobs) in inputs {
             self.save(code, &voxels(), 1)?;
             for job in jobs {
-                let other =
-                    self.peer(job, if name_of(job) == "label" { "cc3d" } else { "dask" })?.0;
-                let (scipy, theirs) = self.peer(job, "scipy")?;
-                let [own] = medians(self.options, || {
+                let [reference_tool, other_tool] = peers_of(job);
+                // The peers run once, since they are slow.
+                let (other, _) = self.peer(job, other_tool)?;
+                let (reference, theirs) = self.peer(job, reference_tool)?;
+                let [speed_up] = repeat(self.options, || {
                     let (seconds, _, ours) = self.gabion(job, "")?;
-                    self.compare(job, &theirs, &ours).map(|()| [seconds])
+                    self.compare(job, &theirs, &ours)?;
+                    Ok([reference.min(other) / seconds])
                 })?;
-                let best = scipy.min(other);
-                println!(
-                    "| {input} | {job} | {best:.2} s | {own:.2} s | {:.1}{} |",
-                    best / own,
-                    mark(own <= best)
-                );
+                let tool = if other < reference { other_tool } else { reference_tool };
+                println!("| {input} | {job} | {tool} | {speed_up} |");
             }
         }
         Ok(())
@@ -233,6 +224,15 @@ impl Bench<'_> {
             "{job}: the output is not the peer's"
         );
         Ok(())
+    }
+}
+
+/// Returns the two fastest tools for `job`. Gabion's result is compared with that of the first.
+fn peers_of(job: &str) -> [&'static str; 2] {
+    match name_of(job) {
+        "stats" => ["scipy", "dask"],
+        "smooth" => ["scipy", "diplib"],
+        _ => ["cc3d", "diplib"],
     }
 }
 
