@@ -8,8 +8,9 @@
 //! ```
 //! use gabion::{Rank, World};
 //!
-//! let sums = World::builder().ranks(3).run(|world| world.all_reduce(world.rank().0, |a, b| a +
-//! b))?; assert_eq!(sums, [3, 3, 3]);
+//! let sum_of_ranks = |world: &World| world.all_reduce(world.rank().0, |a, b| a + b);
+//! let sums = World::builder().ranks(3).run(sum_of_ranks)?;
+//! assert_eq!(sums, [3, 3, 3]);
 //! # Ok::<(), gabion::Error>(())
 //! ```
 //!

@@ -139,7 +139,8 @@ impl World {
         outcome
     }
 
-    /// Says whether the world still stands. Call it now and then during long work of your own.
+    /// Fails if any rank has failed, and so ended the world. Call it now and then during long work
+    /// of your own.
     ///
     /// # Errors
     /// If a rank has failed, the world is closed, or the interrupt flag is raised.
@@ -190,7 +191,7 @@ impl World {
         shared.stop_threads();
         shared.has_shrunk.store(true, Ordering::Release);
         let mut old = shared.endpoint.clone();
-        // Another rank may die before the new world stands.
+        // Another rank may die before the new world is complete.
         loop {
             let endpoint = Endpoint::new(old.shrink()?, shared.options.interrupt.clone());
             match Self::join(endpoint.clone(), &shared.options) {

@@ -5,9 +5,7 @@ use std::process::Command;
 use gabion_tests::{mix, run_measured};
 use serde_json::Value;
 
-use crate::{GABION, Sandbox, commas, voxels};
-
-const ALLOWANCE_MIB: u64 = 32;
+use crate::{ALLOWANCE_MIB, GABION, Sandbox, commas, voxels};
 
 /// Saves noise of which half is above 127.
 fn save_noise(sandbox: &Sandbox, shape: &[usize]) {

@@ -9,7 +9,7 @@ use gabion_tests::{mix, run_measured};
 use crate::{GABION, Sandbox, header, npy, without_run};
 
 const BUDGET_BYTES: u64 = 16 << 20;
-const ALLOWANCE_BYTES: u64 = 32 << 20;
+const ALLOWANCE_BYTES: u64 = crate::ALLOWANCE_MIB << 20;
 
 fn check(shape: [usize; 3], value: impl Fn([usize; 3], usize) -> f32) {
     let sandbox = Sandbox::new();

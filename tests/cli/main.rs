@@ -42,6 +42,10 @@ use serde_json::Value;
 
 const GABION: &str = env!("CARGO_BIN_EXE_gabion");
 
+/// The memory that a process may take besides its budget. The manual promises 32 MiB. A plain build
+/// maps 11 MiB more code than a release build, so it gets most of that on top.
+const ALLOWANCE_MIB: u64 = if cfg!(debug_assertions) { 40 } else { 32 };
+
 /// Ways to share out the work, none of which may change a result.
 const LAYOUTS: [&str; 6] = [
     "--threads 1 --blocks 1",

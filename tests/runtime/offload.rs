@@ -10,7 +10,8 @@ use gabion_tests::{Service, mix};
 
 use crate::{Stage, files, near, sets};
 
-const SUITE: [fn(&Stage); 20] = [
+/// The scenarios that also run through each kind of service.
+const SUITE: &[fn(&Stage)] = &[
     files::every_rank_reads_what_any_rank_wrote,
     files::overlapping_writes_keep_their_order,
     files::a_file_appears_only_when_committed,
@@ -67,7 +68,7 @@ pub(crate) fn stage(rank_count: u32, home: &Path) -> Stage {
 
 fn conforms(home: &Path, rank_counts: &[u32]) {
     for &rank_count in rank_counts {
-        for scenario in SUITE.iter() {
+        for scenario in SUITE {
             scenario(&stage(rank_count, home));
         }
     }
@@ -158,7 +159,7 @@ pub(crate) fn with_processes(rank_count: u32, host: Host) {
         let share = |world: &World| world.broadcast(gabion::Rank::HEAD, || Ok(home.to_owned()));
         let home: PathBuf = World::builder().run(share).unwrap().remove(0);
         let stage = stage(rank_count, &home);
-        for scenario in SUITE.iter() {
+        for scenario in SUITE {
             scenario(&stage);
         }
         stage.run(|world| overlapping_requests_equal_the_model(world, &home, 100_000));

@@ -157,7 +157,7 @@ fn version_2_has_these_bytes_and_can_grow() {
     assert_eq!(Command::decode(&slot), Ok(command));
     assert_eq!(Command::decode(&slot[..56]).unwrap().destination_offset, 0);
     // An operation, a flag and a word of some later version.
-    for (index, byte) in [(4, 17), (7, 0x80), (64, 1)] {
+    for (index, byte) in [(4, 0xff), (7, 0x80), (64, 1)] {
         let mut later = slot;
         later[index] = byte;
         assert_eq!(Command::decode(&later), Err((0x0102, Fault::UnknownRequest)));

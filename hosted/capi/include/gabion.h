@@ -199,7 +199,8 @@ typedef struct {
 // One rank's program. `world` is lent to it until it returns.
 typedef gabion_status (*gabion_rank_fn)(const gabion_world *world, void *user);
 
-// How a file is laid out and served. Rank 0's options count. Gabion copies the strings.
+// The options for a file's layout and its concentrators. Only those of rank 0 are used. Gabion
+// copies the strings.
 typedef struct {
   // The `sizeof` this struct.
   size_t size;

@@ -42,7 +42,8 @@ pub const GABION_PLACE_TOTAL: u32 = 3;
 /// Every rank serves its own requests. All must see the subfiles, on a coherent file system.
 pub const GABION_PLACE_DIRECT: u32 = 4;
 
-/// How a file is laid out and served. Rank 0's options count. Gabion copies the strings.
+/// The options for a file's layout and its concentrators. Only those of rank 0 are used. Gabion
+/// copies the strings.
 #[repr(C)]
 pub struct gabion_file_options<'a> {
     /// The `sizeof` this struct.
@@ -71,7 +72,7 @@ pub struct gabion_file_options<'a> {
     pub checksums: u64,
 }
 
-// SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
+// SAFETY: It holds only integers and pointers, and has no padding at its end.
 unsafe impl Growable for gabion_file_options<'_> {}
 
 /// One range of a vectored read.
@@ -97,6 +98,7 @@ pub struct gabion_write_range<'a> {
 }
 
 impl gabion_file {
+    /// Returns the number of open requests. Each holds a clone of the `Arc`, as the handle does.
     fn request_count(&self) -> usize {
         Arc::strong_count(&self.0) - 1
     }
@@ -238,7 +240,10 @@ pub extern "C" fn gabion_file_read_vectored(
         let ranges = ranges.slice(count, "ranges")?.iter();
         let ranges =
             ranges.map(|one| one.data.bytes(one.bytes, "data").map(|data| (one.offset, data)));
-        ranges.clone().try_for_each(|range| range.map(drop))?;
+        // All pointers are checked before any I/O, so `flatten` drops nothing.
+        for range in ranges.clone() {
+            range?;
+        }
         file.get("file")?.0.read_uninit_at(ranges.flatten())
     })
 }
@@ -257,7 +262,10 @@ pub extern "C" fn gabion_file_write_vectored(
         let ranges = ranges.slice(count, "ranges")?.iter();
         let ranges =
             ranges.map(|one| one.data.bytes(one.bytes, "data").map(|data| (one.offset, data)));
-        ranges.clone().try_for_each(|range| range.map(drop))?;
+        // All pointers are checked before any I/O, so `flatten` drops nothing.
+        for range in ranges.clone() {
+            range?;
+        }
         file.get("file")?.0.write_vectored_at(ranges.flatten())
     })
 }

@@ -47,7 +47,7 @@ pub struct gabion_scan_options {
     pub center: f64,
 }
 
-// SAFETY: It holds only numbers, and its last has the alignment of the whole.
+// SAFETY: It holds only numbers, and has no padding at its end.
 unsafe impl Growable for gabion_scan_options {}
 
 /// What a scan has found. NaN and infinities are counted, and left out of all other figures.

@@ -31,7 +31,7 @@ pub struct gabion_world_options {
     pub is_local: u64,
 }
 
-// SAFETY: It holds only integers, and its last has the alignment of the whole.
+// SAFETY: It holds only integers, and has no padding at its end.
 unsafe impl Growable for gabion_world_options {}
 
 /// One rank's program. `world` is lent to it until it returns.

@@ -68,7 +68,7 @@ pub struct gabion_master_options<'a> {
     pub load_over: gabion_load_over_fn,
 }
 
-// SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
+// SAFETY: It holds only integers and pointers, and has no padding at its end.
 unsafe impl Growable for gabion_master_options<'_> {}
 
 /// The neighbours of a block that is being added.

@@ -39,7 +39,7 @@ pub struct gabion_partition {
     pub sample_count: u64,
 }
 
-// SAFETY: It holds only numbers, and its last has the alignment of the whole.
+// SAFETY: It holds only numbers, and has no padding at its end.
 unsafe impl Growable for gabion_partition {}
 
 /// Stores one coordinate of the lent `point` for each axis. The point is aligned to 8 bytes.

@@ -77,7 +77,7 @@ pub struct gabion_pass {
     pub is_read_only: u64,
 }
 
-// SAFETY: It holds only integers and pointers, and its last has the alignment of the whole.
+// SAFETY: It holds only integers and pointers, and has no padding at its end.
 unsafe impl Growable for gabion_pass {}
 
 impl From<&Peek<'_>> for gabion_peek {

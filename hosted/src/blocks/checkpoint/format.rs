@@ -1,13 +1,12 @@
 //! The checkpoint file. Its words are 64 bits, little-endian.
 //!
-//! | Part | Content |
-//! |---|---|
-//! | Header | The magic, the version, the extents of the index and of the caller's state, a CRC-32
-//! of all that | | Sections | Each rank's, in no fixed order, perhaps with gaps | | Index | In
-//! version 2 the master's grid, as `AnyGrid::to_words` has it. Then for each block by id: its id,
-//! its count of sent messages, and the extents of its sections |
+//! 1. The header has the magic, the version, the extents of the index and of the caller's state,
+//!    and a CRC-32 of all that.
+//! 2. The sections of all blocks follow, in no fixed order and perhaps with gaps.
+//! 3. The index starts with the master's grid, as `AnyGrid::to_words` has it. It then has an entry
+//!    for each block, by id: the id, the count of sent messages, and the extents of the sections.
 //!
-//! A master without a grid writes version 1, which lacks nothing else.
+//! A master without a grid writes version 1, whose index has only the entries.
 //!
 //! An extent is an offset, a length and a CRC-32. A block's sections are its link, what its `save`
 //! wrote, its delivered messages, and those still to be delivered. A message is an envelope of 16
@@ -27,6 +26,8 @@ const VERSIONS: [u64; 2] = [VERSION_WITHOUT_GRID, VERSION_WITH_GRID];
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 pub(super) const MESSAGE_HEADER_BYTES: u64 = 24;
 
+/// The sections of a block, by their index in its entry.
+pub(super) const SECTION_COUNT: usize = 4;
 pub(super) const LINK: usize = 0;
 pub(super) const BLOCK: usize = 1;
 /// The section of the delivered messages. The messages that are still to be delivered follow it.
@@ -48,7 +49,7 @@ pub(super) struct Extent {
 pub(super) struct Entry {
     pub(super) id: u64,
     pub(super) sent_count: u64,
-    pub(super) sections: [Extent; 4],
+    pub(super) sections: [Extent; SECTION_COUNT],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -123,7 +124,8 @@ impl Read for Section<'_> {
 
 impl Extent {
     /// Appends `bytes`, which lie right after the extent.
-    pub(super) fn extend(&mut self, bytes: &[u8]) {
+    /// Adds the length and the checksum of `bytes`, which follow those that the extent has.
+    pub(super) fn cover(&mut self, bytes: &[u8]) {
         let mut sum = crc32fast::Hasher::new_with_initial(self.checksum as u32);
         sum.update(bytes);
         (self.bytes, self.checksum) = (self.bytes + bytes.len() as u64, sum.finalize().into());
@@ -142,7 +144,7 @@ impl Extent {
         let mut seen = Self::default();
         while let bytes @ [_, ..] = reader.fill_buf()? {
             let len = bytes.len();
-            seen.extend(bytes);
+            seen.cover(bytes);
             reader.consume(len);
         }
         Ok(seen.checksum == self.checksum)

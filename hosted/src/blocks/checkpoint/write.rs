@@ -1,10 +1,14 @@
 //! Writes a checkpoint. Each rank streams into a range of its own, and the head adds the index.
+//!
+//! Each block is saved twice: once to count its bytes, which gives each rank its range, and once to
+//! write them. The messages that wait for the blocks are taken out of their queues, and are written
+//! while they are sent again; `blocks/pending.rs` describes their two kinds.
 
 use bytemuck::{bytes_of, cast_slice};
 use serde::Serialize;
 
 use super::format::{
-    BLOCK, BUFFER_BYTES, Entry, Extent, Header, LINK, MESSAGE_HEADER_BYTES, MESSAGES,
+    BLOCK, BUFFER_BYTES, Entry, Extent, Header, LINK, MESSAGE_HEADER_BYTES, MESSAGES, SECTION_COUNT,
 };
 use crate::blocks::pending::PendingMessages;
 use crate::blocks::{Master, Spill};
@@ -12,13 +16,13 @@ use crate::collective::{Call, Item};
 use crate::io::File;
 use crate::{Error, Rank, Result, codec};
 
-/// Two pieces of the file, each with its offset.
+/// Two ranges of the file, each with its offset.
 pub(super) type Ranges<'a> = [(u64, &'a [u8]); 2];
 /// Takes the bytes of a checkpoint: the file itself, or a copy that is written later.
 type Target<'a> = dyn FnMut(Ranges<'_>) -> Result<()> + 'a;
 
-/// Buffers the writes of a checkpoint. After a failure it drops what it is given, so that the
-/// blocks get their messages back all the same.
+/// Buffers the writes of a checkpoint. After a failure it drops what it is given, and does not stop
+/// its caller, who must still send all waiting messages again.
 struct Writer<'a> {
     target: &'a mut Target<'a>,
     /// Where the buffer goes.
@@ -36,7 +40,7 @@ impl Writer<'_> {
         if section.bytes == 0 {
             section.offset = self.end();
         }
-        section.extend(bytes);
+        section.cover(bytes);
         if self.buffer.len() + bytes.len() <= BUFFER_BYTES {
             self.buffer.extend_from_slice(bytes);
         } else {
@@ -79,7 +83,7 @@ impl<B: Send + Spill> Master<B> {
     }
 
     /// Gives `target` this rank's part of the file. The inner error is a target's, on all ranks
-    /// alike, and leaves the world standing. *Collective.*
+    /// alike, and the world can be used after it. *Collective.*
     pub(super) fn save_all<'a>(
         &mut self,
         state: &impl Serialize,
@@ -127,6 +131,7 @@ impl<B: Send + Spill> Master<B> {
             writer.write(&mut index, entry);
             Ok(())
         };
+        // The head appends all ranks' entries in the order of their ids. The fold has no result.
         world.fold_at_head(Call::Checkpoint, entries.iter().map(item), (), append, Ok)?;
         if world.rank() == Rank::HEAD {
             let mut state_extent = Extent::default();
@@ -157,7 +162,7 @@ impl<B: Send + Spill> Master<B> {
         let mut entries = Vec::new();
         for slot in &self.table.slots {
             let held = slot.held.lock();
-            let mut sections = [Extent::default(); 4];
+            let mut sections = [Extent::default(); SECTION_COUNT];
             writer.write(&mut sections[LINK], &slot.link.to_bytes());
             held.stream(&mut |piece| {
                 writer.write(&mut sections[BLOCK], piece);

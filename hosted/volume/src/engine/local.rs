@@ -19,7 +19,8 @@ use crate::region::{one_frame, spatial, voxel_count};
 ///
 /// The engine reads the halo, applies the edge mode, loops over time points and channels, and fuses
 /// the step with those around it. For the result to be the same in any tiles, a voxel must not
-/// depend on where its tile starts or ends.
+/// depend on where its tile starts or ends. A step always sees three axes; [`Stencil::halo`] says
+/// what that means for a volume with fewer.
 ///
 /// ```
 /// use gabion_volume::{Dtype, LocalStep, Metadata, Stencil, Tile, Window};

@@ -63,7 +63,11 @@ impl Stencil {
         }
     }
 
-    /// Sets how many voxels are needed on each side.
+    /// Sets how many voxels are needed on each side, along z, y and x.
+    ///
+    /// A volume with fewer axes has a length of 1 along the first of these, and a halo there would
+    /// be filled by the edge mode. To have a halo only along the axes that the volume has, pass
+    /// what [`Metadata::spread`] returns, as in `input.spread(&[1], 0, "halo")?`.
     pub fn halo(self, halo: [u64; 3]) -> Self {
         Self { halo, ..self }
     }

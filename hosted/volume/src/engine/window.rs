@@ -11,7 +11,8 @@ use crate::strided::Strided;
 
 /// The input of a local step for one [`Tile`], with its halo and with what lies beyond the edges.
 ///
-/// Its axes are z, y and x. The voxel under the tile's first lies at the place that the halo gives.
+/// Its axes are z, y and x. With a halo of `[hz, hy, hx]`, the voxel `[z, y, x]` of the tile lies
+/// over the voxel `[z + hz, y + hy, x + hx]` of the window.
 #[derive(Debug)]
 pub struct Window<'a> {
     pub(super) bytes: &'a [u8],

@@ -7,7 +7,7 @@ use rust_hdf5::format::messages::filter::{self, Filter, FilterPipeline};
 
 use super::Problem;
 
-pub(super) const SUM_BYTES: usize = 4;
+pub(super) const CHECKSUM_BYTES: usize = 4;
 const WRONG_SUM: &str = "it fails its checksum";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,7 +70,7 @@ impl Checksum {
     /// Takes the checksum out of `packed`, if it is right.
     pub(super) fn strip(self, packed: &mut Vec<u8>, is_at_start: bool) -> Result<(), Problem> {
         let parts = if is_at_start {
-            packed.split_first_chunk::<SUM_BYTES>().map(|(sum, bytes)| (bytes, sum))
+            packed.split_first_chunk::<CHECKSUM_BYTES>().map(|(sum, bytes)| (bytes, sum))
         } else {
             packed.split_last_chunk()
         };
@@ -89,7 +89,7 @@ impl Checksum {
             return Err(WRONG_SUM.into());
         }
         let start = if is_at_start { 0 } else { bytes.len() };
-        packed.drain(start..start + SUM_BYTES);
+        packed.drain(start..start + CHECKSUM_BYTES);
         Ok(())
     }
 }

@@ -14,7 +14,7 @@ use rust_hdf5::format::{BlockReader, FormatContext, FormatError, FormatResult};
 
 use crate::coding::unsigned;
 use crate::format::Problem;
-use crate::format::codec::SUM_BYTES;
+use crate::format::codec::CHECKSUM_BYTES;
 use crate::format::handle::Handle;
 use crate::format::problem::truncated;
 
@@ -60,7 +60,7 @@ fn wrong_sum() -> Problem {
 
 /// Returns `block` without the checksum at its end, if that is right.
 pub(super) fn strip_checksum(block: &[u8]) -> Result<&[u8], Problem> {
-    match block.split_last_chunk::<SUM_BYTES>() {
+    match block.split_last_chunk::<CHECKSUM_BYTES>() {
         Some((bytes, sum)) if checksum_metadata(bytes).to_le_bytes() == *sum => Ok(bytes),
         _ => Err(wrong_sum()),
     }
@@ -220,7 +220,7 @@ struct BlockKey {
 
 impl Cache {
     /// Reads `len` bytes.
-    pub(super) fn plain(
+    pub(super) fn read(
         &mut self,
         file: &File,
         address: u64,
@@ -231,7 +231,7 @@ impl Cache {
     }
 
     /// Reads `len` bytes, and checks them against the checksum that follows.
-    pub(super) fn checked(
+    pub(super) fn read_checked(
         &mut self,
         file: &File,
         address: u64,
@@ -239,7 +239,7 @@ impl Cache {
     ) -> Result<Rc<[u8]>, Problem> {
         let key = BlockKey { file_index: file.index, address, len };
         self.get_or_read(key, || {
-            let block = file.metadata(address, len.saturating_add(SUM_BYTES as u64))?;
+            let block = file.metadata(address, len.saturating_add(CHECKSUM_BYTES as u64))?;
             Ok(strip_checksum(&block)?.into())
         })
     }
@@ -258,7 +258,7 @@ impl Cache {
         let key = BlockKey { file_index: file.index, address, len };
         let node = match self.tree_nodes.iter().position(|(own, _)| *own == key) {
             Some(index) => self.tree_nodes.remove(index).1,
-            None => Rc::new(decode(&self.plain(file, address, len)?)?),
+            None => Rc::new(decode(&self.read(file, address, len)?)?),
         };
         if self.tree_nodes.len() == NODE_COUNT {
             self.tree_nodes.remove(0);

@@ -1,6 +1,16 @@
 //! Finds a chunk of an HDF5 dataset, in any of the six kinds of index.
 //!
 //! A look-up reads only the blocks on its way, so an index of any size takes little memory.
+//!
+//! The *HDF5 File Format Specification* has the layouts, in its appendix on the types of indexes
+//! for dataset chunks. Two of them are arrays, with an *entry* for each chunk:
+//!
+//! - A *fixed array* has all entries in one *data block*.
+//! - An *extensible array* has an *index block*, which holds the first few entries. It then points
+//!   to the first few data blocks, and to *super blocks*, each of which points to further ones.
+//!
+//! A long data block is cut into *pages*, each with its own checksum. A bitmap says which pages
+//! have been written. The names of `rust_hdf5` shorten these words to `dblk`, `sblk` and `elmt`.
 
 use std::cmp::Ordering;
 use std::rc::Rc;
@@ -18,14 +28,18 @@ use rust_hdf5::format::{BlockReader, FormatResult};
 use super::file::{Cache, File, as_format_error, defined};
 use super::group::{NODE_PREFIX_BYTES, count_in, tree_node_bytes};
 use crate::format::Problem;
-use crate::format::codec::SUM_BYTES;
+use crate::format::codec::CHECKSUM_BYTES;
 use crate::format::problem::truncated;
 
 const OUT_OF_ORDER: &str = "the B-tree of its chunks is out of order";
 const UNLIMITED: u64 = u64::MAX;
+/// The size of the mask of skipped filters.
 const MASK_BYTES: usize = 4;
+/// The size of a chunk's length in a version 1 B-tree.
+const LENGTH_BYTES: usize = 4;
 const COORDINATE_BYTES: usize = 8;
-/// A block of an array starts with its signature, its version and its class.
+/// A block of an array starts with its signature, its version, and a byte that tells whether
+/// the dataset has filters.
 const SIGNATURE_AND_KIND_BYTES: u64 = 6;
 
 /// Where a chunk lies.
@@ -188,7 +202,7 @@ impl Entries {
     /// Locates page `index` of the pages at `address`, each of which has room for `full_count`
     /// entries.
     fn page(address: u64, index: u64, full_count: u64, entry_bytes: u64) -> Self {
-        let page_bytes = at(SUM_BYTES as u64, full_count, entry_bytes);
+        let page_bytes = at(CHECKSUM_BYTES as u64, full_count, entry_bytes);
         Self {
             address: at(address, index, page_bytes),
             prefix_bytes: 0,
@@ -219,7 +233,8 @@ impl Search<'_> {
 
     fn entry(&mut self, entries: &Entries, index: u64) -> Result<Option<Extent>, Problem> {
         let &Entries { address, prefix_bytes, count, entry_bytes } = entries;
-        let block = self.cache.checked(self.file, address, at(prefix_bytes, count, entry_bytes))?;
+        let block =
+            self.cache.read_checked(self.file, address, at(prefix_bytes, count, entry_bytes))?;
         let rest = tail(&block, at(prefix_bytes, index, entry_bytes))?;
         self.extent(self.file.fields(rest).take(entry_bytes as usize)?)
     }
@@ -251,13 +266,13 @@ impl Search<'_> {
             return self.entry(&Entries { address, prefix_bytes, count, entry_bytes }, number);
         }
         let block_bytes = prefix_bytes + header.npages().div_ceil(8);
-        let block = self.cache.checked(self.file, address, block_bytes)?;
+        let block = self.cache.read_checked(self.file, address, block_bytes)?;
         let full_count = header.dblk_page_nelmts();
         let page_index = number / full_count;
         if !is_set(tail(&block, prefix_bytes)?, page_index)? {
             return Ok(None);
         }
-        let pages_address = address + block_bytes + SUM_BYTES as u64;
+        let pages_address = address + block_bytes + CHECKSUM_BYTES as u64;
         let page = Entries::page(pages_address, page_index, full_count, entry_bytes);
         let count = full_count.min(count - page_index * full_count);
         self.entry(&Entries { count, ..page }, number % full_count)
@@ -278,7 +293,7 @@ impl Search<'_> {
         let addresses_start = at(self.prefix_bytes(), geometry.idx_blk_elmts(), entry_bytes);
         let address_count = (geometry.ndblk_addrs() + geometry.nsblk_addrs()) as u64;
         let root_bytes = at(addresses_start, address_count, address_bytes);
-        let root = self.cache.checked(self.file, header.idx_blk_addr, root_bytes)?;
+        let root = self.cache.read_checked(self.file, header.idx_blk_addr, root_bytes)?;
         let EaLoc::Dblk(spot) = geometry.locate(number)? else {
             let rest = tail(&root, at(self.prefix_bytes(), number, entry_bytes))?;
             return self.extent(self.file.fields(rest).take(entry_bytes as usize)?);
@@ -297,8 +312,10 @@ impl Search<'_> {
                 // A super block has a bit for each page, and then the addresses of its data blocks.
                 let start = prefix_bytes + geometry.sblk_page_init_len(spot.sblk_idx);
                 let block_bytes = at(start, ndblks_in_sblk as u64, address_bytes);
-                let block = self.cache.checked(self.file, address, block_bytes)?;
-                let bit = at(page_index, local_dblk as u64, geometry.npages(spot.sblk_idx));
+                let block = self.cache.read_checked(self.file, address, block_bytes)?;
+                let earlier_page_count =
+                    geometry.npages(spot.sblk_idx).saturating_mul(local_dblk as u64);
+                let bit = earlier_page_count.saturating_add(page_index);
                 if spot.paged && !is_set(tail(&block, prefix_bytes)?, bit)? {
                     return Ok(None);
                 }
@@ -310,20 +327,26 @@ impl Search<'_> {
             let entries = Entries { address, prefix_bytes, count: spot.dblk_nelmts, entry_bytes };
             return self.entry(&entries, spot.offset_in_dblk);
         }
-        self.cache.checked(self.file, address, prefix_bytes)?;
-        let pages_address = address + prefix_bytes + SUM_BYTES as u64;
+        // The start of a data block with pages has nothing that is needed, but it must be whole.
+        self.cache.read_checked(self.file, address, prefix_bytes)?;
+        let pages_address = address + prefix_bytes + CHECKSUM_BYTES as u64;
         let page = Entries::page(pages_address, page_index, full_count, entry_bytes);
         self.entry(&page, spot.offset_in_dblk % full_count)
     }
 
-    /// Reads the node of a version 1 B-tree at `address`, for chunks with `rank` axes.
-    fn btree_1_node(&mut self, address: u64, rank: usize) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
-        // A key has a size, a mask, the corner, and one more coordinate, which is 0 for a chunk.
-        let key_bytes = 2 * MASK_BYTES + (rank + 1) * COORDINATE_BYTES;
-        let count = count_in(&self.cache.plain(self.file, address, NODE_PREFIX_BYTES)?);
+    /// Reads the node of a version 1 B-tree at `address`, for chunks with `axis_count` axes.
+    fn btree_1_node(
+        &mut self,
+        address: u64,
+        axis_count: usize,
+    ) -> Result<Rc<ChunkBTreeV1Node>, Problem> {
+        // A key has a length, a mask, the corner, and one more coordinate, which is 0 for a chunk.
+        let key_bytes = LENGTH_BYTES + MASK_BYTES + (axis_count + 1) * COORDINATE_BYTES;
+        let count = count_in(&self.cache.read(self.file, address, NODE_PREFIX_BYTES)?);
         let len = tree_node_bytes(self.file, count, key_bytes);
         self.cache.tree_node(self.file, address, len, |bytes| {
-            let node = ChunkBTreeV1Node::decode(bytes, self.file.address_bytes(), rank, u16::MAX)?;
+            let node =
+                ChunkBTreeV1Node::decode(bytes, self.file.address_bytes(), axis_count, u16::MAX)?;
             if !node.keys[..node.children.len()].is_sorted_by(|a, b| a.offsets < b.offsets) {
                 return Err(OUT_OF_ORDER.into());
             }
@@ -332,22 +355,22 @@ impl Search<'_> {
     }
 
     fn btree_1(&mut self, root: u64, corner: &[u64]) -> Result<Option<Extent>, Problem> {
-        let rank = corner.len();
+        let axis_count = corner.len();
         let (mut address, mut parent_level) = (root, None);
         loop {
-            let node = self.btree_1_node(address, rank)?;
+            let node = self.btree_1_node(address, axis_count)?;
             if parent_level.is_some_and(|level: u8| node.level.checked_add(1) != Some(level)) {
                 return Err(OUT_OF_ORDER.into());
             }
             let keys = &node.keys[..node.children.len()];
-            let before_count = keys.partition_point(|key| key.offsets[..rank] <= *corner);
+            let before_count = keys.partition_point(|key| key.offsets[..axis_count] <= *corner);
             let Some(child) = before_count.checked_sub(1) else { return Ok(None) };
             address = node.children[child];
             if node.level == 0 {
                 let key = &keys[child];
                 let extent =
                     Extent { address, bytes: key.chunk_size.into(), skipped_mask: key.filter_mask };
-                return Ok((key.offsets[..rank] == *corner).then_some(extent));
+                return Ok((key.offsets[..axis_count] == *corner).then_some(extent));
             }
             parent_level = Some(node.level);
         }
@@ -371,6 +394,6 @@ impl Search<'_> {
 
 impl BlockReader for Search<'_> {
     fn read_block(&mut self, address: u64, len: u64) -> FormatResult<Vec<u8>> {
-        Ok(self.cache.plain(self.file, address, len).map_err(as_format_error)?.to_vec())
+        Ok(self.cache.read(self.file, address, len).map_err(as_format_error)?.to_vec())
     }
 }

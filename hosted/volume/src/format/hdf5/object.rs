@@ -17,7 +17,7 @@ use rust_hdf5::format::sohm::{SharedLocation, SharedMessagePointer, SohmMasterTa
 
 use super::file::{File, MAX_METADATA_BYTES, strip_checksum};
 use crate::format::Problem;
-use crate::format::codec::SUM_BYTES;
+use crate::format::codec::CHECKSUM_BYTES;
 
 const MAX_PREFIX_BYTES: usize = 34;
 const V1_PREFIX_BYTES: u64 = 16;
@@ -142,7 +142,7 @@ fn first_block(file: &File, address: u64) -> Result<(Framing, Vec<u8>), Problem>
     fields.take(bytes_if(HAS_TIMES, 16) + bytes_if(HAS_PHASE_CHANGE, 4))?;
     let message_bytes = fields.number(1 << (flags & SIZE_WIDTH_BITS))?;
     let prefix_bytes = prefix.len() - fields.rest.len();
-    let block_bytes = message_bytes.saturating_add((prefix_bytes + SUM_BYTES) as u64);
+    let block_bytes = message_bytes.saturating_add((prefix_bytes + CHECKSUM_BYTES) as u64);
     let block = file.metadata(address, block_bytes)?;
     let spare_bytes = bytes_if(HAS_CREATION_ORDER, 2);
     let framing = Framing { is_version_1: false, kind_bytes: 1, spare_bytes };

@@ -15,7 +15,7 @@ use rust_hdf5::format::messages::{
 
 use crate::engine::Order;
 use crate::format::Problem;
-use crate::format::codec::SUM_BYTES;
+use crate::format::codec::CHECKSUM_BYTES;
 use crate::format::compressor::{Compressor, Kind};
 use crate::format::output::{Chunking, Header, Layout, NextExtent};
 use crate::metadata::Naming;
@@ -86,7 +86,7 @@ impl Fields {
 
     fn with_checksum(self) -> Vec<u8> {
         let sum = checksum_metadata(&self.0);
-        self.number(sum.into(), SUM_BYTES).0
+        self.number(sum.into(), CHECKSUM_BYTES).0
     }
 }
 
@@ -281,10 +281,10 @@ impl Structures {
 impl Header for Structures {
     fn bytes(&self) -> u64 {
         let pages_bytes =
-            self.page_count().map_or(0, |count| count.div_ceil(8) + count * SUM_BYTES as u64);
+            self.page_count().map_or(0, |count| count.div_ceil(8) + count * CHECKSUM_BYTES as u64);
         ENTRIES_ADDRESS
             + ENTRIES_PREFIX_BYTES
-            + SUM_BYTES as u64
+            + CHECKSUM_BYTES as u64
             + pages_bytes
             + self.chunk_count() * self.entry_bytes()
     }

@@ -9,7 +9,7 @@ use super::location::{Location, Part, join_keys, wrong_length};
 use super::metadata::{Shard, Stored};
 use super::node::MAX_METADATA_BYTES;
 use crate::engine::{Chunk, ChunkReader, Chunks, Latency};
-use crate::format::codec::{Codec, SUM_BYTES};
+use crate::format::codec::{CHECKSUM_BYTES, Codec};
 use crate::format::{Axes, Problem};
 use crate::region::voxel_count;
 
@@ -134,8 +134,9 @@ impl Loader<'_> {
                 self.indices.clear();
             }
             let is_sum = |step: &&Step| matches!(step, Step::Bytes(Codec::Checksum { .. }));
-            let len =
-                (index_bytes + SUM_BYTES * shard.index.codecs.iter().filter(is_sum).count()) as u64;
+            let len = (index_bytes
+                + CHECKSUM_BYTES * shard.index.codecs.iter().filter(is_sum).count())
+                as u64;
             let part = if shard.is_index_first { Part::Range(0..len) } else { Part::Tail(len) };
             let mut index = Vec::new();
             let is_written = array.location.read(key, part, len, &mut index)?;
