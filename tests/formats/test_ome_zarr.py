@@ -213,4 +213,5 @@ def test_large_attributes_take_little_memory(gabion):
     metadata["attributes"] = {"notes": [[0]] * 3_200_000}
     Path("a.zarr/zarr.json").write_text(json.dumps(metadata))
     assert os.path.getsize("a.zarr/zarr.json") > 15e6
-    assert gabion.peak_bytes("stats", "a.zarr", "--memory", "4MiB") < 36 << 20
+    # The budget, and what `tests/cli/main.rs` allows a plain build besides it.
+    assert gabion.peak_bytes("stats", "a.zarr", "--memory", "4MiB") < (4 + 40) << 20
