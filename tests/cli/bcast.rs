@@ -74,7 +74,7 @@ fn a_copy_replaces_a_whole_set() {
 fn a_node_that_fails_is_named_and_the_others_have_their_copy() {
     let (sandbox, bytes) = (Sandbox::new(), content(9 << 20));
     sandbox.write("file", &bytes);
-    for node in ["0", "2"].into_iter() {
+    for node in ["0", "2"] {
         fs::create_dir(sandbox.path(node)).unwrap();
     }
     let output = sandbox
@@ -114,7 +114,7 @@ fn a_large_file_is_streamed_in_little_memory() {
     let mut command = sandbox.command("bcast --ranks 3 --ranks-per-node 1 --mode chain");
     let (_, peak_bytes) =
         run_measured(command.args([sandbox.path("file"), sandbox.path("{node}")]));
-    assert!(peak_bytes < crate::ALLOWANCE_MIB << 20, "{peak_bytes}");
+    assert!(peak_bytes < 32 << 20, "{peak_bytes}");
     assert_eq!(sandbox.path("2").metadata().unwrap().len(), 500 << 20);
 }
 

@@ -63,7 +63,7 @@ fn survives_kills(kill_count: u64, launch: impl Fn(&Sandbox, &str, u64) -> (Chil
             let (child, victims) = launch(&sandbox, &line(100), seed);
             // The first kill comes at once, so that one is sure to hit.
             std::thread::sleep(time * (mix(seed) % 100).min(seed * 100) as u32 / 100);
-            for pid in victims.into_iter() {
+            for pid in victims {
                 signal(pid, Signal::KILL);
             }
             let (has_ended, found) = (finish(child).status.success(), sandbox.content(name));

@@ -55,7 +55,7 @@ impl Case {
             }
             if members.len() >= self.min_size {
                 sizes.push(members.len());
-                for voxel in members.into_iter() {
+                for voxel in members {
                     labels[voxel] = sizes.len() as u32;
                 }
             }

@@ -59,7 +59,7 @@ pub(crate) fn damage_is_reported_by_block(stage: &Stage) {
                 (vec![], 0, "it is not a checkpoint"),
             ] {
                 let mut bytes = whole[..len].to_vec();
-                for at in flips.into_iter() {
+                for at in flips {
                     bytes[at] ^= 1;
                 }
                 world.barrier()?;
@@ -216,7 +216,7 @@ fn save_on(rank_count: u32, path: &Path, scale: usize) {
 fn a_checkpoint_restarts_on_any_number_of_ranks() {
     let folder = tempfile::tempdir().unwrap();
     save_on(3, &folder.path().join("saved"), 3000);
-    for count in [1, 2, 4, 11].into_iter() {
+    for count in [1, 2, 4, 11] {
         restore_on(count, &folder.path().join("saved"), 3000);
     }
 }

@@ -31,7 +31,7 @@ fn batch(own: &mut Named) -> (Vec<Running>, Vec<&'static str>) {
 fn rounds(own: &mut Named) -> Vec<Vec<&'static str>> {
     let round = || {
         let (running, names) = batch(own);
-        for running in running.into_iter() {
+        for running in running {
             own.handle_done(running, None, 0);
         }
         Some(names).filter(|names| !names.is_empty())

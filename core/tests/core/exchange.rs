@@ -29,7 +29,7 @@ fn a_sender_may_be_one_round_ahead_and_no_more() {
 #[test]
 fn what_waits_for_the_window_is_offered_for_spilling_newest_first() {
     let mut exchange = Exchange::new(1);
-    for name in ["a", "b", "c"].into_iter() {
+    for name in ["a", "b", "c"] {
         exchange.handle_outgoing(name, 1);
     }
     assert_eq!(exchange.poll_transmit(), Some("a"));

@@ -152,7 +152,7 @@ fn only_a_transfer_that_continues_the_last_joins_its_call() {
     ] {
         let (first, next) = (request(0, 0, first), request(1, subfile, next));
         let mut queue = Queue::<(), 4>::new();
-        for one in [first, next].into_iter() {
+        for one in [first, next] {
             queue.handle_request(one, (), 0).unwrap();
         }
         assert!(queue.poll_ready(0).is_some() && queue.has_candidates());

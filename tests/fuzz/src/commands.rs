@@ -44,7 +44,7 @@ pub(crate) fn commands(input: &[u8]) -> bool {
         concentrator.poll_batch(8, 0, |own, ()| running.push(own));
         running.extend(concentrator.poll_long(1, 0).map(|(own, ())| own));
         assert!(!running.is_empty(), "the concentrator is stuck");
-        for own in running.into_iter() {
+        for own in running {
             concentrator.handle_done(own, None, 0);
         }
     }

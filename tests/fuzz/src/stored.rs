@@ -99,7 +99,7 @@ pub(crate) fn checkpoint(input: &[u8]) -> bool {
     for entry in seal(&mut file, INDEX).unwrap_or_default().skip(grid_bytes).step_by(ENTRY_BYTES) {
         (0..4).for_each(|section| _ = seal(&mut file, entry + 16 + 24 * section));
     }
-    for at in [INDEX, STATE].into_iter() {
+    for at in [INDEX, STATE] {
         _ = seal(&mut file, at);
     }
     if let Some((header, [sum @ .., _])) =

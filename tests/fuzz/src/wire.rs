@@ -151,7 +151,7 @@ pub(crate) fn io(input: &[u8]) -> bool {
     while !queue.is_empty() {
         let running = Vec::from_iter(std::iter::from_fn(|| queue.poll_ready(0)));
         assert!(!running.is_empty(), "the queue is stuck");
-        for (ticket, ()) in running.into_iter() {
+        for (ticket, ()) in running {
             queue.handle_done(ticket, 0);
         }
     }

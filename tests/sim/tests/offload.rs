@@ -297,7 +297,7 @@ fn two_clients_overlapping_requests_run_in_their_order_of_arrival() {
             rig.settle();
             for (client, mut expected) in clients.iter_mut().zip(expected) {
                 let mut answers = rig.answers(client).unwrap();
-                for all in [&mut answers, &mut expected].into_iter() {
+                for all in [&mut answers, &mut expected] {
                     all.sort_by(|a, b| a.1.cmp(&b.1));
                 }
                 assert_eq!(answers, expected, "round {round}");

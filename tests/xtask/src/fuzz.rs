@@ -8,8 +8,8 @@ use anyhow::{Result, ensure};
 use crate::shell::{self, cargo};
 
 const COVERAGE: &str = "-C passes=sancov-module -C llvm-args=-sanitizer-coverage-level=3 \
-    -C llvm-args=-sanitizer-coverage-inline-8bit-counters -C \
-    llvm-args=-sanitizer-coverage-pc-table \
+    -C llvm-args=-sanitizer-coverage-inline-8bit-counters \
+    -C llvm-args=-sanitizer-coverage-pc-table \
     -C llvm-args=-sanitizer-coverage-trace-compares";
 
 #[derive(clap::Args)]

@@ -117,7 +117,7 @@ impl Simulation {
             programs.insert(name, Program { ops: ops.into(), ..Program::default() });
         }
         let mut run = Self { launch, programs, casts };
-        for name in Vec::from_iter(run.programs.keys().copied()).into_iter() {
+        for name in Vec::from_iter(run.programs.keys().copied()) {
             run.advance(name);
         }
         run

@@ -17,7 +17,7 @@ const WORKS: [(&str, &str); 3] = [
 ];
 const PATTERNS: [&str; 3] = ["contiguous", "interleaved", "random"];
 const RANK_COUNTS: [u32; 2] = [2, 4];
-/// How long the programs stay idle.
+/// How long `gabion bench io --idle` and the peer's `idle` wait. Each program fixes this itself.
 const IDLE_SECONDS: f64 = 2.0;
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {

@@ -114,7 +114,7 @@ pub(crate) fn run(options: &Options) -> Result<()> {
     Ok(())
 }
 
-/// Returns the Python that has all that `steps_peer.py` imports.
+/// Returns the Python that has all that the peers' scripts import.
 fn python_with_peers() -> Result<PathBuf> {
     const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
     let python = gabion_tests::peers("blocks").join("venv/bin/python");
