@@ -51,14 +51,17 @@ fn signal(pid: u32, signal: Signal) {
 /// Kills runs of `launch` at seeded moments. It returns the processes to kill, once they are there.
 fn survives_kills(kill_count: u64, launch: impl Fn(&Sandbox, &str, u64) -> (Child, Vec<u32>)) {
     for (name, options) in JOBS {
-        let (sandbox, line) = (sandbox(), |threshold| {
-            format!("label in.npy {name} {options} --threshold {threshold}")
-        });
-        let (child, started) = (launch(&sandbox, &line(100), 0).0, Instant::now());
+        let sandbox = sandbox();
+        let line = |threshold| format!("label in.npy {name} {options} --threshold {threshold}");
+        let (child, _) = launch(&sandbox, &line(100), 0);
+        let started = Instant::now();
         assert!(finish(child).status.success());
-        let (time, new, mut hit_count) = (started.elapsed(), sandbox.content(name), 0);
+        let time = started.elapsed();
+        let new = sandbox.content(name);
         sandbox.json(&line(200));
-        let (old, file_count) = (sandbox.content(name), tree(sandbox.0.path()).len());
+        let old = sandbox.content(name);
+        let file_count = tree(sandbox.0.path()).len();
+        let mut hit_count = 0;
         for seed in 0..kill_count {
             let (child, victims) = launch(&sandbox, &line(100), seed);
             // The first kill comes at once, so that one is sure to hit.
@@ -66,7 +69,8 @@ fn survives_kills(kill_count: u64, launch: impl Fn(&Sandbox, &str, u64) -> (Chil
             for pid in victims {
                 signal(pid, Signal::KILL);
             }
-            let (has_ended, found) = (finish(child).status.success(), sandbox.content(name));
+            let has_ended = finish(child).status.success();
+            let found = sandbox.content(name);
             assert!(found == new || (found == old && !has_ended), "{name}, seed {seed}");
             hit_count += u64::from(!has_ended);
             sandbox.json(&line(200));
@@ -152,11 +156,12 @@ fn a_damaged_spill_file_is_an_error() {
 /// `causes`.
 fn under_limits(flag: &str, limits: &[u64], causes: &[&str]) {
     for (name, options) in JOBS {
-        let (sandbox, line) = (sandbox(), |threshold| {
-            format!("label in.npy {name} {options} --threshold {threshold}")
+        let sandbox = sandbox();
+        let line = |threshold| format!("label in.npy {name} {options} --threshold {threshold}");
+        let [new, old] = [100, 200].map(|threshold| {
+            sandbox.json(&line(threshold));
+            sandbox.content(name)
         });
-        let [new, old] =
-            [100, 200].map(|threshold| (sandbox.json(&line(threshold)), sandbox.content(name)).1);
         let outcomes = Vec::from_iter(limits.iter().map(|limit| {
             let output =
                 finish(start(&mut sandbox.after(&format!("ulimit {flag} {limit}"), &line(100))));

@@ -227,6 +227,16 @@ pub extern "C" fn gabion_file_write(
     guard(|| file.get("file")?.0.write_at(offset, data.bytes(bytes, "data")?))
 }
 
+/// Checks all `ranges` before it returns any, so that a bad pointer fails a call before any I/O.
+fn checked_first<T>(
+    ranges: impl Iterator<Item = Result<T>> + Clone,
+) -> Result<impl Iterator<Item = T>> {
+    for range in ranges.clone() {
+        range?;
+    }
+    Ok(ranges.flatten())
+}
+
 /// As `gabion_file_read`, for many ranges, which are in flight together. The caller keeps them.
 ///
 /// Any thread may call it.
@@ -240,11 +250,8 @@ pub extern "C" fn gabion_file_read_vectored(
         let ranges = ranges.slice(count, "ranges")?.iter();
         let ranges =
             ranges.map(|one| one.data.bytes(one.bytes, "data").map(|data| (one.offset, data)));
-        // All pointers are checked before any I/O, so `flatten` drops nothing.
-        for range in ranges.clone() {
-            range?;
-        }
-        file.get("file")?.0.read_uninit_at(ranges.flatten())
+        let ranges = checked_first(ranges)?;
+        file.get("file")?.0.read_uninit_at(ranges)
     })
 }
 
@@ -262,11 +269,8 @@ pub extern "C" fn gabion_file_write_vectored(
         let ranges = ranges.slice(count, "ranges")?.iter();
         let ranges =
             ranges.map(|one| one.data.bytes(one.bytes, "data").map(|data| (one.offset, data)));
-        // All pointers are checked before any I/O, so `flatten` drops nothing.
-        for range in ranges.clone() {
-            range?;
-        }
-        file.get("file")?.0.write_vectored_at(ranges.flatten())
+        let ranges = checked_first(ranges)?;
+        file.get("file")?.0.write_vectored_at(ranges)
     })
 }
 

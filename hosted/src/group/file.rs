@@ -18,7 +18,7 @@ use gabion_core::group::{ModeRule, Tag};
 use serde::{Deserialize, Serialize};
 
 use super::{PendingFence, Process, ProcessBuilder};
-use crate::io::{File, FileDraft, Options};
+use crate::io::{Durability, File, FileDraft, Options};
 use crate::{Error, Result, World};
 
 /// The core's own fragment size, so that no node has to reassemble a message.
@@ -33,7 +33,7 @@ const MAX_NAMED_COUNT: usize = 8;
 pub struct FileBroadcast<'a> {
     world: World,
     launch: ProcessBuilder,
-    is_durable: bool,
+    durability: Durability,
     progress: Option<Box<dyn Fn(f64) + Send + Sync + 'a>>,
 }
 
@@ -92,7 +92,7 @@ impl<'a> FileBroadcast<'a> {
     /// Describes a broadcast along the tree of `world`.
     pub fn new(world: &World) -> Self {
         let launch = Process::builder(world);
-        Self { world: world.clone(), launch, is_durable: false, progress: None }
+        Self { world: world.clone(), launch, durability: Durability::Cached, progress: None }
     }
 
     /// Sets the tree's shape, as [`ProcessBuilder::mode`] does.
@@ -102,7 +102,7 @@ impl<'a> FileBroadcast<'a> {
 
     /// Says whether each copy must be on its medium before [`run`](Self::run) returns.
     pub fn sync(self, is_durable: bool) -> Self {
-        Self { is_durable, ..self }
+        Self { durability: Durability::synced_if(is_durable), ..self }
     }
 
     /// Calls `progress` now and then on each node's lowest rank, with the part that is done.
@@ -127,7 +127,7 @@ impl<'a> FileBroadcast<'a> {
             let destination = place(destination.as_ref(), daemon.name().vpid, path);
             let mut copy = Copy::create(&destination, &source);
             let crc32 = self.stream(daemon, &file, &source, &mut copy)?;
-            let failure = copy.publish(&source, self.is_durable).err().map(|cause| {
+            let failure = copy.publish(&source, self.durability).err().map(|cause| {
                 let error = Error::file("write", &destination, cause);
                 format!("node {} ({}): {error}", daemon.name().vpid, host().display())
             });
@@ -247,11 +247,11 @@ impl Copy {
         }
     }
 
-    fn publish(self, source: &Source, is_durable: bool) -> io::Result<()> {
+    fn publish(self, source: &Source, durability: Durability) -> io::Result<()> {
         let Some(mut draft) = self.draft? else { return Ok(()) };
         draft.file.set_permissions(Permissions::from_mode(source.mode))?;
         draft.supersede_old_set(&Options::new());
-        draft.publish(is_durable)
+        draft.publish(durability)
     }
 }
 
@@ -277,7 +277,10 @@ mod tests {
             let mut copy = Copy::create(&path, &source);
             copy.write(arrived);
             copy.verify(crc32fast::hash(b"abc"));
-            assert_eq!((copy.publish(&source, false).is_ok(), path.exists()), (is_sound, is_sound));
+            assert_eq!(
+                (copy.publish(&source, Durability::Cached).is_ok(), path.exists()),
+                (is_sound, is_sound)
+            );
         }
     }
 }

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use gabion_core::Rank;
 
-use super::draft::{FolderDraft, explain_loss};
+use super::draft::{Durability, FolderDraft, explain_loss};
 use super::head::{combine_at_head, run_at_head};
 use super::storage::descriptor;
 use super::storage::stamp::Stamp;
@@ -173,8 +173,8 @@ impl Folder {
     }
 
     fn finish(mut self, call: Call) -> Result<()> {
-        let is_durable = call == Call::SyncFile;
-        let synced = if is_durable { self.sync_file_system() } else { Ok(()) };
+        let is_synced = call == Call::SyncFile;
+        let synced = if is_synced { self.sync_file_system() } else { Ok(()) };
         let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
         let sum = |a: Result<u64, Cause>, b: Result<u64, Cause>| Ok(a? + b?);
         combine_at_head(&self.world, call, self.world.io().next_file_id(), own, sum, |file_count| {
@@ -184,7 +184,7 @@ impl Folder {
                     fs::rename(&self.hidden, draft.path()).map_err(explain_loss)?;
                 }
                 draft.require_whole(file_count?)?;
-                draft.publish(self.may_replace, is_durable)
+                draft.publish(self.may_replace, Durability::synced_if(is_synced))
             };
             publish().map_err(|cause| Error::file("write", &self.path, cause))
         })

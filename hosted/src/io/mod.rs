@@ -45,7 +45,7 @@ mod sets;
 mod storage;
 mod watch;
 
-pub(crate) use draft::{FileDraft, create_scratch};
+pub(crate) use draft::{Durability, FileDraft, create_scratch};
 pub use file::File;
 pub use file::cursor::Cursor;
 pub use file::near::{Scan, Summary, ValueType};

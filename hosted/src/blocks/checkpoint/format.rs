@@ -26,7 +26,7 @@ const VERSIONS: [u64; 2] = [VERSION_WITHOUT_GRID, VERSION_WITH_GRID];
 pub(super) const BUFFER_BYTES: usize = 256 << 10;
 pub(super) const MESSAGE_HEADER_BYTES: u64 = 24;
 
-/// The sections of a block, by their index in its entry.
+/// How many sections a block has. The constants below are their indices in the block's entry.
 pub(super) const SECTION_COUNT: usize = 4;
 pub(super) const LINK: usize = 0;
 pub(super) const BLOCK: usize = 1;

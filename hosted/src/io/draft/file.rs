@@ -13,7 +13,7 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use rustix::io::Errno;
 
-use super::{Draft, explain_loss};
+use super::{Draft, Durability, explain_loss};
 use crate::io::Options;
 use crate::io::sets::{Members, Set};
 use crate::io::storage::descriptor;
@@ -75,9 +75,9 @@ impl FileDraft {
         }
     }
 
-    /// Gives the file its name, in one step. If `is_durable`, both reach the medium.
-    pub(crate) fn publish(mut self, is_durable: bool) -> io::Result<()> {
-        if is_durable {
+    /// Gives the file its name, in one step.
+    pub(crate) fn publish(mut self, durability: Durability) -> io::Result<()> {
+        if durability == Durability::Synced {
             self.file.sync_all()?;
         }
         descriptor::close(self.file.try_clone()?)?;
@@ -87,7 +87,7 @@ impl FileDraft {
                 .map_err(|errno| explain_loss(errno.into()))?;
         }
         drop(self.file);
-        self.draft.publish(is_durable)
+        self.draft.publish(durability)
     }
 }
 

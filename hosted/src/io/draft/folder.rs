@@ -12,7 +12,7 @@ use std::path::Path;
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::io::Errno;
 
-use super::{Draft, explain_loss, loss, recover};
+use super::{Draft, Durability, explain_loss, loss, recover};
 use crate::io::storage::path::{
     entries, remove_all, resolve, sync_folder, unless_missing, visit_files,
 };
@@ -59,12 +59,12 @@ impl FolderDraft {
     pub(crate) fn publish(
         mut self,
         may_replace: impl Fn(&Path) -> io::Result<()>,
-        is_durable: bool,
+        durability: Durability,
     ) -> io::Result<()> {
         let mut outcome = Ok(());
         for _ in 0..MAX_TRY_COUNT {
             // File systems differ in the error that they give for a folder in the way.
-            outcome = self.0.publish(is_durable);
+            outcome = self.0.publish(durability);
             if self.0.is_published || !is_there(self.path()) {
                 break;
             }
@@ -81,7 +81,9 @@ impl FolderDraft {
             }
             match renameat_with(CWD, self.path(), CWD, self.destination(), RenameFlags::EXCHANGE) {
                 // The old folder now has the draft's name, and is dropped as one.
-                Ok(()) if is_durable => return sync_folder(self.0.names.folder()),
+                Ok(()) if durability == Durability::Synced => {
+                    return sync_folder(self.0.names.folder());
+                }
                 Ok(()) => return Ok(()),
                 Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => self.move_old_aside()?,
                 Err(Errno::NOENT) => {}

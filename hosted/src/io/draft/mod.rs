@@ -30,6 +30,21 @@ use super::sets::Members;
 use super::storage::path::{folder_of, remove_all, sync_folder, unless_missing};
 use super::storage::stamp::{FileTime, Version, is_there};
 
+/// Whether what is published must outlive a loss of power.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Durability {
+    /// The bytes and the name may stay in the kernel's cache.
+    Cached,
+    /// The bytes and the name are on the medium before the call returns.
+    Synced,
+}
+
+impl Durability {
+    pub(crate) fn synced_if(is_synced: bool) -> Self {
+        if is_synced { Self::Synced } else { Self::Cached }
+    }
+}
+
 /// The hidden names of one draft.
 #[derive(Clone, Debug)]
 struct Names {
@@ -145,15 +160,15 @@ impl Draft {
         self.entry.superseded.insert(0, members);
     }
 
-    /// Renames the draft to its destination. If `is_durable`, the new name reaches the medium.
-    pub(super) fn publish(&mut self, is_durable: bool) -> io::Result<()> {
+    /// Renames the draft to its destination.
+    pub(super) fn publish(&mut self, durability: Durability) -> io::Result<()> {
         if !self.entry.superseded.is_empty() {
             self.entry.finished = Some(Version::at(self.path()).map_err(explain_loss)?);
             self.write_journal()?;
         }
         fs::rename(self.path(), &self.destination).map_err(explain_loss)?;
         self.is_published = true;
-        if is_durable {
+        if durability == Durability::Synced {
             sync_folder(self.names.folder())?;
         }
         self.names.roll_forward(&self.entry, None)

@@ -8,7 +8,7 @@ use gabion_core::io::SubfileIndex;
 use super::route::Route;
 use crate::error::Cause;
 use crate::io::Options;
-use crate::io::draft::FileDraft;
+use crate::io::draft::{Durability, FileDraft};
 use crate::io::offload::{Ending, RemoteFile};
 use crate::io::orders::execute::Order;
 use crate::io::sets::{Length, Set, SetDraft};
@@ -80,12 +80,20 @@ impl Rewrite {
     }
 }
 
+/// What becomes of subfiles once their concentrators have closed them.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Disposal {
+    Keep,
+    Remove,
+}
+
 /// Has each concentrator close its subfiles, and perhaps remove them.
-pub(crate) fn release(route: &Route, removes: bool) -> Result<()> {
+pub(crate) fn release(route: &Route, disposal: Disposal) -> Result<()> {
     if let Some(offload) = &route.offload {
         // The draft removes the subfiles.
         return offload.close().map_err(|cause| Error::file("write", &route.path, cause));
     }
+    let removes = disposal == Disposal::Remove;
     let orders =
         route.hosts().into_iter().map(|host| (host, Order::Close { file: route.id.0, removes }));
     let errors: Vec<Vec<(u32, Cause)>> =
@@ -95,10 +103,14 @@ pub(crate) fn release(route: &Route, removes: bool) -> Result<()> {
 }
 
 /// Passes `outcome` on, and first [releases](release) the subfiles if it is an error.
-pub(crate) fn release_on_error<T>(outcome: Result<T>, route: &Route, removes: bool) -> Result<T> {
+pub(crate) fn release_on_error<T>(
+    outcome: Result<T>,
+    route: &Route,
+    disposal: Disposal,
+) -> Result<T> {
     if outcome.is_err() {
         // The first error is the one to report.
-        let _ = release(route, removes);
+        let _ = release(route, disposal);
     }
     outcome
 }
@@ -141,7 +153,11 @@ fn measure(
 impl CloseAction {
     /// Closes the file at its concentrators, and drops what was created.
     pub(crate) fn discard(self, route: &Route) -> Result<()> {
-        let released = release(route, matches!(self, Self::NewSet { .. }));
+        let disposal = match self {
+            Self::NewSet { .. } => Disposal::Remove,
+            _ => Disposal::Keep,
+        };
+        let released = release(route, disposal);
         match self {
             Self::Remote(file) => released.and(file.end(Ending::Discard)),
             _ => released,
@@ -149,22 +165,25 @@ impl CloseAction {
     }
 
     /// Closes the file at its concentrators, and makes what was written the file.
-    pub(crate) fn complete(self, route: &Route, is_durable: bool) -> Result<()> {
-        let length = match self.check().and_then(|()| self.flush(route, is_durable)) {
+    pub(crate) fn complete(self, route: &Route, durability: Durability) -> Result<()> {
+        let length = match self.check().and_then(|()| self.flush(route, durability)) {
             Ok(bytes) => Length::Closed(bytes),
             Err(error) => return self.discard(route).and(Err(error)),
         };
-        release(route, false)?;
+        release(route, Disposal::Keep)?;
         match self {
             Self::None | Self::Watched(_) | Self::InPlace(_) | Self::Preallocated(_) => Ok(()),
             Self::Plain { mut draft, replaces } => {
                 if let Some(options) = replaces {
                     draft.supersede_old_set(&options);
                 }
-                draft.publish(is_durable).map_err(|cause| Error::file("write", &route.path, cause))
+                draft.publish(durability).map_err(|cause| Error::file("write", &route.path, cause))
             }
-            Self::Remote(file) => file.end(if is_durable { Ending::Sync } else { Ending::Keep }),
-            Self::NewSet { draft, .. } => draft.publish(length, is_durable),
+            Self::Remote(file) => file.end(match durability {
+                Durability::Synced => Ending::Sync,
+                Durability::Cached => Ending::Keep,
+            }),
+            Self::NewSet { draft, .. } => draft.publish(length, durability),
             Self::Rewritten(mut rewrite) => {
                 // A flush can take long, and a new config must not revive a set that has gone.
                 rewrite.require_present()?;
@@ -184,14 +203,14 @@ impl CloseAction {
         }
     }
 
-    /// Evens out the subfiles of a file that was written, and syncs them if `is_durable`. Returns
-    /// the file's length, if it was evened out.
-    fn flush(&self, route: &Route, is_durable: bool) -> Result<u64> {
+    /// Evens out the subfiles of a file that was written, and syncs them if that is asked for.
+    /// Returns the file's length, if it was evened out.
+    fn flush(&self, route: &Route, durability: Durability) -> Result<u64> {
         let mut bytes = 0;
         if matches!(self, Self::NewSet { .. } | Self::Rewritten(_) | Self::Preallocated(_)) {
             bytes = even_out(route)?;
         }
-        if is_durable {
+        if durability == Durability::Synced {
             route.sync()?;
         }
         Ok(bytes)

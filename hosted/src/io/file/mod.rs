@@ -36,6 +36,7 @@ use super::watch::FileWatch;
 use super::{LentBuffer, Options, Pending};
 use crate::collective::Call;
 use crate::error::Cause;
+use crate::io::draft::Durability;
 use crate::transport::Buffer;
 use crate::{Error, Result, World};
 
@@ -297,13 +298,15 @@ impl File {
     /// a file that was written has been removed meanwhile, or a [watched](Options::watch) one
     /// changed.
     pub fn close(self) -> Result<()> {
-        self.finish(|close_action, route| close_action.complete(route, false))
+        self.finish(|close_action, route| close_action.complete(route, Durability::Cached))
     }
 
     /// Closes the file as [`close`](Self::close) does. The bytes and the name are on the medium
     /// when it returns.
     pub fn close_synced(self) -> Result<()> {
-        self.end(Call::SyncFile, |close_action, route| close_action.complete(route, true))
+        self.end(Call::SyncFile, |close_action, route| {
+            close_action.complete(route, Durability::Synced)
+        })
     }
 
     /// Closes the file as [`close`](Self::close) does, but drops a file that was created.
@@ -352,12 +355,12 @@ impl File {
 
     /// Closes what only this rank has open. The head keeps its own subfiles open for its close
     /// action.
-    fn leave(&self, is_durable: bool) -> io::Result<()> {
+    fn leave(&self, durability: Durability) -> io::Result<()> {
         let Route { id, offload, direct, world, .. } = &self.route;
         if direct.is_none() || world.rank() == Rank::HEAD {
             return offload.as_ref().map_or(Ok(()), Offload::close);
         }
-        let synced = if is_durable { self.sync() } else { Ok(()) };
+        let synced = if durability == Durability::Synced { self.sync() } else { Ok(()) };
         Direct::leave(world.io(), *id).and(synced.map_err(io::Error::from))
     }
 
@@ -369,7 +372,7 @@ impl File {
         settle: impl FnOnce(CloseAction, &Route) -> Result<()>,
     ) -> Result<()> {
         let failures = self.detached.drain(&self.route)?;
-        let closed = self.leave(call == Call::SyncFile);
+        let closed = self.leave(Durability::synced_if(call == Call::SyncFile));
         self.is_closed = true;
         let own = CloseReport { failures, close_error: closed.as_ref().err().map(Cause::from) };
         let route = &self.route;

@@ -12,7 +12,7 @@ use gabion_core::Rank;
 use gabion_core::driver::io::FileId;
 use gabion_core::io::{Layout, Placement, SubfileIndex};
 
-use super::close_action::{CloseAction, Rewrite, release, release_on_error};
+use super::close_action::{CloseAction, Disposal, Rewrite, release, release_on_error};
 use super::direct::Direct;
 use super::route::Route;
 use crate::error::Cause;
@@ -122,7 +122,7 @@ impl Opener<'_> {
             }
             Ok(())
         });
-        release_on_error(checked, &route, false)?;
+        release_on_error(checked, &route, Disposal::Keep)?;
         Ok((route, close_action))
     }
 
@@ -137,7 +137,7 @@ impl Opener<'_> {
         let access = Access { is_writable: true, renews_checksums: true, ..reading };
         let hosted = host_set(&mut route, options, set, access, set.subfile_mode());
         let opened = hosted.and_then(|lengths| require_opened(set, lengths, "renew"));
-        release_on_error(opened, &route, false)?;
+        release_on_error(opened, &route, Disposal::Keep)?;
         Ok((route, CloseAction::None))
     }
 
@@ -186,7 +186,7 @@ impl Opener<'_> {
         let failures: Vec<Option<Cause>> =
             self.world.io().command(self.world.endpoint(), orders)?;
         if let Some(cause) = failures.into_iter().flatten().next() {
-            release(&route, false)?;
+            release(&route, Disposal::Keep)?;
             return Err(Error::file("make a scratch file in", folder, cause.into()));
         }
         Ok((route, CloseAction::None))
@@ -213,7 +213,7 @@ impl Opener<'_> {
             route.direct = direct(options, stub, draft.set.all_paths(), access)?;
             FileWatch::for_writer(self.world, shares(&route, &draft.set))
         });
-        let subfiles = release_on_error(created, &route, true)?;
+        let subfiles = release_on_error(created, &route, Disposal::Remove)?;
         Ok((route, CloseAction::NewSet { draft: draft.into(), subfiles }))
     }
 

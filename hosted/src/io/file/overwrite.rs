@@ -4,10 +4,11 @@
 use std::fs;
 use std::path::Path;
 
-use super::close_action::{CloseAction, Rewrite, release_on_error};
+use super::close_action::{CloseAction, Disposal, Rewrite, release_on_error};
 use super::opener::Opener;
 use super::route::Route;
 use crate::io::Options;
+use crate::io::draft::Durability;
 use crate::io::offload::Catalog;
 use crate::io::sets::{self, Length, Set};
 use crate::{Error, Result};
@@ -41,9 +42,9 @@ impl Opener<'_> {
             // Publishing may rename the subfiles, where a rename changes the stub's inode number.
             (route, CloseAction::NewSet { draft, subfiles }) if draft.keeps_its_names() => {
                 let set = draft.set.clone();
-                let published = draft.publish(Length::Open, false);
+                let published = draft.publish(Length::Open, Durability::Cached);
                 let rewrite = published.and_then(|()| Rewrite::begin(set, subfiles));
-                let rewrite = release_on_error(rewrite, &route, false)?;
+                let rewrite = release_on_error(rewrite, &route, Disposal::Keep)?;
                 let identity = rewrite.identity();
                 Ok((Route { identity, ..route }, CloseAction::Rewritten(rewrite.into())))
             }
@@ -58,7 +59,7 @@ impl Opener<'_> {
         options: &Options,
     ) -> Result<(Route, CloseAction)> {
         let (route, close_action) = created;
-        close_action.complete(&route, false)?;
+        close_action.complete(&route, Durability::Cached)?;
         self.open(options, &route.path)
     }
 }

@@ -29,7 +29,7 @@ use name::checksums_of;
 pub(super) use replace::{SetDraft, destination};
 pub(super) use stub::{Content, is_bare, is_copy, may_be_bare};
 
-use super::draft::FileDraft;
+use super::draft::{Durability, FileDraft};
 use super::storage::descriptor::SubfilePaths;
 use super::storage::path::{folder_of, require_regular, sync_folder};
 use super::storage::stamp::{Stamp, is_there};
@@ -155,25 +155,25 @@ impl Set {
             return Ok(());
         }
         self.config.length = length;
-        self.write_config(&self.name, length == Length::Open)
+        self.write_config(&self.name, Durability::synced_if(length == Length::Open))
     }
 
     /// Says in the config whether the checksum files are true, on the medium.
     pub(super) fn record_checksums(&mut self, has_checksums: bool) -> Result<()> {
         self.backdate_mirror();
         self.config.has_checksums = has_checksums;
-        self.write_config(&self.name, true)
+        self.write_config(&self.name, Durability::Synced)
     }
 
     /// Replaces the config in one step, with today's paths and with subfiles under `name`.
-    fn write_config(&self, name: &Name, is_durable: bool) -> Result<()> {
+    fn write_config(&self, name: &Name, durability: Durability) -> Result<()> {
         let stub = Some(self.stub.clone());
         let subfile_dir = Some(self.subfile_dir.clone());
         let path = self.config_path();
         let text = Config { stub, subfile_dir, ..self.config.clone() }.text(name);
         let written = FileDraft::create(&path).and_then(|draft| {
             (&*draft.file).write_all(&text)?;
-            draft.publish(is_durable)
+            draft.publish(durability)
         });
         written.map_err(|cause| Error::file("write", &path, cause))
     }
@@ -201,7 +201,7 @@ impl Set {
             };
             renamed.map_err(|cause| Error::file("rename", from, cause))
         };
-        self.write_config(&name, true)?;
+        self.write_config(&name, Durability::Synced)?;
         for index in self.indices() {
             let subfile = self.subfile_as(&name, index);
             rename(&self.subfile(index), &subfile)?;

@@ -16,7 +16,7 @@ use super::config::Config;
 use super::name::{Name, checksums_of};
 use super::{Length, Members, Set, name_of};
 use crate::io::Options;
-use crate::io::draft::{self, Draft, explain_loss};
+use crate::io::draft::{self, Draft, Durability, explain_loss};
 use crate::io::storage::path::{
     folder_of, keeps_inodes, replaceable, resolve, sync_folder, unless_missing,
 };
@@ -118,7 +118,7 @@ impl SetDraft {
         self.draft.supersede(members);
     }
 
-    pub(crate) fn publish(mut self, length: Length, is_durable: bool) -> Result<()> {
+    pub(crate) fn publish(mut self, length: Length, durability: Durability) -> Result<()> {
         let stub = self.set.stub.clone();
         let failure = |cause| Error::file("write", &stub, cause);
         let own_stub = Stamp::at(self.draft.path()).map_err(explain_loss).map_err(failure)?;
@@ -126,11 +126,11 @@ impl SetDraft {
             self.draft.supersede(Members::of(&old, folder_of(&stub)));
         }
         self.set.config.length = length;
-        self.set.write_config(&self.set.name, is_durable)?;
-        if is_durable {
+        self.set.write_config(&self.set.name, durability)?;
+        if durability == Durability::Synced {
             sync_folder(&self.set.subfile_dir).map_err(failure)?;
         }
-        self.draft.publish(is_durable).map_err(failure)?;
+        self.draft.publish(durability).map_err(failure)?;
         // Another run may have replaced the stub already.
         let is_renumbered = Stamp::at(&stub)
             .is_ok_and(|now| now.modified == own_stub.modified && now.inode != own_stub.inode);

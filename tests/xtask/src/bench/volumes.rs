@@ -115,8 +115,8 @@ impl Bench<'_> {
             Ok([other, reference, copy, free, bounded, peak])
         })?;
         let (tool, peer) = fastest([(reference_tool, &reference), (other_tool, &other)]);
-        // dask runs once, since it is slow. It is the one peer that needs no memory for the volume.
-        let (dask, _) = self.peer(job, "dask")?;
+        // dask is the one peer that needs no memory for the volume. Where it is slow, it runs once.
+        let dask = if other_tool == "dask" { other.median() } else { self.peer(job, "dask")?.0 };
         println!(
             "| {job} | {tool} | {free} | {} | {} | {bounded} | {peak} | {:.1} |",
             peer / &free,

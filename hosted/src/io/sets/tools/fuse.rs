@@ -8,6 +8,7 @@ use gabion_core::Rank;
 use super::Copier;
 use super::copy::Source;
 use super::remote::at_service;
+use crate::io::draft::Durability;
 use crate::io::file::close_action::CloseAction;
 use crate::io::file::route::Route;
 use crate::io::offload::{Call, Catalog, FuseResult};
@@ -127,14 +128,14 @@ impl Copier {
             let keeps_stub = is_in_place || !set.has_sole_stub();
             let list = if keeps_stub { Members::of } else { Members::with_stub };
             draft.supersede(list(&set, home));
-            return close_action.complete(route, true);
+            return close_action.complete(route, Durability::Synced);
         }
         if is_in_place {
             // A relink that was killed is finished first. If the stub changed its inode now, the
             // set's files would have three names.
             set.finish_relink()?;
         }
-        close_action.complete(route, self.is_synced)?;
+        close_action.complete(route, Durability::synced_if(self.is_synced))?;
         if is_in_place {
             set.config.is_fused = true;
             // The stub now has another inode.

@@ -16,7 +16,7 @@ use super::Copier;
 use super::copy::Source;
 use super::remote::at_service;
 use super::remove::Named;
-use crate::io::draft::{self, Leftover};
+use crate::io::draft::{self, Durability, Leftover};
 use crate::io::file::close_action::CloseAction;
 use crate::io::offload::Call;
 use crate::io::sets::{self, Candidate, Length, Members, Name, Set, SetDraft};
@@ -228,7 +228,7 @@ impl Copier {
             Length::Open => Length::Open,
             Length::Unrecorded | Length::Closed(_) => Length::Closed(logical_bytes),
         };
-        draft.publish(length, true).map(|()| true)
+        draft.publish(length, Durability::Synced).map(|()| true)
     }
 }
 

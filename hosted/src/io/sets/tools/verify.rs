@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 
 use super::inspect::as_text;
 use super::remote::at_service;
+use crate::io::file::close_action::{Disposal, release};
 use crate::io::file::near::{Outcome, Pipeline, slices};
 use crate::io::offload::Call;
 use crate::io::sets::Set;
@@ -138,7 +139,7 @@ impl Verifier {
             set.require_whole(&Vec::from_iter(set.stub_problem()))?;
             let had_checksums = std::mem::take(&mut set.config.has_checksums);
             let (route, _) = opener.open_set(&options, set.clone())?;
-            crate::io::file::close_action::release(&route, false)?;
+            release(&route, Disposal::Keep)?;
             if had_checksums {
                 set.record_checksums(false)?;
             }
