@@ -1,12 +1,14 @@
 use gabion_core::driver::io::{
     Account, Concentrator, Credit, Fault, FileId, OpenFile, Running, Target,
 };
-use gabion_core::io::SubfileIndex;
-use gabion_core::io::offload::{Outage, Place};
+use gabion_core::io::Kind;
+use gabion_core::io::v2::Command;
 use gabion_core::io::v2::Operation::{self, *};
-use gabion_core::io::v2::{Answer, Command, Versions};
 
 type Named = Concentrator<&'static str, 64>;
+
+const BATCH_BYTES: u64 = 256 << 10;
+const SLOW_BATCH_NS: u64 = 1_000_000;
 
 fn file(identity: u64) -> OpenFile {
     OpenFile { identity, is_writable: true, ..OpenFile::default() }
@@ -19,6 +21,26 @@ fn command(operation: Operation, offset: u64, bytes: u64) -> Command {
 fn push(own: &mut Named, name: &'static str, command: Command, files: [OpenFile; 2]) {
     let admitted = own.admit(&command, files[0], Some(files[1]), None).unwrap();
     own.enqueue(admitted, name, 0);
+}
+
+/// Queues a command of the client with this `account`.
+fn push_charged(own: &mut Named, command: Command, account: &mut Account) {
+    let admitted = own.admit(&command, file(1), None, Some(account)).unwrap();
+    own.enqueue(admitted, "", 0);
+}
+
+/// Returns an account with 1 MiB of credit.
+fn account() -> Account {
+    Account::new(Credit::share(1 << 20, 1))
+}
+
+/// Sends short reads for as long as they are welcome, and returns their number.
+fn flood(own: &mut Named, account: &mut Account) -> usize {
+    let before = own.len();
+    while own.welcomes(account) {
+        push_charged(own, command(Read, 0, 1), account);
+    }
+    own.len() - before
 }
 
 fn batch(own: &mut Named) -> (Vec<Running>, Vec<&'static str>) {
@@ -51,8 +73,9 @@ fn commands_are_ordered_by_their_file_and_not_by_their_handle() {
 
 #[test]
 fn with_checksums_writes_to_one_piece_take_turns() {
-    let (mut own, checked) = (Named::new(), OpenFile { has_checksums: true, ..file(1) });
-    for (name, offset) in [("a", 0), ("same piece", 4095), ("next piece", 4096)] {
+    let mut own = Named::new();
+    let checked = OpenFile { has_checksums: true, ..file(1) };
+    for (name, offset) in [("a", 8192), ("same piece", 12_287), ("next piece", 12_288)] {
         push(&mut own, name, command(Write, offset, 1), [checked; 2]);
     }
     assert_eq!(rounds(&mut own), [vec!["a", "next piece"], vec!["same piece"]]);
@@ -101,25 +124,130 @@ fn a_copy_keeps_its_order_in_both_files_and_two_that_cross_do_not_wait_for_each_
 }
 
 #[test]
+fn a_copy_within_a_file_keeps_its_order_in_both_ranges() {
+    let mut own = Named::new();
+    let mut copy = command(Copy, 0, 9);
+    copy.destination_offset = 9;
+    push(&mut own, "copy", copy, [file(1); 2]);
+    for (name, offset) in [("source", 0), ("destination", 17), ("behind", 18)] {
+        push(&mut own, name, command(Write, offset, 1), [file(1); 2]);
+    }
+    assert_eq!(rounds(&mut own), [["behind"]]);
+    let (running, _) = own.poll_long(1, 0).unwrap();
+    own.handle_done(running, None, 0);
+    assert_eq!(rounds(&mut own), [["source", "destination"]]);
+    assert_eq!(own.statistics().bytes(Kind::Write), 9 + 3, "a copy counts as a write");
+}
+
+#[test]
+fn a_copy_waits_for_its_source_too() {
+    let mut own = Named::new();
+    push(&mut own, "write", command(Write, 0, 1), [file(1); 2]);
+    push(&mut own, "copy", command(Copy, 0, 9), [file(1), file(2)]);
+    let (mut write, _) = batch(&mut own);
+    assert!(!own.has_long_work(1) && !own.is_empty());
+    own.handle_done(write.remove(0), None, 0);
+    assert!(own.has_candidates());
+    batch(&mut own);
+    assert!(!own.has_candidates());
+    assert_eq!(own.poll_long(1, 0).unwrap().1, "copy");
+}
+
+#[test]
+fn a_batch_ends_at_256_kib_or_after_a_sync() {
+    let sizes = |commands: &[Command]| {
+        let mut own = Named::new();
+        for (identity, &command) in (0..).zip(commands) {
+            push(&mut own, "", command, [file(identity); 2]);
+        }
+        Vec::from_iter(rounds(&mut own).iter().map(Vec::len))
+    };
+    assert_eq!(sizes(&[command(Read, 0, BATCH_BYTES / 4); 6]), [4, 2]);
+    assert_eq!(sizes(&[Size, Sync, Size, Truncate, Size].map(|it| command(it, 0, 0))), [2, 2, 1]);
+}
+
+#[test]
+fn on_slow_storage_a_batch_is_a_quarter_of_what_waits_and_what_is_adjacent() {
+    let first_size = |last_batch_ns, max_count| {
+        let mut own = Named::new();
+        own.handle_batch_time(last_batch_ns);
+        for offset in [10, 20, 21, 30, 40, 50, 60, 70] {
+            push(&mut own, "", command(Write, offset, 1), [file(1); 2]);
+        }
+        let mut count = 0;
+        own.poll_batch(max_count, 0, |_, _| count += 1);
+        count
+    };
+    assert_eq!(first_size(SLOW_BATCH_NS, 99), 3);
+    assert_eq!(first_size(SLOW_BATCH_NS - 1, 99), 8);
+    assert_eq!(first_size(0, 5), 5);
+}
+
+#[test]
+fn little_work_is_one_batch_on_fast_storage() {
+    let is_little = |commands: &[Command]| {
+        let mut own = Named::new();
+        for &command in commands {
+            push_charged(&mut own, command, &mut account());
+        }
+        let is_little = own.has_little_work();
+        rounds(&mut own);
+        assert!(own.has_little_work(), "all has been served");
+        own.handle_batch_time(SLOW_BATCH_NS);
+        assert!(!own.has_little_work());
+        is_little
+    };
+    let half = command(Read, 0, BATCH_BYTES / 2);
+    assert!(is_little(&[half, half]));
+    assert!(!is_little(&[half, half, command(Read, 0, 1)]));
+    assert!(!is_little(&[command(Read, 0, BATCH_BYTES + 1)]));
+    assert!(!is_little(&[command(Sync, 0, 0)]));
+}
+
+#[test]
 fn a_client_that_floods_leaves_room_for_each_newcomer() {
     let mut own = Named::new();
-    let counts = [(); 4].map(|()| {
-        let (mut account, before) = (Account::new(Credit::share(1 << 20, 1)), own.len());
-        while own.welcomes(&account) {
-            let admitted = own.admit(&command(Read, 0, 1), file(1), None, Some(&mut account));
-            own.enqueue(admitted.unwrap(), "", 0);
-        }
-        own.len() - before
-    });
+    let counts = [(); 4].map(|()| flood(&mut own, &mut account()));
     assert_eq!(counts, [32, 21, 10, 0]);
 }
 
 #[test]
+fn a_client_whose_commands_are_done_has_its_share_and_its_credit_again() {
+    let mut own = Named::new();
+    let mut account = account();
+    let finish = |own: &mut Named, account: &mut Account| {
+        while !own.is_empty() {
+            for running in batch(own).0 {
+                own.handle_done(running, Some(account), 0);
+            }
+        }
+    };
+    for _ in 0..2 {
+        for _ in 0..4 {
+            assert!(own.welcomes(&account));
+            push_charged(&mut own, command(Read, 0, 256 << 10), &mut account);
+        }
+        assert!(!own.welcomes(&account));
+        let refused = own.admit(&command(Read, 0, 1), file(1), None, Some(&mut account));
+        assert_eq!(refused.err(), Some(Fault::NoCredit));
+        finish(&mut own, &mut account);
+        assert_eq!(flood(&mut own, &mut account), 32);
+        finish(&mut own, &mut account);
+    }
+}
+
+#[test]
 fn each_command_that_cannot_run_has_its_fault() {
-    let (plain, checked) = (file(1), OpenFile { has_checksums: true, ..file(1) });
+    let plain = file(1);
+    let checked = OpenFile { has_checksums: true, ..plain };
     let with_list = |bytes| {
         let mut command = command(Read, 4095, 2);
         command.extra.bytes = bytes;
+        command
+    };
+    let with_result = |operation, range_bytes, result_bytes: usize| {
+        let mut command = command(operation, 0, range_bytes);
+        command.data.bytes = result_bytes as u32;
         command
     };
     let mut overlapping = command(Copy, 0, 9);
@@ -127,13 +255,21 @@ fn each_command_that_cannot_run_has_its_fault() {
     for (command, file, fault) in [
         (command(Write, 0, 1), OpenFile::default(), Some(Fault::Storage(9))),
         (command(Read, u64::MAX, 1), plain, Some(Fault::Range)),
-        (command(Scan, 0, Command::MAX_LONG_BYTES + 1), plain, Some(Fault::BadArguments)),
+        (command(Scan, 0, (32 << 20) + 1), plain, Some(Fault::BadArguments)),
         (command(Verify, 0, 1), plain, Some(Fault::BadArguments)),
         (command(Open, 0, 0), plain, Some(Fault::UnknownRequest)),
         (overlapping, plain, Some(Fault::Overlap)),
         (with_list(8), plain, Some(Fault::BadArguments)),
         (with_list(4), checked, Some(Fault::BadArguments)),
         (with_list(8), checked, None),
+        (command(Read, 0, 256 << 10), checked, None),
+        (command(Read, 0, (256 << 10) + 1), checked, Some(Fault::BadArguments)),
+        (command(Verify, 0, 1), checked, None),
+        (command(Size, 0, 1), plain, Some(Fault::BadArguments)),
+        (with_result(Scan, 32 << 20, 256 << 10), plain, None),
+        (with_result(Scan, 1, (256 << 10) + 1), plain, Some(Fault::BadArguments)),
+        (with_result(Gather, 1 << 40, 256 << 10), plain, None),
+        (with_result(Gather, 1, (256 << 10) + 1), plain, Some(Fault::BadArguments)),
     ] {
         assert_eq!(
             Named::new().admit(&command, file, Some(file), None).err(),
@@ -141,40 +277,4 @@ fn each_command_that_cannot_run_has_its_fault() {
             "{command:?}"
         );
     }
-}
-
-#[test]
-fn version_2_has_these_bytes_and_can_grow() {
-    let target = Target { file: FileId(3), subfile: SubfileIndex(4) };
-    let mut command = Command::new(Copy, target, 5, 6);
-    (command.id, command.flags) = (0x0102, Command::KEEPS_HOLES);
-    (command.data, command.extra) = (Place { offset: 7, bytes: 8 }, Place { offset: 9, bytes: 10 });
-    (command.destination.file, command.destination_offset) = (FileId(11), 1 << 40);
-    let numbers: [u32; 16] = [0x0102, 0x20_000d, 3, 4, 5, 0, 6, 0, 7, 8, 9, 10, 11, 0, 0, 256];
-    let mut slot = [0xff; 72];
-    command.encode(&mut slot);
-    assert_eq!(slot[..64], *numbers.map(u32::to_le_bytes).as_flattened());
-    assert_eq!(Command::decode(&slot), Ok(command));
-    assert_eq!(Command::decode(&slot[..56]).unwrap().destination_offset, 0);
-    // An operation, a flag and a word of some later version.
-    for (index, byte) in [(4, 0xff), (7, 0x80), (64, 1)] {
-        let mut later = slot;
-        later[index] = byte;
-        assert_eq!(Command::decode(&later), Err((0x0102, Fault::UnknownRequest)));
-    }
-
-    let (answer, mut slot) = (Answer::new(1, Err(Fault::Checksum(8192))), [0xff; 24]);
-    answer.encode(&mut slot);
-    assert_eq!(slot, *[1u32, 256, 8192, 0, 0, 0].map(u32::to_le_bytes).as_flattened());
-    slot[16] = 1;
-    assert_eq!(Answer::decode(&slot), answer);
-}
-
-#[test]
-fn two_ends_speak_the_newest_version_that_they_share() {
-    let [old, middle, new] =
-        [(1, 2), (2, 4), (4, 5)].map(|(oldest, newest)| Versions { oldest, newest });
-    assert_eq!([old.agree(middle), middle.agree(old), middle.agree(new)], [Ok(2), Ok(2), Ok(4)]);
-    assert_eq!(old.agree(new), Err(Outage::Version { theirs: 4, ours: 2 }));
-    assert_eq!(new.agree(old), Err(Outage::Version { theirs: 2, ours: 4 }));
 }

@@ -5,12 +5,15 @@
 mod arrays;
 mod assigner;
 mod balance;
+mod checksums;
+mod client_ring;
 mod concentrator;
 mod dataflow;
 mod diy;
 mod exchange;
 mod grants;
 mod grid;
+mod handles;
 mod hypercube;
 mod kdtree;
 mod layout;
@@ -21,8 +24,11 @@ mod quiescence;
 mod residency;
 mod routing;
 mod schedule;
+mod status;
+mod strided;
 mod transfer;
 mod wire;
+mod wire_v2;
 
 use proptest::test_runner::{Config, RngSeed};
 
