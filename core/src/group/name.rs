@@ -127,3 +127,15 @@ impl fmt::Display for Name {
         }
     }
 }
+
+#[cfg(all(test, feature = "alloc"))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_travels_with_its_job_in_the_high_half() {
+        let name = JobId(3).process(5);
+        assert_eq!(name.to_word(), 0x3_0000_0005);
+        assert_eq!(Name::from_word(name.to_word()), name);
+    }
+}

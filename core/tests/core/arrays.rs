@@ -72,6 +72,7 @@ proptest! {
                 let (sender, back) = (edge.neighbor.block(), edge.neighbor.reversed(cell.id));
                 let theirs = case.grid.halo(sender).into_iter().find(|own| own.neighbor == back);
                 let sent = theirs.unwrap().outgoing;
+                prop_assert!(sent.point_count() > 0);
                 prop_assert_eq!(sent.shape(), edge.incoming.shape());
                 for (from, to) in sent.points().zip(edge.incoming.points()) {
                     prop_assert!(case.grid.cell(sender).core.contains(from));
@@ -118,6 +119,8 @@ proptest! {
         let stored = AnyGrid::from_words(&words).unwrap();
         prop_assert_eq!(stored.typed(), Some(case.grid.clone()));
         prop_assert!(stored.typed::<i64, 2>().is_none() && stored.typed::<f64, 3>().is_none());
+        prop_assert_eq!(stored.block_count(), case.grid.block_count());
+        prop_assert_eq!(stored.kind(), (3, "i64"));
         let padded = stored.padded().unwrap();
         prop_assert!(case.ids().all(|id| padded.link(id) == case.grid.link(id)));
 
@@ -127,6 +130,15 @@ proptest! {
             prop_assert!(grid.cell(last).core.point_count() > 0);
         }
     }
+}
+
+#[test]
+fn a_stored_grid_has_27_words_and_at_least_one_axis() {
+    let mut words: [u64; 27] =
+        AnyGrid::new(&Grid::new([1]).blocks(1).decompose().unwrap()).to_words();
+    assert_eq!(words[..9], [0, 1, 0, 0, 1, 0, 0, 0, 1]);
+    words[1] = 0;
+    assert_eq!(AnyGrid::from_words(&words), None);
 }
 
 #[test]

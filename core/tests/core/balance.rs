@@ -1,6 +1,6 @@
 use gabion_core::Rank;
 use gabion_core::blocks::BlockId;
-use gabion_core::driver::blocks::Balancer;
+use gabion_core::driver::blocks::{Balancer, BlockMove};
 use proptest::prelude::*;
 
 /// Runs the balancers of all ranks.
@@ -73,4 +73,39 @@ fn a_move_is_the_size_of_the_excess_and_brings_two_ranks_closer() {
     assert_eq!(moved(&[&[1, 10, 39, 60], &[190], &[]]), [10]);
     assert!(moved(&[&[1, 101], &[98]]).is_empty(), "2 % above the mean is near enough");
     assert!(moved(&[&[0, 50], &[10]]).is_empty(), "one has no work, and the other overshoots");
+}
+
+/// Returns the work and the receiver of each block that `rank` gives in the first round.
+fn first_moves(rank: u32, work: &[u64], loads: &[u128]) -> Vec<(u64, u32)> {
+    let blocks = Vec::from_iter((0..).map(BlockId).zip(work.iter().copied()));
+    let moves = Balancer::new(Rank(rank), &blocks, loads.to_vec()).poll_moves().unwrap();
+    moves.iter().map(|one| (one.work, one.to.0)).collect()
+}
+
+#[test]
+fn donors_get_receivers_in_proportion_to_their_excess() {
+    let loads = [60, 80, 40, 40, 40, 40];
+    assert_eq!(first_moves(0, &[10; 6], &loads), [(10, 4)]);
+    assert_eq!(first_moves(1, &[10; 8], &loads), [(10, 2), (10, 3), (10, 5)]);
+}
+
+#[test]
+fn a_receiver_is_filled_only_up_to_the_mean() {
+    let loads = [16, 16, 2, 6];
+    assert_eq!(first_moves(1, &[1; 16], &loads), [(1, 3); 4]);
+    assert_eq!(first_moves(1, &[4, 6, 6], &loads), [(4, 3)]);
+}
+
+#[test]
+fn a_plan_has_no_round_if_the_ranks_are_even_and_never_more_than_64() {
+    assert_eq!(Balancer::new(Rank(0), &[], vec![5, 5]).poll_moves(), None);
+
+    let mut receiver = Balancer::new(Rank(1), &[], vec![1000, 0]);
+    let small_move = BlockMove { block: BlockId(0), work: 1, to: Rank(1) };
+    let mut round_count = 0;
+    while receiver.poll_moves().is_some() {
+        receiver.handle_round(&[vec![small_move], vec![]]);
+        round_count += 1;
+    }
+    assert_eq!(round_count, 64);
 }

@@ -1,6 +1,8 @@
 use std::ops::Range;
 
-use gabion_core::driver::io::window::{ARENA, DEPTH, answer_offset, command_offset, slots_to_end};
+use gabion_core::driver::io::window::{
+    ARENA, DEPTH, SPARE, answer_offset, command_offset, slots_to_end,
+};
 use gabion_core::driver::io::{ClientRing, Target};
 use gabion_core::io::offload::{Outage, Place};
 use gabion_core::io::v2::Command;
@@ -26,6 +28,11 @@ fn the_rings_of_a_window_wrap_around() {
     assert_eq!(indices.map(command_offset), [4096, 4288, 4288, 36_864 - 64]);
     assert_eq!(indices.map(answer_offset), [36_864, 36_912, 36_912, 45_056 - 16]);
     assert_eq!(indices.map(slots_to_end), [512, 509, 509, 1]);
+}
+
+#[test]
+fn the_spare_bytes_and_the_arena_follow_the_rings() {
+    assert_eq!([SPARE, ARENA], [57_344..65_536, 65_536..65_536 + 1280 * 1024]);
 }
 
 #[test]
@@ -133,7 +140,8 @@ proptest! {
             prop_assert_eq!(own.len() as u32, data_bytes + extra_bytes);
             prop_assert!(ARENA.start <= own.start && own.end <= ARENA.end);
             for other in &unanswered {
-                prop_assert!(range_of(other.extra).end <= own.start || own.end <= other.data.offset);
+                let theirs = other.data.offset..range_of(other.extra).end;
+                prop_assert!(theirs.end <= own.start || own.end <= theirs.start);
             }
             unanswered.push(sent);
             prop_assert_eq!(ring.unanswered_count() as usize, unanswered.len());

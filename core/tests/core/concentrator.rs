@@ -278,3 +278,22 @@ fn each_command_that_cannot_run_has_its_fault() {
         );
     }
 }
+
+#[test]
+fn work_near_storage_pays_for_its_longest_result_but_at_most_a_whole_account() {
+    let costs = |credit: Credit| [Read, Scan, Sync].map(|it| credit.cost_bytes(&command(it, 0, 9)));
+    assert_eq!(costs(Credit::share(1 << 20, 1)), [9, 256 << 10, 0]);
+    assert_eq!(costs(Credit::share(64 << 10, 1)), [9, 64 << 10, 0]);
+}
+
+#[test]
+fn the_least_credit_covers_64_commands() {
+    let mut own = Concentrator::<(), 256>::new();
+    let mut account = Account::new(Credit::share(0, 1));
+    let mut count = 0;
+    while own.welcomes(&account) {
+        own.admit(&command(Size, 0, 0), file(1), None, Some(&mut account)).unwrap();
+        count += 1;
+    }
+    assert_eq!(count, 64);
+}

@@ -7,9 +7,10 @@ fn order(plan: StepPlan<'_>, links: &[Link], limit: usize) -> Vec<(u32, u32)> {
     for id in (0..links.len() as u32).map(BlockId) {
         dataflow.push(plan.position(id, id.0 == 2), plan.next_step(id, 0, 0));
     }
+    assert_eq!(dataflow.ready_count() > 0, plan.step_count() > 0);
     let (mut batch, mut targets) = (Vec::new(), Vec::new());
     while let Some(step) = dataflow.poll_batch(limit, &mut batch) {
-        assert!(!dataflow.is_finished() && batch.len() <= limit);
+        assert!(!dataflow.is_finished() && (1..=limit).contains(&batch.len()));
         for id in batch.drain(..).map(BlockId) {
             plan.list_targets(id, &links[id.0 as usize], step, &mut targets);
             let next = plan.next_step(id, step + 1, targets.len() as u32);
@@ -56,4 +57,13 @@ fn only_mutual_links_balance() {
     assert_eq!(sum(&[&[0, 1, 2], &[0], &[0]]), 0);
     assert_ne!(sum(&[&[1], &[]]), 0);
     assert_ne!(sum(&[&[1], &[2], &[0]]), 0, "a ring that runs one way");
+}
+
+#[test]
+fn the_blocks_of_a_reduction_have_a_position_each() {
+    let schedule = Schedule::new(24, 3);
+    let plan = StepPlan::Reduction(Pattern::Swap, &schedule);
+    let mut positions = Vec::from_iter((0..24).map(|id| plan.position(BlockId(id), false)));
+    positions.sort_unstable();
+    assert_eq!(positions, Vec::from_iter(0..24));
 }

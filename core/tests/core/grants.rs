@@ -25,3 +25,14 @@ fn ten_thousand_clients_take_turns_within_the_room() {
         grants.handle_answer(&running.pop_front().unwrap());
     }
 }
+
+#[test]
+fn grants_fill_the_room_to_its_last_byte() {
+    let write = Command::new(Operation::Write, Target::default(), 0, 3000);
+    assert_eq!(grant_bytes(&write), 3000 + 1024);
+    let mut grants = Grants::new(10);
+    for (client, bytes) in [("a", 4), ("b", 6), ("c", 1)] {
+        grants.handle_ask(client, bytes);
+    }
+    assert_eq!(Vec::from_iter(std::iter::from_fn(|| grants.poll_grant())), ["a", "b"]);
+}

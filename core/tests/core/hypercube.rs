@@ -69,6 +69,15 @@ fn every_reduction_makes_the_same_pairs_in_rank_order() {
 }
 
 #[test]
+fn a_long_reduction_sends_half_as_much_along_each_further_edge() {
+    for cube in cubes(8) {
+        let sends = cube.all_reduce_by_halves(80).filter(|one| one.action == Action::Send);
+        let sends = Vec::from_iter(sends.map(|one| (one.edge.index(), one.range.len())));
+        assert_eq!(sends, [(1, 40), (2, 20), (3, 10), (3, 10), (2, 20), (1, 40)]);
+    }
+}
+
+#[test]
 fn an_allgather_gives_every_rank_every_value() {
     for count in RANK_COUNTS {
         let value = |rank, at: u32| if at == rank { at.to_string() } else { String::new() };
@@ -103,6 +112,7 @@ fn news_of_a_failure_goes_to_every_partner_and_to_few_ranks() {
     let cube = Hypercube::new(Rank(2), 6);
     assert_eq!(cube.partner(Edge(3)), None);
     assert!(cube.informed_ranks().map(|rank| rank.0).eq([3, 0, 5, 3, 4, 0]));
+    assert!(Hypercube::new(Rank(2), 4).informed_ranks().all(|rank| rank != Rank(2)));
     assert_eq!(Hypercube::new(Rank(0), u32::MAX).informed_ranks().count(), 64);
 }
 

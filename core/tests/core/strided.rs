@@ -78,7 +78,8 @@ proptest! {
         let subfile = SubfileIndex(subfile);
         let gather = Gather { runs, part: ends[0] as u64..ends[1] as u64, layout, subfile };
         let places = offsets[ends[0]..ends[1]].iter().map(|&at| layout.locate(at));
-        let expected = Vec::from_iter(places.filter(|place| place.0 == subfile).map(|place| place.1));
+        let own = places.filter(|place| place.0 == subfile);
+        let expected = Vec::from_iter(own.map(|place| place.1));
         prop_assert_eq!(Vec::from_iter(gather.ranges().flatten().take(1000)), expected);
         prop_assert_eq!(Gather::decode(&gather.encode()), Ok(gather));
     }
