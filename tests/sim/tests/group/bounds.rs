@@ -166,3 +166,15 @@ fn a_process_that_has_left_stores_no_modex() {
     launch.settle();
     assert_eq!(launch.processes[&own].attribute(own, "key"), None);
 }
+
+#[test]
+fn the_result_of_a_forgotten_fence_is_never_put_together() {
+    let (mut launch, [other, own]) = pair();
+    let scope = Scope::list([other, own]);
+    launch.enter(other, &scope, FenceKind::Allgather, &vec![0; 300_000]);
+    let fence = launch.enter(own, &scope, FenceKind::Allgather, &[]);
+    launch.act(own, |process| process.forget(fence));
+    while launch.step().is_some() {
+        assert!(weight(&launch, own) < 100_000);
+    }
+}

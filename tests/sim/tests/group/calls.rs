@@ -233,3 +233,24 @@ fn many_tags_keep_all_of_their_messages() {
     launch.settle();
     assert!((100..200).all(|tag| launch.received(own, Tag(tag)).len() == 2));
 }
+
+#[test]
+fn the_members_of_a_daemon_that_has_left_go_on() {
+    let mut launch = Launch::small(Mode::Radix(2), 0);
+    launch.act(DAEMONS.process(3), Process::leave);
+    launch.settle();
+    let outcomes = launch.fence(A, FenceKind::Barrier, |_| vec![]);
+    assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
+}
+
+#[test]
+fn a_driver_may_use_the_top_two_bits_of_a_packet() {
+    let mut launch = Launch::small(Mode::Radix(2), 0);
+    launch.xcast(HEAD, A, "hello");
+    while let Some((from, to, Transmit { mut head, body, .. })) = launch.network.next() {
+        assert_eq!(head[0] >> 62, 0);
+        head[0] |= 0b11 << 62;
+        launch.act(to, |process| process.handle_packet(from, head, body));
+    }
+    assert_eq!(launch.received(A.process(1), TAG), [(HEAD, "hello".into())]);
+}
