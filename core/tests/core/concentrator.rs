@@ -190,18 +190,29 @@ fn little_work_is_one_batch_on_fast_storage() {
         for &command in commands {
             push_charged(&mut own, command, &mut account());
         }
-        let is_little = own.has_little_work();
-        rounds(&mut own);
-        assert!(own.has_little_work(), "all has been served");
-        own.handle_batch_time(SLOW_BATCH_NS);
-        assert!(!own.has_little_work());
-        is_little
+        own.has_little_work()
     };
     let half = command(Read, 0, BATCH_BYTES / 2);
     assert!(is_little(&[half, half]));
     assert!(!is_little(&[half, half, command(Read, 0, 1)]));
     assert!(!is_little(&[command(Read, 0, BATCH_BYTES + 1)]));
     assert!(!is_little(&[command(Sync, 0, 0)]));
+}
+
+#[test]
+fn served_work_no_longer_counts_but_on_slow_storage_no_work_is_little() {
+    let half = command(Read, 0, BATCH_BYTES / 2);
+    let long = command(Read, 0, BATCH_BYTES + 1);
+    for commands in [&[half, half, half][..], &[long], &[command(Sync, 0, 0)]] {
+        let mut own = Named::new();
+        for &command in commands {
+            push_charged(&mut own, command, &mut account());
+        }
+        rounds(&mut own);
+        assert!(own.has_little_work());
+        own.handle_batch_time(SLOW_BATCH_NS);
+        assert!(!own.has_little_work());
+    }
 }
 
 #[test]

@@ -234,6 +234,7 @@ fn checked_first<T>(
     for range in ranges.clone() {
         range?;
     }
+    // No range is an error, so this drops none.
     Ok(ranges.flatten())
 }
 

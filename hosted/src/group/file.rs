@@ -277,10 +277,9 @@ mod tests {
             let mut copy = Copy::create(&path, &source);
             copy.write(arrived);
             copy.verify(crc32fast::hash(b"abc"));
-            assert_eq!(
-                (copy.publish(&source, Durability::Cached).is_ok(), path.exists()),
-                (is_sound, is_sound)
-            );
+            let published = copy.publish(&source, Durability::Cached);
+            assert_eq!(published.is_ok(), is_sound);
+            assert_eq!(path.exists(), is_sound);
         }
     }
 }

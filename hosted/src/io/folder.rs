@@ -163,19 +163,21 @@ impl Folder {
     /// On every rank alike, if a file has gone from it, or the name cannot be given. An older
     /// folder is then as it was.
     pub fn close(self) -> Result<()> {
-        self.finish(Call::CloseFile)
+        self.finish(Durability::Cached)
     }
 
     /// Closes the folder as [`close`](Self::close) does. The files and the name are on the medium
     /// when it returns.
     pub fn close_synced(self) -> Result<()> {
-        self.finish(Call::SyncFile)
+        self.finish(Durability::Synced)
     }
 
-    fn finish(mut self, call: Call) -> Result<()> {
-        let is_synced = call == Call::SyncFile;
-        let synced = if is_synced { self.sync_file_system() } else { Ok(()) };
-        let own = synced.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
+    fn finish(mut self, durability: Durability) -> Result<()> {
+        let (call, flushed) = match durability {
+            Durability::Cached => (Call::CloseFile, Ok(())),
+            Durability::Synced => (Call::SyncFile, self.sync_file_system()),
+        };
+        let own = flushed.map(|()| self.file_count.load(Relaxed)).map_err(|e| Cause::from(&e));
         let sum = |a: Result<u64, Cause>, b: Result<u64, Cause>| Ok(a? + b?);
         combine_at_head(&self.world, call, self.world.io().next_file_id(), own, sum, |file_count| {
             let draft = self.draft.take().expect("the head has the draft");
@@ -184,7 +186,7 @@ impl Folder {
                     fs::rename(&self.hidden, draft.path()).map_err(explain_loss)?;
                 }
                 draft.require_whole(file_count?)?;
-                draft.publish(self.may_replace, Durability::synced_if(is_synced))
+                draft.publish(self.may_replace, durability)
             };
             publish().map_err(|cause| Error::file("write", &self.path, cause))
         })

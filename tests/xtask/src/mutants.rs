@@ -14,13 +14,15 @@ use crate::shell::{self, cargo};
 
 const EXPLAINED: &str = "tests/mutants.txt";
 const PROTOCOL: &str = "core/src/group/protocol/**";
+/// With a mutant, the tests may take this many times as long as without one.
 const TIME_FACTOR: f64 = 5.0;
+/// They may always take this long, since two mutants share the machine.
 const MIN_SECONDS: f64 = 10.0;
 
 /// Some tests, which run on each mutant that no earlier pass has caught.
 struct Pass {
-    /// Cargo's options that choose the test programs.
-    programs: &'static [&'static str],
+    /// Cargo's options that choose the test programs and their features.
+    cargo_options: &'static [&'static str],
     /// The options of those programs.
     filter: &'static str,
     /// The number of cases of each property test, if it is not the test's own.
@@ -31,37 +33,38 @@ struct Pass {
 /// tests of a first pass, so only the others wait for the second.
 const PROTOCOL_PASSES: [Pass; 2] = [
     Pass {
-        programs: &["--test=sim"],
+        cargo_options: &["--test=sim"],
         filter: "group --skip in_every_tree --skip may_die --skip arbitrary",
         case_count: None,
     },
-    Pass { programs: &["--test=sim"], filter: "group:: job::", case_count: None },
+    Pass { cargo_options: &["--test=sim"], filter: "group:: job::", case_count: None },
 ];
 /// The passes on the rest of the core.
 const OTHER_PASSES: [Pass; 2] = [
     Pass {
-        programs: &["--test=core", "--features=serde"],
+        cargo_options: &["--test=core", "--features=serde"],
         filter: "--include-ignored",
         case_count: Some(8),
     },
     Pass {
-        programs: &["--lib", "--test=core", "--features=serde"],
+        cargo_options: &["--lib", "--test=core", "--features=serde"],
         filter: "--include-ignored",
         case_count: None,
     },
 ];
 
 pub(crate) fn run(arguments: &[String]) -> Result<()> {
-    let mut survivors = find_survivors("gabion-core", ["-e", PROTOCOL], &OTHER_PASSES, arguments)?;
-    survivors += &find_survivors("gabion-sim", ["-f", PROTOCOL], &PROTOCOL_PASSES, arguments)?;
+    let mut survivors =
+        find_survivors("gabion-core", ["--exclude", PROTOCOL], &OTHER_PASSES, arguments)?;
+    survivors += &find_survivors("gabion-sim", ["--file", PROTOCOL], &PROTOCOL_PASSES, arguments)?;
     judge(&survivors, &std::fs::read_to_string(EXPLAINED)?)
 }
 
-/// Mutates the `files` of the core, and returns the mutants that outlive all `passes` of the tests
-/// of `package`, one on each line.
+/// Mutates the files of the core that the cargo-mutants option `file_filter` chooses. Returns the
+/// mutants that outlive all `passes` of the tests of `package`, one on each line.
 fn find_survivors(
     package: &str,
-    files: [&str; 2],
+    file_filter: [&str; 2],
     passes: &[Pass],
     arguments: &[String],
 ) -> Result<String> {
@@ -79,12 +82,12 @@ fn find_survivors(
             "mutants -p gabion-core --test-package {package} --profile mutants --cap-lints true \
              -j 2 --baseline skip --timeout {seconds}"
         ));
-        command.args(files).arg("--output").arg(&output).args(arguments);
+        command.args(file_filter).arg("--output").arg(&output).args(arguments);
         if index > 0 {
             command.arg("--iterate");
         }
-        for program in pass.programs {
-            command.args(["--cargo-arg", program]);
+        for option in pass.cargo_options {
+            command.args(["--cargo-arg", option]);
         }
         pass.add_test_options(command.arg("--").env("TMPDIR", scratch.path()));
         // These statuses say that some mutants survived, or that their tests never ended.
@@ -99,8 +102,8 @@ fn find_survivors(
 impl Pass {
     /// Runs the tests without a mutant, and returns the seconds that they may take with one.
     fn time_limit(&self, package: &str) -> Result<f64> {
-        let programs = self.programs.join(" ");
-        let line = format!("test --quiet --locked --profile mutants -p {package} {programs}");
+        let options = self.cargo_options.join(" ");
+        let line = format!("test --quiet --locked --profile mutants -p {package} {options}");
         shell::run(cargo(&line).arg("--no-run").env("RUSTC_BOOTSTRAP", "1"))?;
         let mut command = cargo(&line);
         self.add_test_options(&mut command);

@@ -365,7 +365,7 @@ impl File {
     }
 
     /// Closes the file on this rank, and has the head `settle` it unless some rank reports a
-    /// failure.
+    /// failure. All ranks must name the same `call`, which also says whether each syncs first.
     fn end(
         mut self,
         call: Call,
