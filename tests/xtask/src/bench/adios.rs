@@ -7,7 +7,7 @@ use anyhow::Result;
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, print_head, repeat};
+use super::{GABION, GIB, Options, figure, print_head, repeat, warm_pages};
 use crate::shell;
 
 const RANK_COUNT: u32 = 2;
@@ -15,6 +15,7 @@ const RANK_COUNT: u32 = 2;
 const WORKS: [(u64, u64); 2] = [(4096, 32_768), (16 << 20, 16)];
 
 fn seconds(command: &mut Command, keys: &[&str]) -> Result<f64> {
+    warm_pages(2 * GIB);
     let report: Value = serde_json::from_str(&shell::read(command)?)?;
     keys.iter().map(|key| figure(&report, key)).sum()
 }

@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use gabion_tests::{mpirun, peers, run_measured};
 use serde_json::Value;
 
-use super::{GABION, Options, figure, print_head, repeat};
+use super::{GABION, GIB, Options, figure, print_head, repeat, warm_pages};
 
 pub(super) const WORKLOADS: [&str; 6] =
     ["halo-small", "all-to-all", "iexchange", "halo-large", "swap-reduce", "out-of-core"];
 /// The workloads that can also be timed without their messages.
-const BARE_WORKLOADS: [&str; 2] = ["halo-large", "swap-reduce"];
+const BARE_WORKLOADS: [&str; 3] = ["halo-small", "halo-large", "swap-reduce"];
 /// In `halo-small`, a block sends to 26 neighbours in each of 8 rounds.
 const MESSAGES_PER_BLOCK: u32 = 26 * 8;
 
@@ -26,6 +26,7 @@ pub(super) fn measure(
     let mut command =
         if rank_count > 1 { mpirun(rank_count, program) } else { Command::new(program) };
     command.args(flags.split(' ')).args(["--threads", &(2 / rank_count).to_string()]);
+    warm_pages(GIB);
     let (json, peak_bytes) = run_measured(command.arg("--spill-dir").arg(folder));
     Ok((serde_json::from_str(&json)?, peak_bytes as f64 / f64::from(1 << 20)))
 }

@@ -9,7 +9,7 @@ use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 use xtask_front::install;
 
-use super::{GABION, Options, blocks, fastest, figure, print_head, repeat};
+use super::{GABION, GIB, Options, blocks, fastest, figure, print_head, repeat, warm_pages};
 use crate::shell;
 
 const REQUEST_COUNT: u32 = 4096;
@@ -32,6 +32,7 @@ fn build(source: &str, prefix: &Path, library: &str) -> Result<PathBuf> {
 
 /// Returns the numbers that `command` prints.
 fn numbers(command: &mut Command) -> Result<Vec<f64>> {
+    warm_pages(GIB);
     let text = shell::read(command.env_remove("LD_LIBRARY_PATH"))?;
     Ok(text.split_whitespace().map(str::parse).collect::<Result<_, _>>()?)
 }
@@ -57,6 +58,7 @@ fn interface(options: &Options, folder: &Path) -> Result<()> {
             let [ratio] = repeat(options, || {
                 let flags =
                     format!("bench io --op {op} --requests {REQUEST_COUNT} --depth {depth} --dir");
+                warm_pages(GIB);
                 let json =
                     shell::read(mpirun(rank_count, GABION).args(flags.split(' ')).arg(folder))?;
                 let rust = figure(&serde_json::from_str::<Value>(&json)?, "seconds")?;

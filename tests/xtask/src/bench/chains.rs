@@ -10,7 +10,9 @@ use anyhow::{Result, ensure};
 use gabion_tests::{shared, workspace};
 use serde_json::Value;
 
-use super::{GABION, Options, Series, figure, print_head, python_with_peers, repeat};
+use super::{
+    GABION, GIB, Options, Series, figure, print_head, python_with_peers, repeat, warm_pages,
+};
 use crate::shell;
 
 const OUTPUTS: [&str; 3] = ["out.npy", "out.zarr", "out.zarr.resume"];
@@ -57,6 +59,7 @@ impl Bench<'_> {
     }
 
     fn python(&self, script: &Path, line: &str) -> Result<String> {
+        warm_pages(GIB);
         let mut command = Command::new(&self.python);
         shell::read(command.arg(script).args(line.split(' ')).current_dir(self.folder))
     }
@@ -69,6 +72,7 @@ impl Bench<'_> {
 
     /// Returns the time and the report.
     fn gabion(&self, line: &str) -> Result<(f64, Value)> {
+        warm_pages(GIB);
         let started = Instant::now();
         let report = shell::read(&mut self.command(line))?;
         Ok((started.elapsed().as_secs_f64(), serde_json::from_str(&report)?))
@@ -135,6 +139,7 @@ impl Bench<'_> {
             let full = self.fresh(line)?;
             let expected = self.voxels()?;
             self.clear();
+            warm_pages(GIB);
             let mut doomed = self.command(line).stdout(Stdio::null()).spawn()?;
             std::thread::sleep(Duration::from_secs_f64(0.8 * full));
             doomed.kill()?;

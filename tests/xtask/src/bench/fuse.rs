@@ -9,7 +9,7 @@ use std::time::Instant;
 use anyhow::Result;
 use gabion_tests::{mix, peers};
 
-use super::{GABION, Options, print_head, repeat};
+use super::{GABION, GIB, Options, print_head, repeat, warm_pages};
 use crate::shell;
 
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
@@ -21,6 +21,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
         // No program pays for writing back, or for deleting, what another left.
         drop(fs::remove_file(&copy));
         shell::read(&mut Command::new("sync"))?;
+        warm_pages(2 * GIB);
         let started = Instant::now();
         shell::read(command)?;
         let seconds = started.elapsed().as_secs_f64();
@@ -46,7 +47,7 @@ pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
             &stub,
         )?;
         fs::write(&stub, "")?;
-        println!("| {stripe} stripes | {ours} | {} | {:.0} |", &ours / &cp, theirs / ours.median());
+        println!("| {stripe} stripes | {ours} | {} | {} |", &ours / &cp, theirs / &ours);
     }
     Ok(())
 }

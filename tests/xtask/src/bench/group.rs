@@ -2,6 +2,9 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
 
 use anyhow::{Context, Result};
 use gabion_tests::mpirun;
@@ -64,7 +67,39 @@ fn launch(rank_count: u32) -> Result<Command> {
     Ok(command)
 }
 
+/// Returns the microseconds of the simplest barrier between two cores: each of two threads counts
+/// up in a cache line of its own, and spins until the other has counted as far.
+fn bare_barrier_microseconds() -> f64 {
+    const BARRIER_COUNT: u32 = 1_000_000;
+    #[repr(align(128))]
+    struct Counter(AtomicU32);
+
+    let counters = [0, 0].map(|count| Counter(AtomicU32::new(count)));
+    let meet = |own: &Counter, other: &Counter| {
+        for count in 1..=BARRIER_COUNT {
+            own.0.store(count, Release);
+            while other.0.load(Acquire) < count {}
+        }
+    };
+    let started = Instant::now();
+    std::thread::scope(|scope| {
+        scope.spawn(|| meet(&counters[0], &counters[1]));
+        meet(&counters[1], &counters[0]);
+    });
+    started.elapsed().as_secs_f64() * 1e6 / f64::from(BARRIER_COUNT)
+}
+
 pub(super) fn run(options: &Options, _: &Path) -> Result<()> {
+    // On one core, a thread that spins would wait out its time slice at each barrier.
+    if std::thread::available_parallelism()?.get() > 1 {
+        let [bare, own] = repeat(options, || {
+            let report = bench(launch(2)?, "--turns 5 --world-only")?;
+            let [barrier, ..] = microseconds::<{ WORLD_WORKS.len() }>(&report, "seconds")?;
+            Ok([bare_barrier_microseconds(), barrier])
+        })?;
+        let ratio = &own / &bare;
+        println!("A bare barrier of two takes {bare} µs, and Gabion's {ratio} times as long");
+    }
     print_head("Of | Collective | Ranks | On MPI, µs | Speed-up over Open MPI | On threads, µs");
     for rank_count in [2, 4] {
         let figures: [Series; 3 * WORK_COUNT] = repeat(options, || {

@@ -6,7 +6,7 @@ use anyhow::Result;
 use gabion_tests::{mpirun, peers};
 use serde_json::Value;
 
-use super::{GABION, Options, Series, print_head, repeat};
+use super::{GABION, GIB, Options, Series, print_head, repeat, warm_pages};
 use crate::shell;
 
 /// The name and the flags of each kind of work.
@@ -23,6 +23,7 @@ const IDLE_SECONDS: f64 = 2.0;
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let peer = peers("io").join("bin/io_peer");
     let figure = |rank_count, program: &Path, flags: &str, key: &str| {
+        warm_pages(GIB);
         let mut command = mpirun(rank_count, program);
         let json: Value = serde_json::from_str(&shell::read(
             command.args(flags.split(' ')).arg("--dir").arg(folder),

@@ -19,14 +19,18 @@ mod steps;
 mod volumes;
 
 use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Instant;
 
 use anyhow::{Context, Result};
+use memmap2::{Advice, MmapMut};
 use serde_json::Value;
 
 use self::series::{Series, fastest, repeat};
 use crate::shell::{self, cargo};
 
 const GABION: &str = "target/release/gabion";
+const GIB: u64 = 1 << 30;
 
 #[derive(clap::Args)]
 pub(crate) struct Options {
@@ -119,8 +123,31 @@ fn python_with_peers() -> Result<PathBuf> {
     const PACKAGES: &str = "diplib edt fastmorph fill_voids h5py scikit-image tensorstore zarr";
     let python = gabion_tests::peers("blocks").join("venv/bin/python");
     let install = format!("-m pip install --quiet --disable-pip-version-check {PACKAGES}");
-    shell::read(std::process::Command::new(&python).args(install.split(' ')))?;
+    shell::read(Command::new(&python).args(install.split(' ')))?;
     Ok(python)
+}
+
+/// Writes and frees `bytes` of memory, which should be more than the next program will allocate.
+///
+/// A virtual machine may give its host the pages that have been free for seconds. To get them back
+/// can take longer than the work, and would count against whichever program allocates next.
+fn warm_pages(bytes: u64) {
+    let memory = MmapMut::map_anon(bytes as usize).expect("there is memory to warm");
+    // Huge pages are only quicker to write, so a kernel may lack them.
+    drop(memory.advise(Advice::HugePage));
+    memory.advise(Advice::PopulateWrite).expect("there is memory to warm");
+}
+
+/// Returns how long `cp` takes to make a new copy of `file`, which is about what it costs to read
+/// and write that many bytes.
+fn copy_seconds(file: &Path) -> Result<f64> {
+    let copy = file.with_extension("copy");
+    warm_pages(GIB + file.metadata()?.len());
+    let started = Instant::now();
+    shell::read(Command::new("cp").arg(file).arg(&copy))?;
+    let seconds = started.elapsed().as_secs_f64();
+    std::fs::remove_file(copy)?;
+    Ok(seconds)
 }
 
 fn figure(report: &Value, key: &str) -> Result<f64> {

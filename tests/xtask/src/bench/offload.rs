@@ -9,13 +9,12 @@ use gabion::io::ServiceStatus;
 use gabion_tests::{Hosts, Service, mix};
 use serde_json::Value;
 
-use super::{GABION, Options, Series, figure, print_head, repeat};
+use super::{GABION, GIB, Options, Series, figure, print_head, repeat, warm_pages};
 use crate::shell;
 
 const RATE: &str = "400mbit";
 /// Some processors copy slowly to a buffer that is not aligned, which would hide other costs.
 const LARGE: &str = "--request-size 16MiB --requests 8 --aligned";
-const WARM_BYTES: usize = 384 << 20;
 const FLIP_COUNT: u64 = 1000;
 
 struct Bench<'a> {
@@ -122,8 +121,7 @@ impl Bench<'_> {
     /// times.
     fn compare(&self, flags: [&str; 2]) -> Result<[[Series; 2]; 2]> {
         let measure = |flags| {
-            // A virtual machine may have given its idle pages back, and they are slow to return.
-            drop(std::hint::black_box(vec![1u8; WARM_BYTES]));
+            warm_pages(GIB);
             let report = self.cost(&format!("bench io {flags}"))?.report;
             anyhow::Ok([figure(&report, "seconds")?, figure(&report, "cpu_seconds")?])
         };

@@ -50,6 +50,15 @@ impl Div for &Series {
     }
 }
 
+/// Divides the one time of a slow peer by each value.
+impl Div<&Series> for f64 {
+    type Output = Series;
+
+    fn div(self, divisors: &Series) -> Series {
+        Series(divisors.0.iter().map(|divisor| self / divisor).collect())
+    }
+}
+
 impl Mul<f64> for &Series {
     type Output = Series;
 

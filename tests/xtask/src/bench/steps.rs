@@ -10,13 +10,18 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use gabion_tests::{run_measured, shared, workspace};
 
-use super::{GABION, Options, Series, fastest, figure, print_head, python_with_peers, repeat};
+use super::{
+    GABION, GIB, Options, Series, copy_seconds, fastest, figure, print_head, python_with_peers,
+    repeat, warm_pages,
+};
 use crate::shell;
 
 const BUDGET: &str = "--memory 64MiB";
 const INPUTS: [&str; 5] = ["scan", "mask", "relief", "markers", "labels"];
 /// The jobs that DIPlib does too. The faster of the two peers counts.
 const DIPLIB_JOBS: [&str; 5] = ["opening", "distance", "fill-holes", "watershed", "grains"];
+/// More than any job allocates, with its output and its scratch files.
+const WARM_BYTES: u64 = 3 * GIB;
 const HEADER_BYTES: usize = 128;
 
 struct Workload {
@@ -65,7 +70,10 @@ struct Bench<'a> {
 pub(super) fn run(options: &Options, folder: &Path) -> Result<()> {
     let bench = Bench { python: python_with_peers()?, folder, options };
     bench.peer(&shared("peers/steps_peer.py"), "make")?;
-    print_head("Job | Fastest peer | Gabion, s | Speed-up | With 64 MiB, s | Peak MiB | Equal");
+    print_head(
+        "Job | Fastest peer | Gabion, s | Speed-up | Time over `cp`'s | With 64 MiB, s | \
+         Peak MiB | Equal",
+    );
     let small = JOBS.iter().map(|job| bench.beside_peer(job)).collect::<Result<Vec<_>>>()?;
 
     print_head("Job | Seconds by size or radius");
@@ -92,6 +100,7 @@ impl Bench<'_> {
     fn peer(&self, script: &Path, name: &str) -> Result<f64> {
         let mut command = Command::new(&self.python);
         command.arg(script).arg(name).arg(self.folder);
+        warm_pages(WARM_BYTES);
         figure(&serde_json::from_str(&shell::read(&mut command)?)?, "seconds")
     }
 
@@ -101,6 +110,7 @@ impl Bench<'_> {
         let mut command = Command::new("env");
         command.arg("--chdir").arg(self.folder).arg(workspace().join(GABION));
         command.args(line.split_whitespace()).args(["--spill-dir", "."]);
+        warm_pages(WARM_BYTES);
         let started = Instant::now();
         let (_, peak_bytes) = run_measured(&command);
         Ok([started.elapsed().as_secs_f64(), peak_bytes as f64 / f64::from(1 << 20)])
@@ -108,7 +118,8 @@ impl Bench<'_> {
 
     /// Prints the line of a job, and returns its times within the budget.
     fn beside_peer(&self, job: &Workload) -> Result<Series> {
-        let [usual, diplib, free, agreement, bounded, peak] = repeat(self.options, || {
+        let input = job.line.split(' ').find(|word| word.ends_with(".npy")).context("no input")?;
+        let [usual, diplib, copy, free, agreement, bounded, peak] = repeat(self.options, || {
             for name in ["out.npy", "diplib.npy"] {
                 drop(std::fs::remove_file(self.folder.join(name)));
             }
@@ -117,15 +128,17 @@ impl Bench<'_> {
             if DIPLIB_JOBS.contains(&job.name) {
                 diplib = self.peer(&workspace().join("tests/formats/diplib_peer.py"), job.name)?;
             }
+            let copy = copy_seconds(&self.folder.join(input))?;
             let [bounded, peak] = self.gabion(&format!("{} {BUDGET}", job.line))?;
             let [free, _] = self.gabion(job.line)?;
-            Ok([usual, diplib, free, self.agreement(job)?, bounded, peak])
+            Ok([usual, diplib, copy, free, self.agreement(job)?, bounded, peak])
         })?;
         let (tool, peer) = fastest([("steps_peer.py", &usual), ("DIPlib", &diplib)]);
         println!(
-            "| {} | {tool}, {peer} s | {free} | {} | {bounded} | {peak} | {:.4} |",
+            "| {} | {tool}, {peer} s | {free} | {} | {} | {bounded} | {peak} | {:.4} |",
             job.name,
             peer / &free,
+            &free / &copy,
             agreement.median(),
         );
         Ok(bounded)

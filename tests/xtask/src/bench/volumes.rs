@@ -11,7 +11,9 @@ use anyhow::{Context, Result, ensure};
 use gabion_tests::{mix, run_measured, shared, workspace};
 use serde_json::Value;
 
-use super::{GABION, Options, fastest, print_head, python_with_peers, repeat};
+use super::{
+    GABION, GIB, Options, copy_seconds, fastest, print_head, python_with_peers, repeat, warm_pages,
+};
 use crate::shell;
 
 const BUDGET: &str = "--memory 64MiB";
@@ -68,10 +70,17 @@ impl Bench<'_> {
         output.into_iter().chain(job.split(' ').skip(1).map(PathBuf::from)).collect()
     }
 
+    /// Warms enough memory for an output, and for a peer's copies of the usual volume.
+    fn warm(&self) -> Result<()> {
+        warm_pages(2 * GIB + self.folder.join("in.npy").metadata()?.len());
+        Ok(())
+    }
+
     /// Returns the time and the figures.
     fn peer(&self, job: &str, tool: &str) -> Result<(f64, Value)> {
         let mut command = self.peer_command(name_of(job), tool);
         command.args(self.arguments(job, "peer.npy"));
+        self.warm()?;
         let figures: Value = serde_json::from_str(&shell::read(&mut command)?)?;
         Ok((figures["seconds"].as_f64().context("the peer reports its time")?, figures))
     }
@@ -84,6 +93,7 @@ impl Bench<'_> {
             .arg(self.folder.join("in.npy"))
             .args(self.arguments(job, "out.npy"));
         command.args(options.split_whitespace()).args(["--json", "--spill-dir"]).arg(self.folder);
+        self.warm()?;
         let started = Instant::now();
         let (json, peak_bytes) = run_measured(&command);
         Ok((
@@ -93,19 +103,12 @@ impl Bench<'_> {
         ))
     }
 
-    fn copy(&self) -> Result<f64> {
-        let output = self.arguments("cp", "out.npy");
-        let started = Instant::now();
-        shell::read(Command::new("cp").arg(self.folder.join("in.npy")).args(output))?;
-        Ok(started.elapsed().as_secs_f64())
-    }
-
     fn main_job(&self, job: &str) -> Result<()> {
         let [reference_tool, other_tool] = peers_of(job);
         let [other, reference, copy, free, bounded, peak] = repeat(self.options, || {
             let (other, _) = self.peer(job, other_tool)?;
             let (reference, theirs) = self.peer(job, reference_tool)?;
-            let copy = self.copy()?;
+            let copy = copy_seconds(&self.folder.join("in.npy"))?;
             let checked = |options| {
                 let (seconds, peak, ours) = self.gabion(job, options)?;
                 self.compare(job, &theirs, &ours).map(|()| (seconds, peak))
@@ -118,10 +121,10 @@ impl Bench<'_> {
         // dask is the one peer that needs no memory for the volume. Where it is slow, it runs once.
         let dask = if other_tool == "dask" { other.median() } else { self.peer(job, "dask")?.0 };
         println!(
-            "| {job} | {tool} | {free} | {} | {} | {bounded} | {peak} | {:.1} |",
+            "| {job} | {tool} | {free} | {} | {} | {bounded} | {peak} | {} |",
             peer / &free,
             &free / &copy,
-            dask / bounded.median(),
+            dask / &bounded,
         );
         Ok(())
     }
