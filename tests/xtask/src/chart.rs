@@ -7,28 +7,42 @@ use anyhow::{Context, Result, ensure};
 const PAGE: &str = "docs/design/performance.md";
 const CHART: &str = "docs/design/speed.svg";
 
-/// A label, the start of a row, the columns with speed-ups, and a column that they are divided by.
-const BARS: [(&str, &str, &[usize], Option<usize>); 20] = [
-    ("stats, against NumPy", "`stats` | NumPy", &[3], None),
-    ("smooth, against SciPy", "`smooth --sigma 2` | SciPy", &[3], None),
-    ("label, against cc3d", "`label`, ", &[3], None),
-    ("median, against DIPlib", "`median --size 3` | DIPlib", &[3], None),
-    ("distance, against DIPlib", "`distance` | DIPlib", &[3], None),
-    ("watershed, against DIPlib", "`watershed` | DIPlib", &[3], None),
-    ("measure, against DIPlib", "`measure --intensity` | DIPlib", &[3], None),
-    ("Small halos, against DIY", "halo-small", &[1, 2], None),
-    ("All-to-all, against DIY", "all-to-all", &[1, 2], None),
-    ("Work without rounds, against DIY", "iexchange", &[1, 2], None),
-    ("Out of core, against DIY", "out-of-core", &[1, 2], None),
-    ("Swap-reduce, against DIY", "swap-reduce", &[1, 2], None),
-    ("Large halos, against DIY", "halo-large", &[1, 2], None),
-    ("4 KiB writes, against Subfiling", "Write 4 KiB | Memory", &[2], None),
-    ("4 KiB reads, against Subfiling", "Read 4 KiB | Memory", &[2], None),
-    ("16 MiB writes, against Subfiling", "Write 16 MiB | Memory", &[2], None),
-    ("fuse, against h5fuse", "1 MiB stripes", &[3], Some(2)),
-    ("64 MiB broadcast, against Open MPI", "`xcast` of 64 MiB", &[2], Some(3)),
-    ("Barrier, against Open MPI", "Barrier | 2", &[2], Some(3)),
-    ("Allgather, against Open MPI", "Allgather of 64 B", &[2], Some(3)),
+struct Bar {
+    label: &'static str,
+    /// How the rows start that hold its speed-ups.
+    row_start: &'static str,
+    /// The column of the speed-ups, counted from 0.
+    column: usize,
+}
+
+const fn bar(label: &'static str, row_start: &'static str, column: usize) -> Bar {
+    Bar { label, row_start, column }
+}
+
+const BARS: [Bar; 23] = [
+    bar("stats, against dask", "`stats` | dask", 3),
+    bar("smooth, against DIPlib", "`smooth --sigma 2` | DIPlib", 3),
+    bar("label, against cc3d", "`label`, 6 neighbours | cc3d", 3),
+    bar("median, against DIPlib", "`median --size 3` | DIPlib", 3),
+    bar("distance, against DIPlib", "`distance` | DIPlib", 3),
+    bar("watershed, against DIPlib", "`watershed` | DIPlib", 3),
+    bar("measure, against DIPlib", "`measure --intensity` | DIPlib", 3),
+    bar("Small halos, against DIY", "halo-small |", 3),
+    bar("All-to-all, against DIY", "all-to-all |", 3),
+    bar("Work without rounds, against DIY", "iexchange |", 3),
+    bar("Swap-reduce, against DIY", "swap-reduce |", 3),
+    bar("Out of core, against DIY", "out-of-core |", 3),
+    bar("Large halos, against DIY", "halo-large |", 3),
+    bar("4 KiB writes, against Subfiling", "Write 4 KiB |", 2),
+    bar("4 KiB writes, against pwrite", "Write 4 KiB |", 3),
+    bar("4 KiB writes, against ADIOS2", "32,768 of 4 KiB |", 2),
+    bar("16 MiB writes, against Subfiling", "Write 16 MiB |", 2),
+    bar("fuse, against h5fuse", "1 MiB stripes |", 2),
+    bar("Barrier, against Open MPI", "Barrier |", 3),
+    bar("Allgather, against Open MPI", "Allgather of 64 B |", 3),
+    bar("8 MiB sum, against Open MPI", "Sum of 8 MiB |", 3),
+    bar("64 MiB broadcast, against Open MPI", "`xcast` of 64 MiB |", 3),
+    bar("Fence of a launch, against Open MPI", "Fence |", 3),
 ];
 
 pub(crate) fn write() -> Result<()> {
@@ -40,19 +54,18 @@ pub(crate) fn check() -> Result<()> {
     Ok(())
 }
 
-/// Returns the least and the greatest number in some cells of the rows that start so.
-fn span(page: &str, start: &str, columns: &[usize]) -> Option<[f64; 2]> {
+/// Returns the least and the greatest speed-up that `page` has for `bar`.
+fn span(page: &str, bar: &Bar) -> Option<[f64; 2]> {
     let rows = page.lines().filter_map(|line| line.strip_prefix("| "));
-    let cells =
-        rows.filter(|row| row.starts_with(start)).flat_map(|row| row.split('|').enumerate());
-    let words = cells.filter(|cell| columns.contains(&cell.0)).flat_map(|cell| cell.1.split(' '));
-    let numbers = words.filter_map(|word| word.replace([',', '*'], "").parse().ok());
+    let own_rows = rows.filter(|row| row.starts_with(bar.row_start));
+    let cells = own_rows.filter_map(|row| row.split('|').nth(bar.column));
+    let numbers = cells.flat_map(|cell| cell.split(' ')).filter_map(|word| word.parse().ok());
     Some([numbers.clone().reduce(f64::min)?, numbers.reduce(f64::max)?])
 }
 
 fn draw() -> Result<String> {
     let page = std::fs::read_to_string(PAGE)?;
-    let x = |ratio: f64| (370.0 + 200.0 * ratio.log10()).round();
+    let x = |ratio: f64| (400.0 + 180.0 * ratio.log10()).round();
     let bottom = 36 + 22 * BARS.len();
     let mut svg = format!(
         "<svg xmlns='http://www.w3.org/2000/svg' width='800' height='{}' font-family='sans-serif' \
@@ -67,18 +80,17 @@ fn draw() -> Result<String> {
         writeln!(svg, "<path d='M{x} 32V{bottom}' stroke='{colour}'/>")?;
         writeln!(svg, "<text x='{x}' y='{}' text-anchor='middle'>{ratio}</text>", bottom + 16)?;
     }
-    for ((label, start, columns, divisor), y) in BARS.into_iter().zip((36..).step_by(22)) {
-        let read = |columns| span(&page, start, columns).with_context(|| format!("no {start}"));
-        let divisor = if divisor.is_some() { read(divisor.as_slice())?[0] } else { 1.0 };
+    for (bar, y) in BARS.iter().zip((36..).step_by(22)) {
+        let label = bar.label;
+        let [worst, best] = span(&page, bar).with_context(|| format!("no row for {label:?}"))?;
         writeln!(svg, "<text x='10' y='{}'>{label}</text>", y + 13)?;
-        // A range shows as a dark bar to its worst case, and a pale one to its best.
-        for ratio in read(columns)?.map(|number| number / divisor) {
+        for (ratio, opacity) in [(best, 0.35), (worst, 0.85)] {
             let from = x(1.0);
             let to = x(ratio);
             let colour = if ratio < 1.0 { "#c44" } else { "#148" };
             writeln!(
                 svg,
-                "<path d='M{from} {y}H{to}v16H{from}z' fill='{colour}' fill-opacity='0.55'/>"
+                "<path d='M{from} {y}H{to}v16H{from}z' fill='{colour}' fill-opacity='{opacity}'/>"
             )?;
         }
     }
