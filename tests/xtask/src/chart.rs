@@ -19,10 +19,11 @@ const fn bar(label: &'static str, row_start: &'static str, column: usize) -> Bar
     Bar { label, row_start, column }
 }
 
-const BARS: [Bar; 23] = [
+const BARS: [Bar; 24] = [
     bar("stats, against dask", "`stats` | dask", 3),
     bar("smooth, against DIPlib", "`smooth --sigma 2` | DIPlib", 3),
-    bar("label, against cc3d", "`label`, 6 neighbours | cc3d", 3),
+    bar("label, 6 neighbours, against cc3d", "`label`, 6 neighbours | cc3d", 3),
+    bar("label, 26 neighbours, against cc3d", "`label`, 26 neighbours | cc3d", 3),
     bar("median, against DIPlib", "`median --size 3` | DIPlib", 3),
     bar("distance, against DIPlib", "`distance` | DIPlib", 3),
     bar("watershed, against DIPlib", "`watershed` | DIPlib", 3),
@@ -84,13 +85,14 @@ fn draw() -> Result<String> {
         let label = bar.label;
         let [worst, best] = span(&page, bar).with_context(|| format!("no row for {label:?}"))?;
         writeln!(svg, "<text x='10' y='{}'>{label}</text>", y + 13)?;
-        for (ratio, opacity) in [(best, 0.35), (worst, 0.85)] {
+        // Both bars are translucent, so the range between their ends is pale.
+        for ratio in [worst, best] {
             let from = x(1.0);
             let to = x(ratio);
             let colour = if ratio < 1.0 { "#c44" } else { "#148" };
             writeln!(
                 svg,
-                "<path d='M{from} {y}H{to}v16H{from}z' fill='{colour}' fill-opacity='{opacity}'/>"
+                "<path d='M{from} {y}H{to}v16H{from}z' fill='{colour}' fill-opacity='0.55'/>"
             )?;
         }
     }
