@@ -75,16 +75,17 @@ fn test_with_tools() -> Result<()> {
     })
 }
 
-/// Runs all tests with MPI under the system's, and those of the library and the command under
-/// Open MPI 5.
+/// Runs all tests with MPI under the system's. Then runs those of the library and the command
+/// under Open MPI 5.
 fn test_under_open_mpi() -> Result<()> {
     // The peers' HDF5 has no tools.
     shell::run(&mut with_mpi(&format!("--lib {IGNORED} --skip ph5diff mpi")))?;
 
     let mut command = with_mpi(&format!("--test runtime --test cli {UNDER_OTHER_MPIS}"));
     Mpi::OpenMpi5.choose_for(&mut command);
-    // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
-    shell::run(command.args(["--skip", "its_own_part"]))
+    // The first of these tests counts the bytes that a process reads, and Open MPI 5 reads much as
+    // it starts. The second takes minutes, and shows nothing that depends on the MPI.
+    shell::run(command.args(["--skip", "its_own_part", "--skip", "the_bytes_and_figures"]))
 }
 
 /// Returns a `cargo test` that builds for the system's MPI, with further `arguments`.
