@@ -36,14 +36,28 @@ pub(crate) fn run() -> Result<()> {
         dpu::build()?;
         lint::rust()
     })?;
-    std::thread::scope(|scope| {
-        let background = scope.spawn(use_idle_cores);
-        let tested = test_with_tools().and_then(|()| test_under_open_mpi());
-        tested.and(background.join().expect("it returns its errors"))
+    side_by_side(use_idle_cores, || {
+        // Each of these keeps about one core busy.
+        side_by_side(test_formats, test_with_tools)?;
+        // This build keeps both cores busy, so the tests of Python wait for it.
+        shell::run(&mut with_mpi(
+            "--lib --test core --test runtime --test cli --test capi --no-run",
+        ))?;
+        side_by_side(test_python, test_under_open_mpi)
     })?;
     shell::run(&mut with_mpi(&format!("--test cli -- --ignored {ARM_TEST}")))?;
-    test_under_mpich()?;
-    test_python()
+    // MPICH's ranks spin while they wait, so they get the cores to themselves.
+    test_under_mpich()
+}
+
+/// Runs `first` on a thread of its own and `second` on this one, and waits for both.
+fn side_by_side(first: fn() -> Result<()>, second: fn() -> Result<()>) -> Result<()> {
+    std::thread::scope(|scope| {
+        let thread = scope.spawn(first);
+        let second_result = second();
+        let first_result = thread.join().expect("it returns its errors");
+        second_result.and(first_result)
+    })
 }
 
 /// Does work that no test waits for, in the time that the tests leave.
@@ -64,15 +78,14 @@ fn use_idle_cores() -> Result<()> {
     shell::run(&mut under_mpich("--test runtime --test capi --no-run"))
 }
 
+fn test_formats() -> Result<()> {
+    shell::run(&mut cargo(&format!("test --locked {IGNORED} {FORMATS_TEST}")))
+}
+
 fn test_with_tools() -> Result<()> {
-    let later = format!("--skip mpi --skip {FORMATS_TEST} --skip {ARM_TEST}");
-    shell::run(&mut cargo(&format!("test --locked {IGNORED} {later}")))?;
-    // Each of these two keeps about one core busy.
-    std::thread::scope(|scope| {
-        let formats = scope
-            .spawn(|| shell::run(&mut cargo(&format!("test --locked {IGNORED} {FORMATS_TEST}"))));
-        test_on_mounts().and(formats.join().expect("it returns its errors"))
-    })
+    let elsewhere = format!("--skip mpi --skip {FORMATS_TEST} --skip {ARM_TEST}");
+    shell::run(&mut cargo(&format!("test --locked {IGNORED} {elsewhere}")))?;
+    test_on_mounts()
 }
 
 /// Runs all tests with MPI under the system's. Then runs those of the library and the command
@@ -84,7 +97,7 @@ fn test_under_open_mpi() -> Result<()> {
     let mut command = with_mpi(&format!("--test runtime --test cli {UNDER_OTHER_MPIS}"));
     Mpi::OpenMpi5.choose_for(&mut command);
     // The first of these tests counts the bytes that a process reads, and Open MPI 5 reads much as
-    // it starts. The second takes minutes, and shows nothing that depends on the MPI.
+    // it starts. The second is long, and only repeats the steps on more ranks.
     shell::run(command.args(["--skip", "its_own_part", "--skip", "the_bytes_and_figures"]))
 }
 
@@ -114,7 +127,7 @@ fn under_mpich(arguments: &str) -> Command {
     command
 }
 
-/// Tests a plain wheel and one with MPI. Both link what the tests above have built.
+/// Tests a plain wheel and one with MPI. Both link what the tests of Rust have built.
 fn test_python() -> Result<()> {
     let plain = wheel::build("target/wheels-plain", &["--features", "as-tested"])?;
     let others =
@@ -140,7 +153,9 @@ fn test_on_mounts() -> Result<()> {
         formats:: python_library hdf5:: shared:: without_times_of_birth offload mpi slow_";
     // These rename or link a file, and expect its inode number to tell.
     let needs_inodes = "paths_that_cannot_work stub_that_was_renamed stub_was_renamed";
-    for (folder, more) in [(mounts.host(0), ""), (mounts.renumbering(), needs_inodes)] {
+    // These kill a command before each of its calls, which takes too long to do on both mounts.
+    let longest = "kills::";
+    for (folder, more) in [(mounts.host(0), longest), (mounts.renumbering(), needs_inodes)] {
         let mut command = cargo("test --locked --test core --test runtime --test cli --test capi");
         command.args(["--", "--include-ignored"]).args(chosen.split_whitespace());
         for name in skipped.split_whitespace().chain(more.split_whitespace()) {

@@ -22,6 +22,9 @@ gabion-core = { path = "../../../core" }
 heapless = "0.9"
 serde = { version = "1", features = ["derive"] }
 tempfile = "3"
+
+[profile.dev]
+debug = false
 "#;
 
 pub(crate) fn check() -> Result<()> {
