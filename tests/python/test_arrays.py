@@ -252,7 +252,8 @@ def test_planes_that_lie_far_apart_are_read_alone():
     array = Recorder(noise((200, 64, 128)), chunks=(1, 64, 128))
     planes = gabion.asvolume(array, voxel_size=2).maximum(3)[5::64, ::2]
     assert (planes.voxel_size, planes.origin) == ((128, 4, 2), (10, 0, 0))
-    # Of two workers, the slower one may find that a chunk has left the small cache again.
+    # Only one worker gives an exact count of reads. With two, the small cache may evict a chunk
+    # before the slower worker needs it, and that chunk is read twice.
     result = planes.compute(memory="1MiB", threads=1)
     assert_same(result, ndimage.maximum_filter(array.array, 3)[5::64, ::2])
     assert sum(array.sizes) == 4 * 3 * 64 * 128

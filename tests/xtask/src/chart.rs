@@ -9,7 +9,7 @@ const CHART: &str = "docs/design/speed.svg";
 
 struct Bar {
     label: &'static str,
-    /// How the rows start that hold its speed-ups.
+    /// The text that starts each table row with this bar's speed-ups.
     row_start: &'static str,
     /// The column of the speed-ups, counted from 0.
     column: usize,

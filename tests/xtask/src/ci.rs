@@ -12,10 +12,11 @@ use crate::{api, chart, dpu, header, lint, packages, releases, wheel};
 const SEED_COUNT: u64 = 4000;
 /// The tests with MPI are small, so the largest crate needs no optimizing for them.
 const UNOPTIMIZED: &str = "--config profile.dev.package.gabion-volume.opt-level=0";
-/// Most of these tests start several processes, or take gigabytes, so they run one at a time. A
+/// The test programs that have ignored tests for CI.
+const PROGRAMS: &str = "--test core --test runtime --test cli --test capi";
+/// Most ignored tests start several processes, or take gigabytes, so they run one at a time. A
 /// test has `mpi` in its name if it needs that feature, and `slow_` if CI has no time for it.
-const IGNORED: &str = "--test core --test runtime --test cli --test capi \
-    -- --ignored --test-threads 1 --skip slow_";
+const IGNORED: &str = "-- --ignored --test-threads 1 --skip slow_";
 const UNDER_OTHER_MPIS: &str = "-- --ignored --test-threads 1 --skip slow_ --skip hosts \
     --skip deaths:: --skip share_the_firmware mpi::";
 /// The test that runs all of `tests/formats`.
@@ -37,12 +38,10 @@ pub(crate) fn run() -> Result<()> {
         lint::rust()
     })?;
     side_by_side(use_idle_cores, || {
-        // Each of these keeps about one core busy.
+        // The tests of formats and those with tools each keep about one core busy.
         side_by_side(test_formats, test_with_tools)?;
         // This build keeps both cores busy, so the tests of Python wait for it.
-        shell::run(&mut with_mpi(
-            "--lib --test core --test runtime --test cli --test capi --no-run",
-        ))?;
+        shell::run(&mut with_mpi(&format!("--lib {PROGRAMS} --no-run")))?;
         side_by_side(test_python, test_under_open_mpi)
     })?;
     shell::run(&mut with_mpi(&format!("--test cli -- --ignored {ARM_TEST}")))?;
@@ -79,12 +78,12 @@ fn use_idle_cores() -> Result<()> {
 }
 
 fn test_formats() -> Result<()> {
-    shell::run(&mut cargo(&format!("test --locked {IGNORED} {FORMATS_TEST}")))
+    shell::run(&mut cargo(&format!("test --locked {PROGRAMS} {IGNORED} {FORMATS_TEST}")))
 }
 
 fn test_with_tools() -> Result<()> {
     let elsewhere = format!("--skip mpi --skip {FORMATS_TEST} --skip {ARM_TEST}");
-    shell::run(&mut cargo(&format!("test --locked {IGNORED} {elsewhere}")))?;
+    shell::run(&mut cargo(&format!("test --locked {PROGRAMS} {IGNORED} {elsewhere}")))?;
     test_on_mounts()
 }
 
@@ -92,13 +91,15 @@ fn test_with_tools() -> Result<()> {
 /// under Open MPI 5.
 fn test_under_open_mpi() -> Result<()> {
     // The peers' HDF5 has no tools.
-    shell::run(&mut with_mpi(&format!("--lib {IGNORED} --skip ph5diff mpi")))?;
+    shell::run(&mut with_mpi(&format!("--lib {PROGRAMS} {IGNORED} --skip ph5diff mpi")))?;
 
     let mut command = with_mpi(&format!("--test runtime --test cli {UNDER_OTHER_MPIS}"));
     Mpi::OpenMpi5.choose_for(&mut command);
-    // The first of these tests counts the bytes that a process reads, and Open MPI 5 reads much as
-    // it starts. The second is long, and only repeats the steps on more ranks.
-    shell::run(command.args(["--skip", "its_own_part", "--skip", "the_bytes_and_figures"]))
+    // This test counts the bytes that a process reads, and Open MPI 5 reads much as it starts.
+    command.args(["--skip", "its_own_part"]);
+    // This test of each step on several ranks is too long to run under both MPIs.
+    command.args(["--skip", "the_bytes_and_figures"]);
+    shell::run(&mut command)
 }
 
 /// Returns a `cargo test` that builds for the system's MPI, with further `arguments`.
@@ -156,7 +157,7 @@ fn test_on_mounts() -> Result<()> {
     // These kill a command before each of its calls, which takes too long to do on both mounts.
     let longest = "kills::";
     for (folder, more) in [(mounts.host(0), longest), (mounts.renumbering(), needs_inodes)] {
-        let mut command = cargo("test --locked --test core --test runtime --test cli --test capi");
+        let mut command = cargo(&format!("test --locked {PROGRAMS}"));
         command.args(["--", "--include-ignored"]).args(chosen.split_whitespace());
         for name in skipped.split_whitespace().chain(more.split_whitespace()) {
             command.args(["--skip", name]);
