@@ -47,7 +47,7 @@ fn works_through_the_service(sandbox: &Sandbox, root: &str, job: impl Fn(&str) -
     assert!(stored().is_empty());
 }
 
-fn desk_with_store() -> Sandbox {
+fn sandbox_with_store() -> Sandbox {
     let sandbox = Sandbox::with_brain();
     std::fs::create_dir(sandbox.path("store")).unwrap();
     sandbox
@@ -56,7 +56,7 @@ fn desk_with_store() -> Sandbox {
 #[test]
 #[ignore = "needs mpirun, the `mpi` feature, root and iproute2"]
 fn an_mpi_service_on_other_hosts_has_storage_that_no_client_sees() {
-    let (sandbox, hosts) = (desk_with_store(), Hosts::new(3, "2gbit"));
+    let (sandbox, hosts) = (sandbox_with_store(), Hosts::new(3, "2gbit"));
     // Each host has an empty folder there. Only the service's gets the store mounted over it.
     let root = hosts.local_folder();
     works_through_the_service(&sandbox, root.to_str().unwrap(), |line| {
@@ -70,7 +70,7 @@ fn an_mpi_service_on_other_hosts_has_storage_that_no_client_sees() {
 #[test]
 #[ignore = "needs mpirun and the `mpi` feature"]
 fn two_mpi_services_share_the_subfiles_of_one_rank() {
-    let sandbox = desk_with_store();
+    let sandbox = sandbox_with_store();
     let run = |line: &str| {
         let mut command = crate::mpi::mpirun(&sandbox, 1, &format!("{line} --json : -n 2"));
         without_run(json_of(command.arg(GABION).args(["serve", "--root", "store"])))

@@ -9,8 +9,9 @@ use gabion_tests::Mounts;
 use crate::meddling::{convert_while, filled};
 use crate::{GABION, Sandbox, json_of};
 
-/// Desks on hosts 0 and 1 that are one folder, with `one.npy` and `two.npy`.
-fn desks(mounts: &Mounts) -> (Sandbox, std::path::PathBuf) {
+/// Makes a folder that two hosts share, with `one.npy` and `two.npy`. Returns its sandbox on host
+/// 0, and its path on host 1.
+fn shared_sandbox(mounts: &Mounts) -> (Sandbox, std::path::PathBuf) {
     let sandbox = Sandbox(tempfile::tempdir_in(mounts.host(0)).unwrap());
     sandbox.save_filled("one.npy", 1);
     sandbox.save_filled("two.npy", 2);
@@ -38,7 +39,7 @@ fn jobs_on_two_hosts_keep_to_their_own_outputs() {
         ("a.npy", Some(2), "a.npy --subfiles 3"),
         ("a.npy", None, "a.npy --subfiles 3"),
     ] {
-        let (sandbox, folder) = desks(&mounts);
+        let (sandbox, folder) = shared_sandbox(&mounts);
         let mut other = on_another_host(&folder, &format!("convert two.npy {theirs}"));
         let meddle = move || drop(json_of(&mut other));
         convert_while(&sandbox.path("one.npy"), &sandbox.path(ours), subfile_count, meddle)
@@ -56,7 +57,7 @@ fn jobs_on_two_hosts_keep_to_their_own_outputs() {
 fn gc_spares_another_hosts_draft_unless_told_and_its_writer_then_fails() {
     let mounts = Mounts::start();
     for (output, subfile_count) in [("a.npy", None), ("a.npy", Some(2)), ("a.zarr", None)] {
-        let (sandbox, folder) = desks(&mounts);
+        let (sandbox, folder) = shared_sandbox(&mounts);
         let (input, output) = (sandbox.path("one.npy"), sandbox.path(output));
         let collect = |options: &str, is_removed: bool| {
             let mut gc = on_another_host(&folder, &format!("gc . --remove {options}"));
@@ -78,7 +79,7 @@ fn gc_spares_another_hosts_draft_unless_told_and_its_writer_then_fails() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_change_from_another_host_is_seen_through_the_cache() {
     let mounts = Mounts::start();
-    let (sandbox, folder) = desks(&mounts);
+    let (sandbox, folder) = shared_sandbox(&mounts);
     let meddle = move || _ = fs::copy(folder.join("two.npy"), folder.join("one.npy")).unwrap();
     let error = convert_while(&sandbox.path("one.npy"), &sandbox.path("out.npy"), None, meddle);
     assert!(error.unwrap_err().contains("changed while it was being read"));
@@ -90,7 +91,7 @@ fn a_writer_notices_that_another_host_has_removed_or_replaced_its_set() {
     let mounts = Mounts::start();
     for line in ["fuse set --remove", "split two.npy set --subfiles 2"] {
         for own in [mounts.host(0), mounts.renumbering()] {
-            let (sandbox, folder) = desks(&mounts);
+            let (sandbox, folder) = shared_sandbox(&mounts);
             let stub = own.join(folder.file_name().unwrap()).join("set");
             json_of(sandbox.command("split one.npy --subfiles 2 --json").arg(&stub));
             let outcome = gabion::World::builder().run(|world| {
@@ -166,7 +167,7 @@ fn an_error_at_the_close_of_any_written_file_fails_the_run() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_set_that_another_host_has_just_replaced_is_read_and_is_no_orphan() {
     let mounts = Mounts::start();
-    let (sandbox, folder) = desks(&mounts);
+    let (sandbox, folder) = shared_sandbox(&mounts);
     sandbox.json("split one.npy set");
     for line in ["gc . --remove", "stats set"] {
         // This host now has the old stub and config in its cache.
@@ -181,7 +182,7 @@ fn a_set_that_another_host_has_just_replaced_is_read_and_is_no_orphan() {
 #[ignore = "needs root, bindfs and mergerfs"]
 fn a_file_is_not_lost_by_going_to_its_own_name_through_another_mount() {
     let mounts = Mounts::start();
-    let (sandbox, folder) = desks(&mounts);
+    let (sandbox, folder) = shared_sandbox(&mounts);
     sandbox.json("split one.npy set --subfiles 2");
     for other in [mounts.renumbering().join(folder.file_name().unwrap()), folder] {
         for line in ["mv one.npy {}", "mv set {}", "fuse set --remove -o {}/set"] {

@@ -33,7 +33,7 @@ fn other_file() -> Vec<u8> {
 
 /// Returns a sandbox with the linked set `set/out.h5`, fused in place if `is_fused`, and what that
 /// holds.
-fn desk_with_set(is_fused: bool) -> (Sandbox, Vec<u8>) {
+fn sandbox_with_set(is_fused: bool) -> (Sandbox, Vec<u8>) {
     let sandbox = Sandbox::new();
     let old = sandbox.take_set("two_midstripe");
     sandbox.json(if is_fused { "fuse set" } else { "relink set" });
@@ -53,7 +53,7 @@ fn assert_not_whole(sandbox: &Sandbox, set: &str) {
 #[test]
 fn a_stub_that_was_written_later_is_read_by_every_name_of_its_set() {
     for (is_fused, is_new_inode) in [(true, false), (false, false), (false, true)] {
-        let (sandbox, old) = desk_with_set(is_fused);
+        let (sandbox, old) = sandbox_with_set(is_fused);
         sandbox.write(if is_new_inode { "new" } else { "set/out.h5" }, other_file());
         if is_new_inode {
             fs::rename(sandbox.path("new"), sandbox.path("set/out.h5")).unwrap();
@@ -74,7 +74,7 @@ fn where_neither_is_clearly_newer_both_ways_out_are_named_and_work() {
     // A file with its old time, as `cp -p` leaves it; and a copy of the folder, whose times mean
     // nothing.
     for folder in ["set", "copy"] {
-        let (sandbox, old) = desk_with_set(false);
+        let (sandbox, old) = sandbox_with_set(false);
         sandbox.write("set/out.h5", other_file());
         sandbox.copy("set", "copy");
         age(&sandbox);
@@ -93,7 +93,7 @@ fn where_neither_is_clearly_newer_both_ways_out_are_named_and_work() {
 
 #[test]
 fn a_fused_file_is_not_newer_for_the_superblock_that_hdf5s_driver_writes_into_it() {
-    let (sandbox, _) = desk_with_set(true);
+    let (sandbox, _) = sandbox_with_set(true);
     let subfile = sandbox.find("set", "2_of_2");
     let mut bytes = fs::read(&subfile).unwrap();
     bytes[100] ^= 1;
@@ -106,7 +106,7 @@ fn a_fused_file_is_not_newer_for_the_superblock_that_hdf5s_driver_writes_into_it
 
 #[test]
 fn a_write_after_a_fuse_in_place_goes_where_other_programs_read() {
-    let (sandbox, mut expected) = desk_with_set(true);
+    let (sandbox, mut expected) = sandbox_with_set(true);
     let write = |world: &World| {
         let file = Options::new().writable(true).open(world, sandbox.path("set/out.h5"))?;
         file.write_at(5000, b"new")?;
@@ -175,7 +175,7 @@ fn a_stub_that_was_renamed_over_another_leads_to_its_own_set() {
 
 #[test]
 fn a_new_file_does_not_take_a_set_whose_stub_was_renamed_away() {
-    let (sandbox, old) = desk_with_set(false);
+    let (sandbox, old) = sandbox_with_set(false);
     fs::rename(sandbox.path("set/out.h5"), sandbox.path("set/kept.h5")).unwrap();
     sandbox.write("set/out.h5", other_file());
     sandbox.write("plain", "new");
@@ -185,7 +185,7 @@ fn a_new_file_does_not_take_a_set_whose_stub_was_renamed_away() {
 
 #[test]
 fn inspect_speaks_of_hdf5_only_for_an_hdf5_file() {
-    let (sandbox, _) = desk_with_set(false);
+    let (sandbox, _) = sandbox_with_set(false);
     sandbox.save("|u1", &[2], &[1u8, 2]);
     sandbox.json("convert in.npy out.npy --subfiles 2");
     let text = |line| String::from_utf8(sandbox.command(line).output().unwrap().stdout).unwrap();
@@ -196,7 +196,7 @@ fn inspect_speaks_of_hdf5_only_for_an_hdf5_file() {
 
 /// Returns a sandbox with the set `out.h5`, whose user block of 512 bytes a program has written to
 /// the stub. Also returns the whole file.
-fn desk_with_user_block() -> (Sandbox, Vec<u8>) {
+fn sandbox_with_user_block() -> (Sandbox, Vec<u8>) {
     let sandbox = Sandbox::new();
     sandbox.write("plain.h5", [vec![0; 512], other_file()].concat());
     sandbox.json("split plain.h5 out.h5 --subfiles 2 --stripe-size 300");
@@ -214,7 +214,7 @@ fn a_user_block_in_the_stub_hides_no_set_and_gets_into_every_copy() {
         "mv out.h5 new.h5",
         "split out.h5 new.h5 --subfiles 2 --stripe-size 300",
     ] {
-        let (sandbox, whole) = desk_with_user_block();
+        let (sandbox, whole) = sandbox_with_user_block();
         assert!(read(&sandbox.path("out.h5")).unwrap()[512..] == whole[512..]);
         assert_eq!(sandbox.json("inspect out.h5")["problems"], serde_json::json!([]));
         sandbox.json(line);
@@ -227,7 +227,7 @@ fn a_user_block_in_the_stub_hides_no_set_and_gets_into_every_copy() {
 
 #[test]
 fn a_stub_that_is_longer_than_the_user_block_is_a_file_of_its_own() {
-    let (sandbox, _) = desk_with_user_block();
+    let (sandbox, _) = sandbox_with_user_block();
     sandbox.write("out.h5", [7; 513]);
     assert_eq!(read(&sandbox.path("out.h5")).unwrap(), [7; 513]);
 }
