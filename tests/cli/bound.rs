@@ -78,6 +78,17 @@ fn what_spilled_blocks_leave_in_the_heap_keeps_the_bound() {
     run_within(&sandbox, &format!("run a.zarr out.npy {chain} --blocks 3000 --threads 4"), 7);
 }
 
+#[test]
+#[ignore = "needs GNU time"]
+fn what_one_pass_leaves_in_the_heap_keeps_the_bound_in_the_next() {
+    let sandbox = Sandbox::new();
+    save_noise(&sandbox, &[9000, 40, 50]);
+    // `label` fills the budget with small blocks. The pyramid's pass has a few large buffers.
+    let chain = "smooth --sigma 3 ! maxima --height 0 ! label ! measure --table p.csv";
+    let layout = "--chunks 200,20,30 --levels 4 --blocks 3000 --threads 4";
+    run_within(&sandbox, &format!("run in.npy out.ome.zarr {chain} {layout}"), 80);
+}
+
 /// Seeded choices.
 struct Dice(u64);
 

@@ -59,5 +59,8 @@ pub use master::{Master, Statistics};
 pub use partition::Partition;
 pub use pass::{Pass, Peek};
 pub use region::ByteArray;
+// The volume crate shares it. It is no part of the API.
+#[doc(hidden)]
+pub use spill::trim_heap_above;
 pub use spill::{FileStorage, Loader, QueueKind, QueueLoad, Saver, Spill, SpillPolicy, Storage};
 pub use tally::Tally;

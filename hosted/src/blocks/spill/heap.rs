@@ -1,4 +1,4 @@
-//! Makes the memory that spilling frees leave the process.
+//! Makes freed memory leave the process.
 //!
 //! glibc returns only the top of its heap to the kernel. What a spilled block leaves behind is
 //! small, but it can lie between the freed pieces so that no later block fits them. The process
@@ -30,15 +30,31 @@ impl HeapTrimmer {
 
     fn trim_if_grown(&self) {
         let allowed_bytes = self.needed_bytes.load(Relaxed) + SLACK_BYTES;
-        if resident_bytes().is_some_and(|bytes| bytes > allowed_bytes) {
-            #[cfg(target_env = "gnu")]
-            // SAFETY: Any thread may call it, and it touches only memory that is free.
-            unsafe {
-                libc::malloc_trim(0);
-            }
+        if is_resident_above(allowed_bytes) {
+            trim();
             self.needed_bytes.fetch_max(resident_bytes().unwrap_or(0), Relaxed);
         }
     }
+}
+
+/// Returns the free parts of the heap to the kernel, if the process has more than `allowed_bytes`
+/// in RAM.
+pub fn trim_heap_above(allowed_bytes: u64) {
+    if is_resident_above(allowed_bytes) {
+        trim();
+    }
+}
+
+fn trim() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: Any thread may call it, and it touches only memory that is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+fn is_resident_above(allowed_bytes: u64) -> bool {
+    resident_bytes().is_some_and(|bytes| bytes > allowed_bytes)
 }
 
 /// Returns the memory that the process has in RAM. It is unknown without `/proc`.

@@ -8,6 +8,7 @@ mod store;
 mod stream;
 
 use bytemuck::Pod;
+pub use heap::trim_heap_above;
 pub(super) use policy::DefaultPolicy;
 pub use policy::{QueueKind, QueueLoad, SpillPolicy};
 pub use storage::{FileStorage, Storage};

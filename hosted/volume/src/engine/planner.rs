@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use gabion::Result;
+use gabion::blocks::trim_heap_above;
 use gabion::io::File;
 use serde::Serialize;
 
@@ -330,6 +331,10 @@ impl<'a> Planner<'a> {
         }
         self.require_fit()?;
         self.close_scratch()?;
+        // The small blocks that earlier passes have freed are still in RAM, and the large buffers
+        // of this pass cannot reuse them. Together the two could exceed the budget.
+        let spare_bytes = self.job.budget.process_bytes.saturating_sub(tiling.peak_bytes);
+        trim_heap_above(spare_bytes);
         tiling.with_caches(&inputs, || run(&inputs, &tiling)).map(Some)
     }
 
