@@ -89,6 +89,16 @@ fn what_one_pass_leaves_in_the_heap_keeps_the_bound_in_the_next() {
     run_within(&sandbox, &format!("run in.npy out.ome.zarr {chain} {layout}"), 80);
 }
 
+#[test]
+#[ignore = "needs GNU time"]
+fn batches_that_leave_nearly_empty_keep_the_bound() {
+    let sandbox = Sandbox::new();
+    save_noise(&sandbox, &[60, 7, 40_000]);
+    // While it numbers the components, each block sends a few bytes to many others in turn.
+    let chain = "cast --to uint16 ! threshold --above 99 ! label --periodic ! threshold --above 0";
+    run_within(&sandbox, &format!("run in.npy out.npy {chain} --ranks 7"), 21);
+}
+
 /// Seeded choices.
 struct Dice(u64);
 

@@ -139,10 +139,17 @@ fn seal(
     to: Rank,
     lane: &mut Lane,
 ) -> Result<()> {
-    let batch = mem::take(&mut lane.batch);
+    let mut batch = mem::take(&mut lane.batch);
     let record_count = mem::take(&mut lane.record_count);
     if record_count == 0 {
         return Ok(());
+    }
+    // Flow control counts the length of a batch, and not its capacity. Batches that are mostly
+    // empty could therefore hold many times the budget while they wait for their receiver.
+    if router.has_budget() && batch.spare_bytes() > batch.len() {
+        let mut fitted = world.endpoint().buffer_to(to, &router.pool, batch.len());
+        fitted.extend(&batch);
+        batch = fitted;
     }
     let notice = |round| match step {
         Some(step) => Notice::StepBatch { step },
