@@ -94,7 +94,8 @@ fn what_one_pass_leaves_in_the_heap_keeps_the_bound_in_the_next() {
 fn batches_that_leave_nearly_empty_keep_the_bound() {
     let sandbox = Sandbox::new();
     save_noise(&sandbox, &[60, 7, 40_000]);
-    // While it numbers the components, each block sends a few bytes to many others in turn.
+    // The blocks of `label` send short messages to all ranks in turn. A worker's share of so small
+    // a budget has no room for a batch for each rank, so it sends its batches before they fill.
     let chain = "cast --to uint16 ! threshold --above 99 ! label --periodic ! threshold --above 0";
     run_within(&sandbox, &format!("run in.npy out.npy {chain} --ranks 7"), 21);
 }

@@ -331,8 +331,8 @@ impl<'a> Planner<'a> {
         }
         self.require_fit()?;
         self.close_scratch()?;
-        // The small blocks that earlier passes have freed are still in RAM, and the large buffers
-        // of this pass cannot reuse them. Together the two could exceed the budget.
+        // glibc keeps in RAM the small allocations that earlier passes have freed, and maps new
+        // memory for the large buffers of this pass. Together the two could exceed the budget.
         let spare_bytes = self.job.budget.process_bytes.saturating_sub(tiling.peak_bytes);
         trim_heap_above(spare_bytes);
         tiling.with_caches(&inputs, || run(&inputs, &tiling)).map(Some)
